@@ -1,0 +1,1 @@
+"""A static analyzer for PyTorch autograd hazards."""

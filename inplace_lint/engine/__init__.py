@@ -1,0 +1,1 @@
+"""Run the stages over a project: parsing, worker processes and the cache."""

@@ -1,0 +1,45 @@
+"""What a caller asks of the engine, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from inplace_lint.findings import FileError, Finding
+from inplace_lint.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Request:
+    """All paths are absolute.
+
+    Findings with any location in `targets` are reported. `project_files` lists the whole project, targets or not,
+    so that unchanged callers of a target are seen. `overlay` replaces files on disk, for standard input and fixes.
+    `jobs` of None means one for each core, and `cache_dir` of None means no cache. `progress` gets done and total.
+    """
+
+    targets: tuple[str, ...]
+    codes: frozenset[str]
+    root: str
+    project_files: tuple[str, ...] = ()
+    source_roots: tuple[str, ...] = ()
+    overlay: Mapping[str, Source] = field(default_factory=dict)
+    jobs: int | None = None
+    cache_dir: str | None = None
+    progress: Callable[[int, int], None] | None = None
+
+
+@dataclass(frozen=True)
+class Statistics:
+    files: int = 0
+    parsed: int = 0
+    cached: int = 0
+    entry_points: int = 0
+    exhausted: int = 0
+
+
+@dataclass(frozen=True)
+class Analysis:
+    findings: tuple[Finding, ...]
+    errors: tuple[FileError, ...]
+    statistics: Statistics

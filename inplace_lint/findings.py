@@ -1,0 +1,88 @@
+"""The records that a run produces, shared by the static path, the tracer and every reporter."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from inplace_lint.witness import Witness
+
+Level = Literal["error", "warning"]
+Role = Literal["saved", "write", "backward", "read", "defined", "via"]
+Status = Literal["confirmed", "refuted", "unverified"]
+
+MAX_LOCATIONS = 10
+
+
+class Location(Struct, frozen=True):
+    """A span of source. Lines and columns count characters from 1, and `end_column` is one past the end.
+
+    `path` is absolute; reporters make it relative. In a notebook, lines count within `cell`, which counts from 1.
+    """
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    cell: int | None = None
+
+
+class Related(Struct, frozen=True):
+    """Another place in a finding's story."""
+
+    role: Role
+    message: str
+    location: Location
+
+
+class Verdict(Struct, frozen=True):
+    """What torch made of a finding. `detail` is the error or values that it showed, or why it was not asked."""
+
+    status: Status = "unverified"
+    detail: str = ""
+    torch_version: str | None = None
+    device: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Edit(Struct, frozen=True):
+    """Replace the text at `location` with `text`."""
+
+    location: Location
+    text: str
+
+
+class Fix(Struct, frozen=True):
+    """Edits that remove a finding. An unsafe fix changes what is computed, or rests on intent."""
+
+    title: str
+    safe: bool
+    edits: tuple[Edit, ...]
+
+
+class Finding(Struct, frozen=True):
+    """One cause of a hazard. `location` is the line to change, and `label` is the note under it."""
+
+    code: str
+    name: str
+    level: Level
+    message: str
+    location: Location
+    label: str = ""
+    related: tuple[Related, ...] = ()
+    help: str = ""
+    verdict: Verdict = Verdict()
+    fix: Fix | None = None
+    witness: Witness | None = None
+
+
+class FileError(Struct, frozen=True):
+    """A file that could not be checked. An `internal` error is our fault, not the file's."""
+
+    path: str
+    line: int
+    message: str
+    internal: bool = False
+    cell: int | None = None

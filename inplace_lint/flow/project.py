@@ -1,0 +1,24 @@
+"""What the interpreter needs to know about the files around the one that it is checking."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from inplace_lint.syntax import ir
+
+
+class Project(Protocol):
+    """Every answer is a pure function of the files, so a cache can replay the questions to test its entry."""
+
+    def module(self, path: str) -> ir.Module | None:
+        """The IR of a file, or None if it cannot be parsed or is a folder."""
+
+    def resolve(self, importer: str, module: str, level: int) -> str | None:
+        """The path that an import in `importer` names, or None if it is not part of the project.
+
+        That is a `.py` file, a package's `__init__.py`, or the folder of a package that has none. `level`
+        counts leading dots, and `module` may then be empty.
+        """
+
+    def submodule(self, package: str, name: str) -> str | None:
+        """The path of `name` inside a package that `resolve` gave, or None."""

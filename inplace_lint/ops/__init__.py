@@ -1,0 +1,1 @@
+"""What each torch op saves, aliases and writes."""

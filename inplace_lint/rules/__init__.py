@@ -1,0 +1,1 @@
+"""Query tapes for hazards and word them as findings."""

@@ -1,0 +1,62 @@
+"""Findings before they have positions. These records cross processes and go into the cache."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from inplace_lint.findings import Role
+from inplace_lint.witness import Witness
+
+
+class Spot(Struct, frozen=True, array_like=True, order=True):
+    """An IR node, by its file and ordinal."""
+
+    path: str
+    at: int
+
+
+class DraftLabel(Struct, frozen=True):
+    role: Role
+    message: str
+    spot: Spot
+
+
+class Draft(Struct, frozen=True):
+    """A finding at `spot`. Drafts with one code and `cause` are one finding.
+
+    `entry` is the function that the analysis entered on its own to find it. A `speculative` draft rests on a
+    guess about that function's callers, so it yields to a real caller.
+    """
+
+    code: str
+    message: str
+    label: str
+    help: str
+    spot: Spot
+    cause: Spot
+    related: tuple[DraftLabel, ...] = ()
+    entry: Spot | None = None
+    speculative: bool = False
+    witness: Witness | None = None
+
+
+class Failure(Struct, frozen=True):
+    """An internal failure in the entry point at `spot`."""
+
+    spot: Spot
+    message: str
+
+
+class FileResult(Struct, frozen=True):
+    """All that the entry points of one file gave. It depends only on what they asked of the `Project`.
+
+    `called` and `called_without_grad` list the functions that they reached with gradients on and off.
+    """
+
+    drafts: tuple[Draft, ...] = ()
+    called: tuple[Spot, ...] = ()
+    called_without_grad: tuple[Spot, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    entry_points: int = 0
+    exhausted: int = 0
+    steps: int = 0

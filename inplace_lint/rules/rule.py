@@ -1,0 +1,53 @@
+"""What a rule is, and what it yields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from inplace_lint.findings import Level, Role
+    from inplace_lint.flow.guards import Guard
+    from inplace_lint.flow.tape import Backward, FunctionCall, Op, Read, Save, Site, Tape, Write
+    from inplace_lint.witness import Witness
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    role: Role
+    message: str
+    site: Site
+
+
+@dataclass(slots=True)
+class Hazard:
+    """A rule's answer: its wording, and the events on the tape that prove it, all possible under `guard`."""
+
+    site: Site
+    message: str
+    label: str
+    help: str
+    guard: Guard
+    related: list[Label] = field(default_factory=list)
+    save: Save | None = None
+    write: Write | None = None
+    backward: Backward | None = None
+    earlier_backward: Backward | None = None  # the one that freed the graph, or ended the step before
+    op: Op | None = None  # the freed op, or the op that the rule is about
+    read: Read | None = None
+    function_call: FunctionCall | None = None
+    witness: Witness | None = None  # set by a rule that builds its own
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """`doc` is Markdown under fixed headings. A rule that is not `default` is opt-in."""
+
+    code: str
+    name: str
+    level: Level
+    summary: str
+    doc: str
+    check: Callable[[Tape], Iterable[Hazard]]
+    default: bool = True

@@ -1,0 +1,1 @@
+"""Find the files to check and read them as text."""

@@ -1,0 +1,37 @@
+"""The text of one checked file."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class SourceError(Exception):
+    """A file that cannot be read or parsed. `line` counts in `Source.text`."""
+
+    def __init__(self, message: str, line: int = 1) -> None:
+        super().__init__(message, line)
+        self.message = message
+        self.line = line
+
+
+class Cell(Struct, frozen=True):
+    """A notebook's code cell: its number among all cells, from 1, and the line of `Source.text` where it starts."""
+
+    number: int
+    first_line: int
+
+
+class Source(Struct, frozen=True):
+    """Python text with `\\n` line ends and no BOM. A notebook's code cells are joined, with their magics disarmed."""
+
+    path: str
+    text: str
+    encoding: str = "utf-8"
+    cells: tuple[Cell, ...] = ()
+
+    def cell_and_line(self, line: int) -> tuple[int | None, int]:
+        """Translate a line of `text` to the place that the user sees."""
+        for cell in reversed(self.cells):
+            if cell.first_line <= line:
+                return cell.number, line - cell.first_line + 1
+        return None, line

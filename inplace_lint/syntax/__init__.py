@@ -1,0 +1,1 @@
+"""Parse source with libcst and lower it to a small IR."""
