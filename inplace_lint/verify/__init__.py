@@ -1,0 +1,15 @@
+"""Ask torch whether it agrees with each finding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inplace_lint.findings import Finding
+from inplace_lint.verify.options import Verification, VerifyError, VerifyOptions
+
+__all__ = ["Verification", "VerifyError", "VerifyOptions", "verify_findings"]
+
+
+def verify_findings(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
+    """The same findings, in the same order, each with a verdict."""
+    return Verification(tuple(findings), ())

@@ -1,0 +1,31 @@
+"""What a caller asks of the verifier, and what it gets back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inplace_lint.findings import Finding
+
+
+class VerifyError(Exception):
+    """The user asked for something that cannot be had: a device, an interpreter, a folder or torch itself."""
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    """`required` makes a missing torch an error. No interpreter is taken from `root` unless the user names it."""
+
+    device: str = "auto"
+    python: str | None = None
+    repro_dir: str | None = None
+    cache_dir: str | None = None
+    required: bool = False
+    root: str = "."
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`notices` are said once for the whole run."""
+
+    findings: tuple[Finding, ...]
+    notices: tuple[str, ...] = ()
