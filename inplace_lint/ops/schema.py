@@ -13,6 +13,10 @@ IS_TENSOR = "<tensor>"
 IS_NUMBER = "<number>"
 IS_GIVEN = "<given>"  # present and not None
 
+# What `select_form` may be told about an argument, besides a literal and IS_TENSOR.
+MISSING = "<missing>"  # not passed
+UNKNOWN = "<unknown>"  # passed, not a tensor, and of unknown value
+
 RESULT = "result"  # the saved first output; later ones are `result1`, `result2`, ...
 
 Result = Literal[
@@ -46,6 +50,8 @@ class Form(Struct, frozen=True, omit_defaults=True):
     keeps: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     allows_overlap: bool = False  # the write is accepted on an expanded tensor
+    metadata_only: bool = False  # the write changes shape or strides, and no value
+    saves_others_only: bool = False  # an item of a saved list is saved only if another item needs a gradient
 
 
 class Layer(Struct, frozen=True, omit_defaults=True):
@@ -64,7 +70,9 @@ class Row(Struct, frozen=True, omit_defaults=True):
 
     `params` are the positional parameters in order, by their keyword names. A method's first is `self`, and a
     layer's are those of `forward`. `tensors` names the parameters that can take a tensor or a list of tensors.
-    The first form whose `when` holds applies, and the last has no `when`.
+    The first form whose `when` holds applies, and the last has no `when`. A last parameter with a leading star takes
+    all remaining positional arguments, and goes without the star elsewhere. Keyword-only parameters are not in
+    `params`, but may be named anywhere else.
     """
 
     name: str
