@@ -1,0 +1,195 @@
+"""Lower a libcst module to the IR, statement by statement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import libcst as cst
+
+from inplace_lint.syntax import ir, literals
+from inplace_lint.syntax.lower_expressions import OPERATORS, Lowering
+from inplace_lint.syntax.lower_patterns import combine, lower_pattern
+
+_Block: TypeAlias = tuple[ir.Stmt, ...]
+
+
+def lower(tree: cst.Module) -> tuple[ir.Module, Sequence[cst.CSTNode]]:
+    """The IR of `tree`, and the libcst node behind each ordinal."""
+    lowering = Lowering()
+    return ir.Module(lowering.number(tree), _statements(lowering, tree.body)), lowering.origins
+
+
+def _statements(lowering: Lowering, nodes: Iterable[cst.CSTNode]) -> _Block:
+    block: list[ir.Stmt] = []
+    for node in nodes:
+        handler = _STATEMENTS.get(type(node))
+        if handler is not None:  # `pass` and type aliases have none
+            block += handler(lowering, node)
+    return tuple(block)
+
+
+def _suite(lowering: Lowering, node: cst.BaseSuite | cst.SimpleStatementLine) -> _Block:
+    return _statements(lowering, node.body)
+
+
+def _clause(lowering: Lowering, node: cst.If | cst.Else | cst.Finally | None) -> _Block:
+    if node is None:
+        return ()
+    return _if(lowering, node) if type(node) is cst.If else _suite(lowering, node.body)
+
+
+def _function(lowering: Lowering, node: cst.FunctionDef) -> _Block:
+    name = literals.identifier(node.name)
+    return (lowering.function(node, name, node.decorators, lambda: _suite(lowering, node.body)),)
+
+
+def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
+    at = lowering.number(node)
+    decorators = tuple([lowering.expression(item.decorator) for item in node.decorators])
+    bases: list[ir.Expr] = []
+    for base in node.bases:
+        value = lowering.expression(base.value)
+        bases.append(ir.Starred(lowering.number(base), value) if base.star else value)
+    return (ir.ClassDef(at, literals.identifier(node.name), tuple(bases), _suite(lowering, node.body), decorators),)
+
+
+def _evaluate(lowering: Lowering, node: cst.Expr) -> _Block:
+    if type(node.value) is cst.SimpleString:
+        return ()
+    at, value = lowering.number(node), lowering.expression(node.value)
+    return () if isinstance(value, (ir.Const, ir.Dots, ir.Opaque)) else (ir.Evaluate(at, value),)
+
+
+def _assign(lowering: Lowering, node: cst.Assign) -> _Block:
+    at, targets = lowering.number(node), tuple([lowering.target(item.target) for item in node.targets])
+    return (ir.Assign(at, targets, lowering.expression(node.value)),)
+
+
+def _declare(lowering: Lowering, node: cst.AnnAssign) -> _Block:
+    at = lowering.number(node)
+    target = lowering.expression(node.target) if node.value is None else lowering.target(node.target)
+    return (
+        ir.Declare(at, target, literals.annotation_text(node.annotation.annotation), lowering.optional(node.value)),
+    )
+
+
+def _augment(lowering: Lowering, node: cst.AugAssign) -> _Block:
+    op = OPERATORS[type(node.operator)]
+    lowering.summary.writes = True
+    lowering.summary.operators.add(op)
+    return (ir.AugAssign(lowering.number(node), op, lowering.target(node.target), lowering.expression(node.value)),)
+
+
+def _delete(lowering: Lowering, node: cst.Del) -> _Block:
+    def flatten(target: ir.Expr) -> tuple[ir.Expr, ...]:
+        if isinstance(target, ir.Collection):
+            return tuple(leaf for item in target.items for leaf in flatten(item))
+        return (target,)
+
+    return (ir.Delete(lowering.number(node), flatten(lowering.expression(node.target))),)
+
+
+def _if(lowering: Lowering, node: cst.If) -> _Block:
+    at, test = lowering.number(node), lowering.expression(node.test)
+    return (ir.If(at, test, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
+
+
+def _for(lowering: Lowering, node: cst.For) -> _Block:
+    at, target, iterable = lowering.number(node), lowering.target(node.target), lowering.expression(node.iter)
+    return (ir.For(at, target, iterable, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
+
+
+def _while(lowering: Lowering, node: cst.While) -> _Block:
+    at, test = lowering.number(node), lowering.expression(node.test)
+    return (ir.While(at, test, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
+
+
+def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
+    item = node.items[first]
+    at, manager = lowering.number(node), lowering.expression(item.item)
+    target = None if item.asname is None else lowering.target(item.asname.name)
+    body = _with(lowering, node, first + 1) if first + 1 < len(node.items) else _suite(lowering, node.body)
+    return (ir.With(at, manager, target, body),)
+
+
+def _try(lowering: Lowering, node: cst.Try | cst.TryStar) -> _Block:
+    at, body = lowering.number(node), _suite(lowering, node.body)
+    handlers = tuple([_suite(lowering, handler.body) for handler in node.handlers])
+    return (ir.Try(at, body, handlers, _clause(lowering, node.orelse), _clause(lowering, node.finalbody)),)
+
+
+def _match(lowering: Lowering, node: cst.Match) -> _Block:
+    at = lowering.number(node)
+
+    def subject(origin: cst.CSTNode) -> ir.Expr:
+        return ir.Name(lowering.number(origin), f"<match {at}>")
+
+    def cases(first: int) -> _Block:
+        if first == len(node.cases):
+            return ()
+        case = node.cases[first]
+        captures: list[ir.Stmt] = []
+        test = lower_pattern(lowering, case.pattern, subject, captures)
+        test = combine(lowering, case, "and", [test, lowering.optional(case.guard)])
+        body = _suite(lowering, case.body)
+        if test is None:
+            return (*captures, *body)
+        if case.guard is None:
+            return (ir.If(lowering.number(case), test, (*captures, *body), cases(first + 1)),)
+        return (*captures, ir.If(lowering.number(case), test, body, cases(first + 1)))  # the guard reads the captures
+
+    return (ir.Assign(at, (subject(node.subject),), lowering.expression(node.subject)), *cases(0))
+
+
+def _alias(node: cst.ImportAlias) -> str | None:
+    return None if node.asname is None else literals.dotted_name(node.asname.name)
+
+
+def _import(lowering: Lowering, node: cst.Import) -> _Block:
+    return tuple(
+        [ir.Import(lowering.number(node), literals.dotted_name(item.name), _alias(item)) for item in node.names]
+    )
+
+
+def _import_from(lowering: Lowering, node: cst.ImportFrom) -> _Block:
+    module, level = literals.dotted_name(node.module), len(node.relative)
+    if isinstance(node.names, cst.ImportStar):
+        return (ir.ImportFrom(lowering.number(node), module, level, "*", None),)
+    return tuple(
+        ir.ImportFrom(lowering.number(node), module, level, literals.dotted_name(item.name), _alias(item))
+        for item in node.names
+    )
+
+
+def _outer(lowering: Lowering, node: cst.Global | cst.Nonlocal) -> _Block:
+    names = tuple([literals.identifier(item.name) for item in node.names])
+    return (ir.Outer(lowering.number(node), names, type(node) is cst.Global),)
+
+
+_STATEMENTS: dict[type[cst.CSTNode], Callable[[Lowering, Any], _Block]] = {
+    cst.SimpleStatementLine: _suite,
+    cst.FunctionDef: _function,
+    cst.ClassDef: _class,
+    cst.Expr: _evaluate,
+    cst.Assign: _assign,
+    cst.AnnAssign: _declare,
+    cst.AugAssign: _augment,
+    cst.Del: _delete,
+    cst.Return: lambda lowering, node: (ir.Return(lowering.number(node), lowering.optional(node.value)),),
+    cst.Raise: lambda lowering, node: (ir.Raise(lowering.number(node)),),
+    cst.Break: lambda lowering, node: (ir.Break(lowering.number(node)),),
+    cst.Continue: lambda lowering, node: (ir.Continue(lowering.number(node)),),
+    cst.Assert: lambda lowering, node: (ir.Assert(lowering.number(node), lowering.expression(node.test)),),
+    cst.If: _if,
+    cst.For: _for,
+    cst.While: _while,
+    cst.With: _with,
+    cst.Try: _try,
+    cst.TryStar: _try,
+    cst.Match: _match,
+    cst.Import: _import,
+    cst.ImportFrom: _import_from,
+    cst.Global: _outer,
+    cst.Nonlocal: _outer,
+}
