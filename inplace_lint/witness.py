@@ -1,9 +1,158 @@
-"""The slice of a tape that a replay needs."""
+"""The slice of a tape that a replay needs: a short straight-line program, and a control that lacks the hazard.
+
+Tensors are numbered. A witness holds no shapes, no positions and no text from the checked code, so equal
+mechanisms give equal witnesses and one replay serves them all.
+"""
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias
+
 from msgspec import Struct
 
+# JSON has no non-finite numbers, so they are the strings "inf", "-inf" and "nan".
+Value: TypeAlias = bool | int | float | str | tuple[int, ...] | None
+Literals: TypeAlias = tuple[tuple[str, Value], ...]
+Mode = Literal["grad", "no_grad", "inference", "saved_tensors_hooks"]
+Dtype = Literal["float16", "bfloat16", "float32", "float64"]
 
-class Witness(Struct, frozen=True):
-    """The ops, aliases, write and backward of one finding."""
+Expectation = Literal[
+    "write_error",  # autograd rejects the write, or the backward that follows it
+    "freed_error",  # a backward needs what an earlier one freed
+    "difference",  # what `Observe` returns is not what the control returns
+    "non_finite",  # what `Observe` returns is not finite, and the control's is
+    "deprecation",  # torch warns that the overload is deprecated
+]
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """The finding's related location number `nth` with this role. The role "primary" is its own location."""
+
+    role: str
+    nth: int = 0
+
+
+class Node(Struct, frozen=True, kw_only=True, tag=True, omit_defaults=True):
+    """`remark` is our own wording for the script's comment."""
+
+    place: Place | None = None
+    remark: str = ""
+
+
+class Source(Node, frozen=True):
+    """A tensor made by code outside the slice. It is random unless it has `values`.
+
+    A "computed" tensor needs a gradient and is no leaf. An "inference" tensor is an ordinary one in the control,
+    and `control_values` replace `values` there.
+    """
+
+    result: int
+    kind: Literal["constant", "leaf", "computed", "inference"] = "constant"
+    values: tuple[float, ...] = ()
+    control_values: tuple[float, ...] = ()
+    dtype: Dtype | None = None
+
+
+class Call(Node, frozen=True):
+    """A row of the op table, called as the user called it. The op's recipe supplies whatever is not given.
+
+    `form` indexes the row's forms, `inputs` pairs parameters with tensors, and `results` pairs output numbers
+    with tensors. The control passes a copy for the parameter `copied`. A `deprecated` call passes its scale
+    before its tensors, and the control passes it by keyword.
+    """
+
+    op: str
+    inputs: tuple[tuple[str, int], ...] = ()
+    results: tuple[tuple[int, int], ...] = ()
+    literals: Literals = ()
+    form: int = -1
+    mode: Mode = "grad"
+    copied: str | None = None
+    deprecated: bool = False
+
+
+class Alias(Node, frozen=True):
+    """Another handle on `base` that no row of the table makes.
+
+    That is basic indexing, `.data`, the result of a module with a full backward hook, or a view that a custom
+    Function returns.
+    """
+
+    result: int
+    base: int
+    how: Literal["index", "data", "hook", "function"]
+    mode: Mode = "grad"
+
+
+class Update(Node, frozen=True):
+    """A write that no row of the table makes. The control writes to a copy if it is `copied`."""
+
+    target: int
+    how: Literal["step", "load_state_dict", "set_data"]
+    optimizer: str = "SGD"
+    options: Literals = ()
+    copied: bool = True
+
+
+class Function(Node, frozen=True):
+    """A custom Function of `argument` that saves its input or its result.
+
+    `body` runs in its `phase`, and there `inner` is the input or the incoming gradient.
+    """
+
+    result: int
+    argument: int
+    saves: Literal["input", "result"] | None = None
+    phase: Literal["forward", "backward"] = "forward"
+    inner: int | None = None
+    body: tuple[Step, ...] = ()
+
+
+class Checkpoint(Node, frozen=True):
+    """Steps under `checkpoint(use_reentrant=False)`. Later steps can use only `results`."""
+
+    body: tuple[Step, ...]
+    results: tuple[int, ...]
+
+
+class Loss(Node, frozen=True):
+    """The ops between `terms` and a backward, as a sum, which saves nothing. The control detaches `carried`."""
+
+    result: int
+    terms: tuple[int, ...]
+    carried: int | None = None
+
+
+class Backward(Node, frozen=True):
+    """A backward from a `Loss`, to `targets` if there are any. The control leaves it out if it is `omitted`."""
+
+    root: int
+    retain: bool = False
+    targets: tuple[int, ...] = ()
+    api: Literal["backward", "grad"] = "backward"
+    omitted: bool = False
+
+
+class Observe(Node, frozen=True):
+    """What the replay returns: the values of some tensors, and the gradients of some sources."""
+
+    values: tuple[int, ...] = ()
+    gradients: tuple[int, ...] = ()
+
+
+Step: TypeAlias = Source | Call | Alias | Update | Function | Checkpoint | Loss | Backward | Observe
+
+
+class Witness(Struct, frozen=True, omit_defaults=True):
+    """The ops, aliases, write and backward of one finding.
+
+    `control` says in words what the control changes, and `notes` go into the verdict. A hazard that
+    `needs_cudnn` cannot be refuted without it. A witness with an `obstacle` cannot be replayed, for that reason.
+    """
+
+    steps: tuple[Step, ...] = ()
+    expects: Expectation = "write_error"
+    control: str = ""
+    notes: tuple[str, ...] = ()
+    needs_cudnn: bool = False
+    obstacle: str = ""

@@ -13,7 +13,7 @@ class VerifyError(Exception):
 
 @dataclass(frozen=True)
 class VerifyOptions:
-    """`required` makes a missing torch an error. No interpreter is taken from `root` unless the user names it."""
+    """`required` makes a missing torch an error. `root` is the checked project, from which nothing is imported."""
 
     device: str = "auto"
     python: str | None = None

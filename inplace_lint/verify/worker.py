@@ -1,0 +1,159 @@
+"""Our end of the replay process."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from typing import IO, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from inplace_lint.verify import replayer
+
+LOCATE_SECONDS = 20.0
+LOAD_SECONDS = 180.0  # torch on a cold network drive
+REPLAY_SECONDS = 60.0  # the first optimizer imports torch._dynamo
+
+Answer = TypeVar("Answer")
+
+
+class WorkerError(Exception):
+    """The process could not answer. The message says why."""
+
+
+class Installation(Struct, frozen=True):
+    """A torch that is not `accelerated` was built for the CPU alone."""
+
+    version: str
+    accelerated: bool
+
+
+class Hardware(Struct, frozen=True):
+    cuda: int = 0
+    mps: bool = False
+
+
+class DeviceFacts(Struct, frozen=True):
+    model: str = ""
+    cudnn: bool = False
+
+
+class Outcome(Struct, frozen=True):
+    """One run of a script: the `error` that it raised at `line`, or some of the numbers that it returned."""
+
+    error: str = ""
+    line: int = 0
+    warnings: tuple[str, ...] = ()
+    finite: bool = True
+    shown: str = ""
+
+
+class Trial(Struct, frozen=True):
+    control: Outcome
+    hazard: Outcome
+    differ: bool = False
+
+
+class Worker:
+    """Starts the process at the first request, and again after a crash or a timeout."""
+
+    def __init__(self, python: str, checked: Sequence[str]) -> None:
+        self.python = python
+        self._checked = list(checked)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._resources = contextlib.ExitStack()
+        self._hardware: Hardware | None = None
+
+    def locate(self) -> Installation:
+        return self._ask(Installation, LOCATE_SECONDS, "locate")
+
+    def load(self) -> Hardware:
+        if self._hardware is None:
+            self._hardware = self._ask(Hardware, LOAD_SECONDS, "load")
+        return self._hardware
+
+    def try_device(self, device: str) -> DeviceFacts:
+        self.load()
+        return self._ask(DeviceFacts, REPLAY_SECONDS, "try_device", device)
+
+    def run(self, script: str) -> Trial:
+        self.load()
+        return self._ask(Trial, REPLAY_SECONDS, "run", script)
+
+    def close(self) -> None:
+        process, self._process, self._hardware = self._process, None, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            assert process.stdin is not None
+            with contextlib.suppress(OSError):
+                process.stdin.close()
+        self._resources.close()
+
+    def _ask(self, shape: type[Answer], seconds: float, *request: str) -> Answer:
+        process = self._process or self._start()
+        assert process.stdin is not None
+        with contextlib.suppress(OSError):  # a dead process is reported below
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+        try:
+            line = self._answers.get(timeout=seconds)
+        except queue.Empty:
+            self.close()
+            raise WorkerError(f"the replay process gave no answer in {seconds:g} seconds") from None
+        if line is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=1)
+            self.close()
+            raise WorkerError(f"the replay process ended with status {process.returncode}")
+        answer = json.loads(line)["answer"]
+        if "error" in answer:
+            raise WorkerError(answer["error"])
+        return msgspec.convert(answer, shape)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        try:
+            # In an empty folder, neither Python nor a version manager's shim finds the checked project's files.
+            folder = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            self._process = subprocess.Popen(
+                [self.python, replayer.__file__, *self._checked],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=folder,
+                env=self._environment(folder),
+            )
+        except OSError as error:
+            self.close()
+            raise WorkerError(f"cannot start it: {error.strerror or error}") from None
+        self._answers = queue.SimpleQueue()
+        threading.Thread(target=_collect, args=(self._process.stdout, self._answers), daemon=True).start()
+        return self._process
+
+    def _environment(self, folder: str) -> dict[str, str]:
+        """PYTHONPATH may be where torch is, so only the entries that lead to checked code are dropped."""
+        entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        kept = [entry for entry in entries if not replayer.is_checked_code(entry, self._checked)]
+        return {
+            **os.environ,
+            "PWD": folder,
+            "PYTHONPATH": os.pathsep.join(kept),
+            "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # plug-ins may come from the checked project
+        }
+
+
+def _collect(stream: IO[bytes], answers: queue.SimpleQueue[bytes | None]) -> None:
+    """Pipes have no portable timeout, so a thread reads. It skips what a wrapper or `sitecustomize` prints."""
+    with stream:
+        for line in stream:
+            if line.startswith(b'{"answer"') and line.endswith(b"\n"):
+                answers.put(line)
+    answers.put(None)
