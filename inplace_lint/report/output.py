@@ -1,0 +1,90 @@
+"""Choose a format, and get its text to a stream or a file."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from enum import Enum
+from typing import TextIO
+
+from inplace_lint.report import concise, full
+from inplace_lint.report.report import Report
+from inplace_lint.report.terminal import Terminal
+from inplace_lint.sources.write import write_atomically
+
+
+class OutputFormat(str, Enum):
+    FULL = "full"
+    CONCISE = "concise"
+    JSON = "json"
+    SARIF = "sarif"
+    GITHUB = "github"
+    GITLAB = "gitlab"
+    JUNIT = "junit"
+
+    @property
+    def is_for_people(self) -> bool:
+        return self in (OutputFormat.FULL, OutputFormat.CONCISE)
+
+
+class Color(str, Enum):
+    AUTO = "auto"
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+def render(report: Report, output_format: OutputFormat | str, terminal: Terminal | None = None) -> str:
+    """With `report.statistics`, the formats for people count the findings instead of listing them."""
+    output_format, terminal = OutputFormat(output_format), terminal or Terminal()
+    if not output_format.is_for_people:
+        module = "json_format" if output_format is OutputFormat.JSON else output_format.value
+        return str(importlib.import_module(f"inplace_lint.report.{module}").render(report))
+    if report.statistics is not None:
+        return concise.problem_lines(report, terminal) + concise.statistics_table(report, terminal)
+    return (full if output_format is OutputFormat.FULL else concise).render(report, terminal)
+
+
+def write_report(
+    report: Report,
+    output_format: OutputFormat | str = OutputFormat.FULL,
+    to: TextIO | str | os.PathLike[str] | None = None,
+    color: Color = Color.AUTO,
+) -> None:
+    """Write to a stream, to the file at a path, or to standard output. Raises `OSError` if that fails."""
+    if isinstance(to, (str, os.PathLike)):
+        write_atomically(os.fspath(to), render(report, output_format).encode())
+    else:
+        stream = to or sys.stdout
+        write_text(stream, render(report, output_format, terminal_of(stream, color)))
+
+
+def write_text(stream: TextIO | None, text: str) -> None:
+    """Write and flush. A reader that has left, as `head` does, is no error."""
+    if stream is None:
+        return
+    encoding = terminal_of(stream, Color.NEVER).encoding
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # or Python would try the same bytes again as it exits
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def terminal_of(stream: TextIO | None, color: Color = Color.AUTO) -> Terminal:
+    wanted = _wants_color(stream) if color is Color.AUTO else color is Color.ALWAYS
+    return Terminal(wanted, getattr(stream, "encoding", None) or "utf-8")
+
+
+def _wants_color(stream: TextIO | None) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR", "") not in ("", "0"):
+        return True
+    if stream is None or not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    # The old Windows console prints escape sequences as text, and sets none of these.
+    return os.name != "nt" or any(name in os.environ for name in ("WT_SESSION", "TERM_PROGRAM", "TERM", "ANSICON"))

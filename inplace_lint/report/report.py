@@ -1,0 +1,100 @@
+"""What every format is given, and the wording that they share."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from inplace_lint.findings import FileError, Finding, Level, Location, Verdict
+from inplace_lint.sources.texts import Texts
+
+
+class Problem(NamedTuple):
+    """Something to say about a file that is not a finding."""
+
+    kind: str
+    level: Level
+    error: FileError
+
+
+@dataclass(frozen=True)
+class Report:
+    """Paths are shown relative to `base`. `statistics`, when given, are figures about the run."""
+
+    findings: Sequence[Finding] = ()
+    errors: Sequence[FileError] = ()
+    unused_ignores: Sequence[FileError] = ()
+    statistics: Mapping[str, int] | None = None
+    texts: Texts = field(default_factory=Texts)
+    base: str = field(default_factory=os.getcwd)
+
+    def relative(self, path: str) -> str:
+        try:
+            path = os.path.relpath(path, self.base) if os.path.isabs(path) else path
+        except ValueError:  # on another drive
+            pass
+        return path.replace(os.sep, "/")
+
+    def place(self, where: Location | FileError) -> str:
+        """`main.py:23:13`, or `train.ipynb:cell 4:2:1`."""
+        cell = "" if where.cell is None else f"cell {where.cell}:"
+        column = f":{where.column}" if isinstance(where, Location) else ""
+        return f"{self.relative(where.path)}:{cell}{where.line}{column}"
+
+    def problems(self) -> Iterator[Problem]:
+        for error in self.errors:
+            yield Problem("internal-error" if error.internal else "file-error", "error", error)
+        for unused in self.unused_ignores:
+            yield Problem("unused-ignore", "warning", unused)
+
+    def story(self, finding: Finding) -> list[str]:
+        """A finding's other places, verdict and help, for formats that take one block of text."""
+        lines = [f"{self.place(related.location)}: {related.message}" for related in finding.related]
+        return lines + [f"{heading}: {text}" if text else heading for heading, text in footnotes(finding)]
+
+    def fingerprints(self) -> list[str]:
+        """One for each finding: unique in the report, and the same after its lines move."""
+        seen: Counter[tuple[str, ...]] = Counter()
+        prints = []
+        for finding in self.findings:
+            at = finding.location
+            key = (finding.code, self.relative(at.path), self.texts.scope(at), self.texts.excerpt(at))
+            seen[key] += 1
+            prints.append(digest(*key, str(seen[key])))
+        return prints
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
+    """The heading and text of each line under a diagnostic."""
+    verdict = finding.verdict
+    if verdict.status != "unverified" or verdict.detail:
+        yield verdict_heading(verdict), verdict.detail
+    for note in verdict.notes:
+        yield "note", note
+    if finding.help:
+        yield "help", finding.help
+
+
+def verdict_heading(verdict: Verdict) -> str:
+    if verdict.status == "unverified":
+        return verdict.status
+    judge = f" by torch {verdict.torch_version}" if verdict.torch_version else ""
+    return verdict.status + judge + (f" on {verdict.device}" if verdict.device else "")
+
+
+def file_line(where: Location | FileError) -> int:
+    """The line for tools that know nothing of cells."""
+    return max(where.line, 1) if where.cell is None else 1
+
+
+def with_cell(where: Location | FileError, message: str) -> str:
+    """The message that goes with `file_line`."""
+    return message if where.cell is None else f"cell {where.cell}, line {where.line}: {message}"
