@@ -1,1 +1,50 @@
-"""A static analyzer for PyTorch autograd hazards."""
+"""A static analyzer for PyTorch autograd hazards.
+
+The names in `__all__` are the public API. Submodules are internal.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from inplace_lint.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from inplace_lint.api import check, check_source
+    from inplace_lint.findings import Edit, FileError, Finding, Fix, Location, Related, Verdict
+    from inplace_lint.workflow.result import Result
+    from inplace_lint.workflow.usage import UsageError
+
+__all__ = [
+    "Edit",
+    "FileError",
+    "Finding",
+    "Fix",
+    "Location",
+    "Related",
+    "Result",
+    "UsageError",
+    "Verdict",
+    "__version__",
+    "check",
+    "check_source",
+]
+
+# Names load on first use, so that each command and worker process imports only the stages that it runs.
+_MODULES = {
+    **dict.fromkeys(("check", "check_source"), "api"),
+    **dict.fromkeys(("Edit", "FileError", "Finding", "Fix", "Location", "Related", "Verdict"), "findings"),
+    "Result": "workflow.result",
+    "UsageError": "workflow.usage",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

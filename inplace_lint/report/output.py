@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
+from collections.abc import Callable
 from enum import Enum
 from typing import TextIO
 
-from inplace_lint.report import concise, full
+from inplace_lint.report import concise, full, github, gitlab, json_format, junit, sarif
 from inplace_lint.report.report import Report
 from inplace_lint.report.terminal import Terminal
 from inplace_lint.sources.write import write_atomically
@@ -28,6 +28,15 @@ class OutputFormat(str, Enum):
         return self in (OutputFormat.FULL, OutputFormat.CONCISE)
 
 
+_FOR_PROGRAMS: dict[OutputFormat, Callable[[Report], str]] = {
+    OutputFormat.JSON: json_format.render,
+    OutputFormat.SARIF: sarif.render,
+    OutputFormat.GITHUB: github.render,
+    OutputFormat.GITLAB: gitlab.render,
+    OutputFormat.JUNIT: junit.render,
+}
+
+
 class Color(str, Enum):
     AUTO = "auto"
     ALWAYS = "always"
@@ -38,11 +47,10 @@ def render(report: Report, output_format: OutputFormat | str, terminal: Terminal
     """With `report.statistics`, the formats for people count the findings instead of listing them."""
     output_format, terminal = OutputFormat(output_format), terminal or Terminal()
     if not output_format.is_for_people:
-        module = "json_format" if output_format is OutputFormat.JSON else output_format.value
-        return str(importlib.import_module(f"inplace_lint.report.{module}").render(report))
+        return _FOR_PROGRAMS[output_format](report)
     if report.statistics is not None:
         return concise.problem_lines(report, terminal) + concise.statistics_table(report, terminal)
-    return (full if output_format is OutputFormat.FULL else concise).render(report, terminal)
+    return (full.render if output_format is OutputFormat.FULL else concise.render)(report, terminal)
 
 
 def write_report(

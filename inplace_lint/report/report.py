@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from collections import Counter
@@ -33,10 +34,8 @@ class Report:
     base: str = field(default_factory=os.getcwd)
 
     def relative(self, path: str) -> str:
-        try:
+        with contextlib.suppress(ValueError):  # on another drive
             path = os.path.relpath(path, self.base) if os.path.isabs(path) else path
-        except ValueError:  # on another drive
-            pass
         return path.replace(os.sep, "/")
 
     def place(self, where: Location | FileError) -> str:

@@ -6,6 +6,8 @@ import ast
 import re
 import warnings
 
+from inplace_lint.sources.statements import StatementScanner
+
 _CELL_MAGIC = re.compile(r"\s*%%(\w*)")
 _RUNS_PYTHON = frozenset({"capture", "debug", "memit", "prun", "time", "timeit", "wandb"})
 
@@ -17,7 +19,6 @@ _AUTOMAGIC = re.compile(
     r"(?P<indent>[ \t]*)(?:autoreload|cat|cd|conda|cp|env|history|ll|load|load_ext|ls|mamba|matplotlib|mkdir|mv|pip"
     r"|pwd|pylab|reload_ext|reset|rm|rmdir|run|set_env|store|tensorboard|time|timeit|who|whos)\s+[\w\"'$~./-]"
 )
-_TOKEN = re.compile(r"""\\.?|\"\"\"|'''|["'#()\[\]{}]""")
 
 
 def disarm(lines: list[str]) -> list[str]:
@@ -29,7 +30,7 @@ def disarm(lines: list[str]) -> list[str]:
             return result + [""] * (len(lines) - start)
         result.append("")
         start += 1
-    statement = _Statement()
+    statement = StatementScanner()
     in_command = False
     for line in lines[start:]:
         if in_command:
@@ -53,7 +54,7 @@ def _untimed(line: str) -> str | None:
     if match is None:
         return None
     python = (match["target"] or "") + ("" if match["target"] else "0;").ljust(len(match["magic"])) + match["code"]
-    statement = _Statement()
+    statement = StatementScanner()
     statement.read(python)
     return match["indent"] + python if statement.depth or _parses(python) else None
 
@@ -80,34 +81,3 @@ def _parses(code: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
-
-
-class _Statement:
-    """Tracks whether the lines so far end inside a statement, where `%` and `!=` are operators or text."""
-
-    def __init__(self) -> None:
-        self.depth = 0
-        self.quote = ""
-        self.continued = False
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self.depth or self.quote or self.continued)
-
-    def read(self, line: str) -> None:
-        self.continued = False
-        for token in _TOKEN.findall(line):
-            if token.startswith("\\"):
-                self.continued = token == "\\"
-            elif self.quote:
-                self.quote = "" if token.startswith(self.quote) else self.quote
-            elif token == "#":
-                break
-            elif token in "([{":
-                self.depth += 1
-            elif token in ")]}":
-                self.depth = max(self.depth - 1, 0)
-            else:
-                self.quote = token
-        if len(self.quote) == 1 and not self.continued:
-            self.quote = ""

@@ -59,11 +59,16 @@ def source_from_bytes(path: str, data: bytes) -> Source:
         if len(source.text) > MAX_CODE_BYTES:
             raise SourceError(f"notebook holds more code than the limit of {MAX_CODE_BYTES // MEGABYTE} MB")
     else:
-        text, encoding = _decode(data)
-        source = Source(path, text.replace("\r\n", "\n").replace("\r", "\n"), encoding)
+        source = Source(path, *decode_text(data))
     if "\0" in source.text:
         raise SourceError("not a text file: it contains NUL bytes")
     return source
+
+
+def decode_text(data: bytes) -> tuple[str, str]:
+    """The text, with `\\n` line ends and no BOM, and the name of its encoding."""
+    text, encoding = _decode(data)
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
 def _decode(data: bytes) -> tuple[str, str]:

@@ -1,0 +1,18 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
+    try:
+        from inplace_lint.cli.app import app  # imported here, so that Ctrl-C during start-up is quiet too
+
+        app(arguments, prog_name="inplace-lint")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

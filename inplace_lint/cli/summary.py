@@ -1,0 +1,32 @@
+"""The last line of a run."""
+
+from __future__ import annotations
+
+from inplace_lint.workflow.result import Result
+
+
+def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -> str:
+    errors = sum(finding.level == "error" for finding in result.findings)
+    levels = [_count(n, noun) for n, noun in ((errors, "error"), (len(result.findings) - errors, "warning")) if n]
+    files = _count(result.files, "file")
+    if written_baseline:
+        opening = f"Wrote {_count(result.baselined, 'finding')} from {files} to {written_baseline}"
+    else:
+        opening = f"Found {' and '.join(levels)} in {files} checked" if levels else f"No findings in {files} checked"
+    confirmed = sum(finding.verdict.status == "confirmed" for finding in result.findings)
+    unchecked = len({error.path for error in result.errors if not error.internal})
+    internal = sum(error.internal for error in result.errors)
+    details = [
+        (confirmed, f"{confirmed} confirmed by torch"),
+        (len(result.refuted), f"{len(result.refuted)} refuted{'' if refuted_shown else ' (see --show-refuted)'}"),
+        (result.suppressed, f"{result.suppressed} suppressed"),
+        (0 if written_baseline else result.baselined, f"{result.baselined} in the baseline"),
+        (len(result.unused_ignores), _count(len(result.unused_ignores), "unused ignore")),
+        (unchecked, f"{_count(unchecked, 'file')} could not be read or parsed"),
+        (internal, _count(internal, "internal failure")),
+    ]
+    return "; ".join([opening, *(text for number, text in details if number)]) + "."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,111 @@
+"""A record of accepted findings, so that only new ones fail the run. It holds no line numbers."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import msgspec
+
+from inplace_lint.findings import Finding
+from inplace_lint.sources.read import decode_text, describe_os_error
+from inplace_lint.sources.texts import Texts
+from inplace_lint.sources.write import write_atomically
+from inplace_lint.workflow.usage import UsageError, shown
+
+VERSION = 1
+
+_LAYOUT = re.compile(r"[\s\\]+|,(?=\s*[)\]}])")
+
+
+class Entry(msgspec.Struct, frozen=True, order=True):
+    """`path` is relative to the baseline. `source` is the code that the finding points at, inside `scope`."""
+
+    path: str
+    code: str
+    scope: str
+    source: str
+    count: Annotated[int, msgspec.Meta(ge=0)] = 1
+
+
+class _Document(msgspec.Struct):
+    version: int
+    findings: list[Entry]
+
+
+def new_findings(findings: Sequence[Finding], accepted: Sequence[Entry], path: str, texts: Texts) -> list[Finding]:
+    """The findings that the entries of the baseline at `path` do not hold. Each answers for `count` of them."""
+    remaining = [entry.count for entry in accepted]
+    unmatched = [(finding, _entry(finding, path, texts)) for finding in findings]
+    # The second pass forgives a function that was renamed, or code that moved to another.
+    for key in (_exact_key, _loose_key):
+        candidates: dict[tuple[str, ...], list[int]] = {}
+        for index, entry in enumerate(accepted):
+            candidates.setdefault(key(entry), []).append(index)
+        offered, unmatched = unmatched, []
+        for finding, entry in offered:
+            match = next((index for index in candidates.get(key(entry), ()) if remaining[index]), None)
+            if match is None:
+                unmatched.append((finding, entry))
+            else:
+                remaining[match] -= 1
+    return [finding for finding, _ in unmatched]
+
+
+def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked: Callable[[str, str], bool]) -> None:
+    """Record the findings. An older entry stays unless its file is gone, or `checked` for its file and code."""
+    kept: Counter[Entry] = Counter()
+    if os.path.isfile(path) and os.path.getsize(path):
+        try:
+            older = read_baseline(path)
+        except UsageError as error:
+            raise UsageError(f"{error}; remove the file if it should be replaced") from None
+        for entry in older:
+            file = os.path.normpath(os.path.join(os.path.dirname(path), entry.path))
+            if os.path.lexists(file) and not checked(file, entry.code):
+                kept[msgspec.structs.replace(entry, count=1)] += entry.count
+    counts = kept | Counter(_entry(finding, path, texts) for finding in findings)
+    entries = [msgspec.structs.replace(entry, count=count) for entry, count in sorted(counts.items())]
+    try:
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(_Document(VERSION, entries))) + b"\n")
+    except OSError as error:
+        raise UsageError(f"{shown(path)}: cannot write the baseline: {error.strerror or error}") from None
+
+
+def _entry(finding: Finding, baseline: str, texts: Texts) -> Entry:
+    at = finding.location
+    path = os.path.relpath(at.path, os.path.dirname(baseline)).replace(os.sep, "/")
+    return Entry(path, finding.code, texts.scope(at), texts.excerpt(at))
+
+
+def _exact_key(entry: Entry) -> tuple[str, ...]:
+    return (*_loose_key(entry), entry.scope)
+
+
+def _loose_key(entry: Entry) -> tuple[str, ...]:
+    """Leaves out what a formatter changes: spaces, quotes and trailing commas."""
+    return entry.path.replace("\\", "/"), entry.code, _LAYOUT.sub("", entry.source).replace("'", '"')
+
+
+def read_baseline(path: str) -> list[Entry]:
+    where = shown(path)
+    try:
+        with open(path, "rb") as file:
+            document = json.loads(decode_text(file.read())[0])
+    except FileNotFoundError:
+        raise UsageError(f"{where}: no such baseline; create it with --write-baseline") from None
+    except OSError as error:
+        raise UsageError(f"{where}: {describe_os_error(path, error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where}: not a baseline: invalid JSON: {error}") from None
+    match document:
+        case {"version": int(version)} if version != VERSION:
+            raise UsageError(f"{where}: the baseline has version {version}, but this release reads version {VERSION}")
+    try:
+        return msgspec.convert(document, _Document).findings
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}: not a baseline: {error}") from None

@@ -1,0 +1,37 @@
+"""What the command line or a caller of the API asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inplace_lint.findings import Level
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the flag of the same name. None leaves the choice to the config file, or to the default.
+
+    Relative paths and patterns start at the working directory.
+    """
+
+    select: Sequence[str] | None = None
+    extend_select: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    exclude: Sequence[str] | None = None
+    extend_exclude: Sequence[str] = ()
+    force_exclude: bool | None = None
+    respect_gitignore: bool | None = None
+    config: str | None = None
+    isolated: bool = False
+    fail_on: Level | None = None
+    baseline: str | None = None
+    write_baseline: str | None = None
+    report_unused_ignores: bool = False
+    verify: bool | None = None
+    device: str = "auto"
+    python: str | None = None
+    repro_dir: str | None = None
+    jobs: int | None = None
+    cache: bool = True
+    cache_dir: str | None = None

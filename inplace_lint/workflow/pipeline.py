@@ -1,0 +1,192 @@
+"""One whole run: find the files, analyse them, drop what is silenced, and verify the rest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple
+
+from inplace_lint.engine import analyze
+from inplace_lint.engine.request import Request, Statistics
+from inplace_lint.findings import FileError, Finding
+from inplace_lint.sources.read import source_from_bytes
+from inplace_lint.sources.roots import is_shared
+from inplace_lint.sources.source import Source, SourceError
+from inplace_lint.sources.texts import Texts
+from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
+from inplace_lint.workflow.options import Options
+from inplace_lint.workflow.result import Result
+from inplace_lint.workflow.settings import SettingsTree
+from inplace_lint.workflow.suppression import Suppressions
+from inplace_lint.workflow.targets import Project, Targets
+from inplace_lint.workflow.usage import UsageError, shown
+
+CACHE_FOLDER = ".inplace_lint_cache"
+
+Progress = Callable[[int, int], None]
+
+
+class Check:
+    """`contents` stands in for files on disk, as standard input does. Raises `UsageError`."""
+
+    def __init__(self, paths: Iterable[str], options: Options, contents: Mapping[str, bytes] | None = None) -> None:
+        _reject_conflicts(options)
+        cwd = os.getcwd()
+        self._options = options
+        self._settings = SettingsTree(options, cwd)
+        contents = {os.path.abspath(path): data for path, data in (contents or {}).items()}
+        self._targets = Targets(map(os.path.abspath, paths), contents, self._settings, cwd)
+        self._errors = list(self._targets.errors)
+        self._notices: list[str] = []
+        self._overlay = {
+            path: self._decode(path, data) for path, data in contents.items() if path in self._targets.files
+        }
+        self.texts = Texts(self._overlay)
+        # Read before the analysis, so that a wrong path does not cost a long wait.
+        named = {self._settings.of_file(path).baseline for path in self._targets.files}
+        self._baselines = {} if options.write_baseline else {path: read_baseline(path) for path in named if path}
+
+    def run(self, progress: Progress | None = None) -> Result:
+        options = self._options
+        found, statistics = self._analyze(progress)
+        suppressions = Suppressions(self.texts)
+        unsilenced = [finding for finding in found if not suppressions.silences(finding)]
+        wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
+        unused = self._unused_ignores(suppressions) if options.report_unused_ignores else []
+        self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
+        new = self._apply_baselines(wanted)
+        verified = self._verify(new)
+        standing = [finding for finding in verified if finding.verdict.status != "refuted"]
+        if not self._targets.files and not self._errors:
+            self._notices.append("no Python files or notebooks to check under the given paths")
+        return Result(
+            findings=tuple(standing),
+            refuted=tuple(finding for finding in verified if finding.verdict.status == "refuted"),
+            errors=tuple(sorted(dict.fromkeys(self._errors), key=lambda e: (e.path, e.cell or 0, e.line))),
+            unused_ignores=tuple(unused),
+            notices=tuple(dict.fromkeys(self._notices)),
+            files=len(self._targets.files),
+            suppressed=len(found) - len(unsilenced),
+            baselined=len(wanted) - len(new),
+            statistics=statistics,
+            exit_status=self._exit_status(standing, unused),
+        )
+
+    def _decode(self, path: str, data: bytes) -> Source:
+        try:
+            return source_from_bytes(path, data)
+        except SourceError as error:
+            self._errors.append(FileError(path, error.line, error.message))
+            return Source(path, "")
+
+    def _analyze(self, progress: Progress | None) -> tuple[list[Finding], Statistics]:
+        findings: list[Finding] = []
+        figures = [astuple(Statistics())]
+        for project in self._targets.projects:
+            analysis = analyze(self._request(project, progress))
+            known = {(finding.code, finding.location) for finding in findings}  # projects can nest
+            findings += [finding for finding in analysis.findings if (finding.code, finding.location) not in known]
+            self._errors += analysis.errors
+            figures.append(astuple(analysis.statistics))
+        return sorted(findings, key=reading_order), Statistics(*map(sum, zip(*figures, strict=True)))
+
+    def _request(self, project: Project, progress: Progress | None) -> Request:
+        all_settings = {self._settings.of_file(path) for path in project.targets}
+        return Request(
+            targets=tuple(sorted(project.targets)),
+            codes=frozenset(code for settings in all_settings for code in settings.codes),
+            root=project.root,
+            project_files=tuple(sorted(project.files)),
+            source_roots=project.source_roots,
+            overlay=self._overlay,
+            jobs=self._options.jobs,
+            cache_dir=self._cache_dir(project.root),
+            progress=progress,
+        )
+
+    def _cache_dir(self, root: str) -> str | None:
+        if not self._options.cache:
+            return None
+        if self._options.cache_dir:
+            return os.path.abspath(self._options.cache_dir)
+        return None if is_shared(root) else os.path.join(root, CACHE_FOLDER)
+
+    def _is_wanted(self, finding: Finding) -> bool:
+        """The settings that count are those of the file with the line to change."""
+        path = finding.location.path
+        if path not in self._targets.files and self._settings.excludes_with_folders(path):
+            return False
+        return finding.code in self._settings.of_file(path).codes_for(path)
+
+    def _unused_ignores(self, suppressions: Suppressions) -> list[FileError]:
+        paths = sorted(self._fully_checked())
+        return [unused for path in paths for unused in suppressions.unused(path, self._settings.of_file(path).codes)]
+
+    def _fully_checked(self) -> frozenset[str]:
+        return self._targets.files - {error.path for error in self._errors}
+
+    def _apply_baselines(self, findings: list[Finding]) -> list[Finding]:
+        if self._options.write_baseline:
+            checked = self._fully_checked()
+            write_baseline(
+                findings,
+                os.path.abspath(self._options.write_baseline),
+                self.texts,
+                checked=lambda path, code: path in checked and code in self._settings.of_file(path).codes,
+            )
+            return []
+        groups: dict[str | None, list[Finding]] = {}
+        for finding in findings:
+            groups.setdefault(self._settings.of_file(finding.location.path).baseline, []).append(finding)
+        new = groups.pop(None, [])
+        for path, group in groups.items():
+            assert path is not None
+            accepted = self._baselines[path] if path in self._baselines else read_baseline(path)
+            new += new_findings(group, accepted, path, self.texts)
+        return sorted(new, key=reading_order)
+
+    def _verify(self, findings: list[Finding]) -> Sequence[Finding]:
+        options = self._options
+        if options.verify is False or not findings:
+            return findings
+        from inplace_lint import verify  # most runs have nothing to verify
+
+        root = self._targets.projects[0].root
+        wishes = verify.VerifyOptions(
+            device=options.device,
+            python=options.python,
+            repro_dir=options.repro_dir,
+            cache_dir=self._cache_dir(root),
+            required=bool(options.verify),
+            root=root,
+        )
+        try:
+            verification = verify.verify_findings(findings, wishes)
+        except verify.VerifyError as error:
+            raise UsageError(str(error)) from error
+        self._notices += verification.notices
+        return verification.findings
+
+    def _exit_status(self, findings: list[Finding], unused: list[FileError]) -> int:
+        if self._targets.missing or any(error.internal for error in self._errors):
+            return 2
+        failing = (f.level == "error" or self._settings.of_file(f.location.path).fail_on == "warning" for f in findings)
+        return int(bool(self._errors or unused or any(failing)))
+
+
+def reading_order(finding: Finding) -> tuple[str, int, int, int, str]:
+    at = finding.location
+    return at.path, at.cell or 0, at.line, at.column, finding.code
+
+
+def _line(fault: FileError) -> str:
+    return str(fault.line) if fault.cell is None else f"cell {fault.cell}:{fault.line}"
+
+
+def _reject_conflicts(options: Options) -> None:
+    if options.verify is False and options.repro_dir:
+        raise UsageError("--repro-dir writes the scripts of the verifier, so it cannot be used with --no-verify")
+    if options.jobs is not None and options.jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+    if options.fail_on not in (None, "error", "warning"):
+        raise UsageError(f"--fail-on must be `error` or `warning`, not `{options.fail_on}`")

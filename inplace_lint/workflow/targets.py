@@ -1,0 +1,77 @@
+"""Turn the paths that the user gave into projects, each with the files to report on."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from inplace_lint.findings import FileError
+from inplace_lint.sources.discovery import UNDECODABLE_NAME, Listing, discover, is_tool_folder, is_utf8
+from inplace_lint.sources.patterns import is_within
+from inplace_lint.sources.roots import folders_above, is_shared, project_root
+from inplace_lint.workflow.settings import SettingsTree
+
+
+@dataclass
+class Project:
+    """`files` are all the files that may call into the `targets`, which are among them."""
+
+    root: str
+    targets: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    source_roots: tuple[str, ...] = ()
+
+
+class Targets:
+    """`in_memory` names paths that need not exist."""
+
+    def __init__(self, paths: Iterable[str], in_memory: Collection[str], settings: SettingsTree, cwd: str) -> None:
+        self.errors: list[FileError] = []
+        self.missing: list[str] = []
+        self._settings = settings
+        self._listings: dict[str, Listing] = {}
+        roots: dict[str, str] = {}
+        projects: dict[str, Project] = {}
+        for path in dict.fromkeys(paths):
+            is_folder = path not in in_memory and os.path.isdir(path)
+            folder = path if is_folder else os.path.dirname(path)
+            if folder not in roots:
+                roots[folder] = project_root(folder, cwd)
+            root = roots[folder]
+            if self._is_forced_out(path, root):
+                continue
+            if path not in in_memory and not os.path.lexists(path):
+                self.missing.append(path)
+                self.errors.append(FileError(path, 1, "cannot read: no such file or directory"))
+            elif not is_utf8(path):
+                self.errors.append(FileError(path, 1, UNDECODABLE_NAME))
+            else:
+                files, errors = self._list(path, root) if is_folder else Listing([path], [])
+                projects.setdefault(root, Project(root)).targets.update(files)
+                self.errors += errors
+        self.projects = [self._complete(project) for _, project in sorted(projects.items()) if project.targets]
+        self.files = frozenset(path for project in self.projects for path in project.targets)
+
+    def _is_forced_out(self, path: str, root: str) -> bool:
+        if not self._settings.of_file(path).force_exclude:
+            return False
+        inside = (folder for folder in folders_above(path) if folder != root and is_within(folder, root))
+        return self._settings.excludes_with_folders(path) or any(map(is_tool_folder, inside))
+
+    def _list(self, folder: str, root: str) -> Listing:
+        if folder not in self._listings:
+            respect_gitignore = self._settings.of_folder(folder).respect_gitignore
+            self._listings[folder] = discover(folder, root, self._settings.excludes, respect_gitignore)
+        return self._listings[folder]
+
+    def _complete(self, project: Project) -> Project:
+        project.files |= project.targets
+        if not is_shared(project.root):
+            project.files.update(self._list(project.root, project.root).files)
+        configured = self._settings.of_folder(project.root).source_roots
+        patterns = (os.path.join(project.root, "src"),) if configured is None else configured
+        folders = (found for each in patterns for found in ([each] if os.path.isdir(each) else sorted(glob.glob(each))))
+        project.source_roots = tuple(filter(os.path.isdir, folders))
+        return project
