@@ -52,6 +52,7 @@ class Form(Struct, frozen=True, omit_defaults=True):
     allows_overlap: bool = False  # the write is accepted on an expanded tensor
     metadata_only: bool = False  # the write changes shape or strides, and no value
     saves_others_only: bool = False  # an item of a saved list is saved only if another item needs a gradient
+    output_groups: tuple[int, ...] = ()  # how many outputs each item of a nested tuple holds: (1, 2) for LSTM
 
 
 class Layer(Struct, frozen=True, omit_defaults=True):

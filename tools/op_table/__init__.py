@@ -1,0 +1,1 @@
+"""Generates the op table and its recipes by probing the installed torch."""
