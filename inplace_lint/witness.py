@@ -24,6 +24,15 @@ Expectation = Literal[
     "deprecation",  # torch warns that the overload is deprecated
 ]
 
+# What an `Update` may name.
+OPTIMIZERS = frozenset(
+    {"ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam"}
+    | {"RMSprop", "Rprop", "SGD", "SparseAdam"}
+)
+OPTIMIZER_OPTIONS = frozenset(
+    {"amsgrad", "centered", "foreach", "fused", "lr", "maximize", "momentum", "nesterov", "weight_decay"}
+)
+
 
 class Place(Struct, frozen=True, array_like=True):
     """The finding's related location number `nth` with this role. The role "primary" is its own location."""
@@ -40,7 +49,7 @@ class Node(Struct, frozen=True, kw_only=True, tag=True, omit_defaults=True):
 
 
 class Source(Node, frozen=True):
-    """A tensor made by code outside the slice. It is random unless it has `values`.
+    """A tensor made by code outside the slice. It is random unless it has `values`, which `shape` may arrange.
 
     A "computed" tensor needs a gradient and is no leaf. An "inference" tensor is an ordinary one in the control,
     and `control_values` replace `values` there.
@@ -50,11 +59,12 @@ class Source(Node, frozen=True):
     kind: Literal["constant", "leaf", "computed", "inference"] = "constant"
     values: tuple[float, ...] = ()
     control_values: tuple[float, ...] = ()
+    shape: tuple[int, ...] | None = None
     dtype: Dtype | None = None
 
 
 class Call(Node, frozen=True):
-    """A row of the op table, called as the user called it. The op's recipe supplies whatever is not given.
+    """A row of the op table, called as the user called it. The op's recipe supplies the `unknown` arguments.
 
     `form` indexes the row's forms, `inputs` pairs parameters with tensors, and `results` pairs output numbers
     with tensors. The control passes a copy for the parameter `copied`. A `deprecated` call passes its scale
@@ -65,6 +75,7 @@ class Call(Node, frozen=True):
     inputs: tuple[tuple[str, int], ...] = ()
     results: tuple[tuple[int, int], ...] = ()
     literals: Literals = ()
+    unknown: tuple[str, ...] = ()
     form: int = -1
     mode: Mode = "grad"
     copied: str | None = None
@@ -74,13 +85,13 @@ class Call(Node, frozen=True):
 class Alias(Node, frozen=True):
     """Another handle on `base` that no row of the table makes.
 
-    That is basic indexing, `.data`, the result of a module with a full backward hook, or a view that a custom
-    Function returns.
+    That is basic indexing, `.data`, a cast with nothing to convert, the result of a module with a full backward
+    hook, or a view that a custom Function returns.
     """
 
     result: int
     base: int
-    how: Literal["index", "data", "hook", "function"]
+    how: Literal["index", "data", "cast", "hook", "function"]
     mode: Mode = "grad"
 
 
@@ -95,14 +106,15 @@ class Update(Node, frozen=True):
 
 
 class Function(Node, frozen=True):
-    """A custom Function of `argument` that saves its input or its result.
+    """A custom Function of `argument` that saves its result, or else the second input `saved` if it has one.
 
     `body` runs in its `phase`, and there `inner` is the input or the incoming gradient.
     """
 
     result: int
     argument: int
-    saves: Literal["input", "result"] | None = None
+    saved: int | None = None
+    saves_result: bool = False
     phase: Literal["forward", "backward"] = "forward"
     inner: int | None = None
     body: tuple[Step, ...] = ()

@@ -11,5 +11,7 @@ __all__ = ["Verification", "VerifyError", "VerifyOptions", "verify_findings"]
 
 
 def verify_findings(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
-    """The same findings, in the same order, each with a verdict."""
-    return Verification(tuple(findings), ())
+    """The same findings, in the same order, each with a verdict. No process starts unless there is one to replay."""
+    from inplace_lint.verify.session import verify  # a run with --no-verify should not pay for this
+
+    return verify(findings, options)

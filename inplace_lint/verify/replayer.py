@@ -106,11 +106,11 @@ def run_once(replay: Any, control: bool) -> tuple[dict[str, Any], list[float]]:
     return outcome, numbers
 
 
-def differ(a: float, b: float) -> bool:
-    """Beyond the rounding that a GPU's unordered sums cause."""
+def differ(a: float, b: float, scale: float) -> bool:
+    """Beyond the rounding that a GPU's unordered sums cause in numbers up to `scale`."""
     if a - a != 0 or b - b != 0:
         return repr(a) != repr(b)
-    return abs(a - b) > 1e-6 + 1e-4 * max(abs(a), abs(b))
+    return abs(a - b) > 2e-6 * scale
 
 
 def run(script: str) -> dict[str, Any]:
@@ -120,7 +120,8 @@ def run(script: str) -> dict[str, Any]:
     control, expected = run_once(namespace["replay"], True)
     hazard, actual = run_once(namespace["replay"], False)
     shared = range(min(len(expected), len(actual)))
-    differing = [index for index in shared if differ(expected[index], actual[index])]
+    scale = max((abs(number) for number in expected if number - number == 0), default=0.0)
+    differing = [index for index in shared if differ(expected[index], actual[index], scale)]
     differing.sort(key=lambda index: actual[index] - actual[index] == 0)  # non-finite ones first
     for outcome, numbers in ((control, expected), (hazard, actual)):
         outcome["shown"] = ", ".join(f"{numbers[index]:.5g}" for index in (differing or shared)[:SHOWN_ELEMENTS])

@@ -66,6 +66,7 @@ class Worker:
 
     def __init__(self, python: str, checked: Sequence[str]) -> None:
         self.python = python
+        self.has_torch = False
         self._checked = list(checked)
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -73,7 +74,9 @@ class Worker:
         self._hardware: Hardware | None = None
 
     def locate(self) -> Installation:
-        return self._ask(Installation, LOCATE_SECONDS, "locate")
+        installation = self._ask(Installation, LOCATE_SECONDS, "locate")
+        self.has_torch = True
+        return installation
 
     def load(self) -> Hardware:
         if self._hardware is None:

@@ -1,0 +1,148 @@
+"""One run of the verifier: find a torch, choose a device, and give each witness a verdict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from inplace_lint.findings import Finding, Verdict
+from inplace_lint.verify.cache import ReplayCache
+from inplace_lint.verify.devices import CPU, DEVICE_FAILURE, Device, check_device_name, choose_device, fallback_notice
+from inplace_lint.verify.interpreters import candidate_interpreters, named_interpreter
+from inplace_lint.verify.options import Verification, VerifyError, VerifyOptions
+from inplace_lint.verify.program import Plan, Unreplayable
+from inplace_lint.verify.repro import ReproFolder
+from inplace_lint.verify.search import Replay, replay, search
+from inplace_lint.verify.worker import Trial, Worker, WorkerError
+from inplace_lint.witness import Witness
+
+HOW_TO_GET_TORCH = "install inplace-lint[verify], or name your training environment's interpreter with --python"
+
+
+class Session:
+    """Replays with one interpreter's torch. Raises `WorkerError` if it has none that works."""
+
+    def __init__(self, worker: Worker, options: VerifyOptions) -> None:
+        self.notices: list[str] = []
+        self._worker = worker
+        self._automatic = options.device == "auto"
+        self._torch = worker.locate()
+        self._device = choose_device(options.device, worker, self._torch, self.notices)
+        self._cache = ReplayCache(options.cache_dir, self._torch.version)
+
+    def verdict(self, witness: Witness) -> tuple[Verdict, Plan]:
+        try:
+            result, device = self._replay(witness)
+        except Unreplayable as reason:
+            result, device = Replay("unverified", str(reason)), self._device
+        if result.status == "refuted" and witness.needs_cudnn and not device.cudnn:
+            detail = f"only cuDNN saves this output, so a replay on {device.name} cannot show the hazard"
+            result = replace(result, status="unverified", detail=detail)
+        notes = witness.notes + result.notes
+        return Verdict(result.status, result.detail, self._torch.version, device.name, notes), result.plan
+
+    def _replay(self, witness: Witness) -> tuple[Replay, Device]:
+        device = self._device
+        try:
+            result = self._replay_on(witness, device)
+        except _ReplayFailure as failure:
+            self._worker.close()
+            if device == CPU or not self._automatic:
+                return Replay("unverified", str(failure)), device
+            self.notices.append(fallback_notice(device.name, str(failure)))
+            self._device = CPU
+            return self._replay(witness)
+        if result.status == "unverified" and device != CPU and self._automatic:
+            try:
+                on_cpu = self._replay_on(witness, CPU)
+            except _ReplayFailure:
+                return result, device
+            if on_cpu.status != "unverified":
+                note = f"replayed on the CPU, because on {device.name} {result.detail}"
+                return replace(on_cpu, notes=(*on_cpu.notes, note)), CPU
+        return result, device
+
+    def _replay_on(self, witness: Witness, device: Device) -> Replay:
+        result = self._cache.get(witness, device)
+        if result is None:
+            self._worker.load()
+            if device == CPU:
+                result = search(witness, device.name, self._run)
+            else:
+                # Shapes are found on the CPU, where an index that does not fit cannot spoil the CUDA context.
+                rehearsal = search(witness, CPU.name, self._run)
+                result = replay(witness, rehearsal.plan, device.name, self._run)
+            self._cache.put(witness, device, result)
+        return result
+
+    def _run(self, script: str) -> Trial:
+        try:
+            trial = self._worker.run(script)
+        except WorkerError as error:
+            raise _ReplayFailure(str(error)) from None
+        for outcome in (trial.control, trial.hazard):
+            if DEVICE_FAILURE.search(outcome.error):
+                raise _ReplayFailure(outcome.error.split(". ")[0])
+        return trial
+
+
+class _ReplayFailure(Exception):
+    """The process or the device failed during one replay. That says nothing about the witness, so it is not cached."""
+
+
+def verify(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
+    check_device_name(options.device)
+    named = named_interpreter(options.python) if options.python else None
+    root = os.path.abspath(options.root)
+    repro = ReproFolder(options.repro_dir, root) if options.repro_dir else None
+
+    witnesses = dict.fromkeys(each.witness for each in findings if each.witness and not each.witness.obstacle)
+    verdicts: dict[Witness, tuple[Verdict, Plan]] = {}
+    notices: list[str] = []
+    if witnesses:
+        checked = _checked_folders(findings, root)
+        verdicts, notices = _replay_all(list(witnesses), named, checked, options)
+
+    verified = []
+    for finding in findings:
+        witness = finding.witness or Witness(obstacle="this finding has no replay")
+        verdict, plan = verdicts.get(witness, (Verdict(detail=witness.obstacle or "torch is not available"), Plan()))
+        verified.append(replace(finding, verdict=verdict))
+        if repro is not None:
+            repro.write(verified[-1], plan)
+    if repro is not None and (count := len(repro.written)):
+        notices.append(f"wrote {count} replay script{'s' * (count > 1)} to {options.repro_dir}")
+    return Verification(tuple(verified), tuple(notices))
+
+
+def _replay_all(
+    witnesses: list[Witness], named: str | None, checked: list[str], options: VerifyOptions
+) -> tuple[dict[Witness, tuple[Verdict, Plan]], list[str]]:
+    """Use the first interpreter whose torch works."""
+    problems: list[str] = []
+    for python in [named] if named else candidate_interpreters():
+        worker = Worker(python, checked)
+        try:
+            session = Session(worker, options)
+            verdicts = {witness: session.verdict(witness) for witness in witnesses}
+            return verdicts, [f"skipped {problem}" for problem in problems] + session.notices
+        except WorkerError as error:
+            if named:
+                raise VerifyError(f"--python {options.python}: {error}") from None
+            if worker.has_torch:
+                problems.append(f"the torch of {python}, which fails to load: {error}")
+        finally:
+            worker.close()
+    cause = f"found only {problems[0]}" if problems else "torch was not found"
+    if options.required or options.device not in ("auto", "cpu"):
+        raise VerifyError(f"cannot verify: {cause}; {HOW_TO_GET_TORCH}")
+    return {}, [f"findings are unverified: {cause}; {HOW_TO_GET_TORCH}"]
+
+
+def _checked_folders(findings: Sequence[Finding], root: str) -> list[str]:
+    paths = {finding.location.path for finding in findings}
+    paths.update(related.location.path for finding in findings for related in finding.related)
+    outside = {os.path.dirname(path) for path in paths if not path.startswith(os.path.join(root, ""))}
+    return [root, *sorted(filter(os.path.isabs, outside))]
