@@ -1,91 +1,125 @@
-"""Check the files of a request."""
+"""Check the files of a request, and turn the drafts that touch its targets into findings."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
+from inplace_lint.engine.cache import Cache
+from inplace_lint.engine.checker import Checker
+from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
+from inplace_lint.engine.locations import locate
+from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
+from inplace_lint.engine.tasks import Problem, Setup
 from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Location, Related
-from inplace_lint.rules.drafts import Spot
-from inplace_lint.sources.read import read_source
-from inplace_lint.sources.source import Source, SourceError
-from inplace_lint.syntax import ir
-from inplace_lint.syntax.stack import on_deep_stack
+from inplace_lint.rules.drafts import Draft, DraftLabel, Spot
+from inplace_lint.sources.source import SourceError
 
-
-class FileProject:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        resolver = Resolver({*request.project_files, *request.targets}, request.root, request.source_roots)
-        self.resolve, self.submodule = resolver.resolve, resolver.submodule
-        self.modules: dict[str, ir.Module | None] = {}
-        self.errors: dict[str, FileError] = {}
-
-    def source(self, path: str) -> Source:
-        return self.request.overlay.get(path) or read_source(path)
-
-    def module(self, path: str) -> ir.Module | None:
-        from inplace_lint.syntax.parse import parse
-
-        if path not in self.modules:
-            try:
-                self.modules[path] = parse(self.source(path).text).module
-            except SourceError as error:
-                self.modules[path] = None
-                self.errors[path] = FileError(path, error.line, error.message)
-        return self.modules[path]
+_NEGLIGIBLE_SHARE = 0.1  # checking this much more code costs no more than working out which of it matters
 
 
 def analyze(request: Request) -> Analysis:
-    return on_deep_stack(lambda: _analyze(request))
-
-
-def _analyze(request: Request) -> Analysis:
-    from inplace_lint.flow.relevance import may_have_entry_points
-    from inplace_lint.rules.catalog import all_rules
+    """The findings that have a location in a target, exactly as a run over the whole project would give them."""
     from inplace_lint.rules.merge import merge
-    from inplace_lint.rules.run import check_file
-    from inplace_lint.syntax.parse import parse
 
-    project, targets = FileProject(request), set(request.targets)
-    results = {
-        path: check_file(path, project, request.codes)
-        for path in sorted(targets)
-        if project.module(path) and may_have_entry_points(project.source(path).text)
-    }
-    drafts = merge(results)
-    failures = [failure for result in results.values() for failure in result.failures]
-    spots = {spot for draft in drafts for spot in (draft.spot, *(label.spot for label in draft.related))}
-    spots |= {failure.spot for failure in failures}
-    locations: dict[Spot, Location] = {}
-    for path in {spot.path for spot in spots}:
-        source = project.source(path)
-        for at, span in parse(source.text).spans(spot.at for spot in spots if spot.path == path).items():
-            cell, line = source.cell_and_line(span.line)
-            end_line = line + span.end_line - span.line
-            locations[Spot(path, at)] = Location(path, line, span.column, end_line, span.end_column, cell)
-    findings = []
-    for draft in drafts:
-        rule = all_rules()[draft.code]
-        related = tuple(Related(x.role, x.message, locations[x.spot]) for x in draft.related[: MAX_LOCATIONS - 1])
-        findings.append(
-            Finding(
-                draft.code,
-                rule.name,
-                rule.level,
-                draft.message,
-                locations[draft.spot],
-                draft.label,
-                related,
-                draft.help,
-                witness=draft.witness,
-            )
-        )
-    findings.sort(key=lambda x: (x.location.path, x.location.cell or 0, x.location.line, x.location.column, x.code))
-    errors = [error for path, error in sorted(project.errors.items()) if path in targets]
-    errors += [
-        FileError(x.spot.path, locations[x.spot].line, x.message, True, locations[x.spot].cell) for x in failures
-    ]
-    entry_points = sum(result.entry_points for result in results.values())
-    exhausted = sum(result.exhausted for result in results.values())
-    statistics = Statistics(len(targets), len(project.modules), 0, entry_points, exhausted)
-    return Analysis(tuple(findings), tuple(errors), statistics)
+    files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
+    setup = Setup(files.importable(), request.root, request.source_roots, request.codes)
+    resolver = Resolver(setup.files, setup.root, setup.source_roots)
+    pool = Pool(setup, resolver, request.jobs)
+    checker = Checker(files, resolver, cache, pool, request.codes)
+    for paths in _files_to_check(request, files, resolver, cache, checker):
+        checker.check(paths, request.progress)
+
+    results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
+    drafts = [draft for draft in merge(results) if _touches(draft, targets)]
+    failures = [failure for path in sorted(targets) for failure in results[path].failures]
+    spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
+    locations, errors = locate(spots, files, cache, pool)
+
+    for path in targets:
+        if problem := checker.outcomes[path].problem:
+            errors.append(_file_error(files, path, problem))
+    for failure in failures:
+        where = locations[failure.spot]
+        errors.append(FileError(where.path, where.line, failure.message, internal=True, cell=where.cell))
+    statistics = Statistics(
+        files=len(targets),
+        parsed=len(checker.modules.parsed),
+        cached=len(checker.cached & targets),
+        entry_points=sum(results[path].entry_points for path in targets),
+        exhausted=sum(results[path].exhausted for path in targets),
+    )
+    return Analysis(
+        tuple(sorted((_finding(draft, locations) for draft in drafts), key=_finding_order)),
+        tuple(sorted(set(errors), key=lambda error: (error.path, error.cell or 0, error.line, error.message))),
+        statistics,
+    )
+
+
+def _files_to_check(
+    request: Request, files: Files, resolver: Resolver, cache: Cache, checker: Checker
+) -> Iterator[list[str]]:
+    """Rounds of files. Each is chosen from the outcomes of those before it."""
+    targets = frozenset(request.targets)
+    others = [path for path in files.paths if path not in targets]
+    if not others or sum(map(files.size, others)) <= _NEGLIGIBLE_SHARE * sum(map(files.size, targets)):
+        yield files.paths
+        return
+
+    from inplace_lint.engine.dependents import Dependents
+
+    dependents = Dependents(files, resolver, cache, request.root)
+    wanted = set(targets)
+    while not wanted <= dependents.reached:
+        dependents.extend(wanted)
+        yield [path for path in files.paths if path in dependents.reached]
+        # A draft may yield to a caller of its entry, or to a draft with its cause, that never reaches a target.
+        drafts = [draft for outcome in checker.outcomes.values() for draft in outcome.result.drafts]
+        causes = {(draft.code, draft.cause) for draft in drafts if _touches(draft, targets)}
+        rivals = [draft for draft in drafts if (draft.code, draft.cause) in causes]
+        wanted = {spot.path for draft in rivals for spot in (draft.cause, draft.entry) if spot}
+
+
+def _labels(draft: Draft) -> tuple[DraftLabel, ...]:
+    return draft.related[: MAX_LOCATIONS - 1]
+
+
+def _spots(draft: Draft) -> list[Spot]:
+    return [draft.spot, *(label.spot for label in _labels(draft))]
+
+
+def _touches(draft: Draft, targets: frozenset[str]) -> bool:
+    return any(spot.path in targets for spot in _spots(draft))
+
+
+def _finding(draft: Draft, locations: Mapping[Spot, Location]) -> Finding:
+    from inplace_lint.rules.catalog import all_rules
+
+    rule = all_rules()[draft.code]
+    return Finding(
+        code=rule.code,
+        name=rule.name,
+        level=rule.level,
+        message=draft.message,
+        location=locations[draft.spot],
+        label=draft.label,
+        related=tuple(Related(label.role, label.message, locations[label.spot]) for label in _labels(draft)),
+        help=draft.help,
+        witness=draft.witness,
+    )
+
+
+def _finding_order(finding: Finding) -> tuple[object, ...]:
+    def place(where: Location) -> tuple[object, ...]:
+        return where.path, where.cell or 0, where.line, where.column
+
+    return place(finding.location), finding.code, finding.message, [place(item.location) for item in finding.related]
+
+
+def _file_error(files: Files, path: str, problem: Problem) -> FileError:
+    try:
+        cell, line = files.source(path).cell_and_line(problem.line)
+    except SourceError:
+        cell, line = None, problem.line
+    return FileError(path, line, problem.message, problem.internal, cell)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from inplace_lint.sources.read import read_source
+from inplace_lint.sources.source import SourceError
+
 _INIT = "__init__.py"
+_RUNS = re.compile(r"""__name__\s*==\s*["']__main__|^\w.*\.parse_(?:known_)?args\(""", re.MULTILINE)
+_IMPORTS_RELATIVELY = re.compile(r"^from\s+\.", re.MULTILINE)
 
 # The analysis has its own models of these. A file of the project never stands in for one.
-_MODELLED = frozenset({"torch", "numpy", "math", "builtins", "typing", "functools", "itertools", "copy", "collections"})
+_MODELLED = {"torch", "numpy", "math", "typing", "functools", "copy", "collections", "os", *sys.builtin_module_names}
 
 # A file with one of these names is meant only if Python itself would find it first, which a guess cannot show.
 _INSTALLED = sys.stdlib_module_names | {
@@ -23,7 +29,7 @@ _INSTALLED = sys.stdlib_module_names | {
 
 
 class Resolver:
-    """Answers from the list of files alone, so that it never reads the disk."""
+    """Imports resolve as for a script run from its own folder, then from the package and project roots."""
 
     def __init__(self, files: Iterable[str], root: str, source_roots: Iterable[str] = ()) -> None:
         self._files = {path for path in files if path.endswith(".py")}
@@ -32,16 +38,22 @@ class Resolver:
         self._folders: set[str] = set()
         for folder in {os.path.dirname(path) for path in self._files}:
             self._folders.update(_ancestors(folder))
-        self._answers: dict[tuple[str, str, int], str | None] = {}
+        self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
 
     def resolve(self, importer: str, module: str, level: int) -> str | None:
-        question = (importer.rpartition(os.sep)[0], module, level)
+        folder = os.path.dirname(importer)
+        question = (folder, module, level)
         if question not in self._answers:
-            folder, parts = os.path.dirname(importer), module.split(".") if module else []
-            found = self._relative(folder, parts, level) if level else self._absolute(folder, parts)
-            self._answers[question] = found
-        return self._answers[question]
+            parts = module.split(".") if module else []
+            self._answers[question] = self._relative(folder, parts, level) if level else self._absolute(folder, parts)
+        candidates = [path for path in self._answers[question] if level or path != importer]
+        if len(candidates) > 1 and candidates[0].startswith(folder + os.sep + module.partition(".")[0]):
+            # Python puts a script's folder first on `sys.path`, but not the folder of a module that is imported.
+            imported = self._is_package(folder) or os.path.basename(folder) == module.partition(".")[0]
+            if imported and folder != self._root and not _is_script(importer):
+                return candidates[1]
+        return candidates[0] if candidates else None
 
     def submodule(self, package: str, name: str) -> str | None:
         folder = os.path.dirname(package) if os.path.basename(package) == _INIT else package
@@ -56,37 +68,34 @@ class Resolver:
             return base + ".py"
         return base if base in self._folders else None
 
-    def _relative(self, folder: str, parts: list[str], level: int) -> str | None:
+    def _relative(self, folder: str, parts: list[str], level: int) -> list[str]:
         for _ in range(level - 1):
             folder = os.path.dirname(folder)
-        return self._find(folder, parts)
+        found = self._find(folder, parts)
+        return [found] if found else []
 
-    def _absolute(self, folder: str, parts: list[str]) -> str | None:
-        if not parts or parts[0] in _MODELLED or parts[0] in sys.builtin_module_names:
-            return None
+    def _absolute(self, folder: str, parts: list[str]) -> list[str]:
+        """Each meaning that the import can have, likeliest first."""
+        if not parts or parts[0] not in self._places or parts[0] in _MODELLED:
+            return []
         installed = parts[0] in _INSTALLED
-        bare_folder = None
-        for place in self._search_path(folder):
-            found = self._find(place, parts)
-            if found is None or (installed and not self._shadows(place, parts[0], folder)):
-                continue
-            if found in self._files:
-                return found
-            bare_folder = bare_folder or found
-        if bare_folder is not None or installed:
-            return bare_folder
-        return self._guess(folder, parts)
+        matches = [
+            found
+            for place in self._search_path(folder)
+            if place in self._places[parts[0]]
+            and (found := self._find(place, parts))
+            and (not installed or self._hides_installed(place, parts))
+        ]
+        if not matches and not installed:
+            return self._guess(folder, parts)
+        # A folder with no `__init__.py` comes last, as in Python, unless the importer lies in it.
+        return sorted(matches, key=lambda path: path not in self._files and not _holds(path, folder))
 
-    def _shadows(self, place: str, name: str, importer_folder: str) -> bool:
-        """Whether `name` in `place` hides an installed module of that name."""
-        top = self._find(place, [name])
-        if name in sys.stdlib_module_names:
-            return top in self._files and not self._is_package(place)
-        # `datasets` is a library, and also the usual name of a research project's own package.
-        inside = (importer_folder + os.sep).startswith(os.path.join(place, name) + os.sep)
-        if top in self._files:
-            return place == self._root or not self._is_package(place)
-        return not inside and not self._is_package(place)
+    def _hides_installed(self, place: str, parts: list[str]) -> bool:
+        if self._is_package(place) and place != self._root:
+            return False
+        # A bare folder hides nothing. But `datasets/` is as often the project's own as a library is installed.
+        return parts[0] not in sys.stdlib_module_names or self._find(place, parts[:1]) in self._files
 
     def _is_package(self, folder: str) -> bool:
         return os.path.join(folder, _INIT) in self._files
@@ -97,38 +106,47 @@ class Resolver:
             upward = []
             for ancestor in _ancestors(folder):
                 upward.append(ancestor)
-                inside = (ancestor + os.sep).startswith(self._root.rstrip(os.sep) + os.sep)
-                if not self._is_package(ancestor) and (ancestor == self._root or not inside):
+                if not self._is_package(ancestor) and (ancestor == self._root or not _holds(self._root, ancestor)):
                     break
-            # Inside a package, `import utils` means the top-level one. Its sibling is meant only if there is none.
             plain = [place for place in upward if not self._is_package(place) or place == self._root]
             sources = [os.path.join(place, "src") for place in (*plain, self._root)]
-            places = [*plain, *self._source_roots, self._root, *sources, *upward]
-            self._search_paths[folder] = [place for place in dict.fromkeys(places) if place in self._folders]
+            places = [folder, *plain, *self._source_roots, self._root, *sources, *upward]
+            self._search_paths[folder] = list(dict.fromkeys(places))
         return self._search_paths[folder]
 
-    def _guess(self, folder: str, parts: list[str]) -> str | None:
+    def _guess(self, folder: str, parts: list[str]) -> list[str]:
         """What an edit of `sys.path` must have meant: the only match, or the only one nearest to the importer."""
-        places = self._places.get(parts[0], ())
-        matches = {place: found for place in places if (found := self._find(place, parts))}
+        matches = {place: found for place in self._places[parts[0]] if (found := self._find(place, parts))}
         for ancestor in _ancestors(folder):
-            prefix = ancestor.rstrip(os.sep) + os.sep
-            near = {place: found for place, found in matches.items() if (place + os.sep).startswith(prefix)}
-            if len(near) > 1:
-                near = {place: found for place, found in near.items() if not self._is_package(place)} or near
+            near = [place for place in matches if _holds(ancestor, place)]
+            near = [place for place in near if not self._is_package(place)] or near
             if near:
-                return near.popitem()[1] if len(near) == 1 else None
-        return None
+                return [matches[near[0]]] if len(near) == 1 else []
+        return []
 
     @cached_property
     def _places(self) -> dict[str, set[str]]:
         """For each name, the folders that hold a module or a package of that name."""
-        above_root = set(_ancestors(self._root))
         places = defaultdict(set)
-        for path in (*self._files, *(self._folders - above_root)):
+        for path in (*self._files, *self._folders):
             folder, name = os.path.split(path)
             places[name.removesuffix(".py")].add(folder)
         return places
+
+
+def _is_script(path: str) -> bool:
+    if not path.endswith(".py"):
+        return True
+    try:
+        text = read_source(path).text
+    except SourceError:
+        return False
+    return bool(_RUNS.search(text)) and not _IMPORTS_RELATIVELY.search(text)
+
+
+def _holds(folder: str, path: str) -> bool:
+    """Whether `path` is `folder` or lies in it."""
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def _ancestors(folder: str) -> Iterator[str]:

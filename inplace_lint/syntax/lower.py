@@ -29,14 +29,14 @@ def _statements(lowering: Lowering, nodes: Iterable[cst.CSTNode]) -> _Block:
     return tuple(block)
 
 
-def _suite(lowering: Lowering, node: cst.BaseSuite | cst.SimpleStatementLine) -> _Block:
-    return _statements(lowering, node.body)
+def _suite(lowering: Lowering, node: cst.BaseSuite) -> _Block:
+    return lowering.nested(lambda: _statements(lowering, node.body))
 
 
 def _clause(lowering: Lowering, node: cst.If | cst.Else | cst.Finally | None) -> _Block:
     if node is None:
         return ()
-    return _if(lowering, node) if type(node) is cst.If else _suite(lowering, node.body)
+    return lowering.nested(lambda: _if(lowering, node)) if type(node) is cst.If else _suite(lowering, node.body)
 
 
 def _function(lowering: Lowering, node: cst.FunctionDef) -> _Block:
@@ -109,8 +109,9 @@ def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
     item = node.items[first]
     at, manager = lowering.number(node), lowering.expression(item.item)
     target = None if item.asname is None else lowering.target(item.asname.name)
-    body = _with(lowering, node, first + 1) if first + 1 < len(node.items) else _suite(lowering, node.body)
-    return (ir.With(at, manager, target, body),)
+    if first + 1 == len(node.items):
+        return (ir.With(at, manager, target, _suite(lowering, node.body)),)
+    return (ir.With(at, manager, target, lowering.nested(lambda: _with(lowering, node, first + 1))),)
 
 
 def _try(lowering: Lowering, node: cst.Try | cst.TryStar) -> _Block:
@@ -135,8 +136,9 @@ def _match(lowering: Lowering, node: cst.Match) -> _Block:
         body = _suite(lowering, case.body)
         if test is None:
             return (*captures, *body)
+        orelse = lowering.nested(lambda: cases(first + 1))
         if case.guard is None:
-            return (ir.If(lowering.number(case), test, (*captures, *body), cases(first + 1)),)
+            return (ir.If(lowering.number(case), test, (*captures, *body), orelse),)
         return (*captures, ir.If(lowering.number(case), test, body, cases(first + 1)))  # the guard reads the captures
 
     return (ir.Assign(at, (subject(node.subject),), lowering.expression(node.subject)), *cases(0))
@@ -146,13 +148,13 @@ def _alias(node: cst.ImportAlias) -> str | None:
     return None if node.asname is None else literals.dotted_name(node.asname.name)
 
 
-def _import(lowering: Lowering, node: cst.Import) -> _Block:
+def _import(lowering: Lowering, node: cst.Import | cst.LazyImport) -> _Block:
     return tuple(
         [ir.Import(lowering.number(node), literals.dotted_name(item.name), _alias(item)) for item in node.names]
     )
 
 
-def _import_from(lowering: Lowering, node: cst.ImportFrom) -> _Block:
+def _import_from(lowering: Lowering, node: cst.ImportFrom | cst.LazyImportFrom) -> _Block:
     module, level = literals.dotted_name(node.module), len(node.relative)
     if isinstance(node.names, cst.ImportStar):
         return (ir.ImportFrom(lowering.number(node), module, level, "*", None),)
@@ -168,7 +170,7 @@ def _outer(lowering: Lowering, node: cst.Global | cst.Nonlocal) -> _Block:
 
 
 _STATEMENTS: dict[type[cst.CSTNode], Callable[[Lowering, Any], _Block]] = {
-    cst.SimpleStatementLine: _suite,
+    cst.SimpleStatementLine: lambda lowering, node: _statements(lowering, node.body),
     cst.FunctionDef: _function,
     cst.ClassDef: _class,
     cst.Expr: _evaluate,
@@ -190,6 +192,8 @@ _STATEMENTS: dict[type[cst.CSTNode], Callable[[Lowering, Any], _Block]] = {
     cst.Match: _match,
     cst.Import: _import,
     cst.ImportFrom: _import_from,
+    cst.LazyImport: _import,
+    cst.LazyImportFrom: _import_from,
     cst.Global: _outer,
     cst.Nonlocal: _outer,
 }

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import libcst as cst
 
 from inplace_lint.syntax import ir, literals
+from inplace_lint.syntax.nesting import MAX_DEPTH
+
+T = TypeVar("T")
 
 _KEYWORD_CONSTANTS = {"True": True, "False": False, "None": None}
 _WRITING_KEYWORDS = ("out", "inplace")
@@ -34,6 +37,10 @@ OPERATORS: dict[type[cst.CSTNode], str] = {
 # fmt: on
 
 
+class TooDeepError(Exception):
+    """The IR would be more than `MAX_DEPTH` deep."""
+
+
 @dataclass(slots=True)
 class Summary:
     """The last fields of the `ir.Function` that is being lowered."""
@@ -48,11 +55,12 @@ class Summary:
 class Lowering:
     """The state of one file's lowering. `origins[at]` is the libcst node behind the IR node `at`."""
 
-    __slots__ = ("origins", "summary")
+    __slots__ = ("depth", "origins", "summary")
 
     def __init__(self) -> None:
         self.origins: list[cst.CSTNode] = []
         self.summary = Summary()
+        self.depth = 0
 
     def number(self, node: cst.CSTNode) -> int:
         """A new ordinal, which leads back to `node`."""
@@ -61,7 +69,22 @@ class Lowering:
         return len(origins) - 1
 
     def expression(self, node: cst.CSTNode) -> ir.Expr:
-        return _EXPRESSIONS.get(type(node), _opaque)(self, node)
+        depth = self.depth
+        if depth >= MAX_DEPTH:
+            raise TooDeepError
+        self.depth = depth + 1
+        result = _EXPRESSIONS.get(type(node), _opaque)(self, node)
+        self.depth = depth
+        return result
+
+    def nested(self, lower: Callable[[], T]) -> T:
+        """Call `lower` for something that lies one level deeper in the IR."""
+        if self.depth >= MAX_DEPTH:
+            raise TooDeepError
+        self.depth += 1
+        result = lower()
+        self.depth -= 1
+        return result
 
     def optional(self, node: cst.CSTNode | None) -> ir.Expr | None:
         return None if node is None else self.expression(node)
@@ -251,13 +274,14 @@ def _clauses(lowering: Lowering, node: cst.CompFor | None) -> tuple[ir.Clause, .
 
 
 def _comprehension(lowering: Lowering, node: cst.ListComp | cst.SetComp | cst.GeneratorExp) -> ir.Expr:
-    return ir.Comprehension(
-        lowering.number(node),
-        "list" if type(node) is cst.ListComp else "set" if type(node) is cst.SetComp else "generator",
-        None,
-        lowering.expression(node.elt),
-        _clauses(lowering, node.for_in),
-    )
+    at, element, clauses = lowering.number(node), lowering.expression(node.elt), _clauses(lowering, node.for_in)
+    if type(element) is ir.Starred:  # `[*a for a in b]` is `[item for a in b for item in a]`
+        item = ir.Name(lowering.number(node.elt), "<item>")
+        clauses += (ir.Clause(element.at, item, element.value, ()),)
+        element = ir.Name(lowering.number(node.elt), item.id)
+    if type(node) is cst.GeneratorExp:
+        return ir.Comprehension(at, "generator", None, element, clauses)
+    return ir.Comprehension(at, "list" if type(node) is cst.ListComp else "set", None, element, clauses)
 
 
 def _dict_comprehension(lowering: Lowering, node: cst.DictComp) -> ir.Expr:

@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import libcst as cst
 
 from inplace_lint.sources.source import SourceError
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import ir, nesting
+from inplace_lint.syntax.lexical import substitute_in_code
 from inplace_lint.syntax.lower import lower
+from inplace_lint.syntax.lower_expressions import TooDeepError
 from inplace_lint.syntax.positions import find_spans
 from inplace_lint.syntax.span import Span
+from inplace_lint.syntax.stack import on_deep_stack
+from inplace_lint.syntax.syntax_errors import describe
+
+# Code that ran under some Python 3 and that libcst refuses. No repair moves a character.
+_REPAIRS = (
+    # `async` was a name until 3.7. With a full-width first letter it is one again, and normalises to the same.
+    (r"\basync\b(?![\s\\]+(?:def|for|with)\b)", "\N{FULLWIDTH LATIN SMALL LETTER A}sync"),
+    (r"(?<![^\n])(?<!\\\n)[ \t]*\\(?=\n)", ""),  # a continuation with nothing before it
+)
+_VALIDATE = cst.CSTNode.__post_init__
 
 
 @dataclass(frozen=True, slots=True)
 class Parsed:
-    """A file's IR beside its lossless tree. `origins[at]` is the libcst node behind the IR node `at`."""
+    """A file's IR beside its libcst tree. `origins[at]` is the libcst node behind the IR node `at`.
 
+    Spans are exact in `text`. The tree's own code may differ from it where the text had to be repaired.
+    """
+
+    text: str
     module: ir.Module
     tree: cst.Module
     origins: Sequence[cst.CSTNode]
@@ -28,14 +45,52 @@ class Parsed:
 
     def spans_of(self, nodes: Iterable[cst.CSTNode]) -> list[Span]:
         """The spans of any nodes of `tree`. Each call costs a pass over the tree."""
-        return find_spans(self.tree, nodes)
+        return on_deep_stack(lambda: find_spans(self.text, self.tree, nodes))
 
 
 def parse(text: str) -> Parsed:
-    """Raises SourceError for text that is not Python 3."""
+    """Raises `SourceError` for text that is not Python 3, or is nested too deeply."""
+    return on_deep_stack(lambda: _parse(text))
+
+
+def _parse(text: str) -> Parsed:
+    if (line := nesting.line_deeper_than(nesting.PARSEABLE_ESTIMATE, text)) is not None:
+        raise nesting.too_deep(line)
     try:
-        tree = cst.parse_module(text)
+        tree = _parse_tree(text)
+    except SourceError:
+        repaired = text
+        for pattern, replacement in _REPAIRS:
+            repaired = substitute_in_code(pattern, replacement, repaired)
+        if repaired == text:
+            raise
+        tree = _parse_tree(repaired)
+    try:
+        module, origins = lower(tree)
+    except (TooDeepError, RecursionError):
+        raise nesting.too_deep(nesting.line_deeper_than(nesting.MAX_DEPTH - 1, text) or 1) from None
+    return Parsed(text, module, tree, origins)
+
+
+def _parse_tree(text: str) -> cst.Module:
+    try:
+        with _without_validation():
+            return cst.parse_module(text)
     except cst.ParserSyntaxError as error:
-        raise SourceError("invalid syntax", error.raw_line) from None
-    module, origins = lower(tree)
-    return Parsed(module, tree, origins)
+        raise describe(text, error.message, error.raw_line) from None
+    except RecursionError:
+        raise nesting.too_deep() from None
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's, which has no importable class
+            raise
+        raise SourceError("libcst's parser fails on this file") from None
+
+
+@contextmanager
+def _without_validation() -> Iterator[None]:
+    """Skip libcst's checks on each new node. They are meant for trees built by hand, and take a sixth of a parse."""
+    cst.CSTNode.__post_init__ = lambda self: None  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        cst.CSTNode.__post_init__ = _VALIDATE  # type: ignore[method-assign]

@@ -21,11 +21,11 @@ _UNRECORDED = nullcontext()
 class _Extent:
     """A node's range in the generated tokens. As a context manager it narrows that to the node's own syntax."""
 
-    __slots__ = ("end", "narrowed", "start", "tokens")
+    __slots__ = ("end", "narrowed", "outer_start", "start", "tokens")
 
     def __init__(self, tokens: list[str]) -> None:
         self.tokens = tokens
-        self.start = self.end = 0
+        self.outer_start = self.start = self.end = 0
         self.narrowed = False
 
     def __enter__(self) -> None:
@@ -42,7 +42,7 @@ class _Recorder(CodegenState):
 
     def before_codegen(self, node: cst.CSTNode) -> None:
         if extent := self.extents.get(id(node)):
-            extent.start = len(self.tokens)
+            extent.outer_start = extent.start = len(self.tokens)
 
     def after_codegen(self, node: cst.CSTNode) -> None:
         if (extent := self.extents.get(id(node))) and not extent.narrowed:
@@ -59,25 +59,35 @@ def _header_end(node: cst.CSTNode) -> cst.CSTNode | None:
     return node.body if isinstance(node, (cst.BaseCompoundStatement, cst.MatchCase)) else None
 
 
-def find_spans(tree: cst.Module, nodes: Iterable[cst.CSTNode]) -> list[Span]:
+def find_spans(text: str, tree: cst.Module, nodes: Iterable[cst.CSTNode]) -> list[Span]:
     """A compound statement's span is its header without the colon. An expression's leaves out its own parentheses."""
     wanted = [(node, _header_end(node)) for node in nodes]
     recorder = _Recorder(tree, (node for pair in wanted for node in pair if node is not None))
     tree._codegen(recorder)
     code = "".join(recorder.tokens)
     offsets = [0, *accumulate(map(len, recorder.tokens))]
+    lines = text.split("\n")
+
+    def place(offset: int) -> tuple[int, int]:
+        """The line and column in `text` of a visible character of `code`."""
+        line = min(code.count("\n", 0, offset), len(lines) - 1)
+        before = code[code.rfind("\n", 0, offset) + 1 : offset + 1]
+        if lines[line].startswith(before):
+            return line + 1, len(before)
+        # libcst drops some blanks, such as a leading form feed, so count the other characters.
+        columns = [column for column, char in enumerate(lines[line], 1) if not char.isspace()]
+        return line + 1, max(columns[: len("".join(before.split()))], default=1)
 
     spans = []
     for node, body in wanted:
         extent = recorder.extents[id(node)]
-        last = extent.end if body is None else recorder.extents[id(body)].start - 1
+        last = extent.end if body is None else recorder.extents[id(body)].outer_start - 1
         start, end = (offsets[min(index, len(offsets) - 1)] for index in (extent.start, last))
-        text = code[start:end]
-        start += len(text) - len(text.lstrip())
-        end = start + (0 if node is tree else len(text.strip()))
-        spans.append(Span(*_line_and_column(code, start), *_line_and_column(code, end)))
+        own = code[start:end]
+        if node is tree or not own.strip():
+            spans.append(Span(1, 1, 1, 1))
+            continue
+        first_character, last_character = end - len(own.lstrip()), start + len(own.rstrip()) - 1
+        end_line, end_column = place(last_character)
+        spans.append(Span(*place(first_character), end_line, end_column + 1))
     return spans
-
-
-def _line_and_column(code: str, offset: int) -> tuple[int, int]:
-    return code.count("\n", 0, offset) + 1, offset - code.rfind("\n", 0, offset)

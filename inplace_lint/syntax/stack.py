@@ -14,7 +14,25 @@ _RECURSION_LIMIT = 50_000
 
 
 class _DeepThread(threading.Thread):
-    pass
+    """The recursion limit belongs to the process, so it stays raised for as long as any of these runs."""
+
+    lock = threading.Lock()
+    running = 0
+    usual_limit = 0
+
+    def run(self) -> None:
+        with self.lock:
+            if not _DeepThread.running:
+                _DeepThread.usual_limit = sys.getrecursionlimit()
+                sys.setrecursionlimit(max(self.usual_limit, _RECURSION_LIMIT))
+            _DeepThread.running += 1
+        try:
+            super().run()
+        finally:
+            with self.lock:
+                _DeepThread.running -= 1
+                if not _DeepThread.running:
+                    sys.setrecursionlimit(self.usual_limit)
 
 
 def on_deep_stack(function: Callable[[], T]) -> T:
@@ -30,16 +48,15 @@ def on_deep_stack(function: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    size = threading.stack_size(_STACK_BYTES)
     thread = _DeepThread(target=call, daemon=True)
-    try:
-        thread.start()
-    finally:
-        threading.stack_size(size)
-    thread.join()
-    sys.setrecursionlimit(limit)
+    with _DeepThread.lock:
+        size = threading.stack_size(_STACK_BYTES)
+        try:
+            thread.start()
+        finally:
+            threading.stack_size(size)
+    while thread.is_alive():
+        thread.join(0.2)  # on Windows, Ctrl-C cannot interrupt a wait that has no timeout
     if errors:
         raise errors.pop()
     return results.pop()

@@ -1,0 +1,61 @@
+"""The project's files, as one run sees them."""
+
+from __future__ import annotations
+
+import os
+
+from inplace_lint.engine.cache import digest
+from inplace_lint.engine.request import Request
+from inplace_lint.sources.read import read_bytes, source_from_bytes
+from inplace_lint.sources.source import Source, SourceError
+
+
+class Files:
+    """A file's first digest holds for the whole run. Text is read again when needed, so that memory stays small."""
+
+    def __init__(self, request: Request) -> None:
+        self.overlay = request.overlay
+        self.paths = sorted({*request.project_files, *request.targets})
+        self._digests: dict[str, bytes] = {}
+        self._sizes: dict[str, int] = {}
+        self._source_roots = request.source_roots
+
+    def importable(self) -> list[str]:
+        """The project's files, and those of any source root that lies outside it."""
+        paths = [*self.paths]
+        for root in self._source_roots:
+            if not any(path.startswith(os.path.join(root, "")) for path in self.paths):
+                paths += [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
+        return [path for path in paths if path.endswith(".py")]
+
+    def digest(self, path: str) -> bytes:
+        if path not in self._digests:
+            data = self._content(path)
+            self._sizes[path] = len(data)
+            self._digests.setdefault(path, digest(data))
+        return self._digests[path]
+
+    def size(self, path: str) -> int:
+        self.digest(path)
+        return self._sizes[path]
+
+    def is_unchanged(self, path: str) -> bool:
+        return digest(self._content(path)) == self.digest(path)
+
+    def source(self, path: str) -> Source:
+        """Raises `SourceError`."""
+        if path in self.overlay:
+            return self.overlay[path]
+        data = read_bytes(path)
+        if digest(data) != self.digest(path):
+            raise SourceError("the file changed while it was being checked")
+        return source_from_bytes(path, data)
+
+    def _content(self, path: str) -> bytes:
+        """No source holds a NUL, so a stand-in that starts with one equals no file's content."""
+        if path in self.overlay:
+            return b"\0overlay" + self.overlay[path].text.encode("utf-8", "surrogatepass")
+        try:
+            return read_bytes(path)
+        except SourceError as error:
+            return b"\0" + error.message.encode()

@@ -1,0 +1,136 @@
+"""The heavy work itself: parsing, checking and locating, in this process.
+
+The parser and the interpreter are imported at first use, so that a run pays only for those that it needs.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from inplace_lint.engine.imports import Resolver
+from inplace_lint.engine.recent import Recent
+from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Questions, Survey, WorkerError
+from inplace_lint.sources.source import SourceError
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.span import Span
+from inplace_lint.syntax.stack import on_deep_stack
+
+if TYPE_CHECKING:
+    from inplace_lint.syntax.parse import Parsed
+
+T = TypeVar("T")
+
+_KEPT_IR_BYTES = 24 * 2**20  # as encoded; in memory it takes a few times that
+_KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without parsing again
+
+# Trees and tapes are large and short-lived, so Python's usual thresholds spend their time on objects still in use.
+_GC_THRESHOLDS = (200_000, 5, 10)
+
+
+class RecordingProject:
+    """The `Project` of one check. It notes every question, so that a cached result can be tested by asking again."""
+
+    def __init__(self, resolver: Resolver, load: Callable[[str], ir.Module | None]) -> None:
+        self._resolver = resolver
+        self._load = load
+        self._modules: dict[str, ir.Module | None] = {}
+        self._resolved: dict[tuple[str, str, int], str | None] = {}
+        self._submodules: dict[tuple[str, str], str | None] = {}
+
+    def module(self, path: str) -> ir.Module | None:
+        if path not in self._modules:
+            self._modules[path] = self._load(path)
+        return self._modules[path]
+
+    def resolve(self, importer: str, module: str, level: int) -> str | None:
+        if (question := (importer, module, level)) not in self._resolved:
+            self._resolved[question] = self._resolver.resolve(*question)
+        return self._resolved[question]
+
+    def submodule(self, package: str, name: str) -> str | None:
+        if (question := (package, name)) not in self._submodules:
+            self._submodules[question] = self._resolver.submodule(*question)
+        return self._submodules[question]
+
+    def questions(self) -> Questions:
+        return Questions(
+            tuple(self._modules),
+            tuple((*question, answer) for question, answer in self._resolved.items()),
+            tuple((*question, answer) for question, answer in self._submodules.items()),
+        )
+
+
+class LocalWorker:
+    def __init__(self, resolver: Resolver, codes: frozenset[str]) -> None:
+        self._resolver = resolver
+        self._codes = codes
+        self._modules: Recent[ir.Module] = Recent(_KEPT_IR_BYTES)
+        self._trees: Recent[Parsed] = Recent(_KEPT_TREE_CHARACTERS)
+
+    def survey(self, text: str) -> Survey:
+        def work() -> Survey:
+            from inplace_lint.flow.relevance import may_have_entry_points
+            from inplace_lint.syntax.quick import surely_parses
+
+            relevant = may_have_entry_points(text)
+            return Survey(relevant, not relevant and surely_parses(text))
+
+        return _perform(work)
+
+    def lower(self, text: str) -> Lowered:
+        def work() -> Lowered:
+            try:
+                return Lowered(msgspec.msgpack.encode(self._parse(text).module))
+            except SourceError as error:
+                return Lowered(problem=Problem(error.message, error.line))
+
+        return _perform(work)
+
+    def check(self, path: str, fetch: Fetch) -> Checked:
+        def load(path: str) -> ir.Module | None:
+            module = self._modules.get(path)
+            if module is None and (encoded := fetch(path).ir):
+                module = _decoder().decode(encoded)
+                self._modules.put(path, module, len(encoded))
+            return module
+
+        def work() -> Checked:
+            from inplace_lint.rules.run import check_file
+
+            project = RecordingProject(self._resolver, load)
+            return Checked(check_file(path, project, self._codes), project.questions())
+
+        return _perform(work)
+
+    def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]:
+        return _perform(lambda: self._parse(text).spans(ordinals))
+
+    def _parse(self, text: str) -> Parsed:
+        from inplace_lint.syntax.parse import parse
+
+        parsed = self._trees.get(text)
+        if parsed is None:
+            parsed = parse(text)
+            self._trees.put(text, parsed, len(text))
+        return parsed
+
+
+@cache
+def _decoder() -> msgspec.msgpack.Decoder[ir.Module]:
+    return msgspec.msgpack.Decoder(ir.Module)
+
+
+def _perform(work: Callable[[], T]) -> T:
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        return on_deep_stack(work)
+    except Exception as error:
+        raise WorkerError(f"{type(error).__name__}: {error}".partition("\n")[0]) from error
+    finally:
+        gc.set_threshold(*thresholds)
