@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ _TOOL_FOLDERS = frozenset(
 )
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 # A data set beside the code can hold millions of these. The walker drops them without a call into Python.
-_DATA_FILES = [f"!*.{suffix}" for suffix in ("JPEG", "flac", "jpeg", "jpg", "npy", "npz", "png", "txt", "wav", "xml")]
+_DATA_FILES = [f"*.{suffix}" for suffix in ("JPEG", "flac", "jpeg", "jpg", "npy", "npz", "png", "txt", "wav", "xml")]
 
 
 class Listing(NamedTuple):
@@ -47,25 +47,7 @@ def discover(folder: str, root: str, is_excluded: Callable[[str], bool], respect
     if not is_utf8(folder):
         return Listing([], [FileError(folder, 1, UNDECODABLE_NAME)])
     in_git = in_git_repository(folder)
-    failures: list[BaseException] = []
-    folders = [folder]
-    files: list[str] = []
-
-    def visit(entry: Path) -> bool:
-        """Note the entry, and say whether to skip it."""
-        try:
-            path = str(entry)
-            if os.path.isdir(path):
-                if os.path.islink(path) or is_tool_folder(path) or is_excluded(path):
-                    return True
-                folders.append(path)
-                return False
-            if path.endswith(SUFFIXES) and not entry.name.startswith(("._", ".#")) and not is_excluded(path):
-                files.append(path)
-        except BaseException as failure:  # the walker would swallow it, Ctrl-C included
-            failures.append(failure)
-        return True
-
+    # The walker's own filter callback would swallow Ctrl-C, and print noise for each name that is not UTF-8.
     walker = rignore.walk(
         Path(folder),
         ignore_hidden=False,
@@ -75,37 +57,53 @@ def discover(folder: str, root: str, is_excluded: Callable[[str], bool], respect
         read_global_git_ignore=respect_gitignore and in_git,
         read_parents_ignores=respect_gitignore and (in_git or folder != root),
         require_git=in_git,  # in a repository, ignore files above it do not apply
-        overrides=_DATA_FILES,
-        should_exclude_entry=visit,
+        overrides=[f"!{pattern}" for pattern in (*_TOOL_FOLDERS, *_DATA_FILES)],
     )
-    complete = _exhaust(walker)
-    if failures:
-        raise failures[0]
-    errors = [] if complete else [error for each in folders for error in _faults(each, is_excluded)]
-    errors += [FileError(path, 1, UNDECODABLE_NAME) for path in files if not is_utf8(path)]
-    return Listing(sorted(filter(is_utf8, files)), sorted(set(errors), key=lambda error: error.path))
+    folders = {folder}
+    files = []
+    faulty = False
+    for path in _entries(walker):
+        if path is None:
+            faulty = True
+        elif os.path.dirname(path) not in folders:
+            continue
+        elif os.path.isdir(path):
+            if not (os.path.islink(path) or is_tool_folder(path) or is_excluded(path)):
+                folders.add(path)
+        elif _is_source(os.path.basename(path)) and not is_excluded(path):
+            files.append(path)
+    errors = [error for each in sorted(folders) for error in _faults(each, is_excluded)] if faulty else []
+    return Listing(sorted(files), errors)
 
 
 def is_utf8(path: str) -> bool:
     return path.isascii() or not any("\ud800" <= char <= "\udfff" for char in path)
 
 
-def _exhaust(walker: rignore.Walker) -> bool:
-    """Walk to the end, and say whether that went without a fault. The walker's errors do not name their path."""
-    complete = True
+def _is_source(name: str) -> bool:
+    return name.endswith(SUFFIXES) and not name.startswith(("._", ".#"))  # macOS metadata and Emacs locks
+
+
+def _entries(walker: rignore.Walker) -> Iterator[str | None]:
+    """None stands for a fault. The walker's errors do not name their path."""
     while True:
         try:
-            next(walker)
+            yield str(next(walker))
         except StopIteration:
-            return complete
+            return
         except (OSError, ValueError):
-            complete = False
+            yield None
 
 
-def _faults(folder: str, is_excluded: Callable[[str], bool]) -> list[FileError]:
+def _faults(folder: str, is_excluded: Callable[[str], bool]) -> Iterator[FileError]:
     try:
-        paths = [os.path.join(folder, name) for name in os.listdir(folder)]
+        names = os.listdir(folder)
     except OSError as error:
-        return [FileError(folder, 1, describe_os_error(folder, error))]
-    unnamed = (path for path in paths if path.endswith(SUFFIXES) and not is_utf8(path) and not is_excluded(path))
-    return [FileError(path, 1, UNDECODABLE_NAME) for path in unnamed]
+        yield FileError(folder, 1, describe_os_error(folder, error))
+        return
+    for name in names:
+        path = os.path.join(folder, name)
+        if is_utf8(name) or is_excluded(path):
+            continue
+        if _is_source(name) or any(_is_source(file) for _, _, files in os.walk(path) for file in files):
+            yield FileError(path, 1, UNDECODABLE_NAME)

@@ -23,7 +23,7 @@ PYPROJECT = "pyproject.toml"
 TABLE = "inplace-lint"
 
 _OUR_NAME = re.compile(r"in[-_]?place[-_]?lint", re.IGNORECASE)
-_OUR_TABLE = re.compile(rf"^\s*\[?\s*(tool\s*\.\s*)?[\"']?{_OUR_NAME.pattern}[\"']?\s*[\].=]", re.I | re.M)
+_OUR_TABLE = re.compile(rf"^[ \t\[]*(tool\s*\.\s*)?[\"']?{_OUR_NAME.pattern}[\"']?\s*([\].=]|$)", re.I | re.M)
 _EXPECTED = {
     "fail-on": '"error" or "warning"',
     "baseline": "a path in quotes",

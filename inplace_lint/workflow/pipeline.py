@@ -147,11 +147,12 @@ class Check:
 
     def _verify(self, findings: list[Finding]) -> Sequence[Finding]:
         options = self._options
-        if options.verify is False or not findings:
+        insists = options.verify or options.python or options.device != "auto"  # a wrong value is an error anyway
+        if options.verify is False or not (findings or insists):
             return findings
         from inplace_lint import verify  # most runs have nothing to verify
 
-        root = self._targets.projects[0].root
+        root = next((project.root for project in self._targets.projects), os.getcwd())
         wishes = verify.VerifyOptions(
             device=options.device,
             python=options.python,

@@ -6,6 +6,7 @@ import glob
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from inplace_lint.findings import FileError
 from inplace_lint.sources.discovery import UNDECODABLE_NAME, Listing, discover, is_tool_folder, is_utf8
@@ -31,6 +32,7 @@ class Targets:
         self.errors: list[FileError] = []
         self.missing: list[str] = []
         self._settings = settings
+        self._cwd = cwd
         self._listings: dict[str, Listing] = {}
         roots: dict[str, str] = {}
         projects: dict[str, Project] = {}
@@ -57,7 +59,8 @@ class Targets:
     def _is_forced_out(self, path: str, root: str) -> bool:
         if not self._settings.of_file(path).force_exclude:
             return False
-        inside = (folder for folder in folders_above(path) if folder != root and is_within(folder, root))
+        outermost = min(root, self._cwd, key=len) if is_within(path, self._cwd) else root
+        inside = takewhile(lambda folder: folder != outermost, folders_above(path))
         return self._settings.excludes_with_folders(path) or any(map(is_tool_folder, inside))
 
     def _list(self, folder: str, root: str) -> Listing:

@@ -1,0 +1,114 @@
+import os
+import sys
+
+import pytest
+from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, git
+
+from inplace_lint.sources import roots
+from inplace_lint.workflow import pipeline
+
+
+@pytest.mark.parametrize("repository", [True, False])
+def test_gitignore(project, repository):
+    if repository:
+        git(project.root, "init")
+    project.write({".gitignore": "runs/\n*_old.py\n", "lib/.gitignore": "!kept_old.py\n", "../.gitignore": "main.py\n"})
+    project.write(dict.fromkeys(["main.py", "runs/copy.py", "lib/net_old.py", "lib/kept_old.py"], HAZARD))
+    assert project.flagged() == ["lib/kept_old.py", "main.py"]
+    assert project.flagged("lib") == ["lib/kept_old.py"]
+    assert project.flagged("runs", "lib/net_old.py") == ["lib/net_old.py", "runs/copy.py"]
+    assert len(project.flagged("--no-respect-gitignore")) == 4
+
+
+def test_environments_are_known_by_their_content(project):
+    skipped = ["py311/bin/a.py", "conda/bin/a.py", "x/site-packages/a.py", ".ipynb_checkpoints/a.py", "._main.py"]
+    kept = [".scripts/a.py", "dist/a.py", "env/a.py"]
+    project.write({"py311/pyvenv.cfg": "", "conda/conda-meta/history": "", **dict.fromkeys(skipped + kept, HAZARD)})
+    assert project.flagged() == kept
+    assert project.flagged("--force-exclude", *skipped[:4], *kept) == kept
+
+
+@pytest.mark.parametrize(
+    ("pattern", "left"),
+    [
+        ("old", "a.py new/b.py"),
+        ("./old/", "a.py new/b.py new/old/c.py"),
+        ("b.py", "a.py new/old/c.py"),
+        ("new/*.py", "a.py old/b.py"),
+        ("**/old/**", "a.py new/b.py"),
+        ("new/**/b.py", "a.py new/old/c.py old/b.py"),
+        ("{a,c}.py,old", "new/b.py"),
+        ("project", "a.py new/b.py new/old/c.py old/b.py"),
+    ],
+)
+def test_exclude_patterns(project, pattern, left):
+    files = ["a.py", "new/b.py", "new/old/c.py", "old/b.py"]
+    project.write(dict.fromkeys(files, HAZARD))
+    assert project.flagged("--exclude", pattern) == left.split()
+    assert project.flagged("--exclude", pattern, "--force-exclude", *files) == left.split()
+
+
+def test_a_named_file_is_checked_unless_exclusion_is_forced(project):
+    project.write({"old/train": HAZARD})
+    project.configure('exclude = ["old"]')
+    assert project.flagged("old/train") == ["old/train"]
+    assert project.flagged("old/train", "--force-exclude") == []
+    assert project.flagged("--stdin-filename", "old/a.py", "--force-exclude", stdin=HAZARD.encode()) == []
+
+
+def test_a_changed_callee_shows_the_hazard_in_its_unchanged_caller(project):
+    project.write({"main.py": CALLER, "helpers.py": CALLEE, "other.py": HAZARD})
+    assert project.found("helpers.py") == project.found("main.py") == ["helpers.py:2 IPL101"]
+    assert "::: main.py:" in project.lint("helpers.py").out
+
+
+def test_no_finding_points_into_an_excluded_file(project):
+    project.write({"main.py": CALLER, "helpers.py": CALLEE})
+    assert project.found("--exclude", "helpers.py") == []
+
+
+def test_overlapping_paths_and_nested_projects_report_once(project):
+    project.write({"sub/pyproject.toml": "", "sub/a.py": HAZARD})
+    assert project.found(".", "sub", "sub/a.py", "./sub/../sub/a.py") == ["sub/a.py:5 IPL101"]
+
+
+@pytest.mark.parametrize(
+    ("cwd", "path", "root", "seen"),
+    [
+        (".", "one/pkg/sub/a.py", "one/pkg", 3),
+        ("one", "pkg/sub/a.py", "one", 4),
+        (".", "two", "two", 1),
+        (".", "loose.py", ".", 1),
+    ],
+)
+def test_projects_that_share_a_home_folder_stay_apart(project, monkeypatch, cwd, path, root, seen):
+    names = ["one/train.py", "one/pkg/__init__.py", "one/pkg/sub/__init__.py", "one/pkg/sub/a.py", "two/b.py"]
+    project.write(dict.fromkeys([*names, "loose.py"], ""))
+    git(project.root, "init")  # dotfiles
+    monkeypatch.setattr(roots, "_shared_folders", lambda: {str(project.root)})
+    requests, analyze = [], pipeline.analyze
+    monkeypatch.setattr(pipeline, "analyze", lambda request: requests.append(request) or analyze(request))
+    monkeypatch.chdir(cwd)
+    assert project.lint(path).status == 0
+    assert [(request.root, len(request.project_files)) for request in requests] == [(str(project.root / root), seen)]
+    assert not (project.root / ".inplace_lint_cache").exists()
+
+
+def test_links_neither_loop_nor_hide_the_rest(project):
+    project.write({"main.py": HAZARD})
+    for link, target in [("again", "."), ("loop.py", "loop.py"), ("gone.py", "nowhere.py")]:
+        os.symlink(target, link)
+    report = project.report()
+    assert [finding["path"] for finding in report["findings"]] == ["main.py"]
+    assert [(error["path"], error["message"]) for error in report["errors"]] == [
+        ("gone.py", "cannot read: broken symbolic link"),
+        ("loop.py", "cannot read: symbolic link loop"),
+    ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8(project, capfd):
+    project.write({"main.py": CLEAN, "\udcb2\udce2.py": HAZARD, "\udcb2.csv": "", "\udcb2/a.py": HAZARD})
+    outcome = project.lint()
+    assert (outcome.status, outcome.out.count("the path is not valid UTF-8")) == (1, 2)
+    assert capfd.readouterr().err == ""
