@@ -1,14 +1,13 @@
 """A static analyzer for PyTorch autograd hazards.
 
-The names in `__all__` are the public API. Submodules are internal.
+The public API is the names in `__all__`, and those of `inplace_lint.trace`. Other submodules are internal.
 """
 
-from __future__ import annotations
-
 import importlib
-from typing import TYPE_CHECKING
 
 from inplace_lint.version import VERSION as __version__
+
+TYPE_CHECKING = False  # under `python -m`, importing `typing` here would find a `typing.py` in the checked folder
 
 if TYPE_CHECKING:
     from inplace_lint.api import check, check_source
@@ -42,6 +41,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "trace":
+            return importlib.import_module(f"{__name__}.trace")
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

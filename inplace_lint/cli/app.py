@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from inplace_lint.cli.check import check
 from inplace_lint.cli.rule import rule
+from inplace_lint.cli.run import register as register_run
 from inplace_lint.report import write_text
 from inplace_lint.version import VERSION
 
@@ -65,5 +65,4 @@ def _root(
 
 app.command(cls=_GroupedHelp)(check)
 app.command()(rule)
-if importlib.util.find_spec("inplace_lint.cli.run"):
-    importlib.import_module("inplace_lint.cli.run").register(app)
+register_run(app)

@@ -57,6 +57,8 @@ def _parse(data: bytes) -> Any:
     except json.JSONDecodeError as error:
         if data.startswith(b"version https://git-lfs"):
             raise SourceError("not a valid notebook: it is a Git LFS pointer") from None
+        if not data.strip():
+            raise SourceError("not a valid notebook: the file is empty") from None
         cause = error.msg.removesuffix(" at").lower()
         raise SourceError(f"not a valid notebook: {cause} in the JSON", error.lineno) from None
     except (ValueError, RecursionError):
