@@ -43,4 +43,6 @@ def _satisfies(value: object, wanted: Scalar) -> bool:
         return value == UNKNOWN or isinstance(value, int | float)
     if isinstance(wanted, bool) and value not in (UNKNOWN, IS_TENSOR):
         return bool(value) is wanted  # torch tests flags for truth, so `nn.ReLU(0.2)` works in place
+    if isinstance(value, tuple | list) and isinstance(wanted, int):
+        return set(map(repr, value)) == {repr(wanted)}  # a size of (1, 1) is a size of 1
     return value == wanted

@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any
 
 import torch
+from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
 from inplace_lint.ops.recipes import Recipe, TensorSpec
 from inplace_lint.ops.schema import RESULT, Form, Result
@@ -82,9 +83,9 @@ class Run:
             return []
 
         def is_checked(tensors: list[torch.Tensor]) -> bool:
-            with torch.autograd._unsafe_preserve_version_counter(tuple(tensors)):
+            with _unsafe_preserve_version_counter(tuple(tensors)):
                 torch.autograd.graph.increment_version(tensors)
-                return raises(lambda: root.backward(retain_graph=True), STALE)
+                return raises(lambda: torch.autograd.backward(root, retain_graph=True), STALE)
 
         return [name for name, tensors in candidates.items() if is_checked(tensors)]
 
@@ -122,7 +123,7 @@ class Probe:
                 if root is None:
                     continue
                 saved = self._saved(run)
-                root.backward()
+                torch.autograd.backward(root)
                 holds_tensors = raises(root.backward, FREED)
             except (RuntimeError, NotImplementedError, ValueError):
                 rejected.append(param)
@@ -148,6 +149,7 @@ class Probe:
             keeps=tuple(keeps),
             writes=plain.written,
             allows_overlap=self._allows_overlap(plain),
+            untracked_writes=any(map(self._writes_leaf, plain.written)),
             saves_others_only=any(self._saves_others_only(param) for param in saves if param in differentiable),
         )
         return form, tuple(_spec(each) for each in outputs if isinstance(each, torch.Tensor)), tuple(rejected)
@@ -209,6 +211,19 @@ class Probe:
         tensors[target] = [whole.narrow(widest, 0, 1).expand_as(whole)]
         return not raises(lambda: self._run(tensors=tensors), "more than one element of the written-to tensor")
 
+    def _writes_leaf(self, param: str) -> bool:
+        """Whether a write to `param` is accepted when it is a leaf that needs a gradient."""
+        if param not in self._floating():
+            return False
+        tensors = self._copies()
+        for each in tensors.get(param, ()):
+            each.requires_grad_()
+        try:
+            self._run([param] if param in self.weights else [], tensors)
+        except RuntimeError:
+            return False
+        return True
+
     def _saves_others_only(self, param: str) -> bool:
         if len(self.samples.get(param, ())) < 2:
             return False
@@ -223,7 +238,7 @@ def _versions(tensors: Tensors) -> dict[str, list[int]]:
 
 def _shares_version(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
     before = tensor._version
-    with torch.autograd._unsafe_preserve_version_counter(tuple(others)):
+    with _unsafe_preserve_version_counter(tuple(others)):
         torch.autograd.graph.increment_version(others)
         return tensor._version != before
 

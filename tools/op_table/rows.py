@@ -195,10 +195,8 @@ def _distinct(row: Row, cases: list[Case]) -> list[Case]:
     if cases[-1].form.when or not suffice(cases):
         raise ValueError("the conditions do not tell the calls apart")
     kept = cases
-    for case in cases[:-1]:
-        fewer = [each for each in kept if each is not case]
-        if suffice(fewer):
-            kept = fewer
+    while smaller := next(filter(suffice, (kept[:at] + kept[at + 1 :] for at in range(len(kept) - 1))), None):
+        kept = smaller
     return kept
 
 

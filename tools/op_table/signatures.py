@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,6 +32,8 @@ DECLARED = {
     "torch.atleast_1d": "input",
     "torch.atleast_2d": "input",
     "torch.atleast_3d": "input",
+    "torch.unique": "input sorted return_inverse return_counts dim",
+    "torch.unique_consecutive": "input return_inverse return_counts dim",
     "torch.lu": "A pivot get_infos",
     "torch.sparse.mm": "sparse dense",
 }
@@ -49,8 +50,10 @@ class Signature:
 
 def resolve(name: str) -> Any:
     """The object that a row's name stands for, or None."""
-    path = name.removeprefix("torch.").split(".")
-    return functools.reduce(lambda owner, part: getattr(owner, part, None), path, torch)
+    found: Any = torch
+    for part in name.removeprefix("torch.").split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def spellings(short: str) -> list[str]:
@@ -84,8 +87,6 @@ def of_function(name: str, tensor_at: list[bool]) -> Signature:
         return Signature(tuple(DECLARED[name].split()))
     if is_method and name.endswith("__"):
         return Signature(("self", "other")[: len(tensor_at)])
-    if name in ("torch.unique", "torch.unique_consecutive"):
-        return of_python(inspect.unwrap(getattr(torch.functional, f"_{_IMPLEMENTATIONS[name]}")))
     if inspect.isfunction(function):
         return of_python(function)
     overloads = list(_overloads(function.__name__, is_method, tensor_at))
@@ -94,9 +95,6 @@ def of_function(name: str, tensor_at: list[bool]) -> Signature:
     if len(tensor_at) == 1:
         return Signature(("self" if is_method else "input",))
     raise LookupError(f"{name} has no schema; add it to DECLARED")
-
-
-_IMPLEMENTATIONS = {"torch.unique": "return_output", "torch.unique_consecutive": "consecutive_return_output"}
 
 
 def changes_metadata_only(name: str) -> bool:
@@ -128,10 +126,10 @@ def _is_scalar(value: object) -> bool:
 
 def of_constructor(name: str) -> Signature:
     layer = resolve(name)
-    if issubclass(layer, torch.nn.RNNBase):  # these take `*args`, and publish their options as a typing overload
-        options = [*of_python(torch.nn.RNNBase.__init__, bound=True).params[1:]]
-        defaults = of_python(torch.nn.RNNBase.__init__, bound=True).defaults
+    if issubclass(layer, torch.nn.RNNBase):  # these pass `*args` on to their base, after its `mode`
+        base = of_python(torch.nn.RNNBase.__init__, bound=True)
+        options = list(base.params[1:])
         if layer is torch.nn.RNN:
             options.insert(options.index("num_layers") + 1, "nonlinearity")
-        return Signature(tuple(options), defaults)
+        return Signature(tuple(options), base.defaults)
     return of_python(layer.__init__, bound=True)

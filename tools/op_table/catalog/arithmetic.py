@@ -1,5 +1,6 @@
 """Elementwise ops, operators, reductions and random numbers."""
 
+from inplace_lint.ops.recipes import TensorSpec
 from tools.op_table.calls import (
     ABSENT,
     COMPLEX,
@@ -50,11 +51,12 @@ ELEMENTWISE = (
     op("torch.polygamma special.polygamma", 1, X),
     op("Tensor.polygamma", X, 1),
     op(
-        "add sub subtract mul multiply true_divide floor_divide remainder fmod copysign rsub pow float_power xlogy "
+        "add sub subtract mul multiply true_divide floor_divide remainder fmod copysign rsub pow xlogy "
         "special.xlogy special.xlog1py special.zeta",
         X,
         TENSOR_OR_NUMBER,
     ),
+    op("float_power", TensorSpec(dtype="float64"), TENSOR_OR_NUMBER),
     op("torch.pow torch.float_power", If(Number(2.0)), X),
     op("div divide", X, TENSOR_OR_NUMBER, rounding_mode=Either(ABSENT, Given("floor"))),
     op(
@@ -109,7 +111,7 @@ ELEMENTWISE = (
     op("masked_fill", X, MASK, Either(SCALAR, Number(0.0))),
     op("fill", X, Either(SCALAR, Number(0.5))),
     op("Tensor.fill_diagonal_", X, 0.5),
-    op("Tensor.zero_", X),
+    op("zero_", X),
     op("Tensor.copy_", X, X),
     op("Tensor.apply_", X, Code("abs")),
     op("Tensor.map_", X, X, Code("max")),
@@ -182,7 +184,8 @@ RANDOM = (
     op("bernoulli poisson rand_like randn_like", X),
     op("Tensor.normal_ Tensor.uniform_ Tensor.cauchy_ Tensor.exponential_ Tensor.log_normal_", X),
     op("Tensor.geometric_", X, 0.5),
-    op("Tensor.random_ randint_like", X, 4),
+    op("Tensor.random_", X),
+    op("randint_like", X, 0, 4),
     op("multinomial", X, 2),
     op("torch.normal binomial", X, X),
     op("rand randn", (4, 4)),

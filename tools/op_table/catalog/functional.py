@@ -1,5 +1,6 @@
 """`torch.nn.functional`, and its kernels under `torch`. Each `inplace` and `reduction` is tried without being named."""
 
+from inplace_lint.ops.recipes import TensorSpec
 from tools.op_table.calls import (
     ABSENT,
     BATCH,
@@ -23,7 +24,8 @@ from tools.op_table.calls import (
 ONE = floats(1)
 CUBE = floats(1, 1, 4, 4, 4)
 CHANNELS = floats(1, 4, 2, 2)
-SEQUENCE = floats(4, 1, 4)
+SEQUENCE = floats(2, 2, 4)
+FRAMES = floats(4, 1, 4)
 GRID = floats(1, 4, 4, 2)
 LENGTHS = exactly("torch.tensor([4])", 1, dtype="int64")
 LABELS = exactly("torch.tensor([[1, 2, 3, 1]])", 1, 4, dtype="int64")
@@ -33,11 +35,11 @@ PADDING_MODES = ("reflect", "replicate", "circular")
 SPATIAL = {1: BATCH, 2: IMAGE, 3: VOLUME}
 
 
-def kernel(rank: int) -> object:
+def kernel(rank: int) -> TensorSpec:
     return floats(*((4, 4, 1) if rank == 1 else (1,) * (rank + 2)))
 
 
-def positions(rank: int) -> object:
+def positions(rank: int) -> TensorSpec:
     """Indices for unpooling the sample of this rank with a kernel of 1."""
     return integers(*SPATIAL[rank].shape)
 
@@ -148,7 +150,7 @@ LOSSES = (
     op("F.gaussian_nll_loss F.triplet_margin_loss F.triplet_margin_with_distance_loss", X, X, X),
     op("F.margin_ranking_loss", X, X, X),
     op("F.cosine_embedding_loss", X, X, SIGNS),
-    op("F.ctc_loss", SEQUENCE, LABELS, LENGTHS, LENGTHS),
+    op("F.ctc_loss", FRAMES, LABELS, LENGTHS, LENGTHS),
 )
 
 ENTRIES = (*ACTIVATIONS, *WEIGHTED, *POOLING, *RESAMPLING, *LOSSES)

@@ -11,6 +11,7 @@ from tools.op_table.calls import (
     VOLUME,
     Code,
     Either,
+    Entry,
     Given,
     If,
     X,
@@ -21,6 +22,7 @@ from tools.op_table.calls import (
 from tools.op_table.catalog.functional import (
     CHANNELS,
     CUBE,
+    FRAMES,
     LABELS,
     LENGTHS,
     PADDING_MODES,
@@ -31,7 +33,8 @@ from tools.op_table.catalog.functional import (
 )
 
 DEFAULTS = options()
-STATE = floats(1, 1, 4)
+STATE = floats(1, 2, 4)
+BATCH_FIRST = Either(ABSENT, True)
 MAX_NORM = Either(ABSENT, Given(1.0))
 WITH_INDICES = Either(ABSENT, True)
 NORMED = {1: X, 2: IMAGE, 3: VOLUME}
@@ -72,14 +75,14 @@ PLAIN = (
     layer("FractionalMaxPool3d", options(2, 2, return_indices=WITH_INDICES), CUBE),
 )
 
-BY_RANK = tuple(
-    entry
-    for rank, sample in SPATIAL.items()
-    for width in [WIDTH[rank]]
-    for margins in [(1, 1) * min(rank, 2) + (0, 0) * (rank - 2)]
-    for kernel_size, padding in [((1, 3, 3)[-rank:], (0, 1, 1)[-rank:])]
-    for padded in [{"padding": padding, "padding_mode": Either(ABSENT, *PADDING_MODES)}]
-    for entry in (
+
+def of_rank(rank: int) -> tuple[Entry, ...]:
+    """The layers that come in one, two and three spatial dimensions."""
+    sample, width = SPATIAL[rank], WIDTH[rank]
+    margins = (1, 1, 1, 1, 0, 0)[: 2 * rank]
+    kernel_size = (1, 3, 3)[-rank:]
+    padded = {"padding": (0, 1, 1)[-rank:], "padding_mode": Either(ABSENT, *PADDING_MODES)}
+    return (
         layer(f"Conv{rank}d", options(width, width, kernel_size, **padded), sample),
         layer(f"LazyConv{rank}d", options(width, kernel_size, **padded), sample),
         layer(f"ConvTranspose{rank}d", options(width, width, 1), sample),
@@ -99,16 +102,25 @@ BY_RANK = tuple(
             f"ZeroPad{rank}d ReflectionPad{rank}d ReplicationPad{rank}d CircularPad{rank}d", options(margins), sample
         ),
     )
-)
+
 
 SEQUENCES = (
-    layer("RNN GRU", options(4, 4), SEQUENCE, STATE),
-    layer("LSTM", options(4, 4), SEQUENCE, (STATE, STATE)),
+    layer("RNN GRU", options(4, 4, batch_first=BATCH_FIRST), SEQUENCE, STATE),
+    layer("LSTM", options(4, 4, batch_first=BATCH_FIRST), SEQUENCE, (STATE, STATE)),
     layer("RNNCell GRUCell", options(4, 4), X, X),
     layer("LSTMCell", options(4, 4), X, (X, X)),
-    layer("MultiheadAttention", options(4, 2), SEQUENCE, SEQUENCE, SEQUENCE, need_weights=Either(ABSENT, False)),
-    layer("TransformerEncoderLayer", options(4, 2, 4, norm_first=NORM_FIRST), SEQUENCE),
-    layer("TransformerDecoderLayer", options(4, 2, 4, norm_first=NORM_FIRST), SEQUENCE, SEQUENCE),
+    layer(
+        "MultiheadAttention",
+        options(4, 2, batch_first=BATCH_FIRST),
+        SEQUENCE,
+        SEQUENCE,
+        SEQUENCE,
+        need_weights=Either(ABSENT, False),
+    ),
+    layer("TransformerEncoderLayer", options(4, 2, 4, batch_first=BATCH_FIRST, norm_first=NORM_FIRST), SEQUENCE),
+    layer(
+        "TransformerDecoderLayer", options(4, 2, 4, batch_first=BATCH_FIRST, norm_first=NORM_FIRST), SEQUENCE, SEQUENCE
+    ),
     layer("TransformerEncoder", options(ENCODER_LAYER, 1, enable_nested_tensor=False), SEQUENCE),
     layer("TransformerDecoder", options(DECODER_LAYER, 1), SEQUENCE, SEQUENCE),
     layer("Transformer", options(4, 2, 1, 1, 4), SEQUENCE, SEQUENCE),
@@ -129,7 +141,7 @@ LOSSES = (
     layer("MultiLabelMarginLoss", DEFAULTS, X, INTEGERS),
     layer("GaussianNLLLoss TripletMarginLoss TripletMarginWithDistanceLoss MarginRankingLoss", DEFAULTS, X, X, X),
     layer("CosineEmbeddingLoss", DEFAULTS, X, X, SIGNS),
-    layer("CTCLoss", DEFAULTS, SEQUENCE, LABELS, LENGTHS, LENGTHS),
+    layer("CTCLoss", DEFAULTS, FRAMES, LABELS, LENGTHS, LENGTHS),
 )
 
-ENTRIES = (*PLAIN, *BY_RANK, *SEQUENCES, *LOSSES)
+ENTRIES = (*PLAIN, *of_rank(1), *of_rank(2), *of_rank(3), *SEQUENCES, *LOSSES)
