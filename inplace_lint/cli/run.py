@@ -1,0 +1,112 @@
+"""`inplace-lint run`: run a program, and name the lines behind the autograd hazards that it meets."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from inplace_lint.findings import Finding
+from inplace_lint.report import Color, OutputFormat, Report, render, write_report, write_text
+
+
+def register(app: typer.Typer) -> None:
+    # Options end at the program's name, so that everything after it is the program's own.
+    app.command("run", context_settings={"allow_interspersed_args": False})(run)
+
+
+def run(
+    program: Annotated[str, typer.Argument(metavar="SCRIPT", help="The script to run, or with -m the module.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on to it.")] = None,
+    is_module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
+    non_finite: Annotated[
+        bool, typer.Option("--non-finite", help="Stop at the first op that makes a NaN or an infinity. Slow.")
+    ] = False,
+    output_format: Annotated[OutputFormat, typer.Option(help="How to print findings.")] = OutputFormat.FULL,
+    output_file: Annotated[str | None, typer.Option(metavar="PATH", help="Write findings to this file.")] = None,
+    color: Annotated[Color, typer.Option(help="When to use colour.")] = Color.AUTO,
+) -> None:
+    """Run a program, and name the line that overwrote what a backward needed. Exits with the program's status."""
+    try:
+        from inplace_lint.trace.program import INTERRUPTED, run_program
+        from inplace_lint.trace.session import Session
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        _fail(
+            f"`run` needs torch, which {sys.executable} cannot import; install inplace-lint beside your program's torch"
+        )
+    if not is_module and not os.access(program, os.R_OK):
+        _fail(f"cannot open {program}: {'permission denied' if os.path.exists(program) else 'no such file'}")
+    base, process = os.getcwd(), os.getpid()  # the program may change the one, and fork the other
+    path = output_file and os.path.abspath(_for_this_rank(output_file))
+    if path:
+        _check_writable(path, program)
+    render(Report(), output_format)  # import the format now, before the program's folder can shadow what it needs
+
+    def announce(finding: Finding) -> None:
+        place = Report(base=base).place(finding.location)
+        write_text(
+            sys.__stderr__, f"inplace-lint: {finding.code} at {place}; the report follows when the program ends\n"
+        )
+
+    session = Session(non_finite=non_finite, on_silent=announce)
+    streams = sys.stdout, sys.stderr
+    status = run_program(session, program, arguments or [], is_module=is_module)
+    if os.getpid() == process:
+        for stream in (sys.stdout, *streams):
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # the program may have closed or replaced it
+                stream.flush()
+        report = session.report(base)
+        try:
+            write_report(report, output_format, path or streams[output_format.is_for_people], color)
+        except (OSError, ValueError) as error:
+            write_report(report, OutputFormat.FULL, sys.__stderr__, color)
+            _fail(f"cannot write the report to {path or 'the output'}: {error}")
+    if status == INTERRUPTED:
+        _exit_by_interrupt()
+    raise typer.Exit(status)
+
+
+def _for_this_rank(path: str) -> str:
+    """Under `torchrun` every rank has its own findings, and they must not overwrite each other's."""
+    rank = os.environ.get("RANK", "")
+    if not rank.isdigit() or int(rank) == 0 or (os.path.exists(path) and not os.path.isfile(path)):
+        return path
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.rank{rank}{suffix}"
+
+
+def _check_writable(path: str, program: str) -> None:
+    """Better to hear of a bad path now than after hours of training."""
+    if os.path.realpath(path) == os.path.realpath(program):
+        _fail(f"cannot write the report to {path}: it is the program")
+    existing = path
+    while not os.path.exists(existing):
+        existing = os.path.dirname(existing)
+    if os.path.isdir(existing) == (existing == path):
+        _fail(f"cannot write the report to {path}: {existing} is {'a' if existing == path else 'not a'} folder")
+    if not os.access(existing, os.W_OK):
+        _fail(f"cannot write the report to {path}: permission denied")
+
+
+def _exit_by_interrupt() -> NoReturn:
+    """Python cleans up and then dies of SIGINT, which is how a shell loop knows to stop too."""
+    import atexit
+    import signal
+
+    atexit._run_exitfuncs()
+    if os.name == "posix":
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    raise typer.Exit(128 + signal.SIGINT)
+
+
+def _fail(message: str) -> NoReturn:
+    write_text(sys.stderr or sys.__stderr__, f"error: {message}\n")
+    raise typer.Exit(2)

@@ -1,0 +1,189 @@
+"""Look over a graph around each backward, and over tensors that the program's own hooks pack."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from inplace_lint.trace import explain_backwards, graph
+from inplace_lint.trace.graph import Backward, Built, Node
+from inplace_lint.trace.recorder import Recorder, tick
+from inplace_lint.trace.storages import History, Region, Write, unobserved
+
+_MODIFIED = "modified by an inplace operation"
+_FREED = "backward through the graph a second time"
+
+
+class BackwardWatch:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._session = recorder.session
+        self._told: set[object] = set()
+
+    def run(self, engine: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        """Stands in for torch's call of the autograd engine, whose next arguments are these four."""
+        options = dict(zip(("grad_tensors", "keep_graph", "create_graph", "inputs"), args, strict=False)) | kwargs
+        recorder = self._recorder
+        backward = Backward(tick(), recorder.stack(), threading.get_ident())
+        nodes: list[Node] = []
+        entered: list[Node] = []
+        finished = False
+        with ExitStack() as cleanup:
+            with self._session.shielded(), torch._C.DisableTorchFunction():
+                roots = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
+                nodes = graph.nodes_behind(roots, Built(backward.clock, backward.stack, ""))
+                for node in nodes:
+                    self._hook_if_suspect(node, backward, entered, cleanup)
+                if recorder.non_finite:
+                    recorder.non_finite.watch_backward(outputs, nodes, options.get("inputs") or (), cleanup)
+            recorder.running.append(backward)
+            cleanup.callback(recorder.running.remove, backward)
+            try:
+                result = engine(outputs, *args, **kwargs)
+                finished = True
+            except RuntimeError as error:
+                with self._session.shielded(), torch._C.DisableTorchFunction():
+                    self._explain(error, nodes, entered, backward)
+                raise
+            finally:
+                frees = not options.get("keep_graph")
+                with self._session.shielded():
+                    graph.note_backward(nodes, backward, frees=frees, ran_all=finished and not options.get("inputs"))
+                if frees:
+                    recorder.last_freeing_backward = tick()
+        return result
+
+    def _hook_if_suspect(self, node: Node, backward: Backward, entered: list[Node], cleanup: ExitStack) -> None:
+        """Only a hook can tell whether this backward really reaches the node, and few nodes need one."""
+        if graph.freed_by(node):
+            cleanup.callback(node.register_prehook(lambda _: entered.append(node)).remove)
+        built = graph.built_of(node)
+        if built.exact and built.clock < self._recorder.last_unchecked_write:
+            histories = (self._recorder.histories.find(saved.tensor) for saved in graph.saved_by(node))
+            if any(history and history.exposed and history.latest > built.clock for history in histories):
+                cleanup.callback(node.register_hook(partial(self._after_suspect, node, backward)).remove)
+
+    def _after_suspect(self, node: Node, backward: Backward, gradients: tuple[Any, ...], _: object) -> None:
+        with self._session.shielded(), unobserved():
+            built = graph.built_of(node)
+            for slot, tensor in graph.saved_by(node):
+                history = self._recorder.histories.find(tensor)
+                if history and graph.was_needed(node, slot, gradients) and not graph.objection_to(node, slot):
+                    writes = [w for w in history.writes_after(built.clock) if w.rebound in (None, tensor._cdata)]
+                    self.tell_unchecked(built, tensor, history, writes, backward, hooks=None)
+
+    def tell_unchecked(
+        self,
+        built: Built,
+        tensor: torch.Tensor,
+        history: History,
+        writes: list[Write],
+        backward: Backward,
+        hooks: str | None,
+        region: Region | None = None,
+    ) -> None:
+        if not writes or (key := (built.stack.offsets, writes[0].stack.offsets)) in self._told:
+            return
+        region = region or Region.of(tensor)
+        writes = [write for write in writes if not (region and write.region) or region.overlaps(write.region)]
+        if writes and not history.is_as_it_was(built.clock, tensor):
+            self._told.add(key)
+            save = explain_backwards.Save.of(built, tensor)
+            self._session.add(explain_backwards.unchecked(save, writes, backward, hooks), silent=True)
+
+    def _explain(self, error: RuntimeError, nodes: list[Node], entered: list[Node], backward: Backward) -> None:
+        if getattr(error, "_inplace_lint_explained", False):  # by a backward nested in this one
+            return
+        nodes = sorted(nodes, key=lambda node: -graph.built_of(node).clock)  # the order in which they run
+        if _FREED in str(error):
+            node = entered[-1] if entered else next(filter(graph.is_freed, nodes), None)
+            finding = node and explain_backwards.freed(error, node, nodes, backward)
+        elif _MODIFIED in str(error) and (blamed := self._overwritten(str(error), nodes)):
+            finding = explain_backwards.overwritten(error, *blamed, nodes, backward)
+        else:
+            return
+        if finding:
+            error._inplace_lint_explained = True  # type: ignore[attr-defined]
+            self._session.add(finding)
+
+    def _overwritten(self, message: str, nodes: list[Node]) -> tuple[Node, explain_backwards.Save, list[Write]] | None:
+        """Ask each saved tensor for its error, and take the one that gives the error which the backward gave."""
+        for node in nodes:
+            for slot, tensor in graph.saved_by(node):
+                described = f"{list(tensor.shape)}]" in message and f"is at version {tensor._version};" in message
+                objection = described and graph.objection_to(node, slot)
+                if objection and objection.partition(" Hint:")[0] in message:
+                    built = graph.built_of(node)
+                    writes = _checked_writes(self._recorder.histories.get(tensor), built)
+                    return node, explain_backwards.Save.of(built, tensor), writes
+        for strictly_later in (True, False):
+            for node in nodes:
+                built = graph.built_of(node)
+                for history in built.operands if graph.name_of(node) == "CopySlices" else ():
+                    if history.latest > built.clock or (not strictly_later and history.latest == built.clock):
+                        return node, explain_backwards.Save(built), _checked_writes(history, built)
+        return None
+
+
+def _checked_writes(history: History, built: Built) -> list[Write]:
+    """The writes that can have moved the version on. In `x *= x` the op that saves is also the one that writes."""
+    if built.exact:
+        writes = history.writes_after(built.clock) or history.writes_after(built.clock - 1)
+    else:
+        writes = history.writes_after(built.clock - 1) or history.writes_after(0)[-1:]
+    writes = [write for write in writes if write.rebound is None and not write.is_fused]
+    return [write for write in writes if not explain_backwards.is_through_data(write)] or writes
+
+
+@dataclass(slots=True)
+class _Packed:
+    value: object
+    built: Built
+    history: History
+    region: Region | None
+
+
+class WatchedHooks:
+    """The program's saved-tensor hooks. Torch checks no version for what they pack, so the tracer does."""
+
+    def __init__(
+        self, recorder: Recorder, backwards: BackwardWatch, pack: Callable[..., Any], unpack: Callable[..., Any]
+    ) -> None:
+        self._recorder, self._backwards = recorder, backwards
+        self._pack, self._unpack = pack, unpack
+        self._recomputes = getattr(pack, "__qualname__", "").startswith("_checkpoint_hook.")
+        self._replayed_until = -math.inf
+
+    def pack(self, tensor: torch.Tensor) -> object:
+        value = self._pack(tensor)
+        with self._recorder.session.shielded(), torch._C.DisableTorchFunction():
+            # The op's own write, if any, bears an earlier tick than this one.
+            built = Built(tick(), self._recorder.stack(), "")
+            self._replayed_until = built.clock
+            history = self._recorder.histories.get(tensor)
+            return _Packed(value, built, history, Region.of(tensor))
+        return value
+
+    def unpack(self, packed: object) -> Any:
+        if not isinstance(packed, _Packed):
+            return self._unpack(packed)
+        tensor = self._unpack(packed.value)
+        recorder = self._recorder
+        if recorder.is_on and recorder.running and packed.history.latest > packed.built.clock:
+            with recorder.session.shielded(), unobserved():
+                writes = [w for w in packed.history.writes_after(packed.built.clock) if w.rebound is None]
+                if recorder.histories.find(tensor) is not packed.history:
+                    # A copy is safe, unless it is recomputed by code that also repeats the write.
+                    writes = [w for w in writes if self._recomputes and w.clock < self._replayed_until]
+                hooks = "checkpoint" if self._recomputes else "saved_tensors_hooks"
+                self._backwards.tell_unchecked(
+                    packed.built, tensor, packed.history, writes, recorder.running[-1], hooks, packed.region
+                )
+        return tensor

@@ -1,0 +1,280 @@
+"""Findings for a backward that fails, or that goes through with overwritten values."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+import torch
+
+from inplace_lint.findings import Finding
+from inplace_lint.trace import graph
+from inplace_lint.trace.graph import Backward, Built, Node
+from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
+from inplace_lint.trace.storages import Write, is_parameter
+from inplace_lint.trace.story import Story, torch_said, written_expression, written_name
+
+_FURTHER_WRITES = 2
+
+
+@dataclass(frozen=True)
+class Save:
+    built: Built
+    is_parameter: bool = False
+    requires_grad: bool = True
+    device: str | None = None
+
+    @staticmethod
+    def of(built: Built, tensor: torch.Tensor) -> Save:
+        is_weight = is_parameter(tensor) or (tensor.requires_grad and _whole(tensor).is_leaf)
+        return Save(built, is_weight, tensor.requires_grad, tensor.device.type)
+
+    @property
+    def site(self) -> Site:
+        return sites_of(self.built.stack, self.built.op)[0]
+
+
+def _whole(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def overwritten(
+    error: RuntimeError, node: Node, save: Save, writes: list[Write], nodes: list[Node], backward: Backward
+) -> Finding:
+    seen = torch_said(error)
+    if not writes:
+        return _unseen_write(save, backward, seen)
+    write = writes[0]
+    is_step = _is_step(write)
+    if (is_step or _is_state(save, write)) and (carrier := _carrier(node, nodes)):
+        story = _carried_story(carrier)
+        _add_save(story, save)
+        story.add("write", "and changed here, at the end of that step", write.stack, write.op)
+        story.add("backward", "but the next step's backward needs the old values", backward.stack, "backward")
+        return _carried_finding(story, seen, save.device)
+    story = _write_story(save, writes, backward)
+    saver = save.site.quote("the forward")
+    if is_step:
+        code, message = "IPL201", f"{story.site.quote('this step')} changes weights that a later backward needs"
+        help = f"run {saver} again after the step, or detach its result if that backward should not reach these weights"
+    elif write.by_flag and write.op.startswith("embedding"):
+        code, message = "IPL202", "this lookup renormalises the table (`max_norm`), and a later backward needs it"
+        help = f"do the lookup before {saver}, or give that op a `.clone()` of the table"
+    elif write.by_flag:
+        name = write.layer.name if write.layer else write.op
+        code, message = "IPL102", f"the in-place `{name}` overwrites a tensor that a later backward needs"
+        help = f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
+    elif _is_state(save, write):
+        code, message = "IPL202", f"{written_name(write, 'this state')} is updated before a backward that needs it"
+        help = f"update it after the backward, or let {saver} use a `.clone()` of it"
+    else:
+        code, message = "IPL101", f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
+        help = _out_of_place(write)
+    return story.finding(code, message, "but changed here", help, seen, save.device)
+
+
+def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | None) -> Finding:
+    write = writes[0]
+    story = _write_story(save, writes, backward)
+    saver = save.site.quote("the forward")
+    if _is_step(write):
+        why = "a fused step" if write.is_fused else f"under `{hooks}`" if hooks else "it writes through `.data`"
+        message = f"{story.site.quote('this step')} changes weights that a later backward needs"
+        help = f"run {saver} again after the step, or detach its result if that backward should not reach these weights"
+    else:
+        why = f"under `{hooks}`" if hooks else "a write through `.data`"
+        message = f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
+        is_state = _is_state(save, write)
+        help = f"update it after the backward, or let {saver} use a `.clone()` of it" if is_state else ""
+        help = help or (
+            _out_of_place(write) if hooks else "compute a new tensor, without `.data`, and use that instead"
+        )
+    seen = f"the backward used the changed values, and torch raised nothing ({why})"
+    return story.finding(
+        "IPL301", f"{message}, so gradients are silently wrong", "but changed here", help, seen, save.device
+    )
+
+
+def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward) -> Finding:
+    built, earlier = graph.built_of(node), graph.freed_by(node)
+    if carrier := _carrier(node, nodes):
+        story = _carried_story(carrier)
+        story.add("saved", "the earlier step's graph is built here", built.stack, built.op)
+        if earlier and _place(earlier.stack) != _place(backward.stack):
+            story.add("backward", "and freed here", earlier.stack, "backward")
+            story.add("backward", "but this backward reaches it again", backward.stack, "backward")
+        else:
+            story.add("backward", "frees that graph, and reaches it again on the next step", backward.stack, "backward")
+        return _carried_finding(story, torch_said(error), _device_of(node))
+    story = Story(backward.stack, "backward")
+    story.add("saved", "the graph is built here", built.stack, built.op)
+    if earlier:
+        is_loop = _place(earlier.stack) == _place(backward.stack)
+        label = "and freed here, on an earlier pass" if is_loop else "and freed by this backward"
+        story.add("backward", label, earlier.stack, "backward")
+    reused = sites_of(built.stack, built.op)[0].quote("that part of the forward")
+    return story.finding(
+        "IPL204",
+        f"{story.site.quote('this backward')} goes through a graph that an earlier backward freed",
+        "but needed again here",
+        f"run {reused} again for each backward, detach its result if no gradient should flow there,"
+        " or add the losses and call backward once",
+        torch_said(error),
+        _device_of(node),
+    )
+
+
+def is_through_data(write: Write) -> bool:
+    target = written_expression(write)[1]
+    return target is not None and any(getattr(part, "attr", None) == "data" for part in ast.walk(target))
+
+
+def _write_story(save: Save, writes: list[Write], backward: Backward) -> Story:
+    story = Story(writes[0].stack, writes[0].op)
+    _add_save(story, save)
+    story.add("backward", "and needed by this backward", backward.stack, "backward")
+    story.add_layer(writes[0])
+    lines = {(story.site.location.path, story.site.location.line)}
+    for write in writes[1:]:
+        location = sites_of(write.stack, write.op)[0].location
+        if (location.path, location.line) not in lines and len(lines) <= _FURTHER_WRITES:
+            lines.add((location.path, location.line))
+            story.add("write", "and changed again here", write.stack, write.op)
+    return story
+
+
+def _add_save(story: Story, save: Save) -> None:
+    what = "the weights are" if save.is_parameter else "the tensor is"
+    if not save.built.exact:
+        label = f"{what} saved by a `{save.built.op}` that was not traced, whose result is used here"
+    elif save.built.op.replace("_", "").isalnum() and not save.built.op.startswith("__"):
+        label = f"{what} saved here, by `{save.built.op}`"
+    else:
+        label = f"{what} saved here"
+    story.add("saved", label, save.built.stack, save.built.op)
+
+
+def _unseen_write(save: Save, backward: Backward, seen: str) -> Finding:
+    story = Story(save.built.stack, save.built.op)
+    story.add("backward", "and needed by this backward", backward.stack, "backward")
+    return story.finding(
+        "IPL202" if save.is_parameter or not save.requires_grad else "IPL101",
+        f"a tensor that {story.site.quote('this op')} saved was overwritten by code that cannot be traced",
+        "saved here",
+        "look between the two for compiled, scripted or C++ code, such as DistributedDataParallel's buffer broadcast",
+        seen,
+        save.device,
+    )
+
+
+def _out_of_place(write: Write) -> str:
+    site, target = written_expression(write)
+    match site.node:
+        case ast.AugAssign(target=ast.Name() | ast.Attribute() as name, op=operator, value=value):
+            rewritten = f"{ast.unparse(name)} = {ast.unparse(ast.BinOp(name, operator, value))}"
+            if len(rewritten) <= 80:
+                return f"write `{rewritten}`, which makes a new tensor"
+        case ast.Call(func=ast.Attribute(attr=method)) if hasattr(torch.Tensor, method[:-1]) and method.endswith("_"):
+            return f"call `{method[:-1]}` instead of `{method}`, and use the tensor that it returns"
+    name = written_name(write, "the tensor") if target else "the tensor"
+    return f"build a new tensor instead, or replace {name} with its `.clone()` before this write"
+
+
+def _is_step(write: Write) -> bool:
+    """Some trainers run the whole forward in a closure inside the step, and its writes are not the step's."""
+    for code in write.stack.codes:
+        if code.co_name == "_call_impl" or "closure" in code.co_name:
+            return False
+        if code.co_name == "wrapper" and is_torch(code) and code.co_filename.endswith("optimizer.py"):
+            return True
+    return write.is_fused
+
+
+def _is_state(save: Save, write: Write) -> bool:
+    if save.is_parameter:
+        return True
+    site, target = written_expression(write)
+    while isinstance(target, ast.Subscript) or (isinstance(target, ast.Attribute) and target.attr == "data"):
+        target = target.value
+    is_loading = any(code.co_name == "load_state_dict" for code in write.stack.codes)
+    return (
+        not save.requires_grad
+        and not write.by_flag
+        and (isinstance(target, ast.Attribute) or is_loading or site.is_library)
+    )
+
+
+def _carrier(old: Node, nodes: list[Node]) -> Built | None:
+    """The op whose result ties this step's graph to that of an earlier step, which holds `old`.
+
+    Its line has run again since the earlier backward. A result that is made once and then reused is another hazard.
+    """
+    earlier = graph.first_backward_of(old)
+    if earlier is None:
+        return None
+    new = [node for node in nodes if graph.built_of(node).clock > earlier.clock]
+    stacks = {built.stack.offsets: built.stack for built in map(graph.built_of, new) if built.exact}
+    run_again = {_place(stack) for stack in stacks.values()}
+    for node in new:
+        for joint, _ in node.next_functions:
+            if joint is None or graph.is_leaf(joint) or (built := graph.built_of(joint)).clock > earlier.clock:
+                continue
+            place = _place(built.stack)
+            is_repeated = place in run_again or _is_same_assignment(built.stack, graph.built_of(node).stack)
+            if is_repeated and old in graph.nodes_behind([joint], built):
+                return built
+    return None
+
+
+def _is_same_assignment(first: Stack, second: Stack) -> bool:
+    """A state's first value often comes from another arm of an `if`, in the same call."""
+    one, other = sites_of(first), sites_of(second)
+    if len(one) < 2 or [site.location for site in one[1:]] != [site.location for site in other[1:]]:
+        return False
+    return bool(_assigned(one[0]) & _assigned(other[0]))
+
+
+def _place(stack: Stack) -> tuple[tuple[str, int], ...]:
+    return tuple((site.location.path, site.location.line) for site in sites_of(stack))
+
+
+def _assigned(site: Site) -> set[str]:
+    match site.statement:
+        case ast.Assign(targets=targets):
+            return {ast.unparse(part) for each in targets for part in getattr(each, "elts", [each])}
+        case ast.AugAssign(target=target) | ast.AnnAssign(target=target):
+            return {ast.unparse(target)}
+    return set()
+
+
+def _carried_names(site: Site) -> list[str]:
+    """What the statement assigns that outlives a step: an attribute, or a name that it also reads."""
+    if site.statement is None or isinstance(site.statement, ast.AugAssign):
+        return sorted(_assigned(site))
+    parts = [part for part in ast.walk(site.statement) if isinstance(part, (ast.Name, ast.Attribute))]
+    read = {ast.unparse(part) for part in parts if isinstance(part.ctx, ast.Load)}
+    return sorted(name for name in _assigned(site) if name in read or "." in name)
+
+
+def _carried_story(carrier: Built) -> Story:
+    sites = sites_of(carrier.stack, carrier.op)
+    attributes = [depth for depth, site in enumerate(sites) if any("." in name for name in _carried_names(site))]
+    names = [depth for depth, site in enumerate(sites) if _carried_names(site)]
+    return Story(carrier.stack, carrier.op, (attributes or names[::-1] or [0])[0])
+
+
+def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:
+    name = " or ".join(f"`{name}`" for name in _carried_names(story.site)) or "this value"
+    return story.finding(
+        "IPL203",
+        f"{name} carries the graph of one training step into the next",
+        "kept for the next step, with its graph",
+        f"`.detach()` {name} between steps, or start it afresh in each",
+        seen,
+        device,
+    )
+
+
+def _device_of(node: Node) -> str | None:
+    devices = (getattr(each, "device", None) for each in getattr(node, "_input_metadata", ()))
+    return next((device.type for device in devices if device), None)

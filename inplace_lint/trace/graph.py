@@ -1,0 +1,182 @@
+"""Read autograd's graph, and leave notes on its nodes. A note dies with its node.
+
+Saved tensors are read where they lie. Saved-tensor hooks would be simpler, but they turn off torch's version check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import torch
+
+from inplace_lint.trace.stacks import Stack
+from inplace_lint.trace.storages import History
+
+if TYPE_CHECKING:
+    from inplace_lint.trace.numerics import Step
+
+Node: TypeAlias = Any  # torch generates a class for each op
+
+_BUILT = "inplace_lint.built"
+_FIRST_BACKWARD = "inplace_lint.first_backward"
+_FREED_BY = "inplace_lint.freed_by"
+_RAW = "_raw_saved_"
+
+# For these ops a saved tensor serves only some gradients: the indices of those inputs.
+_NEEDED_FOR = {
+    "Convolution": {"input": (1,), "weight": (0,)},
+    "Mul": {"self": (1,), "other": (0,)},
+    "Mm": {"self": (1,), "mat2": (0,)},
+    "Bmm": {"self": (1,), "mat2": (0,)},
+    "Addmm": {"mat1": (2,), "mat2": (1,)},
+    "NativeBatchNorm": {"weight": (0,)},
+    "CudnnBatchNorm": {"weight": (0,)},
+    "NativeGroupNorm": {"weight": (0,)},
+    "NativeLayerNorm": {"weight": (0,), "bias": ()},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    """The op that made a node. If it is not `exact`, unseen code made the node, and this op first used its result.
+
+    A write to a view hides its saved tensors inside a `CopySlices` node, so a write keeps its `operands`.
+    """
+
+    clock: int
+    stack: Stack
+    op: str
+    exact: bool = True
+    operands: tuple[History, ...] = ()
+    step: Step | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Backward:
+    clock: int
+    stack: Stack
+    thread: int
+
+
+class Saved(NamedTuple):
+    slot: str
+    tensor: torch.Tensor
+
+
+def note_built(outputs: Iterable[Node], built: Built, first_sequence_nr: float) -> None:
+    """Note `built` on every node behind `outputs` that has no note yet."""
+    pending = list(outputs)
+    while pending:
+        node = pending.pop()
+        if node is None or is_leaf(node):
+            continue
+        notes = node.metadata
+        if _BUILT not in notes:
+            is_new = node._sequence_nr() >= first_sequence_nr
+            notes[_BUILT] = built if is_new else Built(built.clock, built.stack, name_of(node), exact=False)
+            pending += [edge[0] for edge in node.next_functions]
+
+
+def built_of(node: Node) -> Built:
+    built: Built = node.metadata[_BUILT]
+    return built
+
+
+def find_built(node: Node) -> Built | None:
+    built: Built | None = node.metadata.get(_BUILT)
+    return built
+
+
+def first_backward_of(node: Node) -> Backward | None:
+    backward: Backward | None = node.metadata.get(_FIRST_BACKWARD)
+    return backward
+
+
+def freed_by(node: Node) -> Backward | None:
+    backward: Backward | None = node.metadata.get(_FREED_BY)
+    return backward
+
+
+def note_backward(nodes: Iterable[Node], backward: Backward, *, frees: bool, ran_all: bool) -> None:
+    for node in nodes:
+        notes = node.metadata
+        notes.setdefault(_FIRST_BACKWARD, backward)
+        if frees and _FREED_BY not in notes and (ran_all or is_freed(node)):
+            notes[_FREED_BY] = backward
+
+
+def nodes_behind(roots: Iterable[Node], fallback: Built) -> list[Node]:
+    """Every node but the leaves. One that torch made behind the tracer's back gets the note of its user."""
+    found: dict[Node, None] = {}
+    pending = [(root, fallback) for root in roots]
+    while pending:
+        node, user = pending.pop()
+        if node is None or node in found or is_leaf(node):
+            continue
+        found[node] = None
+        built = node.metadata.get(_BUILT)
+        if built is None:
+            built = node.metadata[_BUILT] = Built(user.clock, user.stack, name_of(node), exact=False)
+        pending += [(edge[0], built) for edge in node.next_functions]
+    return list(found)
+
+
+def is_leaf(node: Node) -> bool:
+    return type(node).__name__ == "AccumulateGrad"
+
+
+def name_of(node: Node) -> str:
+    return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
+
+
+def saved_by(node: Node) -> Iterator[Saved]:
+    """Leaves out what is freed or packed by a hook. Never runs a hook, and never raises torch's errors."""
+    for slot, raw in _raw_saved(node):
+        if getattr(raw, "unpack_hook", None) is None and isinstance(tensor := getattr(raw, "data", None), torch.Tensor):
+            yield Saved(slot, tensor)
+
+
+def objection_to(node: Node, slot: str) -> str | None:
+    """The error that torch would raise on reading this saved tensor."""
+    try:
+        getattr(node, "saved_tensors" if slot == "tensors" else f"_saved_{slot}")
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def is_freed(node: Node) -> bool:
+    if any(getattr(raw, "unpack_hook", None) is not None for _, raw in _raw_saved(node)):
+        return False  # freeing drops the hooks too
+    return any("a second time" in (objection_to(node, slot) or "") for slot in _slots_of(type(node)))
+
+
+def was_needed(node: Node, slot: str, gradients: tuple[torch.Tensor | None, ...]) -> bool:
+    """Whether the values in `slot` went into any of the `gradients` that the node has just computed."""
+    if slot.startswith("running_"):
+        return not getattr(node, "_saved_training", False)
+    served = _NEEDED_FOR.get(name_of(node), {}).get(slot, range(len(gradients)))
+    return any(gradients[index] is not None for index in served)
+
+
+def _raw_saved(node: Node) -> Iterator[tuple[str, Any]]:
+    for slot in _slots_of(type(node)):
+        try:
+            raw = getattr(node, _RAW + slot)
+        except RuntimeError:  # a freed list
+            continue
+        for each in raw if isinstance(raw, tuple) else (raw,):
+            yield slot, each
+
+
+def _slots_of(kind: type) -> tuple[str, ...]:
+    # Custom Functions can be defined anew on each call, and the cache must not keep them.
+    return ("tensors",) if issubclass(kind, torch._C._FunctionBase) else _slots_of_builtin(kind)
+
+
+@cache
+def _slots_of_builtin(kind: type) -> tuple[str, ...]:
+    return tuple(name.removeprefix(_RAW) for name in dir(kind) if name.startswith(_RAW))

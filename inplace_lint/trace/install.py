@@ -1,0 +1,208 @@
+"""Every place where the tracer attaches to torch and to Python, and the way back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
+from inplace_lint.trace.recorder import Recorder
+from inplace_lint.trace.session import Session
+from inplace_lint.trace.transparency import relocating
+
+_current: list[Recorder] = []
+
+
+def _stop_in_child() -> None:
+    """A forked process, such as a DataLoader worker, has nobody to report to."""
+    for recorder in _current:
+        recorder.is_on = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
+
+
+@contextmanager
+def installed(session: Session) -> Iterator[None]:
+    """In a nested session the inner one gets the findings, and the outer one rests."""
+    recorder = Recorder(session)
+    backwards = BackwardWatch(recorder)
+    with ExitStack() as undo:
+        if _current and _current[-1].is_on:
+            _current[-1].is_on = False
+            undo.callback(setattr, _current[-1], "is_on", True)
+        _current.append(recorder)
+        undo.callback(_current.remove, recorder)
+        _patch_backward(undo, recorder, backwards)
+        _patch_custom_functions(undo, recorder)
+        _patch_saved_tensor_hooks(undo, recorder, backwards)
+        _patch_layer_constructors(undo, recorder)
+        _patch_attention_fast_paths(undo, recorder)
+        _patch_threads(undo, recorder)
+        _patch(undo, warnings, "_showwarnmsg", relocating(warnings._showwarnmsg))  # type: ignore[attr-defined]
+        _never_compile(Recorder.__torch_function__, Recorder.run)
+        undo.callback(_finish, recorder)
+        undo.enter_context(_seeing(recorder))
+        yield
+
+
+def _finish(recorder: Recorder) -> None:
+    recorder.is_on = False  # for the threads that outlive the session
+    if recorder.non_finite:
+        with recorder.session.shielded():
+            recorder.non_finite.finish()
+    recorder.histories.clear()
+
+
+def _patch_backward(undo: ExitStack, recorder: Recorder, backwards: BackwardWatch) -> None:
+    engine = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        if not recorder.is_on or torch.compiler.is_compiling():
+            return engine(*args, **kwargs)
+        # Torch took the mode off to let it handle `backward`. The engine hands it on to its own threads.
+        with _seeing(recorder):
+            return backwards.run(engine, *args, **kwargs)
+
+    _patch(undo, torch.autograd, "_engine_run_backward", _never_compile(run_backward))
+
+
+def _patch_custom_functions(undo: ExitStack, recorder: Recorder) -> None:
+    """`Function.apply` calls its base class, so this also sees an `apply` that was bound to a name long ago."""
+    base = torch.autograd.function._SingleLevelFunction
+    inner = inspect.getattr_static(base, "apply")
+
+    def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        bound = inner.__get__(None, cls)
+        if not recorder.is_on or torch.compiler.is_compiling():
+            return bound(*args, **kwargs)
+        return recorder.run(cls.__name__, bound, args, kwargs, is_opaque=False)
+
+    _patch(undo, base, "apply", classmethod(_never_compile(apply)))
+
+
+def _patch_saved_tensor_hooks(undo: ExitStack, recorder: Recorder, backwards: BackwardWatch) -> None:
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+
+    def push_watched(pack: Callable[..., Any], unpack: Callable[..., Any]) -> None:
+        is_compiled = isinstance(pack, nn.Module) or torch.compiler.is_compiling()
+        is_recomputation = getattr(pack, "__qualname__", "").startswith("_recomputation_hook.")
+        if recorder.is_on and not is_compiled and not is_recomputation:
+            hooks = WatchedHooks(recorder, backwards, pack, unpack)
+            pack, unpack = hooks.pack, hooks.unpack
+        push(pack, unpack)
+
+    _never_compile(WatchedHooks.pack, WatchedHooks.unpack)
+    _patch(undo, torch._C._autograd, "_push_saved_tensors_default_hooks", _never_compile(push_watched))
+
+
+def _patch_layer_constructors(undo: ExitStack, recorder: Recorder) -> None:
+    """The line to change for an `inplace=True` layer is its constructor, which has long returned by the write."""
+
+    def noting(construct: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(construct)
+        def construct_and_note(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+            construct(self, *args, **kwargs)
+            if not torch.compiler.is_dynamo_compiling() and type(self).__hash__ is object.__hash__:
+                recorder.layers[self] = recorder.stack()
+
+        return construct_and_note
+
+    layers = [each for each in vars(nn).values() if isinstance(each, type) and issubclass(each, nn.Module)]
+    for layer in {base for each in layers for base in each.__mro__ if "__init__" in vars(base)} - {object}:
+        construct = vars(layer)["__init__"]
+        if inspect.isfunction(construct) and {"inplace", "max_norm"} & set(inspect.signature(construct).parameters):
+            _patch(undo, layer, "__init__", noting(construct))
+
+
+def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
+    """Without gradients these layers use fused kernels with other results, but not while any mode is on."""
+
+    def patch(layer: type[nn.Module]) -> None:
+        def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            inner = nn.Module._call_impl.__get__(self)
+            if torch.compiler.is_dynamo_compiling() or self.training or type(self).forward is not layer.forward:
+                return inner(*args, **kwargs)
+            if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters()):
+                return inner(*args, **kwargs)
+            with _blind(recorder) as was_seeing:
+                if was_seeing and recorder.is_on:
+                    return recorder.run(layer.__name__, inner, args, kwargs)
+                return inner(*args, **kwargs)
+
+        _patch(undo, layer, "_call_impl", call)
+
+    for layer in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
+        patch(layer)
+
+
+def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
+    """Each thread has its own modes."""
+    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def start_seeing(thread: threading.Thread) -> None:
+        with _seeing(recorder):
+            start(thread)
+
+    _patch(undo, threading.Thread, "_bootstrap_inner", start_seeing)
+
+
+def _patch(undo: ExitStack, owner: object, name: str, replacement: object) -> None:
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        undo.callback(delattr, owner, name)
+    setattr(owner, name, replacement)
+
+
+def _never_compile(*functions: Callable[..., Any]) -> Any:
+    """Between graph breaks `torch.compile` takes up each frame that starts. It must leave these and their callees."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return functions[0]
+
+
+def _modes() -> list[Any]:
+    return [torch._C._get_function_stack_at(index) for index in range(torch._C._len_torch_function_stack())]
+
+
+def _set_modes(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+@contextmanager
+def _seeing(recorder: Recorder) -> Iterator[None]:
+    """Unlike `with recorder`, this copes with modes that the program enters and never leaves."""
+    if recorder in _modes():
+        yield
+        return
+    torch._C._push_on_torch_function_stack(recorder)
+    try:
+        yield
+    finally:
+        _set_modes([mode for mode in _modes() if mode is not recorder])
+
+
+@contextmanager
+def _blind(recorder: Recorder) -> Iterator[bool]:
+    modes = _modes()
+    _set_modes([mode for mode in modes if mode is not recorder])
+    try:
+        yield recorder in modes
+    finally:
+        _set_modes(modes)

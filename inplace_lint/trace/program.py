@@ -1,0 +1,108 @@
+"""Run a script or a module as `python` would, with tracing from the moment that it imports torch."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import find_spec
+from types import ModuleType
+
+from inplace_lint.trace.session import NonFiniteError, Session
+from inplace_lint.trace.transparency import untraced_traceback
+
+INTERRUPTED = -signal.SIGINT
+
+
+def run_program(session: Session, target: str, arguments: Sequence[str], *, is_module: bool) -> int:
+    """Return the exit status, or `INTERRUPTED`. The process is the program's from here on: nothing is put back."""
+    _after_torch_import(session.start)
+    try:
+        _run_as_main(target, arguments, is_module)
+        status = 0
+    except BaseException as error:
+        status = _leave_as_python_does(error)
+    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+        threading._shutdown()  # type: ignore[attr-defined]  # unlike join, this also ends idle thread pools
+    session.stop()
+    return status
+
+
+def _run_as_main(target: str, arguments: Sequence[str], is_module: bool) -> None:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    path = os.path.join(os.getcwd(), target)
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what the interpreter itself calls
+    sys.argv = ["-m" if is_module else target, *arguments]
+    if is_module:
+        _put_first_on_path(os.getcwd())
+        run_module(target)
+    elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
+        _put_first_on_path(path, always=True)
+        run_module("__main__", alter_argv=False)
+    else:
+        _put_first_on_path(os.path.dirname(os.path.realpath(path)))
+        vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+        with io.open_code(path) as file:
+            code = compile(file.read(), path, "exec", dont_inherit=True)
+        exec(code, vars(main))
+
+
+def _put_first_on_path(folder: str, *, always: bool = False) -> None:
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path[0] = folder
+    elif always:
+        sys.path.insert(0, folder)
+
+
+def _leave_as_python_does(error: BaseException) -> int:
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return (error.code or 0) % 256 if os.name == "posix" else error.code or 0
+        print(error.code, file=sys.stderr)
+    elif not isinstance(error, NonFiniteError):  # its finding says more than a traceback would
+        sys.excepthook(type(error), error, untraced_traceback(error))
+    return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+
+
+def _after_torch_import(action: Callable[[], None]) -> None:
+    """Programs set variables such as OMP_NUM_THREADS before they import torch, so it must not be imported for them."""
+    if "torch" in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _TorchFinder(action))
+
+
+class _TorchFinder:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._finding = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "torch" or self._finding:
+            return None
+        self._finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._finding = False
+        if spec is None or spec.loader is None:
+            return spec
+        loader, execute = spec.loader, spec.loader.exec_module
+
+        def execute_then_act(module: ModuleType) -> None:
+            del loader.exec_module
+            execute(module)
+            if module.__name__ == "torch" and self in sys.meta_path:
+                sys.meta_path.remove(self)
+                self._action()
+
+        loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,82 @@
+"""What one stretch of tracing has found. Torch is not imported until tracing starts."""
+
+from __future__ import annotations
+
+import linecache
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from inplace_lint.findings import FileError, Finding
+from inplace_lint.report import Report
+from inplace_lint.sources.source import Source
+from inplace_lint.sources.texts import Texts
+
+
+class NonFiniteError(FloatingPointError):
+    """Stops a watched program at a NaN or an infinity. `finding` says where it was made."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return f"{self.finding.location.path}:{self.finding.location.line}: {self.finding.message}"
+
+
+class Session:
+    """`on_silent` hears of each new finding for which torch raises nothing, while the program goes on."""
+
+    def __init__(self, *, non_finite: bool, on_silent: Callable[[Finding], None] | None = None) -> None:
+        self.non_finite = non_finite
+        self._on_silent = on_silent
+        self._findings: dict[object, Finding] = {}
+        self._errors: dict[object, FileError] = {}
+        self._sources: dict[str, Source] = {}
+        self._lock = threading.Lock()
+        self._undo = ExitStack()
+
+    def start(self) -> None:
+        from inplace_lint.trace.install import installed
+
+        self._undo.enter_context(installed(self))
+
+    def stop(self) -> None:
+        self._undo.close()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(self._findings.values())
+
+    def add(self, finding: Finding, *, silent: bool = False) -> None:
+        """One cause gives one finding, however often the program comes by."""
+        with self._lock:
+            key = (finding.code, finding.location)
+            if key in self._findings:
+                return
+            self._findings[key] = finding
+        # Keep the text that ran: a notebook cell has no file, and a file can be edited during a long run.
+        for location in (finding.location, *(related.location for related in finding.related)):
+            self._sources.setdefault(location.path, Source(location.path, "".join(linecache.getlines(location.path))))
+        if silent and self._on_silent:
+            self._on_silent(finding)
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        """A fault of the tracer's goes into the report, and must not end someone's training run."""
+        try:
+            yield
+        except NonFiniteError:
+            raise
+        except Exception as error:
+            self.add_internal_error(error)
+
+    def add_internal_error(self, error: Exception) -> None:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"the tracer failed here, so findings may be missing: {type(error).__name__}: {error}"
+        failure = FileError(frame.filename, frame.lineno or 1, message, internal=True)
+        self._errors.setdefault((failure.path, failure.line), failure)
+
+    def report(self, base: str) -> Report:
+        return Report(self.findings, tuple(self._errors.values()), texts=Texts(self._sources), base=base)

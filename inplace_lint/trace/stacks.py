@@ -1,0 +1,210 @@
+"""Call stacks: cheap to take at every op, and turned into source only for a finding."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import os
+import site
+import sysconfig
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from inplace_lint.findings import Location
+
+_LONGEST_QUOTE = 48
+
+
+class Stack(NamedTuple):
+    """Innermost frame first. It holds no frame, and so none of the program's values."""
+
+    codes: tuple[CodeType, ...]
+    offsets: tuple[int, ...]
+
+    def called_from(self, outer: Stack) -> Stack:
+        return Stack(self.codes + outer.codes, self.offsets + outer.offsets)
+
+
+def take_stack(frame: FrameType | None) -> Stack:
+    codes, offsets = [], []
+    while frame is not None:
+        codes.append(frame.f_code)
+        offsets.append(frame.f_lasti)
+        frame = frame.f_back
+    return Stack(tuple(codes), tuple(offsets))
+
+
+@dataclass(frozen=True)
+class Site:
+    """The source of one frame. `node` is the expression or statement that it was running, if the source is known."""
+
+    location: Location
+    function: str
+    node: ast.AST | None
+    statement: ast.stmt | None
+    is_library: bool
+    is_torch: bool
+
+    def quote(self, fallback: str, node: ast.AST | None = None) -> str:
+        """The user's own text in backticks, if it is short enough for a message."""
+        node = node or self.node
+        text = " ".join((ast.get_source_segment(_text_of(self.location.path), node) or "").split()) if node else ""
+        return f"`{text}`" if 0 < len(text) <= _LONGEST_QUOTE else fallback
+
+    def text_from_here(self, lines_after: int) -> str:
+        first = self.statement.lineno if self.statement else self.location.line
+        last = (self.statement.end_lineno or first) if self.statement else first
+        return "".join(linecache.getlines(self.location.path)[first - 1 : last + lines_after])
+
+
+def sites_of(stack: Stack, op: str = "") -> list[Site]:
+    """The frames to show, innermost first: the user's own, or else those of the libraries that stand in for them."""
+    frames = _program_frames(stack)
+    outside_torch = [frame for frame in frames if not is_torch(frame[0]) and not _is_python(frame[0])]
+    own = [frame for frame in outside_torch if not _is_installed(frame[0])]
+    shown = own or outside_torch or frames[:1] or [(stack.codes[0], stack.offsets[0])]
+    return [_site(code, offset, op) for code, offset in shown]
+
+
+def innermost_site(stack: Stack, op: str = "") -> Site:
+    """The line that called the op, whoever wrote it. Torch's thin wrappers of its own ops are passed over."""
+    frames = [frame for frame in _program_frames(stack) if not _is_op_wrapper(frame[0])]
+    return _site(*frames[0], op) if frames else sites_of(stack, op)[0]
+
+
+def is_library_call(stack: Stack) -> bool:
+    return all(is_torch(code) or _is_installed(code) for code, _ in _program_frames(stack)[:1])
+
+
+def is_torch(code: CodeType) -> bool:
+    return code.co_filename.startswith(_torch_folder())
+
+
+def _program_frames(stack: Stack) -> list[tuple[CodeType, int]]:
+    folder = os.path.dirname(__file__)
+    runner = os.path.join(folder, "program.py")
+    frames = itertools.takewhile(
+        lambda frame: (frame[0].co_filename, frame[0].co_name) != (runner, "_run_as_main"),
+        zip(stack.codes, stack.offsets, strict=True),
+    )
+    return [frame for frame in frames if os.path.dirname(frame[0].co_filename) != folder]
+
+
+def _is_op_wrapper(code: CodeType) -> bool:
+    wrappers = ("overrides.py", "_tensor.py", "functional.py", "_jit_internal.py", "_ops.py")
+    return is_torch(code) and os.path.basename(code.co_filename) in wrappers
+
+
+def _is_python(code: CodeType) -> bool:
+    return code.co_filename.startswith(("<frozen ", *_folders("stdlib"))) and not _is_installed(code)
+
+
+def _is_installed(code: CodeType) -> bool:
+    return code.co_filename.startswith(_install_folders())
+
+
+@cache
+def _torch_folder() -> str:
+    spec = find_spec("torch")
+    assert spec and spec.origin
+    return os.path.dirname(spec.origin) + os.sep
+
+
+@cache
+def _folders(name: str) -> tuple[str, ...]:
+    return (sysconfig.get_path(name) + os.sep,)
+
+
+@cache
+def _install_folders() -> tuple[str, ...]:
+    packages = (*site.getsitepackages(), site.getusersitepackages())
+    return (*(folder + os.sep for folder in packages), *_folders("purelib"), *_folders("scripts"))
+
+
+def _site(code: CodeType, offset: int, op: str) -> Site:
+    path = code.co_filename if code.co_filename.startswith("<") else os.path.abspath(code.co_filename)
+    line = next((n for start, end, n in code.co_lines() if start <= offset < end and n), code.co_firstlineno)
+    span = _span_of_instruction(code, offset)
+    statement = _statement_at(path, span[:2] if span else (line, None))
+    node = statement and (_node_with_span(statement, span) if span else _likeliest_node(statement, line, op))
+    if node is not None and (isinstance(node, ast.expr) or not hasattr(node, "body")):
+        span = _span_of(node)
+    is_library = _is_installed(code) or is_torch(code) or _is_python(code)
+    return Site(_location(path, line, span), code.co_name, node, statement, is_library, is_torch(code))
+
+
+_Span = tuple[int, int, int, int]  # line, column, end line, end column; columns count UTF-8 bytes from 0
+
+
+def _span_of_instruction(code: CodeType, offset: int) -> _Span | None:
+    if not hasattr(code, "co_positions"):  # Python 3.10 knows only lines
+        return None
+    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
+    if line is None or end_line is None or column is None or end_column is None:
+        return None
+    return line, column, end_line, end_column
+
+
+def _span_of(node: ast.expr | ast.stmt) -> _Span:
+    return node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0
+
+
+def _statement_at(path: str, place: tuple[int, int | None]) -> ast.stmt | None:
+    line, column = place
+    found = None
+    for statement in _statements_of(_text_of(path)):  # outer ones come first
+        span = _span_of(statement)
+        if span[0] <= line <= span[2] if column is None else span[:2] <= (line, column) <= span[2:]:
+            found = statement
+    return found
+
+
+def _parts_of(statement: ast.stmt) -> list[ast.expr | ast.stmt]:
+    return [node for node in ast.walk(statement) if isinstance(node, (ast.expr, ast.stmt))]
+
+
+def _node_with_span(statement: ast.stmt, span: _Span) -> ast.expr | ast.stmt | None:
+    """A method call that starts on an earlier line is given the position of its name, so the end decides."""
+    ending = [node for node in _parts_of(statement) if _span_of(node)[2:] == span[2:] and _span_of(node) <= span]
+    return ending[-1] if ending else None
+
+
+def _likeliest_node(statement: ast.stmt, line: int, op: str) -> ast.expr | ast.stmt | None:
+    calls = [node for node in _parts_of(statement) if isinstance(node, ast.Call) and node.func.end_lineno == line]
+    for call in calls:
+        if getattr(call.func, "attr", getattr(call.func, "id", None)) == op:
+            return call
+    if isinstance(statement, (ast.AugAssign, ast.Assign)) and op.endswith("_") and statement.lineno == line:
+        return statement if isinstance(statement, ast.AugAssign) else statement.targets[0]
+    value = getattr(statement, "value", None)
+    if isinstance(value, ast.expr) and value.lineno == line:
+        return value
+    return calls[0] if calls else None
+
+
+def _location(path: str, line: int, span: _Span | None) -> Location:
+    if span is None:
+        text = linecache.getline(path, line).rstrip()
+        return Location(path, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
+    return Location(path, span[0], _column(path, *span[:2]), span[2], _column(path, *span[2:]))
+
+
+def _column(path: str, line: int, byte: int) -> int:
+    text = linecache.getline(path, line)
+    return (len(text.encode()[:byte].decode(errors="ignore")) if text else byte) + 1
+
+
+def _text_of(path: str) -> str:
+    return "".join(linecache.getlines(path))
+
+
+@lru_cache(maxsize=16)
+def _statements_of(text: str) -> list[ast.stmt]:
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
+    except (SyntaxError, ValueError):  # a notebook cell with magics, or a file edited since it was loaded
+        return []

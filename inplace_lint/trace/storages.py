@@ -1,0 +1,196 @@
+"""What has happened to each storage. A history dies with its storage, and holds no tensor."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from inplace_lint.trace.stacks import Stack
+
+if TYPE_CHECKING:
+    from inplace_lint.trace.numerics import Lineage, Taint
+
+_MAX_WRITE_SITES = 32
+_MAX_DIGESTS = 4
+_LARGEST_INSPECTED = 1 << 24  # elements
+
+
+class Region(NamedTuple):
+    """The elements of a storage that a tensor covers."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    item_size: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Region | None:
+        if tensor.is_nested:
+            return None
+        return Region(int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.element_size())
+
+    @property
+    def end(self) -> int:
+        return self.offset + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)) + 1
+
+    def overlaps(self, other: Region) -> bool:
+        if 0 in self.shape or 0 in other.shape:
+            return False
+        if self.end * self.item_size <= other.offset * other.item_size:
+            return False
+        if other.end * other.item_size <= self.offset * self.item_size:
+            return False
+        start, end = min(self.offset, other.offset), max(self.end, other.end)
+        if self == other or self.item_size != other.item_size or end - start > _LARGEST_INSPECTED:
+            return True
+        covered = torch.zeros(end - start, dtype=torch.bool, device="cpu")  # columns interleave without touching
+        covered.as_strided(self.shape, self.strides, self.offset - start).fill_(True)
+        return bool(covered.as_strided(other.shape, other.strides, other.offset - start).any())
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """The module whose `inplace=True` or `max_norm` made a write. `made` is its constructor's stack, if seen."""
+
+    name: str
+    made: Stack | None
+
+
+@dataclass(slots=True)
+class Write:
+    """`region` is None for all of the storage. `rebound` identifies the tensor in `tensor.data = ...`."""
+
+    clock: int
+    stack: Stack
+    op: str
+    region: Region | None
+    by_flag: bool = False
+    layer: Layer | None = None
+    rebound: int | None = None
+
+    @property
+    def is_fused(self) -> bool:
+        return self.op.startswith("_fused_")
+
+
+class History:
+    """`exposed` means that `.data` was taken, so a write can go unnoticed by torch.
+
+    `digests` sum up the contents just before the first write after a forward. They show a write that changed nothing,
+    or that was undone in time.
+    """
+
+    __slots__ = ("digests", "exposed", "latest", "lineage", "origin", "taint", "writes")
+
+    def __init__(self) -> None:
+        self.writes: dict[tuple[int, ...], Write] = {}  # the last one from each site, oldest first
+        self.latest = 0
+        self.exposed = False
+        self.digests: deque[tuple[int, int | None]] | None = None
+        self.origin: Stack | None = None  # of an inference tensor or an expanded view
+        self.lineage: Lineage | None = None
+        self.taint: Taint | None = None
+
+    def add(self, write: Write, last_forward: int) -> None:
+        if self.exposed and self.latest <= last_forward:
+            self.add_digest(write.clock, None)
+        earlier = self.writes.pop(write.stack.offsets, None)
+        if earlier is not None and earlier.clock > last_forward and earlier.region != write.region:
+            write.region = None  # a loop over the parts of one tensor
+        self.writes[write.stack.offsets] = write
+        self.latest = write.clock
+        if len(self.writes) > _MAX_WRITE_SITES:
+            self.writes.pop(next(iter(self.writes)), None)
+
+    def add_digest(self, clock: int, digest: int | None) -> None:
+        if self.digests is None:
+            self.digests = deque(maxlen=_MAX_DIGESTS)
+        if not self.digests or self.digests[-1][0] != clock:
+            self.digests.append((clock, digest))
+
+    def writes_after(self, clock: int) -> list[Write]:
+        return [write for write in list(self.writes.values()) if write.clock > clock]
+
+    def is_as_it_was(self, clock: int, tensor: torch.Tensor) -> bool:
+        """Whether the storage is known to hold what it held at `clock`."""
+        later = [digest for taken, digest in self.digests or () if taken > clock]
+        return 0 < len(later) < _MAX_DIGESTS and later[0] is not None and later[0] == digest_of(tensor)
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._of: weakref.WeakKeyDictionary[Any, History] = weakref.WeakKeyDictionary()
+
+    def find(self, tensor: torch.Tensor) -> History | None:
+        storage = storage_of(tensor)
+        return None if storage is None else self._of.get(storage)
+
+    def get(self, tensor: torch.Tensor) -> History:
+        """A tensor without a storage, such as a sparse one, gets a history that nothing will find again."""
+        storage = storage_of(tensor)
+        if storage is None:
+            return History()
+        history = self._of.get(storage)
+        if history is None:
+            history = self._of[storage] = History()
+        return history
+
+    def clear(self) -> None:
+        self._of.clear()
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        return None
+
+
+def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], (int, float)):
+            found += [each for each in value if isinstance(each, torch.Tensor)]
+    return found
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    whole = tensor if tensor._base is None else tensor._base
+    return isinstance(whole, torch.nn.Parameter)
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's values can be looked at without disturbing anything."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or tensor.is_quantized:
+        return False
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        return False
+    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python) or torch._C._get_tracing_state():
+        return False
+    storage = storage_of(tensor)
+    return storage is not None and storage.nbytes() > 0 and not torch._C._are_functorch_transforms_active()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Hide the tracer's own ops from autograd, and from the program's modes and tensor subclasses."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+def digest_of(tensor: torch.Tensor) -> int | None:
+    """A checksum of the whole storage, or None if that would cost too much."""
+    if not is_readable(tensor) or tensor.untyped_storage().nbytes() > _LARGEST_INSPECTED:
+        return None
+    with unobserved():
+        content = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+        words = content.view(torch.int16) if len(content) % 2 == 0 else content
+        return int(torch.arange(1, len(words) + 1, device=tensor.device).mul_(words).sum())
