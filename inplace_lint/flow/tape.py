@@ -20,6 +20,7 @@ CUSTOM_FUNCTION = "<custom Function>"  # saves what it passed to `save_for_backw
 BACKWARD_HOOK = "<full backward hook>"  # wraps a module's inputs and outputs in protected views
 GRADIENT = "<gradient>"  # a result of `autograd.grad(create_graph=True)`
 DATA = "Tensor.data"
+LEGACY_OVERLOAD = "<legacy overload>"  # a key of `Op.args`: the call was spelled like `add_(scalar, tensor)`
 # Writes that are not rows of the table.
 OPTIMIZER_STEP = "<optimizer step>"
 LOAD_STATE = "<load_state_dict>"
@@ -74,6 +75,7 @@ class History:
     leaf: Guard = NEVER  # a leaf that requires grad
     has_grad: Guard = NEVER
     defined: Site | None = None
+    doubt: Guard = NEVER  # the variable that `needs_grad` started as, for an argument or an unknown module
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +99,7 @@ class Tensor:
     protection: Protection | None = None
     protected_by: Op | None = None
     superseded: list[Write] | None = None
+    was_read: bool = False
     attributes: dict[str, object] | None = None
 
 
@@ -145,6 +148,7 @@ class Op:
     keeps: Guard = NEVER
     saves: list[Save] = field(default_factory=list)
     layer_site: Site | None = None  # the constructor call of the layer that ran
+    chained: bool = False  # a `Sequential` called that layer, so `site` is the call of the `Sequential`
     bindings: list[Binding] | None = None
 
 
@@ -180,6 +184,7 @@ class Write:
     discarded: bool = False
     result: Tensor | None = None
     flag_site: Site | None = None  # an assignment that turned a layer's `inplace` on
+    clobbers: list[Save] = field(default_factory=list)  # the saves of this storage that came before
 
 
 @dataclass(slots=True, eq=False)
@@ -231,8 +236,9 @@ EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "functio
 class Tape:
     """`doubts` are guard variables that stand for "this argument, or this unknown callee, needs a gradient".
 
-    `certainties` are doubts that later evidence settled as true. `impossible` paths raise, or fall off an
-    exhaustive chain. `conditions` words the variables that stand for a default that the user has changed.
+    `settled` holds the doubts that have an answer: true given later evidence, false while the argument is not even
+    known to be a tensor. `impossible` paths raise, or fall off an exhaustive chain. `defaults` words the guards
+    under which a constructor's argument has its default.
     """
 
     kind: EntryKind
@@ -243,22 +249,23 @@ class Tape:
     reads: list[Read] = field(default_factory=list)
     inference_saves: list[Save] = field(default_factory=list)
     function_calls: list[FunctionCall] = field(default_factory=list)
-    doubts: set[Guard] = field(default_factory=set)
-    certainties: set[Guard] = field(default_factory=set)
+    doubts: dict[Guard, str] = field(default_factory=dict)  # with the argument's or callee's name
+    settled: dict[Guard, bool] = field(default_factory=dict)
     impossible: list[Guard] = field(default_factory=list)
-    conditions: dict[Guard, str] = field(default_factory=dict)
+    defaults: dict[Guard, str] = field(default_factory=dict)
     complete: bool = True  # False when the budget ran out
+    answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
 
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""
         guards = self.guards
-        if guard > ALWAYS and self.certainties:
-            guard = guards.assuming(guard, lambda variable: True if variable in self.certainties else None)
+        if guard > ALWAYS and self.settled:
+            guard = guards.assuming(guard, self.settled.get)
         if guard > ALWAYS and self.impossible:
             involved = guards.variables(guard)
             for path in self.impossible:
-                if not involved.isdisjoint(guards.variables(path)):
-                    guard = guards.without(guard, path)
+                if guard and not involved.isdisjoint(guards.variables(path)):
+                    guard = guards.without(guard, guards.assuming(path, self.settled.get))
         return guard
 
     def beyond_doubt(self, guard: Guard) -> Guard:

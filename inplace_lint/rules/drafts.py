@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from collections.abc import Iterable
 
-from inplace_lint.findings import Role
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inplace_lint.findings import MAX_LOCATIONS, Role
 from inplace_lint.witness import Witness
+
+REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
 
 
 class Spot(Struct, frozen=True, array_like=True, order=True):
@@ -38,6 +43,19 @@ class Draft(Struct, frozen=True):
     entry: Spot | None = None
     speculative: bool = False
     witness: Witness | None = None
+
+    def with_labels(self, labels: Iterable[DraftLabel]) -> Draft:
+        """Add labels, as far as they fit. A place may be named twice only for the main events of a story."""
+        related = list(self.related)
+        for label in labels:
+            is_named = label.spot == self.spot or any(label.spot == other.spot for other in related)
+            if len(related) < MAX_LOCATIONS - 1 and not (is_named and label.role in ("via", "defined")):
+                related.append(label)
+        return replace(self, related=tuple(related))
+
+    def with_calls_of(self, labels: Iterable[DraftLabel]) -> Draft:
+        """Add the other calls that lead to this cause."""
+        return self.with_labels(label for label in labels if label.message == REACHED_THROUGH)
 
 
 class Failure(Struct, frozen=True):

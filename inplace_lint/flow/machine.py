@@ -1,0 +1,192 @@
+"""The state of one entry point's interpretation, and the handling of guarded values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from inplace_lint.flow.guards import ALWAYS, NEVER, Guard, OutOfBudget
+from inplace_lint.flow.project import Project
+from inplace_lint.flow.tape import History, Pass, Site, Tape, Unchecked
+from inplace_lint.flow.values import ABSENT, LITERALS, Choice, Facts, Function, Scope, Unknown, Value, alternatives
+from inplace_lint.syntax import ir
+
+MAX_OPTIONS = 8
+
+
+@dataclass(slots=True, eq=False)
+class LoopExits:
+    breaks: Guard = NEVER
+    continues: Guard = NEVER
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """One running function or module. `live` covers the paths that have entered it and not yet returned."""
+
+    scope: Scope
+    statement: ir.Node
+    live: Guard
+    function: Function | None = None
+    caller: Site | None = None
+    receiver: Value = None
+    returns: list[tuple[Guard, Value]] = field(default_factory=list)
+    raised: Guard = NEVER
+    loop: LoopExits | None = None
+    on_yield: Callable[[Value], None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Modes:
+    """Torch's thread-local switches, each as the guard under which it is on."""
+
+    grad: Guard = ALWAYS
+    inference: Guard = NEVER
+    inference_site: Site | None = None
+    autocast: Guard = NEVER
+    unchecked: Unchecked | None = None
+    copies_saves: bool = False
+
+
+class Machine:
+    """`path` is the guard of the code that is running, and `node` is the expression being applied."""
+
+    def __init__(self, project: Project, tape: Tape, scope: Scope, start: ir.Node, budget: int) -> None:
+        self.project = project
+        self.tape = tape
+        self.guards = tape.guards
+        self.path: Guard = ALWAYS
+        self.frame = Frame(scope, start, ALWAYS)
+        self.node: ir.Node = start
+        self.modes = Modes()
+        self.loop_pass: Pass | None = None
+        self.time = 0
+        self.steps = 0
+        self.budget = budget
+        self.modules: dict[str, Scope] = {scope.path: scope}
+        self.active: list[ir.Function] = []
+        self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
+        self.externals = Facts()
+        self.module_depth = 0  # how many `nn.Module` constructors and calls are running
+        self.outer_module: Value = None
+        self.chained_layer: Value = None  # the one that a `Sequential` is calling
+        self.users: dict[History, Value] = {}  # the outermost module that used each weight
+        self.stepped: set[History] = set()  # weights that have a known optimizer
+        self.counters: list[tuple[dict[Any, Value], object]] = []
+        self.catching = 0
+        self.last_return: Site | None = None
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps > self.budget:
+            raise OutOfBudget
+
+    def tick(self) -> int:
+        self.time += 1
+        return self.time
+
+    def site(self, node: ir.Node | None = None) -> Site:
+        """Where the user's code is now. Inside a model of third-party code, that is the call into it."""
+        frame = self.frame
+        if frame.scope.is_model and frame.caller is not None:
+            if frame.caller.loop_pass is self.loop_pass:
+                return frame.caller
+            return replace(frame.caller, loop_pass=self.loop_pass)
+        function = frame.function.node if frame.function else None
+        return Site(node or self.node, frame.statement, frame.scope.path, function, frame.caller, self.loop_pass)
+
+    @contextmanager
+    def switched(self, modes: Modes) -> Iterator[None]:
+        before, self.modes = self.modes, modes
+        try:
+            yield
+        finally:
+            self.modes = before
+
+    def without_grad(self) -> Any:
+        return self.switched(replace(self.modes, grad=NEVER))
+
+    def narrow(self, value: Value) -> Value:
+        """A value without the options that the current path rules out."""
+        if not isinstance(value, Choice):
+            return value
+        both, path = self.guards.both, self.path
+        options = [option for option in value.options if both(option[0], path)]
+        if not options:
+            return ABSENT
+        if len(options) == 1 and self.guards.implies(path, options[0][0]):
+            return options[0][1]
+        return value if len(options) == len(value.options) else Choice(options)
+
+    def join(self, results: list[tuple[Guard, Value]], within: Guard) -> Value:
+        """One value from several with exclusive guards, for use on the paths `within`."""
+        guards = self.guards
+        options: list[tuple[Guard, Value]] = []
+        for outer, result in results:
+            for inner, value in alternatives(result):
+                guard = guards.both(outer, inner)
+                if not guard or value is ABSENT:
+                    continue
+                for index, (other_guard, other) in enumerate(options):
+                    if other is value or (type(other) is type(value) and type(value) in LITERALS and other == value):
+                        options[index] = (guards.either(other_guard, guard), other)
+                        break
+                else:
+                    options.append((guard, value))
+        if not options:
+            return ABSENT
+        if len(options) == 1 and guards.implies(within, options[0][0]):
+            return options[0][1]
+        if len(options) > MAX_OPTIONS:
+            rest = NEVER
+            for guard, _ in options[MAX_OPTIONS - 1 :]:
+                rest = guards.either(rest, guard)
+            options[MAX_OPTIONS - 1 :] = [(rest, Unknown())]
+        return Choice(options)
+
+    def updated(self, old: Value, new: Value, within: Guard) -> Value:
+        """What a place that exists on the paths `within` holds once the current path has stored `new` in it."""
+        path = self.path
+        if path in (within, ALWAYS):
+            return new
+        elsewhere = self.guards.without(within, path)
+        if not elsewhere:
+            return new
+        return self.join([(path, new), (elsewhere, old)], within)
+
+    def fork(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Apply an action to each option of a value, on that option's paths."""
+        if not isinstance(value, Choice):
+            return action(value)
+        entry, node = self.path, self.node
+        results = []
+        for guard, option in value.options:
+            path = self.guards.both(entry, guard)
+            if path:
+                self.spend()
+                self.path, self.node = path, node
+                results.append((path, action(option)))
+        self.path = entry
+        result = self.join(results, entry)
+        return Unknown() if result is ABSENT else result
+
+    def under(self, guard: Guard, action: Callable[[], Value]) -> Value:
+        """Run an action on the paths where a guard holds. Gives ABSENT if there are none."""
+        entry = self.path
+        self.path = self.guards.both(entry, guard)
+        result = action() if self.path else ABSENT
+        self.path = entry
+        return result
+
+    def boolean(self, guard: Guard) -> Value:
+        if not self.guards.both(guard, self.path):
+            return False
+        if self.guards.implies(self.path, guard):
+            return True
+        return Choice([(guard, True), (self.guards.negate(guard), False)])
+
+    def select(self, condition: Guard, new: Guard, old: Guard) -> Guard:
+        guards = self.guards
+        return guards.either(guards.both(condition, new), guards.without(old, condition))

@@ -1,0 +1,1 @@
+"""The part of the interpreter that knows Python."""

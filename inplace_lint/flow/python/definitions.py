@@ -1,0 +1,136 @@
+"""`def` and `class` statements, and their decorators."""
+
+from __future__ import annotations
+
+from inplace_lint.flow.guards import OutOfBudget
+from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.python import calls, expressions, externals, scopes
+from inplace_lint.flow.python.registry import MODULE
+from inplace_lint.flow.values import (
+    Args,
+    Choice,
+    Class,
+    Context,
+    Descriptor,
+    External,
+    Function,
+    Instance,
+    Native,
+    Partial,
+    Scope,
+    Unknown,
+    Value,
+)
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import unparse
+
+DECORATOR_STEPS = 150
+_RECORD_DECORATORS = ("dataclass", "define", "attr.s")
+
+
+def enclosing(scope: Scope) -> Scope:
+    """A method does not see the names of its class body."""
+    return scope.parent if scope.kind == "class" and scope.parent else scope
+
+
+def make_function(m: Machine, node: ir.Function) -> Function:
+    scope = m.frame.scope
+    owner = scope.owner if scope.kind == "class" else m.frame.function.owner if m.frame.function else None
+    function = Function(node, enclosing(scope), owner)
+    if scope.kind == "function":  # other defaults cannot change, so they wait until a call needs them
+        for param in node.params:
+            if param.default is not None:
+                function.defaults[param.name] = expressions.evaluate(m, param.default)
+    return function
+
+
+def define_function(m: Machine, node: ir.Function) -> None:
+    value: Value = make_function(m, node)
+    for decorator in reversed(node.decorators):
+        value = _decorated(m, decorator, value)
+    scopes.store(m, node.name, value)
+
+
+def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
+    """A decorator that is unknown, or takes long, is taken to leave the function as it is."""
+    result = _attempt_decorator(m, decorator, value)
+    if isinstance(result, Choice):
+        result = next((option for _, option in result.options if isinstance(option, Function)), value)
+    return result if isinstance(result, (Function, Descriptor, Native, Partial, Instance)) else value
+
+
+def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int = DECORATOR_STEPS) -> Value:
+    state = m.frame, m.path, m.modes, m.loop_pass, m.module_depth, m.catching, len(m.active)
+    budget, m.budget = m.budget, min(m.budget, m.steps + steps)
+    try:
+        callee = expressions.evaluate(m, decorator)
+        if isinstance(callee, Unknown) or (isinstance(callee, External) and not externals.is_modelled(callee.name)):
+            return value
+        m.node = decorator
+        return calls.call(m, callee, Args([value]))
+    except OutOfBudget:
+        if m.steps > budget or m.steps <= m.budget:
+            raise
+        m.frame, m.path, m.modes, m.loop_pass, m.module_depth, m.catching, depth = state
+        del m.active[depth:]
+        return value
+    finally:
+        m.budget = budget
+
+
+def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:
+    """Run a definition's decorators for their side effects. A function's run when it is defined."""
+    value = scopes.member(m, scope, definition.name)
+    if isinstance(value, Class):
+        for decorator in reversed(definition.decorators):
+            _register(m, scope, decorator, value)
+
+
+def _register(m: Machine, scope: Scope, decorator: ir.Expr, cls: Class) -> None:
+    scopes.at_import_time(m, scope, decorator, lambda: _attempt_decorator(m, decorator, cls, 5 * DECORATOR_STEPS))
+
+
+def define_class(m: Machine, node: ir.ClassDef) -> None:
+    outer = m.frame.scope
+    bases = [base for expression in node.bases if (base := externals.as_base(_base_value(m, expression)))]
+    pending = scopes.statements_by_name(node)
+    scope = Scope(outer.path, enclosing(outer), born=m.path, kind="class", pending=pending, is_model=outer.is_model)
+    cls = scope.owner = Class(node.name, node, scope)
+    cls.mro = [cls, *_linearised(bases)]
+    cls.opaque = any(ancestor.opaque for ancestor in cls.mro)
+    if cls.opaque and MODULE not in cls.mro and _looks_like_module(cls):
+        cls.mro.append(MODULE)
+    cls.lineage = frozenset(ancestor.external for ancestor in cls.mro if ancestor.external)
+    cls.is_record = "typing.NamedTuple" in cls.lineage or any(
+        word in unparse(decorator) for decorator in node.decorators for word in _RECORD_DECORATORS
+    )
+    scopes.store(m, node.name, cls)
+
+
+def _base_value(m: Machine, expression: ir.Expr) -> Value:
+    value = expressions.evaluate(m, expression.value if isinstance(expression, ir.Subscript) else expression)
+    return value.options[0][1] if isinstance(value, Choice) else value
+
+
+def _looks_like_module(cls: Class) -> bool:
+    has_forward = any(c.scope and c.scope.pending and "forward" in c.scope.pending for c in cls.mro)
+    return has_forward and not any(c.external.endswith("Function") for c in cls.mro)
+
+
+def _linearised(bases: list[Class]) -> list[Class]:
+    """Each ancestor at its last place in a depth-first walk, which is C3's order for ordinary hierarchies."""
+    walked = [ancestor for base in bases for ancestor in base.mro]
+    return list(reversed(dict.fromkeys(reversed(walked))))
+
+
+def decorate_with(context: Context, function: Value) -> Value:
+    """A context manager used as a decorator."""
+    if isinstance(function, Descriptor):
+        return Descriptor(function.kind, decorate_with(context, function.function))
+
+    def wrapper(m: Machine, args: Args) -> Value:
+        results: list[Value] = []
+        context.around(lambda _: results.append(calls.call(m, function, args)))
+        return results[0] if results else Unknown()
+
+    return Native(wrapper, binds=True)

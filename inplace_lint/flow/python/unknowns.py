@@ -1,0 +1,128 @@
+"""Unknown values. Unknown code is harmless: it writes nothing and returns a fresh value that gradients flow through."""
+
+from __future__ import annotations
+
+import re
+
+from inplace_lint.flow.autograd import inference, record, tensors
+from inplace_lint.flow.guards import ALWAYS
+from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.python import conditions
+from inplace_lint.flow.tape import UNKNOWN_CALL
+from inplace_lint.flow.values import ABSENT, LITERALS, Args, Facts, Seq, SliceValue, Unknown, Value
+
+# By convention these hold masks, labels, indices or sizes, none of which can need a gradient.
+_NEVER_DIFFERENTIABLE = re.compile(
+    r"(^|_)(\w*masks?|labels?|targets?|gts?|true|ids?|idxs?|inds?|index|indices|lengths?|lens?|sizes?|shapes?|dims?"
+    r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)"
+)
+_PURE_METHODS = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
+_SAME_TEXT = ("lower", "upper", "strip")
+
+
+def argument(name: str) -> Unknown:
+    return Unknown(name, doubted=not _NEVER_DIFFERENTIABLE.search(name.lower()))
+
+
+def part(owner: Unknown, key: object, name: str) -> Value:
+    """An attribute or an element. It is the same value each time, and carries its owner's gradient."""
+    if owner.members is None:
+        owner.members = {}
+    value = owner.members.get(key, ABSENT)
+    if value is ABSENT:
+        value = owner.members[key] = _fresh_part(owner, name)
+    return value
+
+
+def _fresh_part(owner: Unknown, name: str) -> Unknown:
+    doubted = owner.doubted and not _NEVER_DIFFERENTIABLE.search(name.lower())
+    return Unknown(name, owner, owner.origin, doubted, owner.scalar, in_module=owner.in_module)
+
+
+def attribute(m: Machine, owner: Unknown, name: str) -> Value:
+    if owner.members is not None and name in owner.members:
+        value = m.narrow(owner.members[name])
+        return Unknown(name) if value is ABSENT else value
+    value = inference.attribute(m, owner, name)
+    return part(owner, name, name) if value is ABSENT else value
+
+
+def assign_attribute(m: Machine, owner: Unknown, name: str, value: Value) -> None:
+    if name in ("requires_grad", "data", "grad"):
+        tensors.assign_attribute(m, record.as_tensor(m, owner), name, value)
+    else:
+        _assign_part(m, owner, name, name, value)
+
+
+def _assign_part(m: Machine, owner: Unknown, key: object, name: str, value: Value) -> None:
+    old = part(owner, key, name)
+    assert owner.members is not None
+    owner.members[key] = m.updated(old, value, ALWAYS)
+
+
+def item(m: Machine, owner: Unknown, index: Value) -> Value:
+    if record.is_proven(owner) or (_is_array_index(index) and not owner.scalar):
+        return tensors.index(m, owner, index)
+    if isinstance(index, SliceValue):
+        return _sliced(owner, index)
+    key = conditions.key_of(index)
+    value = m.narrow(part(owner, ("item", key), key if isinstance(key, str) else owner.name))
+    return Unknown() if value is ABSENT else value
+
+
+def _sliced(owner: Unknown, index: SliceValue) -> Unknown:
+    result = _fresh_part(owner, owner.name)
+    lower, upper = index.lower or 0, index.upper or 0
+    if isinstance(lower, int) and isinstance(upper, int) and lower >= 0 >= upper and index.step is None:
+        whole = owner.facts.derive("len")
+        result.facts.derived["len"] = Facts(base=whole.base or whole, offset=whole.offset + upper - lower)
+    return result
+
+
+def _is_array_index(index: Value) -> bool:
+    if isinstance(index, Seq) and index.kind == "tuple":
+        return any(isinstance(part, SliceValue) or part is Ellipsis or part is None for part in index.items)
+    return index is None or record.is_proven(index)
+
+
+def assign_item(m: Machine, owner: Unknown, index: Value, value: Value) -> None:
+    if record.is_proven(owner) or _is_array_index(index):
+        tensors.assign_index(m, owner, index, value)
+    else:
+        _assign_part(m, owner, ("item", conditions.key_of(index)), owner.name, value)
+
+
+def length(owner: Unknown) -> Value:
+    return conditions.settled(Unknown(scalar=True, known=owner.facts.derive("len")))
+
+
+def opaque_call(m: Machine, args: Args) -> Unknown:
+    """The result of code that was not interpreted."""
+    result = Unknown()
+    inputs = record.carriers(m, args)
+    if inputs:
+        result.origin = record.record_op(m, UNKNOWN_CALL, None, {}, inputs)
+    inference.note_optimizer(m, result, args)
+    return result
+
+
+def call_unknown(m: Machine, callee: Unknown, args: Args) -> Value:
+    owner, name = callee.parent, callee.name
+    if owner is not None and owner.members is not None and owner.members.get(name) is callee:
+        if (value := inference.call_method(m, owner, name, args)) is not ABSENT:
+            return value
+        if name in _SAME_TEXT and not args.positional:
+            return owner
+        if name in ("get", "pop") and isinstance(key := args.get(0), str):
+            return with_default(item(m, owner, key), args.get(1, default=ABSENT))
+        if name in ("items", "values", "keys") and not args.positional:
+            return part(owner, ("view", name), owner.name)
+        if _PURE_METHODS.match(name) and all(isinstance(value, LITERALS) for value in args.positional):
+            return Unknown(scalar=True, known=callee.facts.derive(tuple(args.positional)))
+    return inference.call_as_module(m, callee, args)
+
+
+def with_default(value: Value, default: Value) -> Value:
+    if isinstance(value, Unknown) and value.default is ABSENT:
+        value.default = default
+    return value

@@ -1,0 +1,89 @@
+"""IPL203: an assignment carries one training step's graph into the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.guards import Guard
+from inplace_lint.flow.tape import Backward, Op, Tape
+from inplace_lint.rules import wording
+from inplace_lint.rules.conflicts import Carry, freed_graphs
+from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.rules.writes import faults_of
+from inplace_lint.syntax import ir
+
+DOC = """\
+## What it finds
+
+A tensor that is computed in one training step, kept in a variable, attribute or container with its graph, and
+used in the next step: a hidden state, a running mean, a total of losses.
+
+## Why it matters
+
+The next backward walks into the old graph. It raises "Trying to backward through the graph a second time", or,
+with `retain_graph=True`, finds that the optimizer has changed the weights that the old graph saved.
+
+## Example
+
+```python
+state = torch.zeros(4)
+for _ in range(2):
+    state = torch.tanh(layer(x) + state)
+    state.sum().backward()
+```
+
+## Use instead
+
+```python
+state = torch.zeros(4)
+for _ in range(2):
+    state = torch.tanh(layer(x) + state.detach())
+    state.sum().backward()
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    for fault in faults_of(tape, "carried"):
+        stale = fault.stale
+        assert stale is not None and stale.carry is not None
+        broken = Label("write", "weights that it saved are changed here", stale.write.op.site)
+        hazard = _describe(stale.carry, stale.save.op, stale.backward, stale.guard, broken)
+        hazard.save, hazard.write = stale.save, stale.write
+        yield hazard
+    for freed in freed_graphs(tape):
+        if freed.carry is not None:
+            broken = Label("write", "that graph is freed here", freed.earlier.site)
+            yield _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
+
+
+def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
+    site, target = carry.binding.site, carry.binding.target
+    if isinstance(target, ir.Call) and isinstance(target.func, ir.Attribute):  # `history.append(x)`
+        target = target.func.value
+    name = wording.code(target)
+    related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
+    if broken.site.node is not backward.site.node:
+        related.append(broken)
+    related += [wording.backward_label(backward, op.site), *wording.call_sites(site, backward.site)]
+    return Hazard(
+        site,
+        f"{name} carries this training step's graph into the next",
+        "kept here with its graph",
+        f"`detach()` what is kept in {name}, or reset it before each step",
+        guard,
+        related,
+        backward=backward,
+        earlier_backward=carry.earlier,
+        op=op,
+    )
+
+
+RULE = Rule(
+    code="IPL203",
+    name="carried-graph",
+    level="error",
+    summary="An assignment carries one training step's graph into the next.",
+    doc=DOC,
+    check=check,
+)

@@ -1,0 +1,63 @@
+"""IPL103: a write changes a leaf that requires grad while gradients are on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import Tape
+from inplace_lint.rules import wording
+from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.rules.writes import Fault, faults_of
+
+DOC = """\
+## What it finds
+
+A write to a parameter, to a tensor made with `requires_grad=True`, or to a view of either, outside `no_grad`.
+
+## Why it matters
+
+Torch raises at once: "a leaf Variable that requires grad is being used in an in-place operation". Old releases let
+writes to a view through, so this often appears in initialisation code after an upgrade.
+
+## Example
+
+```python
+layer.bias.view(2, -1)[:, 0] += 0.5
+```
+
+## Use instead
+
+```python
+with torch.no_grad():
+    layer.bias.view(2, -1)[:, 0] += 0.5
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    return map(describe, faults_of(tape, "leaf"))
+
+
+def describe(fault: Fault) -> Hazard:
+    write = fault.write
+    assert write is not None
+    tensor = write.tensor
+    site, related = wording.write_site(write)
+    leaf = "a parameter" if tensor.storage.role == "parameter" else "a leaf that requires grad"
+    message = f"{wording.writer(write)} writes to {wording.written(write)}, {'a view of ' * tensor.is_view}{leaf}"
+    defined = tensor.history.defined
+    if defined is not None:
+        related += [Label("defined", "it requires grad from here", defined)]
+        related += wording.call_sites(write.op.site, defined)
+    help = f"to set its values, do this under `torch.no_grad()`; to compute with it, {wording.out_of_place(write)}"
+    return Hazard(site, message, "written with gradients on", help, fault.guard, related, write=write)
+
+
+RULE = Rule(
+    code="IPL103",
+    name="leaf-write",
+    level="error",
+    summary="A write changes a leaf that requires grad while gradients are on.",
+    doc=DOC,
+    check=check,
+)

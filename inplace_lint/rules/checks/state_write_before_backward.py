@@ -1,0 +1,65 @@
+"""IPL202: an update of weights or buffers changes what a later backward needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import LOAD_STATE, Tape
+from inplace_lint.rules import wording
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.writes import faults_of, stale_hazard
+
+DOC = """\
+## What it finds
+
+A moving average or target-network update, weight clipping, `load_state_dict`, an embedding's `max_norm`, or a
+write to a buffer or queue, between a forward pass that saved that state and its backward.
+
+## Why it matters
+
+The backward raises "one of the variables needed for gradient computation has been modified by an inplace
+operation". Neither `no_grad` nor `detach()` hides a write, and a frozen network still saves its weights when
+gradients flow through it. Writing through `.data` removes the error and leaves the gradients wrong.
+
+## Example
+
+```python
+loss = critic(layer(x)).mean()
+with torch.no_grad():
+    critic.weight.mul_(0.99)
+loss.backward()
+```
+
+## Use instead
+
+```python
+loss = critic(layer(x)).mean()
+loss.backward()
+with torch.no_grad():
+    critic.weight.mul_(0.99)
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    for fault in faults_of(tape, "state"):
+        assert fault.write is not None and fault.save is not None
+        write, saver = fault.write, wording.op_name(fault.save.op)
+        change = f"{wording.writer(write)} changes {wording.written(write)}"
+        help = f"make this update after the backward, or give {saver} a `clone()`"
+        if write.op.name == LOAD_STATE:
+            change, help = "`load_state_dict` changes weights", "load them after the backward, or before the forward"
+        elif write.op.args.get("max_norm") is not None:
+            change = "this lookup renormalises the embedding's weight for `max_norm`"
+            help = f"do the lookup first, or give {saver} a `clone()` of the weight"
+        yield stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", help)
+
+
+RULE = Rule(
+    code="IPL202",
+    name="state-write-before-backward",
+    level="error",
+    summary="An update of weights or buffers changes what a later backward needs.",
+    doc=DOC,
+    check=check,
+)

@@ -1,0 +1,92 @@
+"""IPL301: a write changes a saved tensor without torch noticing, so gradients are wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import Tape, Unchecked
+from inplace_lint.rules import advice, wording
+from inplace_lint.rules.conflicts import Stale
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.writes import faults_of, stale_hazard
+
+DOC = """\
+## What it finds
+
+A write to a saved tensor that gets past the version check:
+
+- through `.data`, which has a version counter of its own, or by an optimizer that updates `p.data`;
+- by an optimizer step with `fused=True`;
+- to a tensor saved inside `checkpoint(use_reentrant=False)`, or under `saved_tensors_hooks` that do not copy.
+
+## Why it matters
+
+Nothing is raised. The backward computes with the new values, and training goes on with wrong gradients.
+
+## Example
+
+```python
+out = torch.tanh(layer(x))
+out.data *= 0.5
+out.sum().backward()
+```
+
+## Use instead
+
+```python
+out = torch.tanh(layer(x))
+out = out * 0.5
+out.sum().backward()
+```
+"""
+
+
+_REASONS: dict[Unchecked | None, str] = {
+    "data": "`.data` hides the write",
+    "fused": "a fused step hides the write",
+    "checkpoint": "checkpointing skips the version check",
+    "hooks": "saved-tensor hooks skip the version check",
+}
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    for fault in faults_of(tape, "unchecked"):
+        stale = fault.stale
+        assert stale is not None
+        write, saver = stale.write, wording.op_name(stale.save.op)
+        if not _changes_what_is_used(stale):
+            continue
+        is_step = write.kind == "step"
+        change = (
+            "this step changes weights" if is_step else f"{wording.writer(write)} changes {wording.written(write)},"
+        )
+        message = f"{change} {'that' if is_step else 'which'} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
+        yield stale_hazard(fault, message, "but changed here, unnoticed", _help(tape, stale))
+
+
+def _changes_what_is_used(stale: Stale) -> bool:
+    """With no version check, only the values count."""
+    save, write = stale.save, stale.write
+    may_be_disjoint = save.tensor.partial and write.tensor.partial
+    is_unused = save.slot == "bias" or (save.slot.startswith("running_") and save.op.args.get("training") is not False)
+    return write.changes_values and not may_be_disjoint and not is_unused
+
+
+def _help(tape: Tape, stale: Stale) -> str:
+    if stale.write.kind == "step":
+        return advice.for_step(tape, stale)
+    if stale.write.tensor.storage.role in ("parameter", "buffer"):
+        return f"make this update after the backward, or give {wording.op_name(stale.save.op)} a `clone()`"
+    if stale.unchecked == "data":
+        return "compute a new tensor without `.data`, so that the change is part of the graph"
+    return wording.out_of_place(stale.write)
+
+
+RULE = Rule(
+    code="IPL301",
+    name="unchecked-write",
+    level="error",
+    summary="A write changes a saved tensor without torch noticing, so gradients are wrong.",
+    doc=DOC,
+    check=check,
+)

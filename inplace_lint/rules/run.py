@@ -1,0 +1,113 @@
+"""Check one file: run its entry points, ask the rules about each tape, and draft the findings."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+
+from inplace_lint.flow.entries import Outcome, outcomes
+from inplace_lint.flow.guards import MAX_DIAGRAM_NODES, OutOfBudget
+from inplace_lint.flow.project import Project
+from inplace_lint.flow.tape import Site, Tape
+from inplace_lint.rules.catalog import all_rules
+from inplace_lint.rules.drafts import Draft, DraftLabel, Failure, FileResult, Spot
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.slicing import slice_witness
+from inplace_lint.syntax import ir
+
+_NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
+
+
+def check_file(path: str, project: Project, codes: frozenset[str]) -> FileResult:
+    rules = [rule for code, rule in all_rules().items() if code in codes]
+    drafts: dict[object, Draft] = {}
+    failures: list[Failure] = []
+    called: dict[Spot, bool] = {}
+    entry_points = exhausted = steps = 0
+    for outcome in outcomes(path, project):
+        failure = outcome.failure
+        try:
+            if failure is None:
+                _draft_all(outcome, rules, drafts)
+        except OutOfBudget:
+            outcome.tape.complete = False
+        except Exception as error:  # one entry point's failure must not hide the others' findings
+            failure = error
+        if failure is not None:
+            failures.append(Failure(Spot(path, outcome.entry.node.at), _describe(failure)))
+        for (file, function), with_grad in outcome.called.items():
+            spot = Spot(file, function.at)
+            called[spot] = with_grad or called.get(spot, False)
+        entry_points, exhausted, steps = (
+            entry_points + 1,
+            exhausted + (not outcome.tape.complete),
+            steps + outcome.steps,
+        )
+    return FileResult(
+        tuple(drafts.values()),
+        tuple(spot for spot, with_grad in called.items() if with_grad),
+        tuple(spot for spot, with_grad in called.items() if not with_grad),
+        tuple(failures),
+        entry_points,
+        exhausted,
+        steps,
+    )
+
+
+def _describe(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def _draft_all(outcome: Outcome, rules: list[Rule], drafts: dict[object, Draft]) -> None:
+    tape = outcome.tape
+    tape.guards.limit = 2 * MAX_DIAGRAM_NODES  # the interpreter may have used up its own share
+    for rule in rules:
+        for hazard in rule.check(tape):
+            entry, speculative = _standing(rule, hazard, outcome)
+            site = hazard.site
+            cause = Spot(site.path, _cause(site).at)
+            key = (rule.code, cause, entry, speculative)
+            labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
+            if key in drafts:
+                drafts[key] = drafts[key].with_calls_of(labels)
+            else:
+                message = hazard.message + _condition(tape, hazard)
+                witness = hazard.witness or slice_witness(rule.code, hazard, tape)
+                draft = Draft(
+                    rule.code, message, hazard.label, hazard.help, _spot(site), cause, (), entry, speculative, witness
+                )
+                drafts[key] = draft.with_labels(labels)
+
+
+def _spot(site: Site) -> Spot:
+    return Spot(site.path, site.node.at)
+
+
+def _cause(site: Site) -> ir.Node:
+    """The writes of `x.mul_(a).add_(b)` are one cause. The layers in a `Sequential(...)` are not."""
+    node = site.node
+    while isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) and isinstance(node.func.value, ir.Call):
+        if not node.func.attr.endswith("_"):
+            break
+        node = node.func.value
+    return node
+
+
+def _standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
+    """The entered function whose real callers can overrule a hazard, and whether any caller does."""
+    if outcome.method is None:
+        return None, False
+    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
+    last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
+    is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
+    speculative = is_repeat or rule.code in _NEEDS_ASSUMED_CALLER
+    # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
+    if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
+        return None, False
+    return Spot(outcome.method[0], outcome.method[1].at), speculative
+
+
+def _condition(tape: Tape, hazard: Hazard) -> str:
+    changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
+    return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""

@@ -1,0 +1,185 @@
+"""Describe events in the user's own words."""
+
+from __future__ import annotations
+
+from inplace_lint.flow.tape import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
+from inplace_lint.ops.schema import RESULT
+from inplace_lint.rules.conflicts import passes
+from inplace_lint.rules.drafts import REACHED_THROUGH
+from inplace_lint.rules.rule import Label
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import unparse
+
+MAX_CALL_SITES = 4
+
+
+def code(node: ir.Node) -> str:
+    return f"`{unparse(node)}`"
+
+
+def op_name(op: Op) -> str:
+    if op.name == CUSTOM_FUNCTION:
+        return str(op.args["name"])
+    if op.name == UNKNOWN_MODULE:
+        return "this module"
+    name = op.name.rpartition(".")[2]
+    return {"__getitem__": "indexing", "__setitem__": "indexed assignment"}.get(name, name.strip("_<>"))
+
+
+def written_node(write: Write) -> ir.Node | None:
+    """The expression for what a write changes, if the source has one."""
+    node = write.op.site.node
+    if isinstance(node, (ir.AugAssign, ir.Declare)):
+        return node.target.value if isinstance(node.target, ir.Subscript) and write.kind == "item" else node.target
+    if isinstance(node, ir.Assign):
+        targets = [part for t in node.targets for part in (t.items if isinstance(t, ir.Collection) else (t,))]
+        return next((target.value for target in targets if isinstance(target, (ir.Subscript, ir.Attribute))), None)
+    if not isinstance(node, ir.Call) or write.op.chained:
+        return None
+    if write.kind == "out":
+        return next((keyword.value for keyword in node.keywords if keyword.name == "out"), None)
+    if isinstance(node.func, ir.Attribute) and write.op.name == f"Tensor.{node.func.attr}":
+        subject = node.func.value
+        while isinstance(subject, ir.Call) and isinstance(subject.func, ir.Attribute) and subject.func.attr[-1] == "_":
+            subject = subject.func.value
+        return subject
+    return node.args[0] if node.args and write.kind != "state" else None
+
+
+def written(write: Write) -> str:
+    node = written_node(write)
+    if node is not None:
+        return code(node)
+    return f"`{write.tensor.storage.name}`" if write.tensor.storage.name else "its input"
+
+
+def writer(write: Write) -> str:
+    node = write.op.site.node
+    if isinstance(node, ir.AugAssign):
+        return f"`{node.op}=`"
+    if write.kind == "activation":
+        return f"in-place {op_name(write.op)}"
+    if write.kind == "out":
+        return "`out=`"
+    return "this assignment" if isinstance(node, (ir.Assign, ir.Declare)) else f"`{_callee(node, write.op)}`"
+
+
+def _callee(node: ir.Node, op: Op) -> str:
+    if isinstance(node, ir.Call):
+        return node.func.attr if isinstance(node.func, ir.Attribute) else unparse(node.func)
+    return op_name(op)
+
+
+def out_of_place(write: Write) -> str:
+    """How to spell a write so that it makes a new tensor."""
+    node, name = write.op.site.node, written(write).strip("`")
+    if write.kind == "activation":
+        return "turn `inplace` off here; the other in-place layers can stay as they are"
+    if isinstance(node, ir.AugAssign) and not (isinstance(node.target, ir.Subscript) and write.tensor.partial):
+        is_simple = not isinstance(node.value, (ir.BinOp, ir.IfExp, ir.BoolOp, ir.Compare))
+        operand = unparse(node.value) if is_simple else f"({unparse(node.value)})"
+        return f"write `{name} = {name} {node.op} {operand}`, which makes a new tensor"
+    if write.kind == "method" and not write.tensor.partial:
+        return f"call `{op_name(write.op)}` without the underscore, and use its result"
+    if write.kind == "out":
+        return "drop `out=`, and use the result"
+    return "write to a `clone()` instead, or build the new tensor with `torch.where`, `torch.cat` or `torch.stack`"
+
+
+def module_of(site: Site) -> ir.Node | None:
+    """The callee of the outermost call below the loop or function where a story takes place."""
+    return site.node.func if isinstance(site.node, ir.Call) else None
+
+
+def saved_thing(save: Save) -> str:
+    if save.slot.startswith(RESULT):
+        return "its result"
+    if save.tensor.storage.role == "parameter":
+        return "its weights" if save.op.layer_site or save.op.name == UNKNOWN_MODULE else "the weights"
+    name = save.tensor.storage.name
+    return f"`{name}`" if save.tensor.storage.role == "buffer" and name else "its input"
+
+
+def chain(site: Site) -> list[Site]:
+    """A site and the calls that led to it, outermost first."""
+    sites = [site]
+    while sites[-1].caller is not None:
+        sites.append(sites[-1].caller)
+    return sites[::-1]
+
+
+def own_part(site: Site, *others: Site) -> list[Site]:
+    """The end of a site's chain, from the innermost function that also leads to all the others."""
+    mine = chain(site)
+    shared = len(mine) - 1
+    for other in others:
+        theirs = chain(other)
+        shared = min(
+            shared, next((k for k, (a, b) in enumerate(zip(mine, theirs, strict=False)) if a is not b), shared)
+        )
+    return [part for part in mine[shared:] if not isinstance(part.node, (ir.Function, ir.ClassDef))] or [site]
+
+
+def call_sites(site: Site, *others: Site, message: str = REACHED_THROUGH) -> list[Label]:
+    """The calls between the place of the story and an event inside a helper."""
+    calls = own_part(site, *others)[:-1]
+    calls = calls if len(calls) <= MAX_CALL_SITES else calls[:2] + calls[-2:]
+    return [Label("via", message, call) for call in calls]
+
+
+def layer_labels(op: Op, flag_site: Site | None = None) -> list[Label]:
+    labels = [Label("defined", f"the {op_name(op)} is made here", op.layer_site)] if op.layer_site else []
+    return labels + ([Label("defined", "`inplace` is turned on here", flag_site)] if flag_site else [])
+
+
+def write_site(write: Write) -> tuple[Site, list[Label]]:
+    """The line to change, and the other places that belong to a write."""
+    op = write.op
+    if op.chained and op.layer_site is not None:
+        return op.layer_site, [
+            Label("write", "the layer runs in this call", op.site),
+            *layer_labels(op, write.flag_site),
+        ]
+    return op.site, layer_labels(op, write.flag_site)
+
+
+def save_labels(save: Save, write_at: Site) -> list[Label]:
+    """Name the op that saved a tensor. Weights are saved deep inside a network, so its call is named first."""
+    op, parts = save.op, own_part(save.op.site, write_at)
+    saves = f"{op_name(op)} saves {saved_thing(save)}"
+    if save.tensor.storage.role == "parameter" and (callee := module_of(parts[0])) and (parts[1:] or op.chained):
+        inner = Label("via", f"{saves} here", op.layer_site if op.chained and op.layer_site else op.site)
+        return [Label("saved", f"{code(callee)} saves the weights here", parts[0]), inner]
+    labels = [Label("saved", f"{saves} here", op.site)]
+    if op.chained:
+        labels += layer_labels(op)
+    return labels + ([Label("via", "saved during this call", parts[0])] if parts[1:] else [])
+
+
+def when_later(backward: Backward, earlier: Site) -> str:
+    now, then = passes(backward.site), passes(earlier)
+    run = next((run for run in then if run in now and then[run].index < now[run].index), None)
+    if run is None:
+        return ""
+    return ", on the loop's next pass" if now[run].loop is not None else ", on the next call"
+
+
+def backward_label(backward: Backward, earlier: Site) -> Label:
+    if backward.assumed:
+        return Label("backward", "and needed by any backward through this result", backward.site)
+    return Label("backward", f"and needed here{when_later(backward, earlier)}", backward.site)
+
+
+def root_name(backward: Backward) -> str:
+    node = backward.site.node
+    if isinstance(node, ir.Call):
+        if node.args and backward.roots and not _is_own_method(node):
+            return code(node.args[0])
+        if isinstance(node.func, ir.Attribute):
+            return code(node.func.value)
+    return "the loss"
+
+
+def _is_own_method(node: ir.Call) -> bool:
+    func = node.func
+    return isinstance(func, ir.Attribute) and func.attr == "backward" and "loss" in unparse(func.value).lower()

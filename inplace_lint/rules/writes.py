@@ -1,0 +1,140 @@
+"""Every write that autograd rejects, sorted by the rule that it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from inplace_lint.flow import graph
+from inplace_lint.flow.guards import NEVER, Guard
+from inplace_lint.flow.tape import Backward, Read, Save, Tape, Write
+from inplace_lint.rules import wording
+from inplace_lint.rules.conflicts import Stale, judged, shared, stale_saves
+from inplace_lint.rules.rule import Hazard
+
+Kind = Literal["value", "activation", "step", "state", "carried", "unchecked", "leaf", "view", "inference"]
+# `certain` needs nothing assumed. `if_input` needs an argument's gradient, in code whose result is trained on.
+# `if_used` is in any other code, which nothing shows to be differentiated at all.
+Evidence = Literal["certain", "if_input", "if_used"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: Kind
+    evidence: Evidence
+    guard: Guard
+    write: Write | None = None
+    save: Save | None = None
+    backward: Backward | None = None
+    read: Read | None = None
+    stale: Stale | None = None
+
+
+def faults_of(tape: Tape, kind: Kind) -> Iterator[Fault]:
+    return (fault for fault in faults(tape) if fault.kind == kind and fault.evidence == "certain")
+
+
+def _evidence(tape: Tape, certain: bool, backward: Backward | None = None) -> Evidence:
+    is_trained_on = tape.kind in ("forward", "loss") or (backward is not None and not backward.assumed)
+    if certain and (backward is None or is_trained_on):
+        return "certain"
+    return "if_input" if tape.kind in ("forward", "loss") else "if_used"
+
+
+@shared
+def faults(tape: Tape) -> Iterator[Fault]:
+    rejected = set()
+    for write in tape.writes:
+        if write.tensor.proven and (fault := _rejected_at_once(tape, write)):
+            rejected.update([write] if fault.evidence == "certain" else [])
+            yield fault
+    for stale in stale_saves(tape):
+        if stale.write not in rejected:
+            evidence = _evidence(tape, stale.certain, stale.backward)
+            yield Fault(_kind_of(stale), evidence, stale.guard, stale.write, stale.save, stale.backward, stale=stale)
+    for read in tape.reads:
+        if fault := _view_of_changed_base(tape, read):
+            yield fault
+    for save in tape.inference_saves:
+        guard, certain = judged(tape, tape.guards.both(save.guard, save.tensor.storage.inference))
+        if guard:
+            yield Fault("inference", _evidence(tape, certain), guard, save=save)
+
+
+def _kind_of(stale: Stale) -> Kind:
+    write = stale.write
+    if stale.unchecked:
+        return "unchecked"
+    if stale.carry and write.kind in ("step", "state"):
+        return "carried"
+    if write.kind in ("step", "activation"):
+        return write.kind
+    return "state" if write.kind == "state" or write.tensor.storage.role in ("parameter", "buffer") else "value"
+
+
+def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
+    if write.kind in ("step", "state"):
+        return None
+    guards, op, tensor = tape.guards, write.op, write.tensor
+    reasons: list[tuple[Kind, Guard]] = [
+        ("leaf", guards.both(write.leaf, op.grad_mode)),
+        ("inference", guards.without(tensor.storage.inference, write.inference_mode)),
+    ]
+    backward = None
+    if tensor.protection == "expanded" and write.changes_values:
+        if op.form is not None and op.form.allows_overlap:
+            # Torch lets it pass, and then cannot run its backward.
+            backward = next((b for b in tape.backwards if op in graph.reached(guards, b)), None)
+            is_whole = write.kind != "item" or any(edge.param == "index" for edge in op.inputs)
+            reasons.append(("view", graph.reached(guards, backward)[op] if backward and is_whole else NEVER))
+        else:
+            reasons.append(("view", write.guard))
+    elif tensor.protection is not None and tensor.protection != "expanded":
+        needs_grad = op.grad_mode if tensor.protection == "no_grad" else op.tracked
+        reasons.insert(0, ("view", needs_grad))
+    for kind, reason in reasons:
+        if reason:
+            guard, certain = judged(tape, guards.both(reason, write.guard))
+            if guard:
+                needed = backward if kind == "view" else None
+                return Fault(kind, _evidence(tape, certain, needed), guard, write, backward=needed)
+    return None
+
+
+def _view_of_changed_base(tape: Tape, read: Read) -> Fault | None:
+    tensor, maker = read.tensor, read.tensor.protected_by
+    if maker is None or read.op is None or tensor.protection in ("expanded", "no_grad"):
+        return None
+    used = next((edge.flows for edge in read.op.inputs if edge.tensor is tensor), NEVER)
+    for write in tensor.storage.writes if used else ():
+        is_through_view = write.tensor.protected_by is not None and write.op.tracked
+        if maker.time < write.time < read.time and write.tensor.counter is tensor.counter and not is_through_view:
+            guard, certain = judged(tape, tape.guards.all_of(write.guard, read.guard, used))
+            if guard:
+                return Fault("view", _evidence(tape, certain), guard, write, read=read)
+    return None
+
+
+def stale_hazard(fault: Fault, message: str, label: str, help: str) -> Hazard:
+    """The three-label story of a save, a write and a backward."""
+    assert fault.save is not None and fault.write is not None and fault.backward is not None
+    save, write, backward = fault.save, fault.write, fault.backward
+    site, others = wording.write_site(write)
+    saved, *inner = wording.save_labels(save, write.op.site)
+    related = [saved, wording.backward_label(backward, write.op.site), *others]
+    related += wording.call_sites(write.op.site, save.op.site) + inner
+    related += wording.call_sites(backward.site, write.op.site, save.op.site, message="needed during this call")[:1]
+    return Hazard(site, message, label, help, fault.guard, related, save=save, write=write, backward=backward)
+
+
+def overwritten(fault: Fault) -> Hazard:
+    assert fault.save is not None and fault.write is not None
+    write, saver = fault.write, wording.op_name(fault.save.op)
+    target = wording.written(write)
+    if write.changes_values and fault.save.tensor.partial and write.tensor.partial:
+        message = f"{wording.writer(write)} writes to {target}, and {saver} saved another part of the same tensor"
+    else:
+        verb = "overwrites" if write.changes_values else "bumps the version of"
+        message = f"{wording.writer(write)} {verb} {target}, which {saver} saved for its backward"
+    return stale_hazard(fault, message, "but changed here", wording.out_of_place(write))
