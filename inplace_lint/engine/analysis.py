@@ -76,8 +76,8 @@ def _files_to_check(
         yield [path for path in files.paths if path in dependents.reached]
         # A draft may yield to a caller of its entry, or to a draft with its cause, that never reaches a target.
         drafts = [draft for outcome in checker.outcomes.values() for draft in outcome.result.drafts]
-        causes = {(draft.code, draft.cause) for draft in drafts if _touches(draft, targets)}
-        rivals = [draft for draft in drafts if (draft.code, draft.cause) in causes]
+        causes = {draft.cause for draft in drafts if any(item.spot.path in targets for item in (draft, *draft.related))}
+        rivals = [draft for draft in drafts if draft.cause in causes]
         wanted = {spot.path for draft in rivals for spot in (draft.cause, draft.entry) if spot}
 
 

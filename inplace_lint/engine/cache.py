@@ -16,7 +16,7 @@ import msgspec
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "spans", "imports"]
+Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names"]
 
 _DIGEST_BYTES = 32
 _MARKERS = {
@@ -40,9 +40,9 @@ def tool_fingerprint() -> bytes:
     for folder, subfolders, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         paths += [os.path.join(folder, name) for name in names]
-    # A file's size and time would be quicker, but they differ between two installs of one release.
     if (spec := importlib.util.find_spec("libcst")) and spec.origin:
         paths.append(os.path.join(os.path.dirname(spec.origin), "_version.py"))
+    # Sizes and times would be quicker than contents, but they differ between two installs of one release.
     parts = [VERSION.encode(), sys.version.encode()]
     for path in sorted(paths):
         with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -98,7 +98,7 @@ class Cache:
             return
         os.makedirs(os.path.join(folder, kind), exist_ok=True)
         # Given a folder that holds the user's own files, hide only ours from git and from backups.
-        ours = set(os.listdir(folder)) <= {*_MARKERS, *get_args(Kind)}
+        ours = set(os.listdir(folder)) <= {*_MARKERS, *get_args(Kind), "verdicts"}  # the last is the verifier's
         for name, text in _MARKERS.items():
             marker = os.path.join(folder if ours else os.path.join(folder, kind), name)
             with contextlib.suppress(FileExistsError), open(marker, "x", encoding="ascii") as file:

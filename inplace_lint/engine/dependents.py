@@ -6,18 +6,27 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from msgspec import Struct
+
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
+from inplace_lint.syntax.lexical import without_prose
+from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
 from inplace_lint.syntax.quick import defined_names
 
-_Index = dict[str, tuple[bytes, tuple[ScannedImport, ...]]]
+
+class _Outline(Struct, frozen=True, array_like=True):
+    digest: bytes
+    imports: tuple[ScannedImport, ...]
+    strings: NamesInStrings
+    keys: frozenset[str]
 
 
 class Dependents:
-    """Errs towards too many files, never too few.
+    """Errs towards too many files. Code is reached by an import, or by a string that names it.
 
     It follows names and not just files. Otherwise a package's `__init__.py`, which imports every module and which
     every module imports, would make each file depend on all the others.
@@ -31,6 +40,7 @@ class Dependents:
         self._root = root
         self._holders: set[str] = set()  # the reached modules and the packages around them, without suffixes
         self._holder_names: set[str] = set()
+        self._keys: set[str] = set()  # strings that may select reached code, in lower case
         self._definitions: dict[str, frozenset[str]] = {}
         self._stars: dict[str, list[str]] = {}
         self._bindings: dict[str, dict[str, list[tuple[ScannedImport, str]]]] = {}
@@ -42,27 +52,35 @@ class Dependents:
         while fresh:
             self.reached |= fresh
             for path in fresh:
+                if path in self._outlines:
+                    self._keys |= self._outlines[path].keys
+                if self._imports_by_string and not path.endswith("__init__.py"):
+                    self._keys.add(os.path.basename(_without_suffix(path)).lower())
                 holder = _without_suffix(path)
                 while holder not in self._holders:
                     self._holders.add(holder)
                     self._holder_names.add(os.path.basename(holder))
                     holder = os.path.dirname(holder)
             self._answers.clear()
-            fresh = {path for path in self._imports if path not in self.reached and self._depends(path)}
+            fresh = {path for path in self._outlines if path not in self.reached and self._depends(path)}
 
     @cached_property
-    def _imports(self) -> dict[str, tuple[ScannedImport, ...]]:
-        known = self._cache.read("imports", self._root, b"", _Index) or {}
-        index: _Index = {}
+    def _imports_by_string(self) -> bool:
+        return any(outline.strings.imports_by_string for outline in self._outlines.values())
+
+    @cached_property
+    def _outlines(self) -> dict[str, _Outline]:
+        known = self._cache.read("imports", self._root, b"", dict[str, _Outline]) or {}
+        index: dict[str, _Outline] = {}
         for path in {*self._files.paths, *self._files.importable()}:
             digest = self._files.digest(path)
-            if path in known and known[path][0] == digest:
+            if path in known and known[path].digest == digest:
                 index[path] = known[path]
-            elif text := self._text(path):
-                index[path] = (digest, scan_imports(text))
+            elif text := without_prose(self._text(path)):
+                index[path] = _Outline(digest, scan_imports(text), scan_strings(text), registered_keys(text))
         if index != known:
             self._cache.write("imports", self._root, b"", index)
-        return {path: imports for path, (_, imports) in index.items()}
+        return index
 
     def _text(self, path: str) -> str:
         try:
@@ -71,7 +89,14 @@ class Dependents:
             return ""
 
     def _depends(self, path: str) -> bool:
-        for item in self._imports[path]:
+        outline = self._outlines[path]
+        if not self._keys.isdisjoint(outline.strings.words):
+            return True
+        for package in outline.strings.packages:
+            name = package.lstrip(".")
+            if self._is_holder(self._resolver.resolve(path, name, len(package) - len(name))):
+                return True
+        for item in outline.imports:
             if item.module and self._holder_names.isdisjoint(item.module.split(".")):
                 continue
             for _, name in item.names:
@@ -125,9 +150,14 @@ class Dependents:
         return False
 
     def _learn(self, path: str) -> None:
-        self._definitions[path] = defined_names(self._text(path))
+        names = self._cache.read("names", path, self._files.digest(path), frozenset[str])
+        if names is None:
+            names = defined_names(text := self._text(path))
+            if text:
+                self._cache.write("names", path, self._files.digest(path), names)
+        self._definitions[path] = names
         self._stars[path], self._bindings[path] = [], {}
-        for item in self._imports.get(path, ()):
+        for item in self._outlines[path].imports if path in self._outlines else ():
             for bound, imported in item.names:
                 if bound != "*":
                     self._bindings[path].setdefault(bound, []).append((item, imported))

@@ -40,7 +40,7 @@ def scan_imports(text: str) -> tuple[ScannedImport, ...]:
             dotted = "".join(origin[1].split())
             module = dotted.lstrip(".")
             found.append(ScannedImport(module, len(dotted) - len(module), tuple((item[-1], item[0]) for item in items)))
-        # The `from` may have been the end of a comment on the line above, so never trust it across lines.
+        # A `from` on the line above may have been the end of a comment, so that statement counts both ways.
         if not origin or "\\\n" in text[max(start - len(before) - 1, 0) : start]:
             found += [ScannedImport(item[0], 0, ((item[-1].partition(".")[0], ""),), True) for item in items]
     return tuple(dict.fromkeys(found))

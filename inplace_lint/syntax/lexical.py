@@ -12,6 +12,7 @@ STRING_OR_COMMENT = "|".join(
         *(rf"{q}[^{q}\\\n]*(?:\\[\s\S][^{q}\\\n]*)*{q}?" for q in "\"'"),
     ]
 )
+_PROSE = ("#", '"""', "'''")
 
 
 def substitute_in_code(pattern: str, replacement: str, text: str) -> str:
@@ -19,3 +20,8 @@ def substitute_in_code(pattern: str, replacement: str, text: str) -> str:
     return re.sub(
         f"(?P<code>{pattern})|{STRING_OR_COMMENT}", lambda match: replacement if match["code"] else match[0], text
     )
+
+
+def without_prose(text: str) -> str:
+    """The code and its one-line strings, without comments and triple-quoted strings."""
+    return re.sub(STRING_OR_COMMENT, lambda match: "" if match[0].startswith(_PROSE) else match[0], text)
