@@ -29,6 +29,16 @@ HAZARDS = (
     "Inference tensors cannot be saved",
 )
 
+# The linter also answers for each model by itself: built with any option, and with its result backpropagated.
+EACH_MODEL_ALONE = """
+import torch
+for model in [each for each in globals().values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]:
+    for option in (False, True):
+        result = model(option)(torch.rand(4, 4))
+        if result.requires_grad:
+            torch.autograd.backward(result.sum())
+"""
+
 
 @dataclass(frozen=True)
 class Backward:
@@ -55,8 +65,8 @@ def environments(program: Program) -> Iterator[dict[str, str]]:
 
 
 def judge(program: Program) -> Outcome:
-    """The worst outcome over every setting of the program's flags."""
-    outcomes = [run(program.source, environment) for environment in environments(program)]
+    """The worst outcome over every setting of the program's flags, for its trainer and then each model alone."""
+    outcomes = [run(program.source + EACH_MODEL_ALONE, environment) for environment in environments(program)]
     return max(outcomes, key=lambda outcome: ("clean", "hazard", "broken").index(outcome.kind))
 
 
