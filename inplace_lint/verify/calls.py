@@ -139,8 +139,11 @@ class _CallWriter:
         with program.setup():
             with program.block("with torch.inference_mode(not control)" if inference else None):
                 layer = program.layers[identity] = program.assign("layer", built)
+                if self.method.startswith("Lazy"):
+                    samples = (new_tensor(program, spec) for each in self.recipe.arguments for spec in each.tensors)
+                    program.emit(f"{layer}({', '.join(samples)})  # makes its weights")
             for name, source in sources.items():
-                attribute = program.names[source.result] = f"{layer}.{name}"
+                attribute = program.names[source.result] = _attribute(layer, name)
                 if name in self.row.layer.weights and source.kind == "constant":
                     program.emit(f"{attribute}.requires_grad_(False)")
                 elif name in self.row.layer.weights:
@@ -149,7 +152,7 @@ class _CallWriter:
                     program.emit(f"torch.nn.init.uniform_({attribute}, {-spread}, {spread})")
         for name, tensor in state.items():
             if name not in sources:
-                program.emit(f"{layer}.{name} = {name_of(program, tensor)}")
+                program.emit(f"{_attribute(layer, name)} = {name_of(program, tensor)}")
         return layer
 
     def _operands(self) -> dict[str, list[str]]:
@@ -169,7 +172,7 @@ class _CallWriter:
             if urgency == 2 and (like := self._like(spec)):
                 make_source(program, tensor, hint, like, standalone=False)
             name = name_of(program, tensor, hint)
-            if urgency < 2 and self._carves():
+            if urgency < 2 and self._carves(param):
                 name = program.assign("fitted", viewed_as(name, spec.shape))
             elif urgency < 2 and self.model is None:
                 self.model = (name, spec)
@@ -186,10 +189,12 @@ class _CallWriter:
             return 0
         return 1 if source.values or suitable_spec(self.program, tensor) != spec else 2
 
-    def _carves(self) -> bool:
-        """Viewing to the recipe's shape would undo the overlap of an expanded tensor."""
+    def _carves(self, param: str) -> bool:
+        """Viewing to the recipe's shape would undo the overlap that makes a write to an expanded tensor fail."""
+        if self.program.fit.operands != "recipe":
+            return False
         calls = (step for step in all_steps(self.program.witness.steps) if isinstance(step, Call))
-        return self.program.fit.operands == "recipe" and all(look_up(call)[1].result != "expanded" for call in calls)
+        return param not in self.form.writes or all(look_up(call)[1].result != "expanded" for call in calls)
 
     def _like(self, spec: TensorSpec) -> str | None:
         if self.model is None:
@@ -238,7 +243,7 @@ class _CallWriter:
             program.names.update((result, next(iter(texts.values()))) for _, result in results)
             return
         hint = "view" if is_view(self.form) else "y"
-        if self.form.outputs != 1 and len(results) > 1:
+        if len(results) > 1:
             expression = program.assign("outputs", expression)
         for output, result in results:
             program.names[result] = program.assign(hint, expression + self._selector(output))
@@ -274,6 +279,10 @@ class _CallWriter:
             self.program.emit(f"{opening}{', '.join(rest)}, {scale}=0.5)")
         with self.program.block("else"):
             self.program.emit(f"{deprecated}{', '.join(rest)})")
+
+
+def _attribute(layer: str, name: str) -> str:
+    return layer + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in name.split("."))
 
 
 def _keyword(argument: Argument, text: str) -> str:

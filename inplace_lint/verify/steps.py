@@ -154,6 +154,8 @@ def _write_loss(program: Program, step: Loss) -> None:
 
 def _write_backward(program: Program, step: Backward) -> None:
     root = name_of(program, step.root)
+    if program.fit != FITS[0]:
+        root += ".real"  # the ops may give complex numbers
     for target in step.targets:
         name_of(program, target)
     program.comment(step.place, step.remark)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from inplace_lint.flow import tape as events
+from inplace_lint.flow.graph import reached
+from inplace_lint.flow.guards import NEVER
 from inplace_lint.flow.tape import Input, Op
 from inplace_lint.rules.slicing.cutter import Cutter
 from inplace_lint.witness import Backward, Loss
@@ -14,14 +16,14 @@ def copy_backward(
     cut: Cutter, backward: events.Backward, op: Op, loss: int, remark: str, omitted: bool = False
 ) -> None:
     """`loss` is made from `op`'s output. A backward that does not lead to `op` gets a loss of its own."""
-    reaches = any(each.source is op for each in _upstream(backward.roots, since=op.time))
+    reaches = cut.holds(reached(cut.guards, backward).get(op, NEVER))
     targets: tuple[int, ...] = ()
     if backward.targets is not None:
         wanted = {target.tensor.history for target in backward.targets}
         leading = {
             number: None
             for operand, number in cut.operands[op].items()
-            if operand.needs_grad and any(each.tensor.history in wanted for each in _upstream([operand]))
+            if operand.needs_grad and any(each.tensor.history in wanted for each in _upstream(operand))
         }
         targets = tuple(leading)
     if not reaches:
@@ -35,13 +37,13 @@ def copy_backward(
     cut.steps.append(Backward(loss, retain, targets, backward.api, omitted, place=place, remark=remark))
 
 
-def _upstream(roots: Iterable[Input], since: int = 0) -> Iterator[Input]:
-    """The inputs that gradients can flow to from `roots`, through ops no older than `since`."""
+def _upstream(root: Input) -> Iterator[Input]:
+    """The inputs that gradients can flow to from `root`."""
     seen: set[Op] = set()
-    pending = list(roots)
+    pending = [root]
     while pending:
         each = pending.pop()
         yield each
-        if each.source is not None and each.source not in seen and each.source.time >= since:
+        if each.source is not None and each.source not in seen:
             seen.add(each.source)
             pending += (given for given in each.source.inputs if given.flows)

@@ -37,19 +37,19 @@ class Cutter:
         self.notes: list[str] = []
         self.operands: dict[Op, dict[Input, int]] = {}
         self.numbers: dict[Tensor, int] = {}
-        self._guards, self._run = tape.guards, hazard.guard
+        self.guards, self._run = tape.guards, hazard.guard
         self._counter = count()
         self._root: int | None = None  # the first handle on the storage
         self._root_tensor: Tensor | None = None
         self._uses: list[Input] = []
 
     def holds(self, guard: Guard) -> bool:
-        narrowed = self._guards.both(self._run, guard)
+        narrowed = self.guards.both(self._run, guard)
         self._run = narrowed or self._run
         return bool(narrowed)
 
     def must_hold(self, guard: Guard) -> bool:
-        return not self.holds(self._guards.negate(guard))
+        return not self.holds(self.guards.negate(guard))
 
     def number(self) -> int:
         return next(self._counter)
