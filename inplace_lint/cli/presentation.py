@@ -30,7 +30,7 @@ class Presentation:
 
     def protect_sources(self) -> None:
         """`--output-file *.py`, with the report's name forgotten, must not cost a source file."""
-        if self.output_file and self.output_file.endswith(SUFFIXES) and os.path.exists(self.output_file):
+        if self.output_file and self.output_file.lower().endswith(SUFFIXES) and os.path.exists(self.output_file):
             raise UsageError(f"{self.output_file}: --output-file would overwrite a source file")
 
     def show(self, result: Result, texts: Texts) -> None:

@@ -81,7 +81,7 @@ def is_utf8(path: str) -> bool:
 
 
 def _is_source(name: str) -> bool:
-    return name.endswith(SUFFIXES) and not name.startswith(("._", ".#"))  # macOS metadata and Emacs locks
+    return name.lower().endswith(SUFFIXES) and not name.startswith(("._", ".#"))  # macOS metadata and Emacs locks
 
 
 def _entries(walker: rignore.Walker) -> Iterator[str | None]:

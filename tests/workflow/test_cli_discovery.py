@@ -22,7 +22,7 @@ def test_gitignore(project, repository):
 
 def test_environments_are_known_by_their_content(project):
     skipped = ["py311/bin/a.py", "conda/bin/a.py", "x/site-packages/a.py", ".ipynb_checkpoints/a.py", "._main.py"]
-    kept = [".scripts/a.py", "dist/a.py", "env/a.py"]
+    kept = [".scripts/a.py", "DOS.PY", "dist/a.py", "env/a.py"]
     project.write({"py311/pyvenv.cfg": "", "conda/conda-meta/history": "", **dict.fromkeys(skipped + kept, HAZARD)})
     assert project.flagged() == kept
     assert project.flagged("--force-exclude", *skipped[:4], *kept) == kept

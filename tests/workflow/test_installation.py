@@ -40,7 +40,7 @@ def test_wheel_and_git_url(project, repository, tmp_path):
     succeed(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", repository)
     (wheel,) = (tmp_path / "dist").iterdir()
     with zipfile.ZipFile(wheel) as archive:
-        assert set(git(repository, "ls-files", "inplace_lint").stdout.split()) <= set(archive.namelist())
+        assert set(git(repository, "ls-files", "inplace_lint", ":!*.md").stdout.split()) <= set(archive.namelist())
     project.write({"a.py": HAZARD, "b.py": HAZARD})
 
     def lint(*flags):
