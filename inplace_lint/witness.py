@@ -67,8 +67,8 @@ class Call(Node, frozen=True):
     """A row of the op table, called as the user called it. The op's recipe supplies the `unknown` arguments.
 
     `form` indexes the row's forms, `inputs` pairs parameters with tensors, and `results` pairs output numbers
-    with tensors. The control passes a copy for the parameter `copied`. A `deprecated` call passes its scale
-    before its tensors, and the control passes it by keyword.
+    with tensors. The control passes a copy for the parameter `copied`. A call with a count of `positional`
+    arguments passes as numbers those that are not its tensors, and the control passes a number by keyword.
     """
 
     op: str
@@ -79,7 +79,7 @@ class Call(Node, frozen=True):
     form: int = -1
     mode: Mode = "grad"
     copied: str | None = None
-    deprecated: bool = False
+    positional: int | None = None
 
 
 class Alias(Node, frozen=True):

@@ -50,7 +50,7 @@ class _CallWriter:
         self.state = {**self.row.layer.weights, **self.row.layer.buffers} if self.row.layer else {}
         self.given: dict[str, list[int]] = {}
         for param, tensor in call.inputs:
-            if param in self.state or param in self.row.tensors:
+            if param in self.state or param in (*self.row.tensors, "out"):
                 self.given.setdefault(param, []).append(tensor)
         if call.copied is not None and call.copied not in self.given:
             raise Unreplayable(f"the recipe for {call.op} does not take the written tensor")
@@ -71,8 +71,8 @@ class _CallWriter:
             callee = program.assign("writer", f"copy.deepcopy({callee}) if control else {callee}")
         texts = {argument.name: self._text(argument, operands) for argument in self.arguments}
         with program.mode(call.mode):
-            if call.deprecated:
-                self._write_deprecated(texts)
+            if call.positional is not None:
+                self._write_positional(texts, call.positional)
             elif self.row.name == "Tensor.__setitem__":
                 self._write_item(texts)
             else:
@@ -111,13 +111,13 @@ class _CallWriter:
         if self.row.layer:
             taken |= {*self.row.layer.options, "training"}
         for name in self.given:
-            if name not in taken and self.program.fit.literals == "all":
+            if name not in taken and (self.program.fit.literals == "all" or name == self.call.copied):
                 arguments.append(Argument(name, tensors=(TensorSpec(),), keyword=True))
         arguments += [Argument(name, keyword=True) for name in self.literals if name not in taken]
         return arguments
 
     def _has_fixed_syntax(self) -> bool:
-        return self.call.deprecated or self.method.startswith("__") or self.method in SHAPE_ARGUMENTS
+        return self.call.positional is not None or self.method.startswith("__") or self.method in SHAPE_ARGUMENTS
 
     def _layer(self) -> str:
         """Build the layer, or find the one that owns these weights, and tie its state to the witness's tensors."""
@@ -266,19 +266,19 @@ class _CallWriter:
         self.program.emit(f"{receiver}[{index}] = {value}")
         self.program.names.update((result, receiver) for _, result in self.call.results)
 
-    def _write_deprecated(self, texts: dict[str, str]) -> None:
+    def _write_positional(self, texts: dict[str, str], count: int) -> None:
         first, *rest = (texts[argument.name] for argument in self.arguments if argument.tensors)
-        scale = next((name for name in SCALE_KEYWORDS if name in self.row.defaults), "alpha")
+        keyword = next((name for name in SCALE_KEYWORDS if name in self.row.defaults), "alpha")
+        numbers = ["0.5"] * min(count - 1 - len(rest), 2)
         if self.row.name.startswith("Tensor."):
-            opening = f"{first}.{self.method}("
-            deprecated = f"{opening}0.5, "
+            callee, modern, given = f"{first}.{self.method}", rest, numbers + rest
         else:
-            opening = f"{self.row.name}({first}, "
-            deprecated = f"{self.row.name}(0.5, {first}, " if scale == "beta" else f"{opening}0.5, "
+            callee, modern = self.row.name, [first, *rest]
+            given = [*numbers[:1], first, *numbers[1:], *rest] if keyword == "beta" else [first, *numbers, *rest]
         with self.program.block("if control"):
-            self.program.emit(f"{opening}{', '.join(rest)}, {scale}=0.5)")
+            self.program.emit(f"{callee}({', '.join(modern)}, {keyword}=0.5)")
         with self.program.block("else"):
-            self.program.emit(f"{deprecated}{', '.join(rest)})")
+            self.program.emit(f"{callee}({', '.join(given)})")
 
 
 def _attribute(layer: str, name: str) -> str:

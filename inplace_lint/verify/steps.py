@@ -85,10 +85,12 @@ def _write_update(program: Program, step: Update) -> None:
         if step.optimizer not in OPTIMIZERS or any(name not in OPTIMIZER_OPTIONS for name, _ in step.options):
             raise Unreplayable("there is no recipe for this optimizer")
         options = "".join(f", {name}={literal(value)}" for name, value in {"lr": 0.1, **dict(step.options)}.items())
+        held = program.assign("held", f"{target}.grad") if program.witness.expects == "difference" else None
         program.emit(f"{target}.grad = torch.ones_like({target}){'.to_sparse()' * (step.optimizer == 'SparseAdam')}")
         closure = "lambda: 1.0" * (step.optimizer == "LBFGS")
         program.emit(f"torch.optim.{step.optimizer}([{target}]{options}).step({closure})")
-        program.emit(f"{target}.grad = None")
+        if held is not None:  # our made-up gradient must not count as a difference
+            program.emit(f"{target}.grad = {held}")
 
 
 def _write_function(program: Program, step: Function) -> None:

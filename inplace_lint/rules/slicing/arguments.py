@@ -6,6 +6,7 @@ import math
 import re
 
 from inplace_lint.flow.tape import Op
+from inplace_lint.flow.values import Seq
 from inplace_lint.ops.schema import Row
 from inplace_lint.witness import OPTIMIZER_OPTIONS, Literals, Value
 
@@ -20,7 +21,8 @@ def call_arguments(op: Op, row: Row) -> tuple[Literals, tuple[str, ...]]:
     literals: list[tuple[str, Value]] = []
     unknown: list[str] = []
     tensors = {each.param for each in op.inputs}
-    for name, value in op.args.items():
+    for name, given in op.args.items():
+        value = _flattened(given)
         if name in tensors or name in IGNORED or not name.isidentifier():
             continue
         is_size = row.layer is not None and type(value) in (int, tuple) and not _decides_form(name, row)
@@ -41,6 +43,14 @@ def optimizer_options(op: Op) -> Literals:
         and _is_plain(name, value, is_operand=True)
         and (name != "lr" or value == 0)
     )
+
+
+def _flattened(value: object) -> object:
+    """A sequence as a tuple. Starred parameters take `view(2, 3)` and `view((2, 3))` alike."""
+    if not isinstance(value, Seq) or value.open:
+        return value
+    items = value.items
+    return tuple(items[0].items if len(items) == 1 and isinstance(items[0], Seq) and not items[0].open else items)
 
 
 def _decides_form(name: str, row: Row) -> bool:

@@ -81,6 +81,8 @@ class Cutter:
         """The number of a handle on the storage, after the steps that make it."""
         chain = []
         while tensor not in self.numbers and tensor.base is not None and tensor.base.storage is tensor.storage:
+            if tensor.protection == "function" and tensor.protected_by is tensor.made_by and not self.hazard.save:
+                break  # the stand-in replaces the Function's body
             chain.append(tensor)
             tensor = tensor.base
         if tensor not in self.numbers:
@@ -213,25 +215,24 @@ class Cutter:
         self.operands[op] = dict.fromkeys(op.inputs, argument)
         return output
 
-    def write(self, write: Write, copied: bool = True) -> int:
-        """Copy a write, and give the number of the tensor that it leaves. If `copied`, the control writes a copy."""
+    def write(self, write: Write, copied: bool = True, result: int | None = None) -> None:
+        """Copy a write, whose op returns `result`. If `copied`, the control writes to a copy."""
         op = write.op
         place = self.place(op.site, "write")
         if op.name in (events.OPTIMIZER_STEP, events.LOAD_STATE, events.SET_DATA, events.BUFFER_BROADCAST):
             target = self.handle(write.tensor)
             self.steps.append(replace(self._update(op, target), copied=copied, place=place, remark="the write"))
-            return target
+            return
         mode = self._write_mode(write)
         inputs = self._inputs(op, write.tensor)
         param = self._written_param(write)
         written = (param, self.handle(write.tensor))
         inputs = [written, *(pair for pair in inputs if pair != written)]
         call = self._call(op, inputs, mode)
-        result = self.number()
+        results = () if result is None else ((0, result),)
         self.steps.append(
-            replace(call, results=((0, result),), copied=param if copied else None, place=place, remark="the write")
+            replace(call, results=results, copied=param if copied else None, place=place, remark="the write")
         )
-        return result
 
     def _write_mode(self, write: Write) -> Mode:
         """Where the mode is in doubt, a write to a weight is taken to be legal, so that only the hazard shows."""

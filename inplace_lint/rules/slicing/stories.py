@@ -14,6 +14,7 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.rules.slicing.backwards import copy_backward
 from inplace_lint.rules.slicing.cutter import Cutter, NoWitness
+from inplace_lint.syntax import ir
 from inplace_lint.witness import Backward, Call, Checkpoint, Expectation, Function, Loss, Observe, Source, Witness
 
 WRITES_A_COPY = "writes to a copy"
@@ -102,10 +103,13 @@ def _checkpoint_from(cut: Cutter, start: int, loss: int, write: Write, tape: Tap
 
 
 def _forbidden_write(cut: Cutter, write: Write) -> Witness:
-    result = cut.write(write)
     if write.tensor.protection == "expanded" and any(cut.holds(each.needs_grad) for each in write.op.inputs):
         # Some writes to overlapping memory are accepted, and fail only in the backward.
+        result = cut.number()
+        cut.write(write, result=result)
         cut.steps.append(Backward(_loss(cut, result), remark="the backward"))
+    else:
+        cut.write(write)
     return _witness(cut, "write_error", WRITES_A_COPY)
 
 
@@ -127,7 +131,7 @@ def _write_in_function(cut: Cutter, write: Write, call: FunctionCall) -> Witness
         raise NoWitness("the written tensor is not one of the Function's arguments")
     inner = cut.number()
     cut.bind(given, inner)
-    cut.write(write)
+    cut.write(write, result=cut.number())
     sources = [step for step in cut.steps if isinstance(step, Source)]
     body = tuple(step for step in cut.steps if not isinstance(step, Source))
     cut.steps[:] = sources
@@ -169,5 +173,9 @@ def _second_backward(cut: Cutter, first: events.Backward, second: events.Backwar
 
 
 def _deprecated_call(cut: Cutter, op: Op) -> Witness:
-    cut.steps.append(Call(op.name, deprecated=True, place=cut.place(op.site, "write")))
-    return _witness(cut, "deprecation", "passes the number by keyword")
+    node = op.site.node
+    if not isinstance(node, ir.Call) or any(isinstance(argument, ir.Starred) for argument in node.args):
+        raise NoWitness("the call's positional arguments are not written out")
+    positional = len(node.args) + op.name.startswith("Tensor.")
+    cut.steps.append(Call(op.name, positional=positional, place=cut.place(op.site, "write")))
+    return _witness(cut, "deprecation", "passes numbers by keyword")

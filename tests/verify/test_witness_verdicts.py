@@ -1,0 +1,166 @@
+"""From a program to its verdict: true findings are confirmed, and a witness that is made wrong is refuted."""
+
+import msgspec
+import pytest
+import torch
+from msgspec.structs import replace
+from verify_support import GRU_PROGRAM, PROGRAMS, finding_of, findings_of, replay_here, run_here
+
+from inplace_lint.verify.judging import accident
+from inplace_lint.verify.script import build_script
+from inplace_lint.verify.tensors import all_steps
+from inplace_lint.witness import Backward, Call, Checkpoint, Function, Observe, Source, Update, Witness
+
+
+@pytest.fixture(autouse=True)
+def warn_always():
+    before = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    yield
+    torch.set_warn_always(before)
+
+
+def script_of(name):
+    witness = finding_of(name).witness
+    return build_script(witness, replay_here(witness).plan, "cpu").text
+
+
+def is_write(step):
+    return isinstance(step, Call | Update) and step.remark == "the write"
+
+
+def rewritten(witness, change):
+    def walk(steps):
+        nested = (replace(s, body=walk(s.body)) if isinstance(s, Checkpoint | Function) else s for s in steps)
+        return tuple(map(change, nested))
+
+    return replace(witness, steps=walk(witness.steps))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_true_finding_is_confirmed(name):
+    witness = finding_of(name).witness
+    assert msgspec.json.decode(msgspec.json.encode(witness), type=Witness) == witness
+    result = replay_here(witness)
+    assert result.status == "confirmed", result.detail
+
+
+SAVES_WRITES_AND_BACKWARDS = [
+    *("IPL101 result", "IPL101 views", "IPL101 conv", "IPL102 dropout", "IPL106 argument", "IPL151 argument"),
+    *("IPL201 adam", "IPL201 unknown", "IPL202 average", "IPL202 load", "IPL202 max_norm", "IPL203 stepped"),
+    *("IPL301 data", "IPL301 fused", "IPL301 hooks"),
+]
+
+
+@pytest.mark.parametrize(
+    "name", [*SAVES_WRITES_AND_BACKWARDS, "IPL105 saved", "IPL203 freed", "IPL204 grad", "IPL301 checkpoint"]
+)
+def test_a_saving_op_replaced_by_one_that_saves_nothing_is_refuted(name):
+    def saves_nothing(step):
+        if not isinstance(step, Call) or not step.remark.startswith(("the save", "the first", "the next", "stands in")):
+            return step
+        tensors = [tensor for _, tensor in step.inputs]
+        inputs = (("input", tensors[0]), ("other", tensors[1] if tensors[1:] else tensors[0]))
+        return Call("torch.add", inputs, step.results, mode=step.mode)
+
+    witness = finding_of(name).witness
+    wrong = rewritten(witness, saves_nothing)
+    assert wrong != witness
+    result = replay_here(wrong)
+    assert result.status == "refuted", result.detail
+
+
+@pytest.mark.parametrize("name", SAVES_WRITES_AND_BACKWARDS)
+def test_a_write_moved_after_the_backward_is_refuted(name):
+    witness = finding_of(name).witness
+    (write,) = filter(is_write, witness.steps)
+    steps = [step for step in witness.steps if step is not write]
+    steps.insert(max(index for index, step in enumerate(steps) if isinstance(step, Backward)) + 1, write)
+    result = replay_here(replace(witness, steps=tuple(steps)))
+    assert result.status == "refuted", result.detail
+
+
+@pytest.mark.parametrize("name", ["IPL103 view", "IPL104 chunk", "IPL104 iteration", "IPL104 hook", "IPL104 base"])
+def test_a_forbidden_write_to_a_tensor_that_needs_no_gradient_is_refuted(name):
+    wrong = rewritten(finding_of(name).witness, lambda s: replace(s, kind="constant") if isinstance(s, Source) else s)
+    assert replay_here(wrong).status == "refuted"
+
+
+@pytest.mark.parametrize("name", ["IPL302 skip", "IPL303 forward", "IPL303 backward", "IPL104 expand"])
+def test_a_write_replaced_by_an_op_that_writes_nothing_is_refuted(name):
+    def reads_only(step):
+        return (
+            Call("Tensor.neg", (("self", step.inputs[0][1]),), step.results, copied="self") if is_write(step) else step
+        )
+
+    assert replay_here(rewritten(finding_of(name).witness, reads_only)).status == "refuted"
+
+
+@pytest.mark.parametrize("name", ["IPL203 freed", "IPL204 grad"])
+def test_a_first_backward_that_retains_the_graph_is_refuted(name):
+    wrong = rewritten(finding_of(name).witness, lambda s: replace(s, retain=True) if isinstance(s, Backward) else s)
+    assert replay_here(wrong).status == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("name", "fragments"),
+    [
+        ("IPL101 views", [".t()", "torch.sin(", ".view((-1,))"]),
+        ("IPL101 conv", ["torch.nn.Conv2d(", ".detach()", ".clamp_(0)"]),
+        ("IPL102 dropout", ["torch.nn.Sigmoid()", "torch.nn.Dropout(0.2, inplace=True)"]),
+        ("IPL104 chunk", [".chunk(2, dim=-1)", ".mul_(0.5)"]),
+        ("IPL201 adam", ["torch.optim.Adam(", "lr=0,", "foreach=True"]),
+        ("IPL202 average", ["with torch.no_grad():", ".mul_(0.99)"]),
+        ("IPL203 stepped", ["# the next pass", "retain_graph=True", ".detach() if control"]),
+        ("IPL204 grad", ["torch.autograd.grad("]),
+        ("IPL301 fused", ["torch.optim.AdamW(", "fused=True"]),
+    ],
+)
+def test_the_script_holds_the_users_own_ops_and_arguments(name, fragments):
+    script = script_of(name)
+    assert [fragment for fragment in fragments if fragment not in script] == [], script
+
+
+@pytest.mark.parametrize("name", ["IPL501 add", "IPL501 addcmul"])
+def test_a_call_without_a_positional_number_is_refuted(name):
+    wrong = rewritten(finding_of(name).witness, lambda step: replace(step, positional=step.positional - 1))
+    assert replay_here(wrong).status == "refuted"
+
+
+def test_the_users_sizes_stay_out_of_the_script():
+    assert "512" not in script_of("IPL101 conv")
+
+
+def test_a_stand_in_is_declared():
+    assert any("stands in" in note for note in finding_of("IPL201 unknown").witness.notes)
+    assert finding_of("IPL201 adam").witness.notes == ()
+
+
+@pytest.mark.parametrize(("name", "subject"), [("IPL301 data", "gradient"), ("IPL302 skip", "value")])
+def test_a_silent_hazard_shows_both_results(name, subject):
+    detail = replay_here(finding_of(name).witness).detail
+    hazard, control = detail.removeprefix(f"the {subject} is ").split(" where the control's is ")
+    assert hazard.startswith("[")
+    assert hazard != control
+
+
+def test_the_output_of_a_gru_is_marked_as_depending_on_cudnn():
+    (finding,) = findings_of(GRU_PROGRAM, "IPL101")
+    assert finding.witness.needs_cudnn
+    assert not finding_of("IPL101 result").witness.needs_cudnn
+
+
+def test_a_needless_retain_graph_says_why_it_is_not_replayed():
+    (finding,) = findings_of("net(x).sum().backward(retain_graph=True)", "IPL502")
+    assert "cannot show" in finding.witness.obstacle
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.split()[1] not in ("fused", "max_norm")])
+def test_every_tensor_is_made_on_the_chosen_device(name):
+    """The meta device rejects a stray CPU tensor as a GPU does, and lacks only a few kernels."""
+    witness = finding_of(name).witness
+    plan = replay_here(witness).plan
+    witness = replace(witness, steps=tuple(step for step in witness.steps if not isinstance(step, Observe)))
+    failed = accident(witness, run_here(build_script(witness, plan, "meta").text))
+    assert failed is None or "device" not in failed.error
+    assert any(isinstance(step, Call | Update) for step in all_steps(witness.steps))

@@ -1,0 +1,304 @@
+"""Programs with one hazard each, and ways to replay their witnesses without starting a process."""
+
+import textwrap
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from inplace_lint.engine import analyze
+from inplace_lint.engine.request import Request
+from inplace_lint.findings import Finding, Location
+from inplace_lint.verify import replayer
+from inplace_lint.verify.search import search
+from inplace_lint.verify.worker import Trial
+from inplace_lint.witness import Backward, Call, Loss, Source, Witness
+
+PRELUDE = """\
+import torch
+from torch import nn
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+x = torch.rand(4, 4)
+"""
+
+# Keyed by the rule's code and what is special about the program.
+PROGRAMS = {
+    "IPL101 result": """
+        y = torch.relu(net(x))
+        y += x
+        y.sum().backward()
+    """,
+    "IPL101 views": """
+        h = net(x)
+        y = torch.sin(h.t()[1:])
+        h.view(-1)[0] = 0
+        y.sum().backward()
+    """,
+    "IPL101 conv": """
+        h = net(x).view(1, 1, 4, 4)
+        y = nn.Conv2d(1, 512, 3, padding=1)(h)
+        h.detach().clamp_(min=0)
+        y.sum().backward()
+    """,
+    "IPL101 self": """
+        h = net(x)
+        h *= h
+        h.sum().backward()
+    """,
+    "IPL101 out": """
+        y = torch.sigmoid(net(x))
+        torch.add(x, 1, out=y.detach())
+        y.sum().backward()
+    """,
+    "IPL104 function": """
+        class Flatten(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, value):
+                return (value * 2).view(-1)
+            @staticmethod
+            def backward(ctx, grad):
+                return 2 * grad.view(4, 4)
+        y = Flatten.apply(net(x))
+        y += 1
+        y.sum().backward()
+    """,
+    "IPL501 addmm": """
+        x.addmm_(1, -2, torch.rand(4, 4), torch.rand(4, 4))
+    """,
+    "IPL101 index": """
+        index = torch.tensor([0, 1])
+        y = net(x)[index]
+        index += 1
+        y.sum().backward()
+    """,
+    "IPL101 function": """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, value):
+                ctx.save_for_backward(value)
+                return value * value
+            @staticmethod
+            def backward(ctx, grad):
+                return 2 * grad * ctx.saved_tensors[0]
+        h = net(x)
+        y = Square.apply(h)
+        h.add_(1)
+        y.sum().backward()
+    """,
+    "IPL102 dropout": """
+        y = nn.Dropout(0.2, inplace=True)(nn.Sigmoid()(net(x)))
+        y.sum().backward()
+    """,
+    "IPL103 view": """
+        net[0].bias.view(2, -1)[:, 0] += 1
+    """,
+    "IPL104 chunk": """
+        q, k = net(x).chunk(2, dim=-1)
+        q *= 0.5
+        q.sum().backward()
+    """,
+    "IPL104 iteration": """
+        for row in net(x):
+            row.sub_(1)
+    """,
+    "IPL104 expand": """
+        wide = torch.zeros(4).expand(4, 4)
+        wide.copy_(x)
+    """,
+    "IPL104 masked expand": """
+        wide = net(x).sum(0, keepdim=True).expand(4, 4)
+        wide[wide < 0] = 0
+        wide.sum().backward()
+    """,
+    "IPL104 hook": """
+        net.register_full_backward_hook(lambda module, grad_input, grad_output: None)
+        y = net(x)
+        y += 1
+        y.sum().backward()
+    """,
+    "IPL104 base": """
+        h = net(x)
+        left, right = h.chunk(2)
+        h += 1
+        (left + 1).sum().backward()
+    """,
+    "IPL105 saved": """
+        with torch.inference_mode():
+            table = torch.rand(4, 4)
+        (net(x) * table).sum().backward()
+    """,
+    "IPL106 argument": """
+        class Scale(nn.Module):
+            def forward(self, value):
+                value = torch.exp(value)
+                value += 1
+                return value
+    """,
+    "IPL151 argument": """
+        def normalise(value):
+            value = torch.exp(value)
+            value /= 2
+            return value
+    """,
+    "IPL201 adam": """
+        optimizer = torch.optim.Adam(net.parameters(), lr=0, foreach=True)
+        y = net(x)
+        y.sum().backward(retain_graph=True)
+        optimizer.step()
+        y.mean().backward()
+    """,
+    "IPL201 unknown": """
+        def train_step(model, optimizer, batch):
+            y = model(batch)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            y.sum().backward(retain_graph=True)
+            optimizer.step()
+            y.mean().backward()
+    """,
+    "IPL202 average": """
+        y = net(x)
+        with torch.no_grad():
+            for weight in net.parameters():
+                weight.mul_(0.99)
+        y.sum().backward()
+    """,
+    "IPL202 load": """
+        y = net(x)
+        net.load_state_dict(net.state_dict())
+        y.sum().backward()
+    """,
+    "IPL202 max_norm": """
+        table = nn.Embedding(100, 4, max_norm=1.0)
+        scores = net(x) @ table.weight.t()
+        rows = table(torch.tensor([0, 1]))
+        (scores.sum() + rows.sum()).backward()
+    """,
+    "IPL203 freed": """
+        state = torch.zeros(4, 4)
+        for _ in range(3):
+            state = state + torch.tanh(net(x))
+            state.sum().backward()
+    """,
+    "IPL203 stepped": """
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        state = torch.zeros(4, 4)
+        for _ in range(3):
+            state = state + net(x)
+            state.sum().backward(retain_graph=True)
+            optimizer.step()
+    """,
+    "IPL204 grad": """
+        y = torch.tanh(net(x))
+        torch.autograd.grad(y.sum(), net[0].weight)
+        y.mean().backward()
+    """,
+    "IPL301 data": """
+        y = torch.tanh(net(x))
+        y.data[:, 0] *= 0.5
+        y.sum().backward()
+    """,
+    "IPL301 fused": """
+        optimizer = torch.optim.AdamW(net.parameters(), lr=1e-9, fused=True)
+        y = net(x)
+        y.sum().backward(retain_graph=True)
+        optimizer.step()
+        y.mean().backward()
+    """,
+    "IPL301 checkpoint": """
+        def body(value):
+            h = torch.sigmoid(net(value))
+            h += value
+            return torch.tanh(h)
+        checkpoint(body, x, use_reentrant=False).sum().backward()
+    """,
+    "IPL301 hooks": """
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t):
+            y = torch.tanh(net(x))
+        y += 1
+        y.sum().backward()
+    """,
+    "IPL302 skip": """
+        h = net(x)
+        branch = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4))
+        (branch(h) + h).sum().backward()
+    """,
+    "IPL303 forward": """
+        class Shift(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, value):
+                value -= 1
+                return value.exp()
+            @staticmethod
+            def backward(ctx, grad):
+                return grad
+        Shift.apply(net(x)).sum().backward()
+    """,
+    "IPL303 backward": """
+        class Reverse(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, value):
+                return value.clone()
+            @staticmethod
+            def backward(ctx, grad):
+                return grad.mul_(-1)
+        Reverse.apply(net(x)).sum().backward()
+    """,
+    "IPL501 add": """
+        x.add_(-0.1, torch.rand(4, 4))
+    """,
+    "IPL501 addcmul": """
+        x.addcmul_(0.1, torch.rand(4, 4), torch.rand(4, 4))
+    """,
+}
+
+GRU_PROGRAM = """
+    output, _ = nn.GRU(4, 4)(net(x).view(4, 1, 4))
+    output += 1
+    output.sum().backward()
+"""
+
+
+@cache
+def findings_of(program, code):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "main.py").resolve()
+        path.write_text(PRELUDE + textwrap.dedent(program))
+        analysis = analyze(Request((str(path),), frozenset({code}), str(path.parent), (str(path),), jobs=1))
+    assert not analysis.errors
+    return analysis.findings
+
+
+def finding_of(name):
+    findings = findings_of(PROGRAMS[name], name.split()[0])
+    assert findings, f"no finding in {name}"
+    return findings[0]
+
+
+def run_here(script):
+    return msgspec.convert(replayer.run(script), Trial)
+
+
+def replay_here(witness):
+    return search(witness, "cpu", run_here)
+
+
+def overwritten(saver="torch.relu", amount=1):
+    """`y = saver(x); y += amount`. Each amount gives another witness."""
+    return Witness(
+        (
+            Source(0, "leaf"),
+            Call(saver, (("input", 0),), ((0, 1),)),
+            Loss(2, (1,)),
+            Call("Tensor.__iadd__", (("self", 1),), literals=(("other", amount),), copied="self"),
+            Backward(2),
+        ),
+        control="writes to a copy",
+    )
+
+
+def finding_with(witness, path="/project/model.py", line=3, message="this write breaks a backward"):
+    location = Location(str(path), line, 1, line, 2)
+    return Finding("IPL101", "saved-tensor-overwritten", "error", message, location, witness=witness)
