@@ -10,6 +10,7 @@ processes reached. Needs Linux or macOS. Libraries and the other linters are dow
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -24,6 +25,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+
+import inplace_lint
 
 LIBRARIES = (
     "accelerate==1.16.0",
@@ -106,7 +109,7 @@ class Bench:
 
     def measure(self, name: str, command: Sequence[str], cwd: Path, before: Callable[[], object] = tuple) -> Run:
         if name not in self.runs:
-            runs = []
+            runs: list[Run] = []
             while len(runs) < self.options.repeat and sum(run.seconds for run in runs) < self.options.enough:
                 before()
                 runs.append(run_once(command, cwd, self.options.cpu))
@@ -164,7 +167,7 @@ def same_findings(first: Run, second: Run) -> None:
 def cold(bench: Bench) -> Iterator[Row]:
     trees = [bench.tree(pin) for pin in bench.pins.values()]
     times = {tree.name: (bench.cold(tree).seconds, bench.bare_parse(tree).seconds) for tree in trees}
-    ours, parse = map(sum, zip(*times.values(), strict=True))
+    ours, parse = sum(pair[0] for pair in times.values()), sum(pair[1] for pair in times.values())
     yield at_most("cold, one job, all libraries: against the bare parse", ours, parse, 2.5)
     for name, (ours, parse) in times.items():
         yield at_most(f"cold, one job, {name}: against the bare parse", ours, parse, 4)
@@ -228,7 +231,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 def budgets(bench: Bench) -> Iterator[Row]:
     figures = [json.loads(bench.cold(bench.tree(pin)).output)["statistics"] for pin in bench.pins.values()]
-    exhausted, total = (sum(item[key] for item in figures) for key in ("exhausted", "entry_points"))
+    exhausted, total = (sum(item[key] for item in figures) for key in ("budgets_exhausted", "entry_points"))
     share = exhausted / max(total, 1)
     yield Row("entry points that run out of budget", f"{share:.1%} ({exhausted} / {total})", "under 3%", share < 0.03)
 
@@ -257,6 +260,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     (options.work / "libraries").mkdir(parents=True, exist_ok=True)
+    # pip compiles what it installs, as it did for the other tools, but not an editable install.
+    compileall.compile_dir(Path(inplace_lint.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory(dir=options.work) as scratch:
         bench = Bench(options, Path(scratch))
         rows = [row for name in dict.fromkeys(options.rows or ROWS) for row in ROWS[name](bench)]

@@ -13,7 +13,7 @@ from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
 from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Location, Related
-from inplace_lint.rules.drafts import Draft, DraftLabel, Spot
+from inplace_lint.rules.drafts import Draft, Spot
 from inplace_lint.sources.source import SourceError
 
 _NEGLIGIBLE_SHARE = 0.1  # checking this much more code costs no more than working out which of it matters
@@ -76,27 +76,23 @@ def _files_to_check(
         yield [path for path in files.paths if path in dependents.reached]
         # A draft may yield to a caller of its entry, or to a draft with its cause, that never reaches a target.
         drafts = [draft for outcome in checker.outcomes.values() for draft in outcome.result.drafts]
-        causes = {draft.cause for draft in drafts if any(item.spot.path in targets for item in (draft, *draft.related))}
+        causes = {draft.cause for draft in drafts if _touches(draft, targets, limit=None)}
         rivals = [draft for draft in drafts if draft.cause in causes]
         wanted = {spot.path for draft in rivals for spot in (draft.cause, draft.entry) if spot}
 
 
-def _labels(draft: Draft) -> tuple[DraftLabel, ...]:
-    return draft.related[: MAX_LOCATIONS - 1]
+def _spots(draft: Draft, limit: int | None = MAX_LOCATIONS) -> list[Spot]:
+    return [draft.spot, *(label.spot for label in draft.related)][:limit]
 
 
-def _spots(draft: Draft) -> list[Spot]:
-    return [draft.spot, *(label.spot for label in _labels(draft))]
-
-
-def _touches(draft: Draft, targets: frozenset[str]) -> bool:
-    return any(spot.path in targets for spot in _spots(draft))
+def _touches(draft: Draft, targets: frozenset[str], limit: int | None = MAX_LOCATIONS) -> bool:
+    return any(spot.path in targets for spot in _spots(draft, limit))
 
 
 def _finding(draft: Draft, locations: Mapping[Spot, Location]) -> Finding:
     from inplace_lint.rules.catalog import all_rules
 
-    rule = all_rules()[draft.code]
+    rule, labels = all_rules()[draft.code], draft.related[: MAX_LOCATIONS - 1]
     return Finding(
         code=rule.code,
         name=rule.name,
@@ -104,7 +100,7 @@ def _finding(draft: Draft, locations: Mapping[Spot, Location]) -> Finding:
         message=draft.message,
         location=locations[draft.spot],
         label=draft.label,
-        related=tuple(Related(label.role, label.message, locations[label.spot]) for label in _labels(draft)),
+        related=tuple(Related(label.role, label.message, locations[label.spot]) for label in labels),
         help=draft.help,
         witness=draft.witness,
     )
