@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
-from inplace_lint.trace import explain_backwards, graph
+from inplace_lint.trace import explain_backwards, explain_refusals, graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.recorder import Recorder, tick
+from inplace_lint.trace.stacks import is_torch_machinery
 from inplace_lint.trace.storages import History, Region, Write, unobserved
 
 _MODIFIED = "modified by an inplace operation"
@@ -77,7 +78,8 @@ class BackwardWatch:
                 history = self._recorder.histories.find(tensor)
                 if history and graph.was_needed(node, slot, gradients) and not graph.objection_to(node, slot):
                     writes = [w for w in history.writes_after(built.clock) if w.rebound in (None, tensor._cdata)]
-                    self.tell_unchecked(built, tensor, history, writes, backward, hooks=None)
+                    writes = [w for w in writes if not is_torch_machinery(w.stack)]
+                    self.tell_unchecked(built, tensor, history, writes, backward, slot=slot)
 
     def tell_unchecked(
         self,
@@ -86,8 +88,9 @@ class BackwardWatch:
         history: History,
         writes: list[Write],
         backward: Backward,
-        hooks: str | None,
+        hooks: str | None = None,
         region: Region | None = None,
+        slot: str = "",
     ) -> None:
         if not writes or (key := (built.stack.offsets, writes[0].stack.offsets)) in self._told:
             return
@@ -95,7 +98,7 @@ class BackwardWatch:
         writes = [write for write in writes if not (region and write.region) or region.overlaps(write.region)]
         if writes and not history.is_as_it_was(built.clock, tensor):
             self._told.add(key)
-            save = explain_backwards.Save.of(built, tensor)
+            save = explain_backwards.Save.of(built, tensor, slot)
             self._session.add(explain_backwards.unchecked(save, writes, backward, hooks), silent=True)
 
     def _explain(self, error: RuntimeError, nodes: list[Node], entered: list[Node], backward: Backward) -> None:
@@ -107,6 +110,8 @@ class BackwardWatch:
             finding = node and explain_backwards.freed(error, node, nodes, backward)
         elif _MODIFIED in str(error) and (blamed := self._overwritten(str(error), nodes)):
             finding = explain_backwards.overwritten(error, *blamed, nodes, backward)
+        elif explain_refusals.OVERLAP in str(error):
+            finding = explain_refusals.expanded_write(error, nodes, backward)
         else:
             return
         if finding:
@@ -122,11 +127,11 @@ class BackwardWatch:
                 if objection and objection.partition(" Hint:")[0] in message:
                     built = graph.built_of(node)
                     writes = _checked_writes(self._recorder.histories.get(tensor), built)
-                    return node, explain_backwards.Save.of(built, tensor), writes
+                    return node, explain_backwards.Save.of(built, tensor, slot), writes
         for strictly_later in (True, False):
             for node in nodes:
                 built = graph.built_of(node)
-                for history in built.operands if graph.name_of(node) == "CopySlices" else ():
+                for history in built.operands if graph.may_hide(node, message) else ():
                     if history.latest > built.clock or (not strictly_later and history.latest == built.clock):
                         return node, explain_backwards.Save(built), _checked_writes(history, built)
         return None

@@ -25,9 +25,10 @@ class Save:
     device: str | None = None
 
     @staticmethod
-    def of(built: Built, tensor: torch.Tensor) -> Save:
+    def of(built: Built, tensor: torch.Tensor, slot: str = "") -> Save:
         is_weight = is_parameter(tensor) or (tensor.requires_grad and _whole(tensor).is_leaf)
-        return Save(built, is_weight, tensor.requires_grad, tensor.device.type)
+        is_output = slot.startswith("result")  # kept without its node, or the two would keep each other alive
+        return Save(built, is_weight, tensor.requires_grad or is_output, tensor.device.type)
 
     @property
     def site(self) -> Site:
@@ -84,11 +85,10 @@ def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | 
     else:
         why = f"under `{hooks}`" if hooks else "a write through `.data`"
         message = f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
-        is_state = _is_state(save, write)
-        help = f"update it after the backward, or let {saver} use a `.clone()` of it" if is_state else ""
-        help = help or (
-            _out_of_place(write) if hooks else "compute a new tensor, without `.data`, and use that instead"
-        )
+        if save.is_parameter or not save.requires_grad:
+            help = f"update it after the backward, or let {saver} use a `.clone()` of it"
+        else:
+            help = _out_of_place(write) if hooks else "compute a new tensor, without `.data`, and use that instead"
     seen = f"the backward used the changed values, and torch raised nothing ({why})"
     return story.finding(
         "IPL301", f"{message}, so gradients are silently wrong", "but changed here", help, seen, save.device
@@ -146,7 +146,7 @@ def _write_story(save: Save, writes: list[Write], backward: Backward) -> Story:
 def _add_save(story: Story, save: Save) -> None:
     what = "the weights are" if save.is_parameter else "the tensor is"
     if not save.built.exact:
-        label = f"{what} saved by a `{save.built.op}` that was not traced, whose result is used here"
+        label = f"{what} saved by `{save.built.op}` in untraced code, whose result is used here"
     elif save.built.op.replace("_", "").isalnum() and not save.built.op.startswith("__"):
         label = f"{what} saved here, by `{save.built.op}`"
     else:
@@ -170,8 +170,8 @@ def _unseen_write(save: Save, backward: Backward, seen: str) -> Finding:
 def _out_of_place(write: Write) -> str:
     site, target = written_expression(write)
     match site.node:
-        case ast.AugAssign(target=ast.Name() | ast.Attribute() as name, op=operator, value=value):
-            rewritten = f"{ast.unparse(name)} = {ast.unparse(ast.BinOp(name, operator, value))}"
+        case ast.AugAssign(target=ast.Name() | ast.Attribute() as whole, op=operator, value=value):
+            rewritten = f"{ast.unparse(whole)} = {ast.unparse(ast.BinOp(whole, operator, value))}"
             if len(rewritten) <= 80:
                 return f"write `{rewritten}`, which makes a new tensor"
         case ast.Call(func=ast.Attribute(attr=method)) if hasattr(torch.Tensor, method[:-1]) and method.endswith("_"):
@@ -182,7 +182,7 @@ def _out_of_place(write: Write) -> str:
 
 def _is_step(write: Write) -> bool:
     """Some trainers run the whole forward in a closure inside the step, and its writes are not the step's."""
-    for code in write.stack.codes:
+    for code in () if write.in_graph else write.stack.codes:
         if code.co_name == "_call_impl" or "closure" in code.co_name:
             return False
         if code.co_name == "wrapper" and is_torch(code) and code.co_filename.endswith("optimizer.py"):
@@ -191,8 +191,8 @@ def _is_step(write: Write) -> bool:
 
 
 def _is_state(save: Save, write: Write) -> bool:
-    if save.is_parameter:
-        return True
+    if save.is_parameter or write.to_parameter or write.in_graph:
+        return not write.in_graph
     site, target = written_expression(write)
     while isinstance(target, ast.Subscript) or (isinstance(target, ast.Attribute) and target.attr == "data"):
         target = target.value
@@ -269,7 +269,7 @@ def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:
         "IPL203",
         f"{name} carries the graph of one training step into the next",
         "kept for the next step, with its graph",
-        f"`.detach()` {name} between steps, or start it afresh in each",
+        f"detach {name} between steps, or start it afresh in each",
         seen,
         device,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inplace_lint.findings import Finding
 from inplace_lint.trace.graph import Built
-from inplace_lint.trace.numerics import Lineage, Range, Step, Taint
+from inplace_lint.trace.numerics import Range, Step, Taint
 from inplace_lint.trace.story import Story
 
 _ROOTS = frozenset({"sqrt", "rsqrt", "pow", "hypot", "float_power"})
@@ -51,6 +51,8 @@ def gradient(built: Built, span: Range, where: Built | None) -> Finding:
     code = "IPL404" if where else _code(step, span)
     if where:
         story.add("via", "this hides that branch from the value, but not from the gradient", where.stack, "where")
+    elif not all(each.range.is_finite for each in step.operands):
+        code = "IPL453"
     elif code == "IPL452" and step.op not in _SATURATING and all(_is_small(each.range) for each in step.operands):
         code = "IPL454"
     _add_source(story, step, code)
@@ -94,12 +96,8 @@ def _story(step: Step) -> Story:
     return Story(step.stack, step.called)
 
 
-def _source(step: Step) -> Lineage | None:
-    return step.operands[-1 if step.op == "div" else 0].lineage if step.operands else None
-
-
 def _add_source(story: Story, step: Step, code: str) -> None:
-    source = _source(step)
+    source = step.source
     if source and code == "IPL405" and source.lost_eps:
         story.add("defined", "this epsilon rounds away", source.lost_eps)
     elif source and Story(source.stack, source.ops[0]).site.location.line != story.site.location.line:
@@ -107,7 +105,7 @@ def _add_source(story: Story, step: Step, code: str) -> None:
 
 
 def _code(step: Step, result: Range) -> str:
-    source = _source(step)
+    source = step.source
     behind = set(source.ops) if source else set()
     argument = step.operands[0].range if step.operands else None
     is_singular = step.op in _ROOTS | _LOGS | _EDGED | _DIVISIONS
@@ -117,11 +115,10 @@ def _code(step: Step, result: Range) -> str:
         return "IPL402" if behind & _SATURATING else "IPL454"
     if step.op in _EDGED:
         return "IPL403"
-    if step.op in _ROOTS and argument and _is_small(argument):
-        if step.op == "pow" and any(exponent <= -1 for exponent in step.scalars):
-            return "IPL451"
-        return "IPL401" if argument.low == 0 else "IPL454"
-    if step.op in _ROOTS and argument and argument.low <= 0 and (step.op != "pow" or result.has_nan):
+    if step.op == "pow" and any(exponent <= -1 for exponent in step.scalars):
+        return "IPL451"
+    is_whole_power = step.op == "pow" and step.scalars and all(each >= 1 and each.is_integer() for each in step.scalars)
+    if step.op in _ROOTS and argument and argument.low <= 0 and not is_whole_power:
         return "IPL401" if argument.low == 0 else "IPL454"
     if step.op in _DIVISIONS or (step.op in _STATISTICS and result.has_nan):
         return "IPL451"

@@ -1,4 +1,4 @@
-"""Findings for the ops that torch refuses on the spot, in the forward."""
+"""Findings for the writes and saves that torch forbids outright."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from inplace_lint.trace import graph
 from inplace_lint.trace.storages import Histories, Write
 from inplace_lint.trace.story import Story, torch_said, written_name
 
+OVERLAP = "more than one element of the written-to tensor"
+
+_COPY_THE_VIEW = "compute a new tensor instead, or `.clone()` the view before writing to it"
 _PROTECTED_VIEWS = {
     "BackwardHookFunction": "the output of a module with a full backward hook",
     "inside a custom Function": "a view that a custom Function returned",
     "returns multiple views": "one of several views that were made together",
     "created in no_grad mode": "a view that was made under `no_grad`",
     "created in inference mode": "a view that was made under `inference_mode`",
-    "more than one element of the written-to tensor": "an expanded view, whose elements share memory",
+    OVERLAP: "an expanded view, whose elements share memory",
 }
 
 
@@ -36,6 +39,21 @@ def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histor
         return None
     error._inplace_lint_explained = True  # type: ignore[attr-defined]  # a custom Function around the op sees it too
     return finding
+
+
+def expanded_write(error: RuntimeError, nodes: list[graph.Node], backward: graph.Backward) -> Finding | None:
+    """Torch lets a masked or indexed write to an expanded view pass, and fails on it in the backward."""
+    for built in map(graph.built_of, nodes):
+        for history in built.operands[:1]:
+            write = history.writes.get(built.stack.offsets)
+            if write and write.region and write.region.is_expanded:
+                story = Story(write.stack, write.op)
+                if history.origin:
+                    story.add("defined", "the view is made here", history.origin, "expand")
+                story.add("backward", "and this backward fails on it", backward.stack, "backward")
+                message = f"{written_name(write, 'this')} is {_PROTECTED_VIEWS[OVERLAP]}, and must not be written"
+                return story.finding("IPL104", message, "written here", _COPY_THE_VIEW, torch_said(error), None)
+    return None
 
 
 def _leaf_write(error: RuntimeError, write: Write, target: torch.Tensor) -> Finding:
@@ -79,7 +97,7 @@ def _protected_view(
         code, help = "IPL102", f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
         message = f"the in-place `{write.layer.name if write.layer else write.op}` writes to {kind}"
     else:
-        code, help = "IPL104", "compute a new tensor instead, or `.clone()` the view before writing to it"
+        code, help = "IPL104", _COPY_THE_VIEW
     return story.finding(code, message, "written here", help, torch_said(error), target.device.type)
 
 

@@ -25,8 +25,10 @@ _FIRST_BACKWARD = "inplace_lint.first_backward"
 _FREED_BY = "inplace_lint.freed_by"
 _RAW = "_raw_saved_"
 
+CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
+
 # For these ops a saved tensor serves only some gradients: the indices of those inputs.
-_NEEDED_FOR = {
+_NEEDED_FOR: dict[str, dict[str, tuple[int, ...]]] = {
     "Convolution": {"input": (1,), "weight": (0,)},
     "Mul": {"self": (1,), "other": (0,)},
     "Mm": {"self": (1,), "mat2": (0,)},
@@ -44,6 +46,7 @@ class Built:
     """The op that made a node. If it is not `exact`, unseen code made the node, and this op first used its result.
 
     A write to a view hides its saved tensors inside a `CopySlices` node, so a write keeps its `operands`.
+    Every op does under an older torch, which shows no saved tensor at all.
     """
 
     clock: int
@@ -135,8 +138,16 @@ def name_of(node: Node) -> str:
 def saved_by(node: Node) -> Iterator[Saved]:
     """Leaves out what is freed or packed by a hook. Never runs a hook, and never raises torch's errors."""
     for slot, raw in _raw_saved(node):
-        if getattr(raw, "unpack_hook", None) is None and isinstance(tensor := getattr(raw, "data", None), torch.Tensor):
+        if CAN_READ_SAVED and raw.unpack_hook is None and isinstance(tensor := raw.data, torch.Tensor):
             yield Saved(slot, tensor)
+
+
+def may_hide(node: Node, error: str) -> bool:
+    """Whether `error` can be about a tensor that the node saved, and that `saved_by` does not show."""
+    if name_of(node) == "CopySlices":
+        return True
+    objections = () if CAN_READ_SAVED else (objection_to(node, slot) for slot in _slots_of(type(node)))
+    return any(objection and objection.partition(" Hint:")[0] in error for objection in objections)
 
 
 def objection_to(node: Node, slot: str) -> str | None:
@@ -158,7 +169,7 @@ def was_needed(node: Node, slot: str, gradients: tuple[torch.Tensor | None, ...]
     """Whether the values in `slot` went into any of the `gradients` that the node has just computed."""
     if slot.startswith("running_"):
         return not getattr(node, "_saved_training", False)
-    served = _NEEDED_FOR.get(name_of(node), {}).get(slot, range(len(gradients)))
+    served: Iterable[int] = _NEEDED_FOR.get(name_of(node), {}).get(slot, range(len(gradients)))
     return any(gradients[index] is not None for index in served)
 
 
@@ -172,11 +183,11 @@ def _raw_saved(node: Node) -> Iterator[tuple[str, Any]]:
             yield slot, each
 
 
-def _slots_of(kind: type) -> tuple[str, ...]:
+def _slots_of(kind: Any) -> tuple[str, ...]:
     # Custom Functions can be defined anew on each call, and the cache must not keep them.
     return ("tensors",) if issubclass(kind, torch._C._FunctionBase) else _slots_of_builtin(kind)
 
 
 @cache
-def _slots_of_builtin(kind: type) -> tuple[str, ...]:
+def _slots_of_builtin(kind: Any) -> tuple[str, ...]:
     return tuple(name.removeprefix(_RAW) for name in dir(kind) if name.startswith(_RAW))

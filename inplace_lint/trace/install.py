@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import relocating
+
+_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop", "sgd")
 
 _current: list[Recorder] = []
 
@@ -49,8 +52,10 @@ def installed(session: Session) -> Iterator[None]:
         _patch_layer_constructors(undo, recorder)
         _patch_attention_fast_paths(undo, recorder)
         _patch_threads(undo, recorder)
+        if not session.non_finite:
+            _patch_optimizer_updates(undo, recorder)
         _patch(undo, warnings, "_showwarnmsg", relocating(warnings._showwarnmsg))  # type: ignore[attr-defined]
-        _never_compile(Recorder.__torch_function__, Recorder.run)
+        _never_compile(Recorder.__torch_function__, Recorder.run, Recorder.stack, _modes, _set_modes)
         undo.callback(_finish, recorder)
         undo.enter_context(_seeing(recorder))
         yield
@@ -116,6 +121,7 @@ def _patch_layer_constructors(undo: ExitStack, recorder: Recorder) -> None:
             if not torch.compiler.is_dynamo_compiling() and type(self).__hash__ is object.__hash__:
                 recorder.layers[self] = recorder.stack()
 
+        _never_compile(construct_and_note)
         return construct_and_note
 
     layers = [each for each in vars(nn).values() if isinstance(each, type) and issubclass(each, nn.Module)]
@@ -146,6 +152,27 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
         patch(layer)
 
 
+def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
+    """Seeing each of the many small ops of an update would cost more than all the rest, so it counts as one write."""
+
+    def patch(module: object, name: str) -> None:
+        update = getattr(module, name)
+
+        @functools.wraps(update)
+        def update_at_once(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or not recorder.is_on or not args or torch.is_grad_enabled():
+                return update(*args, **kwargs)
+            op = f"_fused_{name}_" if kwargs.get("fused") else f"{name}_"
+            with _blind(recorder):
+                return recorder.run(op, lambda parameters: update(parameters, *args[1:], **kwargs), args[:1], {})
+
+        _patch(undo, module, name, update_at_once)
+
+    for name in _OPTIMIZERS:
+        if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
+            patch(module, name)
+
+
 def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
     """Each thread has its own modes."""
     start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
@@ -168,8 +195,8 @@ def _patch(undo: ExitStack, owner: object, name: str, replacement: object) -> No
 def _never_compile(*functions: Callable[..., Any]) -> Any:
     """Between graph breaks `torch.compile` takes up each frame that starts. It must leave these and their callees."""
     frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    for function in functions:
+    for function in functions if hasattr(frames, "set_code_exec_strategy") else ():
+        skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return functions[0]
 

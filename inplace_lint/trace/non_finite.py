@@ -87,7 +87,7 @@ class NonFiniteWatch:
 
     def _judge(self, step: Step, inherited: list[Taint], output: torch.Tensor, span: Range) -> Taint:
         """Explain a non-finite output, and stop unless the program may still mean it or mend it."""
-        in_model = output.requires_grad or any(operand.is_parameter for operand in step.operands)
+        has_parameter = any(operand.is_parameter for operand in step.operands)
         worst = min(inherited, key=lambda taint: ("ignored", "fault", "data", "mask").index(taint.kind), default=None)
         if worst is None:
             if any(math.isinf(scalar) for scalar in step.scalars) and not span.has_nan:
@@ -103,11 +103,11 @@ class NonFiniteWatch:
             if is_parameter(output):
                 self._stop(explain_non_finite.forward(worst))
             return worst
-        feeds_layer = in_model and _LAYERS.match(step.op) is not None
+        feeds_layer = has_parameter and _LAYERS.match(step.op) is not None
         is_masking = worst.kind == "mask" or worst.range.is_mask_like
-        if is_masking and not (feeds_layer and (span.has_nan or not span.is_mask_like)):
+        if is_masking and not feeds_layer:
             return self._fault(Taint("fault", step, span, mask=worst)) if span.has_nan else worst
-        if in_model and not self._is_mended_nearby(step):
+        if (output.requires_grad or has_parameter) and not self._is_mended_nearby(step):
             self._stop(explain_non_finite.data(worst, step))
         return worst
 
@@ -224,9 +224,7 @@ def _is_round(value: float) -> bool:
 
 
 def _lineage(step: Step, span: Range) -> Lineage:
-    """Follows the operand that an op is most likely to be singular in: the divisor, or else the first."""
-    operand = step.operands[-1 if step.op == "div" else 0] if step.operands else None
-    earlier = operand.lineage if operand else None
+    earlier = step.source
     lost_eps = earlier.lost_eps if earlier and step.op in ("to", "float", "neg", "sub", "rsub", "sqrt") else None
     if step.op in ("add", "radd", "sub", "rsub", "clamp", "clip", "clamp_min", "clamp_max") and any(
         _rounds_away(scalar, span.dtype) for scalar in step.scalars

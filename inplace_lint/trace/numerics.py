@@ -87,6 +87,11 @@ class Step:
     scalars: tuple[float, ...]
     inherited: list[Taint] = field(default_factory=list)  # of its operands, while it runs
 
+    @property
+    def source(self) -> Lineage | None:
+        """That of the operand in which the op is most likely singular: the divisor, or else the first."""
+        return self.operands[-1 if self.op in ("div", "addcdiv") else 0].lineage if self.operands else None
+
 
 @dataclass(slots=True, eq=False)
 class Taint:

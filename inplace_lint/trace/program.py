@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 
-from inplace_lint.trace.session import NonFiniteError, Session
+from inplace_lint.trace.session import NonFiniteError, Session, UnsupportedTorchError
 from inplace_lint.trace.transparency import untraced_traceback
 
 INTERRUPTED = -signal.SIGINT
@@ -23,10 +23,13 @@ INTERRUPTED = -signal.SIGINT
 
 def run_program(session: Session, target: str, arguments: Sequence[str], *, is_module: bool) -> int:
     """Return the exit status, or `INTERRUPTED`. The process is the program's from here on: nothing is put back."""
-    _after_torch_import(session.start)
     try:
+        _after_torch_import(session.start)
         _run_as_main(target, arguments, is_module)
         status = 0
+    except UnsupportedTorchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
     except BaseException as error:
         status = _leave_as_python_does(error)
     if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):

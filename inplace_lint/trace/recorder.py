@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from inplace_lint.trace import explain_refusals
+from inplace_lint.trace import explain_refusals, graph
 from inplace_lint.trace.graph import Backward, Built, note_built
 from inplace_lint.trace.non_finite import NonFiniteWatch
 from inplace_lint.trace.numerics import Step
@@ -25,6 +25,7 @@ from inplace_lint.trace.storages import (
     Region,
     Write,
     digest_of,
+    is_parameter,
     storage_of,
     tensors_in,
     unobserved,
@@ -110,9 +111,11 @@ class Recorder(TorchFunctionMode):
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            with self.session.shielded(), _without_overrides():
-                if finding := explain_refusals.explain(error, self._write(op, clock, kwargs), operands, self.histories):
-                    self.session.add(finding)
+            if op not in _BACKWARDS:
+                with self.session.shielded(), _without_overrides():
+                    refused = self._write(op, clock, kwargs)
+                    if finding := explain_refusals.explain(error, refused, operands, self.histories):
+                        self.session.add(finding)
             raise
         try:
             with _without_overrides():
@@ -162,13 +165,17 @@ class Recorder(TorchFunctionMode):
                 history = self.histories.get(tensor)
                 region = _region_of_item(tensor, args[1]) if op == "__setitem__" else Region.of(tensor)
                 history.exposed |= is_fused
-                history.add(Write(clock, stack, op, region, by_flag, layer), self.last_forward)
+                in_graph = tensor.requires_grad and torch.is_grad_enabled()
+                write = Write(clock, stack, op, region, by_flag, layer, None, is_parameter(tensor), in_graph)
+                history.add(write, self.last_forward)
                 if history.exposed:
                     self.last_unchecked_write = clock
         if _next_sequence_nr() != first_sequence_nr:
             bases = [tensor._base for tensor in written if tensor._base is not None]
-            histories = tuple(self.histories.get(tensor) for tensor in operands) if bases else ()
-            nodes = _nodes_of((*tensors_in((result,)), *written, *bases))
+            outputs = tensors_in((result,))
+            is_hidden = bases or not graph.CAN_READ_SAVED
+            histories = tuple(map(self.histories.get, operands + outputs)) if is_hidden else ()
+            nodes = _nodes_of((*outputs, *written, *bases))
             note_built(nodes, Built(clock, stack, op, True, histories, step), first_sequence_nr)
             if nodes:
                 self.last_forward = clock

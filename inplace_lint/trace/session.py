@@ -25,6 +25,10 @@ class NonFiniteError(FloatingPointError):
         return f"{self.finding.location.path}:{self.finding.location.line}: {self.finding.message}"
 
 
+class UnsupportedTorchError(RuntimeError):
+    """The installed torch lacks one of the internals that the tracer attaches to."""
+
+
 class Session:
     """`on_silent` hears of each new finding for which torch raises nothing, while the program goes on."""
 
@@ -38,9 +42,16 @@ class Session:
         self._undo = ExitStack()
 
     def start(self) -> None:
-        from inplace_lint.trace.install import installed
+        import torch
 
-        self._undo.enter_context(installed(self))
+        try:
+            from inplace_lint.trace.install import installed
+
+            self._undo.enter_context(installed(self))
+        except (AttributeError, KeyError) as error:
+            raise UnsupportedTorchError(
+                f"cannot trace torch {torch.__version__}, whose internals differ: {error}"
+            ) from error
 
     def stop(self) -> None:
         self._undo.close()

@@ -80,6 +80,13 @@ def is_library_call(stack: Stack) -> bool:
     return all(is_torch(code) or _is_installed(code) for code, _ in _program_frames(stack)[:1])
 
 
+def is_torch_machinery(stack: Stack) -> bool:
+    """`gradcheck` and the sharding wrappers write through `.data`, and put the values back before they are needed."""
+    folders = tuple(os.path.join(_torch_folder(), name, "") for name in ("autograd", "distributed"))
+    callers = [code for code, _ in _program_frames(stack) if not _is_op_wrapper(code)]
+    return bool(callers) and callers[0].co_filename.startswith(folders)
+
+
 def is_torch(code: CodeType) -> bool:
     return code.co_filename.startswith(_torch_folder())
 

@@ -39,6 +39,10 @@ class Region(NamedTuple):
     def end(self) -> int:
         return self.offset + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)) + 1
 
+    @property
+    def is_expanded(self) -> bool:
+        return any(size > 1 and step == 0 for size, step in zip(self.shape, self.strides, strict=True))
+
     def overlaps(self, other: Region) -> bool:
         if 0 in self.shape or 0 in other.shape:
             return False
@@ -73,6 +77,8 @@ class Write:
     by_flag: bool = False
     layer: Layer | None = None
     rebound: int | None = None
+    to_parameter: bool = False
+    in_graph: bool = False  # autograd recorded it, so it updates no weight or buffer
 
     @property
     def is_fused(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 
@@ -83,10 +84,10 @@ class Story:
             shared = 0
         ways = []
         for sites in stacks:
+            steps = list(pairwise(sites[: len(sites) - shared]))
             calls = [
-                (site.location, f"calls `{callee.function}`") for callee, site in zip(sites, sites[1:], strict=False)
+                (site.location, f"calls `{callee.function}`") for callee, site in steps if callee.function != "main"
             ]
-            calls = calls[: len(calls) - shared]
             ways += calls[: _CALLERS_OF_PRIMARY - 1] + calls[-1:] if sites is own else calls[-1:]
         inner = innermost_site(self.stack, self.op)
         if inner.is_library and not inner.is_torch:

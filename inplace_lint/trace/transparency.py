@@ -27,11 +27,11 @@ def untraced_traceback(error: BaseException) -> TracebackType | None:
             entries.append(entry)
             entry = entry.tb_next
         added = _added_by_tracing([entry.tb_frame for entry in entries])
-        rebuilt = None
+        following = None
         for index, kept in reversed(list(enumerate(entries))):
-            if index not in added:
-                rebuilt = TracebackType(rebuilt, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
-        each.__traceback__ = rebuilt
+            if index not in added:  # relinked in place, because a `with` statement keeps its own reference
+                kept.tb_next, following = following, kept
+        each.__traceback__ = following
     return error.__traceback__
 
 

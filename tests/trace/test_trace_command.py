@@ -1,0 +1,112 @@
+"""`inplace-lint run`, against plain Python."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+OVERWRITE = "import torch\nh = torch.ones(2, requires_grad=True).exp()\nh += 1\nh.sum().backward()\n"
+ABOUT_ITSELF = """\
+import atexit, sys, threading, time
+atexit.register(print, "at exit")
+threading.Thread(target=lambda: (time.sleep(0.05), print("late"))).start()
+print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name)
+print(sys.modules["__main__"].__dict__ is globals(), sorted(globals()))
+"""
+
+
+def outcome(done):
+    return done.returncode, done.stdout, done.stderr
+
+
+def python(folder, *arguments, **options):
+    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize("start", [["tool/__main__.py"], ["-m", "tool"], ["tool"]])
+def test_program_starts_as_under_python(run_command, tmp_path, start):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool/__main__.py").write_text(ABOUT_ITSELF)
+    arguments = [*start, "--help", "-m", "--", "--output-file", "a b"]
+    plain = python(tmp_path, *arguments)
+    assert plain.returncode == 0
+    assert outcome(run_command(*arguments)) == outcome(plain)
+
+
+@pytest.mark.parametrize(
+    "ending", ["raise SystemExit(-2)", "raise SystemExit('why')", "1 / 0", "def (", "raise KeyboardInterrupt"]
+)
+def test_program_ends_as_under_python(run_command, tmp_path, ending):
+    (tmp_path / "main.py").write_text(f"import atexit\natexit.register(print, 'at exit')\n{ending}\n")
+    assert outcome(run_command("main.py")) == outcome(python(tmp_path, "main.py"))
+
+
+def test_tracing_starts_when_the_program_imports_torch(tmp_path):
+    (tmp_path / "main.py").write_text(f"import sys\nprint('torch' in sys.modules)\n{OVERWRITE}")
+    done = python(tmp_path, "-c", "from inplace_lint.cli import main; main()", "run", "main.py")
+    error, _, report = done.stderr.partition("error[IPL101]")
+    assert (done.returncode, done.stdout) == (1, "False\n")
+    assert "modified by an inplace operation" in error
+    assert "inplace_lint" not in error
+    assert "main.py:5:1" in report
+
+
+def test_json_follows_the_programs_output(run_command, tmp_path):
+    (tmp_path / "main.py").write_text(f"print('hello')\n{OVERWRITE}")
+    greeting, report = run_command("--output-format", "json", "main.py").stdout.split("\n", 1)
+    (finding,) = json.loads(report)["findings"]
+    assert (greeting, finding["path"], finding["line"], finding["verdict"]) == ("hello", "main.py", 4, "confirmed")
+    assert [(each["role"], each["line"]) for each in finding["related"]] == [("saved", 3), ("backward", 5)]
+
+
+@pytest.mark.parametrize(("rank", "name"), [("0", "out.json"), ("3", "out.rank3.json")])
+def test_report_survives_chdir_and_interrupt(run_command, tmp_path, rank, name):
+    silent = OVERWRITE.replace("h += 1", "h.data += 1")
+    (tmp_path / "main.py").write_text(f"import os\nos.chdir('..')\n{silent}raise KeyboardInterrupt\n")
+    done = run_command("--output-format=json", "--output-file=out.json", "main.py", env={"RANK": rank})
+    (finding,) = json.loads((tmp_path / name).read_text())["findings"]
+    assert (done.returncode, finding["code"], finding["path"]) == (-signal.SIGINT, "IPL301", "main.py")
+    assert done.stderr.startswith("inplace-lint: IPL301 at main.py:5")
+
+
+def test_non_finite_stops_with_status_1(run_command, tmp_path):
+    (tmp_path / "main.py").write_text("import torch\ntorch.zeros(2).log()\nprint('went on')\n")
+    done = run_command("--non-finite", "main.py")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("warning[IPL454]")
+
+
+def test_data_loader_workers(run_command, tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torch\n"
+        "batches = torch.utils.data.DataLoader(range(4), 2, num_workers=1, collate_fn=torch.tensor)\n"
+        "print([batch.tolist() for batch in batches])\n"
+    )
+    assert outcome(run_command("--non-finite", "main.py")) == (0, "[[0, 1], [2, 3]]\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["gone.py"], "gone.py: no such file"),
+        (["--output-file", ".", "main.py"], "is a folder"),
+        (["--output-file", "main.py/out", "main.py"], "main.py is not a folder"),
+        (["--output-file", "main.py", "main.py"], "it is the program"),
+    ],
+)
+def test_bad_usage_is_refused_before_the_program_runs(run_command, tmp_path, arguments, cause):
+    (tmp_path / "main.py").write_text("print('ran')\n")
+    done = run_command(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_without_torch(tmp_path):
+    hide = "import sys; sys.modules['torch'] = None\n"
+    done = python(tmp_path, "-c", f"{hide}from inplace_lint.cli import main; main()", "run", os.devnull)
+    assert done.returncode == 2
+    assert "needs torch" in done.stderr
+    assert "torch is not installed" in python(tmp_path, "-c", f"{hide}import inplace_lint.trace").stderr

@@ -1,0 +1,117 @@
+"""The tracer names the marked lines, and torch agrees that there is something to name."""
+
+import re
+
+import pytest
+import torch
+from trace_programs import HARMLESS, NON_FINITE, RAISING, SILENT
+
+from inplace_lint.rules.catalog import all_rules
+from inplace_lint.trace import NonFiniteError, graph, stacks
+from inplace_lint.trace.story import RULES
+
+
+@pytest.mark.parametrize("name", RAISING)
+def test_error_is_explained_and_unchanged(trace, name):
+    traced = trace(RAISING[name])
+    assert isinstance(traced.error, RuntimeError)
+    assert str(traced.error) == str(trace(RAISING[name], traced=False).error)
+    traced.assert_as_marked()
+    assert not re.search(r"retain_graph|\.data\b", traced.findings[0].help)
+
+
+@pytest.mark.parametrize("name", RAISING)
+def test_lines_are_found_without_column_positions(trace, name, monkeypatch):
+    monkeypatch.setattr(stacks, "_span_of_instruction", lambda code, offset: None)  # as on Python 3.10
+    trace(RAISING[name]).assert_as_marked()
+
+
+@pytest.mark.parametrize("name", ["augmented assignment", "inplace layer", "custom Function", "foreach step"])
+def test_lines_are_found_when_torch_shows_no_saved_tensor(trace, name, monkeypatch):
+    monkeypatch.setattr(graph, "CAN_READ_SAVED", False)
+    trace(RAISING[name]).assert_as_marked()
+
+
+@pytest.mark.parametrize("name", SILENT)
+def test_silently_wrong_gradient(trace, name):
+    traced = trace(SILENT[name])
+    assert traced.error is None
+    traced.assert_as_marked()
+    assert torch.equal(traced.names["x"].grad, trace(SILENT[name], traced=False).names["x"].grad)
+    mended = SILENT[name].replace("h += 1", "h = h + 1")
+    mended = trace(mended if mended != SILENT[name] else re.sub(r".*# IPL301", "", mended))
+    assert not mended.findings
+    assert not torch.allclose(traced.names["x"].grad, mended.names["x"].grad)
+
+
+@pytest.mark.parametrize("non_finite", [False, True])
+@pytest.mark.parametrize("name", HARMLESS)
+def test_harmless_program_runs_as_without_the_tracer(trace, name, non_finite):
+    plain, plain_random = trace(HARMLESS[name], traced=False), torch.get_rng_state()
+    traced = trace(HARMLESS[name], non_finite=non_finite)
+    assert (traced.error, traced.findings) == (None, ())
+    assert torch.equal(traced.names["x"].grad, plain.names["x"].grad)
+    assert torch.equal(torch.get_rng_state(), plain_random)
+
+
+@pytest.mark.parametrize("name", NON_FINITE)
+def test_non_finite_stops_the_program(trace, name):
+    traced = trace(NON_FINITE[name], non_finite=True)
+    assert isinstance(traced.error, NonFiniteError)
+    traced.assert_as_marked()
+    assert not trace(NON_FINITE[name]).findings
+
+
+def test_non_finite_gives_the_range_of_the_input(trace):
+    (finding,) = trace("(x * 100).exp()", non_finite=True).findings
+    assert finding.verdict.detail == "its input is float32[2, 4] in [-100, 100]"
+
+
+@pytest.mark.parametrize("bad", ["nan", "inf"])
+def test_bad_data_is_called_so(trace, bad):
+    program = f"import numpy\nnet(torch.from_numpy(numpy.full((1, 4), numpy.{bad}, 'float32')))"
+    (finding,) = trace(program, non_finite=True).findings
+    assert "came in with the data" in finding.message
+
+
+def test_value_that_is_only_inspected_is_reported_at_the_end(trace):
+    traced = trace("h = x.log()  # IPL454\nh.isnan().any()", non_finite=True)
+    assert traced.error is None
+    traced.assert_as_marked()
+
+
+def test_message_quotes_the_source_and_columns_count_characters(trace):
+    traced = trace("größe = x.exp()\n'é'; größe -= x + 1\ngröße.sum().backward()")
+    (finding,) = traced.findings
+    assert finding.message.startswith("`größe` is overwritten")
+    assert "`größe = größe - (x + 1)`" in finding.help
+    assert traced.lines[-2][finding.location.column - 1 : finding.location.end_column - 1] == "größe -= x + 1"
+
+
+def test_caught_error_is_reported_once(trace):
+    traced = trace("""
+        for _ in range(20):
+            try:
+                x.exp().add_(1).sum().backward()  # IPL101
+            except RuntimeError:
+                pass
+    """)
+    assert (traced.error, len(traced.findings)) == (None, 1)
+    traced.assert_as_marked()
+
+
+def test_write_by_untraced_code_names_the_save(trace):
+    traced = trace("""
+        h = x.exp()  # IPL101
+        torch.autograd.graph.increment_version(h)
+        h.sum().backward()  # backward
+    """)
+    traced.assert_as_marked()
+    assert "cannot be traced" in traced.findings[0].message
+
+
+def test_rules_agree_with_the_catalog():
+    catalog = {code: (rule.name, rule.level) for code, rule in all_rules().items()}
+    shared = RULES.keys() & catalog.keys()
+    assert shared >= {code for code in RULES if code < "IPL400"}
+    assert {code: RULES[code] for code in shared} == {code: catalog[code] for code in shared}

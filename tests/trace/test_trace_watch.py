@@ -1,0 +1,144 @@
+"""The context manager, and what the tracer must leave as it was."""
+
+import gc
+import sys
+import threading
+import traceback
+import warnings
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+from inplace_lint.trace import recorder, watch
+
+
+def overwrite():
+    h = torch.ones(2, requires_grad=True).exp()
+    h += 1
+    h.sum().backward()
+
+
+def frames_of(error):
+    return [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
+
+
+def test_prints_the_finding_and_lets_the_error_through(capsys):
+    with pytest.raises(RuntimeError) as plain:
+        overwrite()
+    with pytest.raises(RuntimeError) as traced, watch() as watched:
+        overwrite()
+    assert frames_of(traced.value) == frames_of(plain.value)
+    assert [finding.code for finding in watched.findings] == ["IPL101"]
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.count("error[IPL101]"), printed.err.count("|     h += 1")) == ("", 1, 1)
+
+
+def test_nested_and_quiet(capsys):
+    with watch(quiet=True) as outer:
+        with pytest.raises(RuntimeError), watch(quiet=True) as inner:
+            overwrite()
+        assert (len(outer.findings), len(inner.findings)) == (0, 1)
+        with pytest.raises(RuntimeError):
+            overwrite()
+    assert (len(outer.findings), capsys.readouterr().err) == (1, "")
+
+
+def test_graph_from_before_the_block():
+    h = torch.ones(2, requires_grad=True).exp()
+    with pytest.raises(RuntimeError), watch(quiet=True) as watched:
+        h.detach().zero_()
+        h.sum().backward()
+    assert watched.findings[0].message.startswith("`h.detach()` is overwritten")
+
+
+def test_everything_is_put_back():
+    owners = (torch.autograd, torch.autograd.function._SingleLevelFunction, torch._C._autograd, nn.ReLU)
+    owners += (nn.TransformerEncoder, threading.Thread, warnings, sys.modules["torch.optim.adam"])
+    before = [dict(vars(owner)) for owner in owners]
+    with watch():
+        pass
+    assert [dict(vars(owner)) for owner in owners] == before
+    assert torch._C._len_torch_function_stack() == 0
+
+
+def test_warnings_name_the_programs_lines():
+    def warned():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default")
+            for _ in range(2):
+                torch.ones(1).std()
+                torch.ones(1).std()
+                nn.functional.mse_loss(torch.ones(2, 1), torch.ones(2))
+                nn.Softmax()(torch.ones(2))
+        return [(each.filename, each.lineno, str(each.message)) for each in caught]
+
+    with watch():
+        traced = warned()
+    assert traced == warned()
+    assert len(traced) == 4
+
+
+def test_transformer_keeps_its_fast_path():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    tokens, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, False], [False, True, True]])
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        plain = encoder(tokens, src_key_padding_mask=padding)
+        with watch():
+            assert torch.equal(encoder(tokens, src_key_padding_mask=padding), plain)
+    assert not plain[1, 1:].any()  # only the fast path zeroes the padding
+
+
+@pytest.mark.parametrize("non_finite", [False, True])
+def test_no_tensor_is_kept_alive(non_finite):
+    gc.disable()  # a cycle would hold GPU memory until the next collection
+    try:
+        with watch(non_finite=non_finite, quiet=True) as watched:
+            x = torch.ones(2, requires_grad=True)
+            h = x.exp()
+            h.data.add_(1)
+            h.sum().backward(retain_graph=True)
+            alive = [weakref.ref(each) for each in (x, h, x.untyped_storage(), h.untyped_storage())]
+            del x, h
+            assert [each() for each in alive] == [None] * 4
+    finally:
+        gc.enable()
+    assert len(watched.findings) == 1
+
+
+@pytest.mark.parametrize(("non_finite", "steps"), [(False, 2000), (True, 500)])
+def test_memory_is_flat(non_finite, steps):
+    weight = torch.ones(2, requires_grad=True)
+
+    def blocks_after(steps):
+        for _ in range(steps):
+            (weight * 2).relu_().sum().backward()
+            weight.data.sub_(weight.grad, alpha=1e-9)
+        return sys.getallocatedblocks()
+
+    with watch(non_finite=non_finite):
+        warm = blocks_after(100)
+        assert blocks_after(steps) - warm < steps / 2
+
+
+def test_a_fault_in_the_tracer_does_not_end_the_program(monkeypatch, capsys):
+    monkeypatch.setattr(recorder, "note_built", lambda *_: 1 / 0)
+    x = torch.ones(2, requires_grad=True)
+    with watch():
+        (x * 3).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+    assert "the tracer failed here" in capsys.readouterr().err
+
+
+def test_compiled_code_is_one_op(trace):
+    traced = trace("""
+        compiled = torch.compile(lambda h: net(h).exp(), backend="aot_eager", fullgraph=True)  # saved
+        compiled(x).sum().backward()
+        y = compiled(x)  # via
+        with torch.no_grad():
+            net[2].weight.mul_(2)  # IPL202
+        y.sum().backward()  # backward
+    """)
+    traced.assert_as_marked()
