@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from verify_support import GRU_PROGRAM, PROGRAMS, finding_of, finding_with, findings_of, overwritten
+from verify_support import PROGRAMS, finding_of, finding_with, gru_finding, overwritten
 
 from inplace_lint.verify import VerifyError, VerifyOptions, verify_findings
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.fixture(scope="module")
 def verdicts():
     findings = {name: finding_of(name) for name in PROGRAMS}
-    findings["gru"] = findings_of(GRU_PROGRAM, "IPL101")[0]
+    findings["gru"] = gru_finding()
     findings["wrong"] = finding_with(overwritten("torch.neg"))
     result = verify_findings(list(findings.values()), VerifyOptions(device="cuda", required=True))
     return {name: finding.verdict for name, finding in zip(findings, result.findings, strict=True)}
@@ -30,7 +30,7 @@ def test_a_wrong_finding_is_refuted_on_cuda(verdicts):
 
 def test_the_output_of_a_cudnn_gru_is_confirmed_there_and_not_refuted_on_the_cpu(verdicts):
     assert verdicts["gru"].status == "confirmed", verdicts["gru"].detail
-    (on_cpu,) = verify_findings(findings_of(GRU_PROGRAM, "IPL101"), VerifyOptions(device="cpu")).findings
+    (on_cpu,) = verify_findings([gru_finding()], VerifyOptions(device="cpu")).findings
     assert on_cpu.verdict.status == "unverified"
 
 

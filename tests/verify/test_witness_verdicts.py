@@ -4,7 +4,7 @@ import msgspec
 import pytest
 import torch
 from msgspec.structs import replace
-from verify_support import GRU_PROGRAM, PROGRAMS, finding_of, findings_of, replay_here, run_here
+from verify_support import PROGRAMS, RECURRENT_PROGRAM, finding_of, findings_of, gru_finding, replay_here, run_here
 
 from inplace_lint.verify.judging import accident
 from inplace_lint.verify.script import build_script
@@ -145,9 +145,9 @@ def test_a_silent_hazard_shows_both_results(name, subject):
 
 
 def test_the_output_of_a_gru_is_marked_as_depending_on_cudnn():
-    (finding,) = findings_of(GRU_PROGRAM, "IPL101")
-    assert finding.witness.needs_cudnn
-    assert not finding_of("IPL101 result").witness.needs_cudnn
+    gru, lstm = gru_finding().witness, findings_of(RECURRENT_PROGRAM, "IPL101")[0].witness
+    assert (gru.needs_cudnn, replay_here(gru).status) == (True, "refuted")
+    assert (lstm.needs_cudnn, replay_here(lstm).status) == (False, "confirmed")
 
 
 def test_a_needless_retain_graph_says_why_it_is_not_replayed():

@@ -4,12 +4,15 @@ import textwrap
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import msgspec
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import Finding, Location
+from inplace_lint.ops.table import row
+from inplace_lint.rules.slicing import slice_witness
 from inplace_lint.verify import replayer
 from inplace_lint.verify.search import search
 from inplace_lint.verify.worker import Trial
@@ -254,8 +257,8 @@ PROGRAMS = {
     """,
 }
 
-GRU_PROGRAM = """
-    output, _ = nn.GRU(4, 4)(net(x).view(4, 1, 4))
+RECURRENT_PROGRAM = """
+    output, _ = nn.LSTM(4, 4)(net(x).view(4, 1, 4))
     output += 1
     output.sum().backward()
 """
@@ -275,6 +278,17 @@ def finding_of(name):
     findings = findings_of(PROGRAMS[name], name.split()[0])
     assert findings, f"no finding in {name}"
     return findings[0]
+
+
+def gru_finding():
+    """The LSTM's hazard, sliced as if a GRU had saved its output, which it does only under cuDNN."""
+
+    def slice_as_gru(code, hazard, tape):
+        hazard.save.op.name, hazard.save.op.form = "torch.nn.GRU", row("torch.nn.GRU").forms[-1]
+        return slice_witness(code, hazard, tape)
+
+    with mock.patch("inplace_lint.rules.run.slice_witness", slice_as_gru):
+        return findings_of.__wrapped__(RECURRENT_PROGRAM, "IPL101")[0]
 
 
 def run_here(script):
