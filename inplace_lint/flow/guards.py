@@ -13,7 +13,8 @@ Guard: TypeAlias = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
-MAX_DIAGRAM_NODES = 400_000
+MAX_DIAGRAM_NODES = 300_000
+MAX_CONDITION_NODES = 48
 
 
 class OutOfBudget(Exception):
@@ -21,14 +22,18 @@ class OutOfBudget(Exception):
 
 
 class Guards:
-    """The diagrams of one entry point. Newer variables sit nearer the root, so entering a branch is cheap."""
+    """The diagrams of one entry point. Newer variables sit nearer the root, so entering a branch is cheap.
+
+    A guard's lowest bit negates it, and the rest number its node. Each node is listed under both of its guards.
+    """
 
     def __init__(self) -> None:
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
-        self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
         self._variables: list[Guard] = []
+        self._supports: dict[Guard, set[Guard]] = {}
+        self._stand_ins: dict[Guard, Guard] = {}
         self.limit = MAX_DIAGRAM_NODES
 
     def fresh(self) -> Guard:
@@ -42,8 +47,8 @@ class Guards:
             a, b = b, a
         if a <= ALWAYS:
             return b if a else NEVER
-        if a == b:
-            return a
+        if a >> 1 == b >> 1:
+            return a if a == b else NEVER
         known = self._conjunctions.get((a, b))
         if known is None:
             if len(self._conjunctions) > self.limit:
@@ -60,25 +65,16 @@ class Guards:
         return known
 
     def negate(self, guard: Guard) -> Guard:
-        known = self._negations.get(guard)
-        if known is None:
-            level, low, high = self._nodes[guard]
-            known = self._negations[guard] = self._node(level, self.negate(low), self.negate(high))
-            self._negations[known] = guard
-        return known
+        return guard ^ 1
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        if a > b:
-            a, b = b, a
-        if a <= ALWAYS:
-            return ALWAYS if a else b
-        return a if a == b else self.negate(self.both(self.negate(a), self.negate(b)))
+        return self.both(a ^ 1, b ^ 1) ^ 1
 
     def without(self, a: Guard, b: Guard) -> Guard:
-        return self.both(a, self.negate(b)) if b else a
+        return self.both(a, b ^ 1)
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return b in (ALWAYS, a) or not self.without(a, b)
+        return not self.both(a, b ^ 1)
 
     def all_of(self, *guards: Guard) -> Guard:
         result = ALWAYS
@@ -86,16 +82,20 @@ class Guards:
             result = self.both(result, guard)
         return result
 
+    def simplified(self, guard: Guard) -> Guard:
+        """The guard itself if it is small. A large one gets a variable of its own, which forgets what it implies."""
+        positive = guard & ~1
+        if positive not in self._stand_ins:
+            is_large = len(self._below(positive, MAX_CONDITION_NODES)) > MAX_CONDITION_NODES
+            self._stand_ins[positive] = self.fresh() if is_large else positive
+        return self._stand_ins[positive] ^ (guard & 1)
+
     def variables(self, guard: Guard) -> set[Guard]:
         """The variables that a guard depends on."""
-        seen: set[Guard] = set()
-        pending = [guard]
-        while pending:
-            current = pending.pop()
-            if current > ALWAYS and current not in seen:
-                seen.add(current)
-                pending += self._nodes[current][1:]
-        return {self._variables[self._nodes[node][0]] for node in seen}
+        if guard not in self._supports:
+            nodes = self._below(guard, len(self._nodes))
+            self._supports[guard] = {self._variables[self._nodes[node][0]] for node in nodes}
+        return self._supports[guard]
 
     def assuming(self, guard: Guard, value_of: Callable[[Guard], bool | None]) -> Guard:
         """The guard with each variable replaced by its value, where `value_of` gives one."""
@@ -113,12 +113,23 @@ class Guards:
 
         return visit(guard)
 
+    def _below(self, guard: Guard, limit: int) -> set[Guard]:
+        seen: set[Guard] = set()
+        pending = [guard]
+        while pending and len(seen) <= limit:
+            current = pending.pop() & ~1
+            if current and current not in seen:
+                seen.add(current)
+                pending += self._nodes[current][1:]
+        return seen
+
     def _node(self, level: int, low: Guard, high: Guard) -> Guard:
         if low == high:
             return low
-        key = (level, low, high)
+        negated = low & 1
+        key = (level, low ^ negated, high ^ negated)
         node = self._interned.get(key)
         if node is None:
             node = self._interned[key] = len(self._nodes)
-            self._nodes.append(key)
-        return node
+            self._nodes += (key, (level, key[1] ^ 1, key[2] ^ 1))
+        return node ^ negated

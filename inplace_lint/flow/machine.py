@@ -14,6 +14,16 @@ from inplace_lint.flow.values import ABSENT, LITERALS, Choice, Facts, Function, 
 from inplace_lint.syntax import ir
 
 MAX_OPTIONS = 8
+MAX_NUMBERS = 4
+MAX_IDLE_STEPS = 1500
+
+
+class Idle(Exception):
+    """The call that began at step `args[0]` has run for long without touching a tensor, and is given up."""
+
+
+def _is_count(value: Value) -> bool:
+    return type(value) in (int, float) or (isinstance(value, Unknown) and value.scalar)
 
 
 @dataclass(slots=True, eq=False)
@@ -65,13 +75,17 @@ class Machine:
         self.time = 0
         self.steps = 0
         self.budget = budget
+        self._next_review = 0
+        self.last_effect = 0  # the step at which a tensor or a layer was last made
+        self.optional_calls: list[int] = []  # the first step of each running call that may be given up
+        self.idle: set[ir.Function] = set()
         self.modules: dict[str, Scope] = {scope.path: scope}
         self.active: list[ir.Function] = []
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
         self.externals = Facts()
         self.module_depth = 0  # how many `nn.Module` constructors and calls are running
         self.outer_module: Value = None
-        self.chained_layer: Value = None  # the one that a `Sequential` is calling
+        self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
         self.users: dict[History, Value] = {}  # the outermost module that used each weight
         self.stepped: set[History] = set()  # weights that have a known optimizer
         self.counters: list[tuple[dict[Any, Value], object]] = []
@@ -80,8 +94,33 @@ class Machine:
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
+        if self.steps > self._next_review:
+            self._review()
+
+    def limit_to(self, budget: int) -> None:
+        self.budget = budget
+        self._next_review = min(self._next_review, budget)
+
+    def _review(self) -> None:
         if self.steps > self.budget:
             raise OutOfBudget
+        self._next_review = min(self.steps + MAX_IDLE_STEPS // 3, self.budget)
+        for start in reversed(self.optional_calls):
+            if start >= self.last_effect and self.steps - start > MAX_IDLE_STEPS:
+                self.last_effect = self.steps
+                raise Idle(start)
+
+    def snapshot(self) -> Callable[[], None]:
+        """A function that puts the machine back at this point of the program, for abandoning a call."""
+        state = self.frame, self.path, self.node, self.modes, self.loop_pass, self.module_depth, self.catching
+        outer, depth, optional = self.outer_module, len(self.active), len(self.optional_calls)
+
+        def restore() -> None:
+            self.frame, self.path, self.node, self.modes, self.loop_pass, self.module_depth, self.catching = state
+            self.outer_module = outer
+            del self.active[depth:], self.optional_calls[optional:]
+
+        return restore
 
     def tick(self) -> int:
         self.time += 1
@@ -139,6 +178,8 @@ class Machine:
             return ABSENT
         if len(options) == 1 and guards.implies(within, options[0][0]):
             return options[0][1]
+        if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
+            return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
         if len(options) > MAX_OPTIONS:
             rest = NEVER
             for guard, _ in options[MAX_OPTIONS - 1 :]:

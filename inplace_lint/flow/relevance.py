@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from inplace_lint.syntax import ir
 
@@ -46,6 +47,11 @@ def trains(function: ir.Function) -> bool:
     return not TRAINING_CALLS.isdisjoint(function.calls)
 
 
+@lru_cache(maxsize=8192)
+def leads_to_training(function: ir.Function) -> bool:
+    return trains(function) or bool(_DRIVER_NAME.match(function.name)) or "parameters" in function.calls
+
+
 def is_loss(name: str) -> bool:
     return bool(_LOSS_NAME.search(name))
 
@@ -60,11 +66,6 @@ def writes(function: ir.Function) -> bool:
 
 
 def is_relevant(function: ir.Function) -> bool:
-    if (
-        trains(function)
-        or is_loss(function.name)
-        or _DRIVER_NAME.match(function.name)
-        or "parameters" in function.calls
-    ):
+    if leads_to_training(function) or is_loss(function.name):
         return True
     return writes(function) or "**" in function.operators or not _NUMERIC_CALLS.isdisjoint(function.calls)

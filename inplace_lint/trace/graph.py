@@ -5,6 +5,7 @@ Saved tensors are read where they lie. Saved-tensor hooks would be simpler, but 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -153,7 +154,7 @@ def may_hide(node: Node, error: str) -> bool:
 def objection_to(node: Node, slot: str) -> str | None:
     """The error that torch would raise on reading this saved tensor."""
     try:
-        getattr(node, "saved_tensors" if slot == "tensors" else f"_saved_{slot}")
+        getattr(node, "saved_tensors" if slot == "tensors" else sys.intern(f"_saved_{slot}"))
     except RuntimeError as error:
         return str(error)
     return None
@@ -176,7 +177,7 @@ def was_needed(node: Node, slot: str, gradients: tuple[torch.Tensor | None, ...]
 def _raw_saved(node: Node) -> Iterator[tuple[str, Any]]:
     for slot in _slots_of(type(node)):
         try:
-            raw = getattr(node, _RAW + slot)
+            raw = getattr(node, sys.intern(_RAW + slot))
         except RuntimeError:  # a freed list
             continue
         for each in raw if isinstance(raw, tuple) else (raw,):

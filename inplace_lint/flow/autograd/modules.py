@@ -101,6 +101,7 @@ def _tree(m: Machine, module: Instance) -> list[tuple[Guard, str, Instance]]:
         if m.guards.implies(guard, before) or not m.guards.both(guard, m.path):
             return
         m.spend()
+        m.last_effect = m.steps
         found[current] = m.guards.either(before, guard), first_name
         for inner, child_name, child in _children(m, current):
             assert isinstance(child, Instance)
@@ -341,12 +342,13 @@ def _run_sequence(m: Machine, module: Instance, args: Args) -> Value:
 
     def run(layer: Value) -> None:
         nonlocal value
-        m.node, m.chained_layer = node, layer
+        m.node = m.chain_call = node
         given = m.narrow(value)
         value = m.updated(value, calls.call_with(m, layer, Unknown() if given is ABSENT else given), entry)
 
     for layer in iteration.as_seq(m, _elements(m, module)).items:
         iteration.visit_element(m, layer, run)
+    m.chain_call = None
     return value
 
 

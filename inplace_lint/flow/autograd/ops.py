@@ -204,9 +204,7 @@ def apply(
         return Unknown()
     op = record.record_op(m, row.name, form, args, inputs)
     if layer is not None:
-        op.layer_site = layer.site
-        op.chained = any(option is layer for _, option in alternatives(m.chained_layer))
-        m.chained_layer = m.chained_layer if isinstance(m.chained_layer, Choice) else None
+        op.layer_site, op.chained = layer.site, m.chain_call is m.node
     if op.tracked:
         op.keeps = m.guards.both(op.guard, record.need_of(m, op, form.keeps))
         _save_inputs(m, op, form)

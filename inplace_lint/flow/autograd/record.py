@@ -139,6 +139,8 @@ def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], 
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
     op.tracked = needed
+    if needed:
+        m.last_effect = m.steps
     m.tape.ops.append(op)
     return op
 

@@ -286,6 +286,7 @@ _METHODS: dict[str, Callable[[Machine, Tensor, Args], Value]] = {
     "size": lambda m, tensor, args: size(m, tensor, args.get(0, "dim")),
     "dim": lambda m, tensor, _: _described(m, tensor, "ndim"),
     "numel": lambda m, tensor, _: _described(m, tensor, "numel"),
+    "is_inference": lambda m, tensor, _: m.boolean(tensor.storage.inference),
     "new": lambda m, *_: record.new_tensor(m),
     "share_memory_": lambda _, tensor, __: tensor,
     "register_hook": lambda *_: Unknown(),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from inplace_lint.flow import relevance
 from inplace_lint.flow.autograd import modules
 from inplace_lint.flow.guards import NEVER
-from inplace_lint.flow.machine import Frame, Machine
+from inplace_lint.flow.machine import Frame, Idle, Machine
 from inplace_lint.flow.python import attributes, definitions, expressions, externals, scopes, statements, unknowns
 from inplace_lint.flow.values import (
     ABSENT,
@@ -42,7 +43,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Function):
         if callee.node.is_generator:
             return Generator(lambda consume: call_function(m, callee, args, consume))
-        return call_function(m, callee, args)
+        return _call_unless_idle(m, callee, args)
     if isinstance(callee, Native):
         return callee.call(m, args)
     if isinstance(callee, External):
@@ -60,6 +61,26 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Descriptor):
         return call(m, callee.function, args)
     return unknowns.opaque_call(m, args)
+
+
+def _call_unless_idle(m: Machine, function: Function, args: Args) -> Value:
+    """Loading data, parsing configs and logging can use up a budget before the first tensor is made."""
+    if function.node in m.idle:
+        return unknowns.opaque_call(m, args)
+    if not m.active or relevance.leads_to_training(function.node):
+        return call_function(m, function, args)
+    restore, start = m.snapshot(), m.steps
+    m.optional_calls.append(start)
+    try:
+        result = call_function(m, function, args)
+    except Idle as idle:
+        if idle.args[0] != start:
+            raise
+        restore()
+        m.idle.add(function.node)
+        return unknowns.opaque_call(m, args)
+    m.optional_calls.pop()
+    return result
 
 
 def call_with(m: Machine, callee: Value, *arguments: Value) -> Value:
@@ -155,7 +176,7 @@ def initialise(m: Machine, instance: Instance, args: Args) -> None:
     cls = instance.cls
     is_module = modules.is_module(instance)
     if is_module:
-        instance.attributes["training"] = True
+        instance.attributes["training"], m.last_effect = True, m.steps
     elif "dict" in cls.lineage or "list" in cls.lineage:
         instance.contents = Dict({}, m.path) if "dict" in cls.lineage else Seq("list", [], m.path)
     m.module_depth += is_module

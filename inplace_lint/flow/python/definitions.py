@@ -60,8 +60,8 @@ def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
 
 
 def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int = DECORATOR_STEPS) -> Value:
-    state = m.frame, m.path, m.modes, m.loop_pass, m.module_depth, m.catching, len(m.active)
-    budget, m.budget = m.budget, min(m.budget, m.steps + steps)
+    restore, budget = m.snapshot(), m.budget
+    m.limit_to(min(budget, m.steps + steps))
     try:
         callee = expressions.evaluate(m, decorator)
         if isinstance(callee, Unknown) or (isinstance(callee, External) and not externals.is_modelled(callee.name)):
@@ -71,11 +71,10 @@ def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int 
     except OutOfBudget:
         if m.steps > budget or m.steps <= m.budget:
             raise
-        m.frame, m.path, m.modes, m.loop_pass, m.module_depth, m.catching, depth = state
-        del m.active[depth:]
+        restore()
         return value
     finally:
-        m.budget = budget
+        m.limit_to(budget)
 
 
 def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:

@@ -54,7 +54,10 @@ def test(m: Machine, node: ir.Expr) -> Guard:
         right = test(m, node.right) if m.path else NEVER
         m.path = entry
         return guards.both(left, right) if node.op == "and" else guards.either(left, right)
-    return conditions.truth(m, evaluate(m, node))
+    guard = conditions.truth(m, evaluate(m, node))
+    if guard <= ALWAYS or (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
+        return guard if guard <= ALWAYS else conditions.certain(here != NEVER)
+    return m.guards.simplified(guard)
 
 
 def _name(m: Machine, node: ir.Name) -> Value:

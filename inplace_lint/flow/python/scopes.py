@@ -80,13 +80,13 @@ def store(m: Machine, name: str, value: Value) -> None:
 
 def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[], Value]) -> Value:
     """Run an action as if its module were being imported, whatever is running now."""
-    state = m.frame, m.path, m.node, m.modes, m.loop_pass, m.module_depth, m.catching
+    restore = m.snapshot()
     m.path = scope.born if scope.kind == "class" else ALWAYS
     m.frame, m.modes, m.loop_pass, m.module_depth, m.catching = Frame(scope, node, m.path), Modes(), None, 0, 0
     try:
         return action()
     finally:
-        m.frame, m.path, m.node, m.modes, m.loop_pass, m.module_depth, m.catching = state
+        restore()
 
 
 def _run_pending(m: Machine, scope: Scope, name: str) -> None:
