@@ -5,32 +5,10 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from inplace_lint.flow.numeric_relevance import may_go_non_finite
 from inplace_lint.syntax import ir
 
 TRAINING_CALLS = frozenset(("backward", "manual_backward", "zero_grad", "grad"))
-_NUMERIC_CALLS = frozenset(
-    [
-        "sqrt",
-        "rsqrt",
-        "pow",
-        "hypot",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "exp",
-        "acos",
-        "arccos",
-        "asin",
-        "arcsin",
-        "atanh",
-        "arctanh",
-        "acosh",
-        "where",
-        "softmax",
-        "std",
-    ]
-)
 _DRIVER_NAME = re.compile(r"_?(main|run|train|fit|learn)(_|$)")
 _LOSS_NAME = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
 _BUILDER_NAME = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
@@ -68,4 +46,4 @@ def writes(function: ir.Function) -> bool:
 def is_relevant(function: ir.Function) -> bool:
     if leads_to_training(function) or is_loss(function.name):
         return True
-    return writes(function) or "**" in function.operators or not _NUMERIC_CALLS.isdisjoint(function.calls)
+    return writes(function) or may_go_non_finite(function)

@@ -7,7 +7,20 @@ from collections.abc import Mapping
 from inplace_lint.rules.drafts import Draft, FileResult, Spot
 
 # One write can answer to several in-place rules. The earliest here explains it best.
-_PRECEDENCE = ("IPL103", "IPL104", "IPL105", "IPL201", "IPL202", "IPL102", "IPL101", "IPL301", "IPL303", "IPL106", "IPL302", "IPL151")
+_PRECEDENCE = (
+    "IPL103",
+    "IPL104",
+    "IPL105",
+    "IPL201",
+    "IPL202",
+    "IPL102",
+    "IPL101",
+    "IPL301",
+    "IPL303",
+    "IPL106",
+    "IPL302",
+    "IPL151",
+)
 
 
 def merge(results: Mapping[str, FileResult]) -> list[Draft]:

@@ -8,14 +8,13 @@ from pathlib import Path
 from inplace_lint.flow.entries import Outcome, outcomes
 from inplace_lint.flow.guards import MAX_DIAGRAM_NODES, OutOfBudget
 from inplace_lint.flow.project import Project
-from inplace_lint.flow.tape import Site, Tape
+from inplace_lint.flow.tape import Site
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.rules.drafts import Draft, DraftLabel, Failure, FileResult, Spot
-from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.rule import Rule
 from inplace_lint.rules.slicing import slice_witness
+from inplace_lint.rules.standing import condition, standing
 from inplace_lint.syntax import ir
-
-_NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
 
 def check_file(path: str, project: Project, codes: frozenset[str]) -> FileResult:
@@ -64,7 +63,7 @@ def _draft_all(outcome: Outcome, rules: list[Rule], drafts: dict[object, Draft])
     tape.guards.limit = 2 * MAX_DIAGRAM_NODES  # the interpreter may have used up its own share
     for rule in rules:
         for hazard in rule.check(tape):
-            entry, speculative = _standing(rule, hazard, outcome)
+            entry, speculative = standing(rule, hazard, outcome)
             site = hazard.site
             cause = Spot(site.path, _cause(site).at)
             key = (rule.code, cause, entry, speculative)
@@ -72,7 +71,7 @@ def _draft_all(outcome: Outcome, rules: list[Rule], drafts: dict[object, Draft])
             if key in drafts:
                 drafts[key] = drafts[key].with_calls_of(labels)
             else:
-                message = hazard.message + _condition(tape, hazard)
+                message = hazard.message + condition(tape, hazard)
                 witness = hazard.witness or slice_witness(rule.code, hazard, tape)
                 draft = Draft(
                     rule.code, message, hazard.label, hazard.help, _spot(site), cause, (), entry, speculative, witness
@@ -92,22 +91,3 @@ def _cause(site: Site) -> ir.Node:
             break
         node = node.func.value
     return node
-
-
-def _standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
-    """The entered function whose real callers can overrule a hazard, and whether any caller does."""
-    if outcome.method is None:
-        return None, False
-    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
-    last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
-    is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
-    speculative = is_repeat or rule.code in _NEEDS_ASSUMED_CALLER
-    # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
-    if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
-        return None, False
-    return Spot(outcome.method[0], outcome.method[1].at), speculative
-
-
-def _condition(tape: Tape, hazard: Hazard) -> str:
-    changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
-    return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""

@@ -18,7 +18,6 @@ from inplace_lint.flow.values import (
     Seq,
     Unknown,
     Value,
-    alternatives,
     is_number,
 )
 from inplace_lint.ops import table

@@ -1,0 +1,30 @@
+"""What a hazard assumes about the callers and the settings of its entry point."""
+
+from __future__ import annotations
+
+from inplace_lint.flow.entries import Outcome
+from inplace_lint.flow.tape import Tape
+from inplace_lint.rules.drafts import Spot
+from inplace_lint.rules.rule import Hazard, Rule
+
+_NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
+
+
+def standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
+    """The entered function whose real callers can overrule a hazard, and whether any caller does."""
+    if outcome.method is None:
+        return None, False
+    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
+    last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
+    is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
+    speculative = is_repeat or rule.code in _NEEDS_ASSUMED_CALLER
+    # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
+    if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
+        return None, False
+    return Spot(outcome.method[0], outcome.method[1].at), speculative
+
+
+def condition(tape: Tape, hazard: Hazard) -> str:
+    """Words for the defaults that must change for a hazard to happen."""
+    changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
+    return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""
