@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from inplace_lint.findings import Level, Role
     from inplace_lint.flow.guards import Guard
     from inplace_lint.flow.tape import Backward, FunctionCall, Op, Read, Save, Site, Tape, Write
+    from inplace_lint.syntax import ir
     from inplace_lint.witness import Witness
 
 
@@ -18,6 +19,29 @@ class Label:
     role: Role
     message: str
     site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class Substitution:
+    """Replace `node`, an expression in the file `path`, by `template`.
+
+    In the template, `{x}` stands for the source text of `holes["x"]`, which is in the same file. `{torch}` and `{F}`
+    stand for the file's own names for `torch` and `torch.nn.functional`. Parentheses and imports are added as needed.
+    """
+
+    path: str
+    node: ir.Node
+    template: str
+    holes: Mapping[str, ir.Node] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A fix that a rule spells out itself. It is `safe` only if it changes no value and no gradient."""
+
+    title: str
+    substitutions: tuple[Substitution, ...]
+    safe: bool = False
 
 
 @dataclass(slots=True)
@@ -38,6 +62,7 @@ class Hazard:
     read: Read | None = None
     function_call: FunctionCall | None = None
     witness: Witness | None = None  # set by a rule that builds its own
+    remedy: Proposal | None = None  # likewise
 
 
 @dataclass(frozen=True, slots=True)
