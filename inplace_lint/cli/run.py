@@ -11,6 +11,8 @@ import typer
 
 from inplace_lint.findings import Finding
 from inplace_lint.report import Color, OutputFormat, Report, render, write_report, write_text
+from inplace_lint.report.terminal import printable
+from inplace_lint.sources.discovery import SUFFIXES
 
 
 def register(app: typer.Typer) -> None:
@@ -26,7 +28,9 @@ def run(
         bool, typer.Option("--non-finite", help="Stop at the first op that makes a NaN or an infinity. Slow.")
     ] = False,
     output_format: Annotated[OutputFormat, typer.Option(help="How to print findings.")] = OutputFormat.FULL,
-    output_file: Annotated[str | None, typer.Option(metavar="PATH", help="Write findings to this file.")] = None,
+    output_file: Annotated[
+        str | None, typer.Option("--output-file", "-o", metavar="FILE", help="Write findings to this file.")
+    ] = None,
     color: Annotated[Color, typer.Option(help="When to use colour.")] = Color.AUTO,
 ) -> None:
     """Run a program, and name the line that overwrote what a backward needed. Exits with the program's status."""
@@ -42,27 +46,32 @@ def run(
     if not is_module and not os.access(program, os.R_OK):
         _fail(f"cannot open {program}: {'permission denied' if os.path.exists(program) else 'no such file'}")
     base, process = os.getcwd(), os.getpid()  # the program may change the one, and fork the other
-    path = output_file and os.path.abspath(_for_this_rank(output_file))
+    wants_stdout = output_file in ("-", "/dev/stdout")
+    path = os.path.abspath(_for_this_rank(output_file)) if output_file and not wants_stdout else None
     if path:
         _check_writable(path, program)
     render(Report(), output_format)  # import the format now, before the program's folder can shadow what it needs
 
-    def announce(finding: Finding) -> None:
-        place = Report(base=base).place(finding.location)
-        write_text(
-            sys.__stderr__, f"inplace-lint: {finding.code} at {place}; the report follows when the program ends\n"
-        )
+    def tell_early(finding: Finding, silent: bool) -> None:
+        """The end may be hours away, and a job that is killed never gets there."""
+        with contextlib.suppress(OSError):  # the last write reports it
+            if path and (os.path.isfile(path) or not os.path.exists(path)):  # a pipe takes only one report
+                write_report(session.report(base), output_format, path)
+            if silent:
+                place = Report(base=base).place(finding.location)
+                write_text(sys.__stderr__, f"inplace-lint: {finding.code} at {place}: {printable(finding.message)}\n")
 
-    session = Session(non_finite=non_finite, on_silent=announce)
-    streams = sys.stdout, sys.stderr
+    session = Session(non_finite=non_finite, on_finding=tell_early)
+    out, err = sys.stdout, sys.stderr
     status = run_program(session, program, arguments or [], is_module=is_module)
     if os.getpid() == process:
-        for stream in (sys.stdout, *streams):
+        for stream in (sys.stdout, out, err):
             with contextlib.suppress(AttributeError, OSError, ValueError):  # the program may have closed or replaced it
                 stream.flush()
         report = session.report(base)
         try:
-            write_report(report, output_format, path or streams[output_format.is_for_people], color)
+            is_beside_traceback = output_format.is_for_people and not wants_stdout
+            write_report(report, output_format, path or (err if is_beside_traceback else out), color)
         except (OSError, ValueError) as error:
             write_report(report, OutputFormat.FULL, sys.__stderr__, color)
             _fail(f"cannot write the report to {path or 'the output'}: {error}")
@@ -84,6 +93,8 @@ def _check_writable(path: str, program: str) -> None:
     """Better to hear of a bad path now than after hours of training."""
     if os.path.realpath(path) == os.path.realpath(program):
         _fail(f"cannot write the report to {path}: it is the program")
+    if path.lower().endswith(SUFFIXES) and os.path.exists(path):
+        _fail(f"cannot write the report to {path}: it is a source file")
     existing = path
     while not os.path.exists(existing):
         existing = os.path.dirname(existing)

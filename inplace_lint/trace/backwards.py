@@ -143,8 +143,8 @@ def _checked_writes(history: History, built: Built) -> list[Write]:
         writes = history.writes_after(built.clock) or history.writes_after(built.clock - 1)
     else:
         writes = history.writes_after(built.clock - 1) or history.writes_after(0)[-1:]
-    writes = [write for write in writes if write.rebound is None and not write.is_fused]
-    return [write for write in writes if not explain_backwards.is_through_data(write)] or writes
+    writes = [write for write in writes if write.rebound is None]
+    return [write for write in writes if not (write.is_fused or explain_backwards.is_through_data(write))] or writes
 
 
 @dataclass(slots=True)

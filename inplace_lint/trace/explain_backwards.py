@@ -48,7 +48,7 @@ def overwritten(
     write = writes[0]
     is_step = _is_step(write)
     if (is_step or _is_state(save, write)) and (carrier := _carrier(node, nodes)):
-        story = _carried_story(carrier)
+        story = _carried_story(carrier, backward)
         _add_save(story, save)
         story.add("write", "and changed here, at the end of that step", write.stack, write.op)
         story.add("backward", "but the next step's backward needs the old values", backward.stack, "backward")
@@ -98,7 +98,7 @@ def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | 
 def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward) -> Finding:
     built, earlier = graph.built_of(node), graph.freed_by(node)
     if carrier := _carrier(node, nodes):
-        story = _carried_story(carrier)
+        story = _carried_story(carrier, backward)
         story.add("saved", "the earlier step's graph is built here", built.stack, built.op)
         if earlier and _place(earlier.stack) != _place(backward.stack):
             story.add("backward", "and freed here", earlier.stack, "backward")
@@ -161,7 +161,7 @@ def _unseen_write(save: Save, backward: Backward, seen: str) -> Finding:
         "IPL202" if save.is_parameter or not save.requires_grad else "IPL101",
         f"a tensor that {story.site.quote('this op')} saved was overwritten by code that cannot be traced",
         "saved here",
-        "look between the two for compiled, scripted or C++ code, such as DistributedDataParallel's buffer broadcast",
+        "look between the two for compiled, scripted or C++ code",
         seen,
         save.device,
     )
@@ -256,11 +256,22 @@ def _carried_names(site: Site) -> list[str]:
     return sorted(name for name in _assigned(site) if name in read or "." in name)
 
 
-def _carried_story(carrier: Built) -> Story:
-    sites = sites_of(carrier.stack, carrier.op)
+def _carried_story(carrier: Built, backward: Backward) -> Story:
+    sites = _within_training_loop(sites_of(carrier.stack, carrier.op), sites_of(backward.stack))
     attributes = [depth for depth, site in enumerate(sites) if any("." in name for name in _carried_names(site))]
     names = [depth for depth, site in enumerate(sites) if _carried_names(site)]
     return Story(carrier.stack, carrier.op, (attributes or names[::-1] or [0])[0])
+
+
+def _within_training_loop(forward: list[Site], backward: list[Site]) -> list[Site]:
+    """The calls around the whole loop, such as `self.model = train(self.model)`, carry nothing between its steps."""
+    outside = 0
+    for depth, (one, other) in enumerate(zip(reversed(forward), reversed(backward), strict=False)):
+        if one.shares_loop_with(other):
+            outside = depth
+        if one.location != other.location:
+            break
+    return forward[: len(forward) - outside]
 
 
 def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:

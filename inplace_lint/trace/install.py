@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
+from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import relocating
@@ -26,7 +27,7 @@ _current: list[Recorder] = []
 
 
 def _stop_in_child() -> None:
-    """A forked process, such as a DataLoader worker, has nobody to report to."""
+    """A forked process, such as a DataLoader worker, runs untraced unless it starts a session of its own."""
     for recorder in _current:
         recorder.is_on = False
 
@@ -52,6 +53,7 @@ def installed(session: Session) -> Iterator[None]:
         _patch_layer_constructors(undo, recorder)
         _patch_attention_fast_paths(undo, recorder)
         _patch_threads(undo, recorder)
+        _patch_spawn(undo, recorder)
         if not session.non_finite:
             _patch_optimizer_updates(undo, recorder)
         _patch(undo, warnings, "_showwarnmsg", relocating(warnings._showwarnmsg))  # type: ignore[attr-defined]
@@ -182,6 +184,19 @@ def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
             start(thread)
 
     _patch(undo, threading.Thread, "_bootstrap_inner", start_seeing)
+
+
+def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
+    module = sys.modules["torch.multiprocessing.spawn"]  # the attribute of that name is a function
+    start, children = module.start_processes, Children(recorder.session)
+
+    @functools.wraps(start)
+    def start_traced(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+        return start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+
+    undo.callback(children.collect)
+    for owner in (module, torch.multiprocessing):
+        _patch(undo, owner, "start_processes", start_traced)
 
 
 def _patch(undo: ExitStack, owner: object, name: str, replacement: object) -> None:

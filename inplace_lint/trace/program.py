@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -63,6 +63,22 @@ def _put_first_on_path(folder: str, *, always: bool = False) -> None:
         sys.path[0] = folder
     elif always:
         sys.path.insert(0, folder)
+    else:
+        return
+    _forget_modules_shadowed_by(folder)
+
+
+def _forget_modules_shadowed_by(folder: str) -> None:
+    """Under plain Python the program's own `secrets.py` wins over the standard one, which we may have imported."""
+    loaded = list(sys.modules)
+    ours = loaded[loaded.index("site") + 1 :] if "site" in loaded else []  # Python's start-up ends with `site`
+    for name in {name.partition(".")[0] for name in ours} - {"__main__", "inplace_lint"}:
+        spec = PathFinder.find_spec(name, [folder])
+        is_built_in = BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name)
+        if spec and spec.origin and spec.origin != getattr(sys.modules.get(name), "__file__", None) and not is_built_in:
+            for each in ours:
+                if each.partition(".")[0] == name:
+                    del sys.modules[each]
 
 
 def _leave_as_python_does(error: BaseException) -> int:

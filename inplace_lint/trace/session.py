@@ -30,11 +30,11 @@ class UnsupportedTorchError(RuntimeError):
 
 
 class Session:
-    """`on_silent` hears of each new finding for which torch raises nothing, while the program goes on."""
+    """`on_finding` hears of each new finding at once, and of whether it is silent: torch raised nothing for it."""
 
-    def __init__(self, *, non_finite: bool, on_silent: Callable[[Finding], None] | None = None) -> None:
+    def __init__(self, *, non_finite: bool, on_finding: Callable[[Finding, bool], None] | None = None) -> None:
         self.non_finite = non_finite
-        self._on_silent = on_silent
+        self._on_finding = on_finding
         self._findings: dict[object, Finding] = {}
         self._errors: dict[object, FileError] = {}
         self._sources: dict[str, Source] = {}
@@ -70,8 +70,8 @@ class Session:
         # Keep the text that ran: a notebook cell has no file, and a file can be edited during a long run.
         for location in (finding.location, *(related.location for related in finding.related)):
             self._sources.setdefault(location.path, Source(location.path, "".join(linecache.getlines(location.path))))
-        if silent and self._on_silent:
-            self._on_silent(finding)
+        if self._on_finding:
+            self._on_finding(finding, silent)
 
     @contextmanager
     def shielded(self) -> Iterator[None]:
@@ -86,8 +86,10 @@ class Session:
     def add_internal_error(self, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"the tracer failed here, so findings may be missing: {type(error).__name__}: {error}"
-        failure = FileError(frame.filename, frame.lineno or 1, message, internal=True)
-        self._errors.setdefault((failure.path, failure.line), failure)
+        self.add_error(FileError(frame.filename, frame.lineno or 1, message, internal=True))
+
+    def add_error(self, error: FileError) -> None:
+        self._errors.setdefault((error.path, error.line), error)
 
     def report(self, base: str) -> Report:
         return Report(self.findings, tuple(self._errors.values()), texts=Texts(self._sources), base=base)

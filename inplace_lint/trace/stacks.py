@@ -6,7 +6,6 @@ import ast
 import itertools
 import linecache
 import os
-import site
 import sysconfig
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from inplace_lint.findings import Location
 
 _LONGEST_QUOTE = 48
+_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 class Stack(NamedTuple):
@@ -54,6 +54,13 @@ class Site:
         node = node or self.node
         text = " ".join((ast.get_source_segment(_text_of(self.location.path), node) or "").split()) if node else ""
         return f"`{text}`" if 0 < len(text) <= _LONGEST_QUOTE else fallback
+
+    def shares_loop_with(self, other: Site) -> bool:
+        first, last = sorted((self.location.line, other.location.line))
+        return self.location.path == other.location.path and any(
+            isinstance(each, (ast.For, ast.While)) and each.lineno <= first and last <= (each.end_lineno or 0)
+            for each in _statements_of(_text_of(self.location.path))
+        )
 
     def text_from_here(self, lines_after: int) -> str:
         first = self.statement.lineno if self.statement else self.location.line
@@ -107,11 +114,13 @@ def _is_op_wrapper(code: CodeType) -> bool:
 
 
 def _is_python(code: CodeType) -> bool:
-    return code.co_filename.startswith(("<frozen ", *_folders("stdlib"))) and not _is_installed(code)
+    return code.co_filename.startswith(("<frozen ", _folder("stdlib"))) and not _is_installed(code)
 
 
 def _is_installed(code: CodeType) -> bool:
-    return code.co_filename.startswith(_install_folders())
+    """By the folder's name, since one environment can borrow the packages of another."""
+    path = code.co_filename
+    return not _INSTALL_FOLDERS.isdisjoint(path.split(os.sep)) or path.startswith(_folder("scripts"))
 
 
 @cache
@@ -122,14 +131,8 @@ def _torch_folder() -> str:
 
 
 @cache
-def _folders(name: str) -> tuple[str, ...]:
-    return (sysconfig.get_path(name) + os.sep,)
-
-
-@cache
-def _install_folders() -> tuple[str, ...]:
-    packages = (*site.getsitepackages(), site.getusersitepackages())
-    return (*(folder + os.sep for folder in packages), *_folders("purelib"), *_folders("scripts"))
+def _folder(name: str) -> str:
+    return sysconfig.get_path(name) + os.sep
 
 
 def _site(code: CodeType, offset: int, op: str) -> Site:

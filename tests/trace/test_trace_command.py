@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -72,6 +73,35 @@ def test_report_survives_chdir_and_interrupt(run_command, tmp_path, rank, name):
     assert done.stderr.startswith("inplace-lint: IPL301 at main.py:5")
 
 
+def test_report_survives_a_kill(run_command, tmp_path):
+    silent = OVERWRITE.replace("h += 1", "h.data += 1")
+    (tmp_path / "main.py").write_text(f"import signal\n{silent}signal.raise_signal(signal.SIGTERM)\n")
+    done = run_command("-o", "out.txt", "main.py")
+    assert done.returncode == -signal.SIGTERM
+    assert "gradients are silently wrong" in done.stderr
+    assert (tmp_path / "out.txt").read_text().startswith("error[IPL301]")
+
+
+def test_spawned_processes_report_to_their_parent(run_command, tmp_path):
+    (tmp_path / "main.py").write_text(
+        f"import torch\ndef work(rank):\n{textwrap.indent(OVERWRITE, '    ')}"
+        "torch.multiprocessing.start_processes(work, nprocs=2, start_method='fork')\n"
+    )
+    (tmp_path / "temp").mkdir()
+    done = run_command("-o", "-", "--output-format=concise", "main.py", env={"TMPDIR": str(tmp_path / "temp")})
+    assert (done.returncode, done.stdout.count("\n")) == (1, 1)
+    assert done.stdout.startswith("main.py:5:5: error[IPL101]")
+    assert "inplace_lint" not in done.stderr
+    assert not list((tmp_path / "temp").glob("inplace-lint-*"))
+
+
+def test_the_programs_own_module_wins_over_one_that_the_tracer_imported(run_command, tmp_path):
+    (tmp_path / "tempfile.py").write_text("print('mine')\n")
+    (tmp_path / "os.py").write_text("print('Python has imported its own already')\n")
+    (tmp_path / "main.py").write_text("import os, tempfile\n")
+    assert outcome(run_command("main.py")) == outcome(python(tmp_path, "main.py")) == (0, "mine\n", "")
+
+
 def test_non_finite_stops_with_status_1(run_command, tmp_path):
     (tmp_path / "main.py").write_text("import torch\ntorch.zeros(2).log()\nprint('went on')\n")
     done = run_command("--non-finite", "main.py")
@@ -95,6 +125,7 @@ def test_data_loader_workers(run_command, tmp_path):
         (["--output-file", ".", "main.py"], "is a folder"),
         (["--output-file", "main.py/out", "main.py"], "main.py is not a folder"),
         (["--output-file", "main.py", "main.py"], "it is the program"),
+        (["--output-file", "main.py", "-m", "main"], "it is a source file"),
     ],
 )
 def test_bad_usage_is_refused_before_the_program_runs(run_command, tmp_path, arguments, cause):

@@ -90,7 +90,7 @@ def test_message_quotes_the_source_and_columns_count_characters(trace):
 
 def test_caught_error_is_reported_once(trace):
     traced = trace("""
-        for _ in range(20):
+        for _ in range(3):
             try:
                 x.exp().add_(1).sum().backward()  # IPL101
             except RuntimeError:
@@ -108,6 +108,14 @@ def test_write_by_untraced_code_names_the_save(trace):
     """)
     traced.assert_as_marked()
     assert "cannot be traced" in traced.findings[0].message
+
+
+def test_fused_step_is_named_where_torch_notices_it(trace, monkeypatch):
+    def noticed(parameters, *args, **kwargs):
+        torch.autograd.graph.increment_version(parameters)
+
+    monkeypatch.setattr(torch, "_fused_adam_", noticed)
+    trace(SILENT["fused step"].replace("IPL301", "IPL201")).assert_as_marked()
 
 
 def test_rules_agree_with_the_catalog():

@@ -1,12 +1,35 @@
 """On CUDA the backward runs on another thread, and other kernels save other tensors."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from trace_programs import HARMLESS, NON_FINITE, RAISING, SILENT
 
-from inplace_lint.trace import NonFiniteError, watch
+from inplace_lint.trace import NonFiniteError, graph, watch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+needs_cudnn = pytest.mark.skipif(not torch.backends.cudnn.is_available(), reason="needs cuDNN")
+
+TRAINING = """
+    model = nn.Sequential(
+        nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout(0.1),
+        nn.TransformerEncoderLayer(4, 1, 8, batch_first=True), nn.GRU(4, 4, batch_first=True),
+    ).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=FUSED)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=16.0)
+    losses = []
+    for batch in torch.utils.data.DataLoader(torch.randn(6, 2, 4), 2, pin_memory=True):
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = model(batch.to(DEVICE, non_blocking=True))[0].float().square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        losses.append(loss.item())
+"""
 
 
 @pytest.mark.parametrize("name", RAISING)
@@ -14,8 +37,23 @@ def test_error_is_explained(trace, name):
     traced = trace(RAISING[name], device="cuda")
     assert str(traced.error) == str(trace(RAISING[name], traced=False, device="cuda").error)
     traced.assert_as_marked()
+    assert traced.findings[0].verdict.device in ("cuda", None)
 
 
+@needs_cudnn
+@pytest.mark.parametrize("layer", ["GRU", "RNN", "LSTM"])
+def test_cudnn_saves_the_output_of_a_recurrent_layer(trace, layer):
+    program = f"""
+        output, _ = nn.{layer}(4, 4).to(DEVICE)(x[:, None])  # saved
+        output += 1  # IPL101
+        output.sum().backward()  # backward
+    """
+    traced = trace(program, device="cuda")
+    traced.assert_as_marked()
+    assert traced.findings[0].verdict.device == "cuda"
+
+
+@pytest.mark.skipif(not graph.CAN_READ_SAVED, reason="this torch shows no saved tensor")
 @pytest.mark.parametrize("name", SILENT)
 def test_write_is_reported_whether_or_not_torch_notices(trace, name):
     traced = trace(SILENT[name], device="cuda")
@@ -31,6 +69,17 @@ def test_harmless_program(trace, name, non_finite):
     traced = trace(HARMLESS[name], non_finite=non_finite, device="cuda")
     assert (traced.error, traced.findings) == (None, ())
     assert torch.equal(traced.names["x"].grad, trace(HARMLESS[name], traced=False, device="cuda").names["x"].grad)
+
+
+@pytest.mark.parametrize("non_finite", [False, True])
+@pytest.mark.parametrize("fused", [None, True])
+def test_mixed_precision_training_is_unchanged(trace, fused, non_finite):
+    program = TRAINING.replace("FUSED", str(fused))
+    plain, plain_random = trace(program, traced=False, device="cuda"), torch.cuda.get_rng_state()
+    traced = trace(program, non_finite=non_finite, device="cuda")
+    assert (plain.error, traced.error, traced.findings) == (None, None, ())
+    assert traced.names["losses"] == pytest.approx(plain.names["losses"], rel=1e-2)  # atomic sums have no fixed order
+    assert torch.equal(torch.cuda.get_rng_state(), plain_random)
 
 
 @pytest.mark.parametrize("name", NON_FINITE)
@@ -51,3 +100,41 @@ def test_peak_memory_is_unchanged():
     plain = peak()
     with watch():
         assert peak() <= plain
+
+
+def test_a_step_does_not_wait_for_the_gpu(capsys):
+    weight = torch.ones(4, 4, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with watch():
+            for _ in range(2):
+                (weight * 2).relu_().sum().backward()
+                optimizer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert "the tracer failed" not in capsys.readouterr().err  # which is where its own waiting would show
+
+
+@pytest.mark.parametrize("non_finite", [False, True])
+def test_a_cuda_graph_can_be_captured(non_finite):
+    given, captured = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    (given * 2).relu_()  # loads the kernels
+    with watch(non_finite=non_finite), torch.cuda.graph(captured):
+        result = (given * 2).relu_()
+    given.fill_(3)
+    captured.replay()
+    assert result.tolist() == [6] * 4
+
+
+def test_the_command_leaves_cuda_for_the_program_to_start(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torch\nprint(torch.cuda.is_initialized())\n"
+        "h = torch.ones(2, device='cuda', requires_grad=True).exp()\nh += 1\nh.sum().backward()\n"
+    )
+    command = [sys.executable, "-m", "inplace_lint", "run", "main.py"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "False\n")
+    assert "--> main.py:4:1" in done.stderr
+    assert " on cuda: " in done.stderr

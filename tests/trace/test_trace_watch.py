@@ -1,6 +1,7 @@
 """The context manager, and what the tracer must leave as it was."""
 
 import gc
+import pickle
 import sys
 import threading
 import traceback
@@ -108,19 +109,34 @@ def test_no_tensor_is_kept_alive(non_finite):
     assert len(watched.findings) == 1
 
 
-@pytest.mark.parametrize(("non_finite", "steps"), [(False, 2000), (True, 500)])
-def test_memory_is_flat(non_finite, steps):
+@pytest.mark.parametrize("non_finite", [False, True])
+def test_memory_is_flat(non_finite):
     weight = torch.ones(2, requires_grad=True)
 
     def blocks_after(steps):
         for _ in range(steps):
             (weight * 2).relu_().sum().backward()
             weight.data.sub_(weight.grad, alpha=1e-9)
+        gc.collect()  # empties Python's free lists, where even an untraced step leaves a tuple until 2000 are there
         return sys.getallocatedblocks()
 
-    with watch(non_finite=non_finite):
-        warm = blocks_after(100)
-        assert blocks_after(steps) - warm < steps / 2
+    gc.freeze()  # so that collecting does not visit all of torch
+    try:
+        with watch(non_finite=non_finite):
+            warm = blocks_after(50)
+            assert blocks_after(300) - warm < 100
+    finally:
+        gc.unfreeze()
+
+
+def test_a_spawned_function_survives_pickling(monkeypatch):
+    def start_here(function):
+        pickle.loads(pickle.dumps(function))()
+
+    monkeypatch.setattr(sys.modules["torch.multiprocessing.spawn"], "start_processes", start_here)
+    with pytest.raises(RuntimeError), watch(quiet=True) as watched:
+        torch.multiprocessing.start_processes(overwrite)
+    assert [finding.code for finding in watched.findings] == ["IPL101"]
 
 
 def test_a_fault_in_the_tracer_does_not_end_the_program(monkeypatch, capsys):

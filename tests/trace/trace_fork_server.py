@@ -1,5 +1,6 @@
 """Runs one command for each line of input. The test process itself cannot fork: autograd's threads forbid it."""
 
+import atexit
 import gc
 import json
 import os
@@ -14,7 +15,7 @@ from inplace_lint.cli import main
 
 
 def serve():
-    """Returns only in a child, so that the child leaves through Python's usual exit."""
+    """Returns only in a child."""
     for request in sys.stdin:
         folder, arguments, environment = json.loads(request)
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
@@ -23,6 +24,7 @@ def serve():
                 os.dup2(err.fileno(), 2)
                 os.chdir(folder)
                 os.environ.update(environment)
+                tempfile.tempdir = None
                 return arguments
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             out.seek(0)
@@ -34,4 +36,10 @@ def serve():
 torch.set_num_threads(1)
 gc.freeze()
 sys.argv = [inplace_lint.__name__, "run", *serve()]
-sys.exit(main())
+try:
+    main()
+except SystemExit as leaving:  # Python's usual exit, but for unloading torch, which would take most of the time
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(leaving.code)

@@ -134,6 +134,28 @@ RAISING = {
             state = advance(state)  # IPL203
             state.sum().backward()  # backward
     """,
+    "carried state, below a call that holds the whole loop": """
+        import types
+        def train(model):
+            state = x
+            for _ in range(2):
+                state = model(state)  # IPL203
+                state.sum().backward()
+            return model
+        job = types.SimpleNamespace(model=net)
+        for _ in range(2):
+            job.model = train(job.model)
+    """,
+    "carried state, around a call that holds the backward": """
+        def train_step(first):
+            for _ in range(2):
+                first = last = net(first)
+            last.sum().backward()
+            return last
+        state = x
+        for _ in range(2):
+            state = train_step(state)  # IPL203
+    """,
     "carried total, with the graph retained": """
         optimizer = torch.optim.SGD(net.parameters())
         total = 0

@@ -219,7 +219,7 @@ class Cutter:
         """Copy a write, whose op returns `result`. If `copied`, the control writes to a copy."""
         op = write.op
         place = self.place(op.site, "write")
-        if op.name in (events.OPTIMIZER_STEP, events.LOAD_STATE, events.SET_DATA, events.BUFFER_BROADCAST):
+        if op.name in (events.OPTIMIZER_STEP, events.LOAD_STATE, events.SET_DATA):
             target = self.handle(write.tensor)
             self.steps.append(replace(self._update(op, target), copied=copied, place=place, remark="the write"))
             return
@@ -256,8 +256,6 @@ class Cutter:
     def _update(self, op: Op, target: int) -> Update:
         if op.name == events.SET_DATA:
             return Update(target, "set_data")
-        if op.name == events.BUFFER_BROADCAST:
-            self.notes.append("a copy into the buffer stands in for DistributedDataParallel's broadcast")
         if op.name != events.OPTIMIZER_STEP:
             return Update(target, "load_state_dict")
         name = op.args.get("optimizer")

@@ -1,0 +1,70 @@
+"""Trace the processes that `torch.multiprocessing.spawn` starts, and bring their findings home."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from inplace_lint.findings import FileError, Finding
+from inplace_lint.sources.write import write_atomically
+from inplace_lint.trace.session import Session
+from inplace_lint.trace.transparency import untraced_traceback
+
+
+class Children:
+    """Each child keeps a file up to date, because torch kills all the others when one of them fails."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._folder: str | None = None
+
+    def traced(self, function: Callable[..., object]) -> Callable[..., object]:
+        self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
+        return _TracedFunction(function, self._session.non_finite, self._folder)
+
+    def collect(self) -> None:
+        if self._folder is None:
+            return
+        with self._session.shielded():
+            for name in sorted(name for name in os.listdir(self._folder) if name.isdigit()):
+                with open(os.path.join(self._folder, name), "rb") as file:
+                    findings, errors = msgspec.json.decode(file.read(), type=tuple[list[Finding], list[FileError]])
+                for finding in findings:
+                    self._session.add(finding)
+                for error in errors:
+                    self._session.add_error(error)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _TracedFunction:
+    """A class, because it is pickled on its way to the child."""
+
+    function: Callable[..., object]
+    non_finite: bool
+    folder: str
+
+    def __call__(self, *args: object) -> object:
+        def send() -> None:
+            report = session.report("")
+            with contextlib.suppress(OSError):  # the parent has stopped tracing
+                if os.path.isdir(self.folder):
+                    path = os.path.join(self.folder, str(os.getpid()))
+                    write_atomically(path, msgspec.json.encode((report.findings, report.errors)))
+
+        session = Session(non_finite=self.non_finite, on_finding=lambda finding, silent: send())
+        session.start()
+        try:
+            return self.function(*args)
+        except BaseException as error:
+            untraced_traceback(error)
+            raise
+        finally:
+            session.stop()
+            send()
