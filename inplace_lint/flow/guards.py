@@ -13,8 +13,9 @@ Guard: TypeAlias = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
-MAX_DIAGRAM_NODES = 300_000
-MAX_CONDITION_NODES = 48
+MAX_DIAGRAM_NODES = 200_000
+MAX_CONDITION_NODES = 12
+_BRANCH_LEVELS = 2**24
 
 
 class OutOfBudget(Exception):
@@ -29,17 +30,23 @@ class Guards:
 
     def __init__(self) -> None:
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
+        self._tree_sizes = [0]  # a cheap upper bound on each node's diagram
         self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
-        self._variables: list[Guard] = []
+        self._variables: dict[int, Guard] = {}
         self._supports: dict[Guard, set[Guard]] = {}
         self._stand_ins: dict[Guard, Guard] = {}
+        self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
         self.limit = MAX_DIAGRAM_NODES
 
-    def fresh(self) -> Guard:
-        """A new condition, independent of all others."""
-        variable = self._node(len(self._variables), NEVER, ALWAYS)
-        self._variables.append(variable)
+    def fresh(self, *, is_branch: bool = True) -> Guard:
+        """A new condition, independent of all others.
+
+        Branches choose between values whose own conditions are made later. With those nearer the root, a choice
+        would need a node for each combination of them.
+        """
+        level = len(self._variables) + is_branch * _BRANCH_LEVELS
+        variable = self._variables[level] = self._node(level, NEVER, ALWAYS)
         return variable
 
     def both(self, a: Guard, b: Guard) -> Guard:
@@ -82,13 +89,43 @@ class Guards:
             result = self.both(result, guard)
         return result
 
-    def simplified(self, guard: Guard) -> Guard:
-        """The guard itself if it is small. A large one gets a variable of its own, which forgets what it implies."""
+    def given(self, guard: Guard, known: Guard) -> Guard:
+        """A guard that agrees with `guard` wherever `known` holds, and is usually smaller."""
+        if guard <= ALWAYS or known <= ALWAYS:
+            return guard
+        if guard >> 1 == known >> 1:
+            return int(guard == known)
+        result = self._restrictions.get((guard, known))
+        if result is None:
+            level, low, high = self._nodes[guard]
+            known_level, known_low, known_high = self._nodes[known]
+            if known_level > level:
+                result = self.given(guard, self.either(known_low, known_high))
+            elif known_level < level:
+                result = self._node(level, self.given(low, known), self.given(high, known))
+            elif not known_low:
+                result = self.given(high, known_high)
+            elif not known_high:
+                result = self.given(low, known_low)
+            else:
+                result = self._node(level, self.given(low, known_low), self.given(high, known_high))
+            self._restrictions[guard, known] = result
+        return result
+
+    def is_larger(self, guard: Guard, nodes: int) -> bool:
+        return self._tree_sizes[guard >> 1] > nodes and len(self._below(guard, nodes)) > nodes
+
+    def simplified(self, guard: Guard, known: Guard) -> Guard:
+        """A small stand-in for a guard, on the paths `known`. A large one becomes a variable, and implies nothing."""
+        guard = self.given(guard, known)
         positive = guard & ~1
         if positive not in self._stand_ins:
-            is_large = len(self._below(positive, MAX_CONDITION_NODES)) > MAX_CONDITION_NODES
-            self._stand_ins[positive] = self.fresh() if is_large else positive
+            self._stand_ins[positive] = self.fresh() if self.is_larger(positive, MAX_CONDITION_NODES) else positive
         return self._stand_ins[positive] ^ (guard & 1)
+
+    @property
+    def work(self) -> int:
+        return len(self._conjunctions)
 
     def variables(self, guard: Guard) -> set[Guard]:
         """The variables that a guard depends on."""
@@ -132,4 +169,5 @@ class Guards:
         if node is None:
             node = self._interned[key] = len(self._nodes)
             self._nodes += (key, (level, key[1] ^ 1, key[2] ^ 1))
+            self._tree_sizes.append(1 + self._tree_sizes[low >> 1] + self._tree_sizes[high >> 1])
         return node ^ negated

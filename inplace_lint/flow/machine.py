@@ -8,14 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inplace_lint.flow.guards import ALWAYS, NEVER, Guard, OutOfBudget
+from inplace_lint.flow.lessons import Lessons
 from inplace_lint.flow.project import Project
-from inplace_lint.flow.tape import History, Pass, Site, Tape, Unchecked
+from inplace_lint.flow.tape import History, Pass, Site, Storage, Tape, Unchecked
 from inplace_lint.flow.values import ABSENT, LITERALS, Choice, Facts, Function, Scope, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
 
 MAX_OPTIONS = 8
 MAX_NUMBERS = 4
-MAX_IDLE_STEPS = 1500
+MAX_CHOICE_NODES = 32
+CONJUNCTIONS_PER_STEP = 4
+REVIEW_STEPS = 30
 
 
 class Idle(Exception):
@@ -24,6 +27,13 @@ class Idle(Exception):
 
 def _is_count(value: Value) -> bool:
     return type(value) in (int, float) or (isinstance(value, Unknown) and value.scalar)
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether a value can be forgotten at no cost to the tape."""
+    if isinstance(value, Unknown):
+        return value.scalar or not (value.origin or value.tensor or value.weights or value.optimizer or value.doubted)
+    return type(value) in LITERALS
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +73,11 @@ class Modes:
 class Machine:
     """`path` is the guard of the code that is running, and `node` is the expression being applied."""
 
-    def __init__(self, project: Project, tape: Tape, scope: Scope, start: ir.Node, budget: int) -> None:
+    def __init__(
+        self, project: Project, tape: Tape, scope: Scope, start: ir.Node, budget: int, lessons: Lessons
+    ) -> None:
+        self.lessons = lessons
+        self.home = scope.path
         self.project = project
         self.tape = tape
         self.guards = tape.guards
@@ -76,9 +90,14 @@ class Machine:
         self.steps = 0
         self.budget = budget
         self._next_review = 0
+        self._charged = 0
         self.last_effect = 0  # the step at which a tensor or a layer was last made
-        self.optional_calls: list[int] = []  # the first step of each running call that may be given up
-        self.idle: set[ir.Function] = set()
+        self.optional_calls: list[tuple[int, int]] = []  # the first step and leash of calls that may be given up
+        self.answers: dict[Function, Value] = {}
+        self.effects = 0  # counts the changes that can outlast a call
+        self.module_stores = 0
+        self.has_saves = False
+        self.stand_ins: set[Storage] | None = None  # their weights, or None if this run may use none
         self.modules: dict[str, Scope] = {scope.path: scope}
         self.active: list[ir.Function] = []
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
@@ -102,11 +121,16 @@ class Machine:
         self._next_review = min(self._next_review, budget)
 
     def _review(self) -> None:
+        work = self.guards.work // CONJUNCTIONS_PER_STEP
+        self.steps, self._charged = self.steps + work - self._charged, work
         if self.steps > self.budget:
             raise OutOfBudget
-        self._next_review = min(self.steps + MAX_IDLE_STEPS // 3, self.budget)
-        for start in reversed(self.optional_calls):
-            if start >= self.last_effect and self.steps - start > MAX_IDLE_STEPS:
+        self._next_review = min(self.steps + REVIEW_STEPS, self.budget)
+        for start, leash in reversed(self.optional_calls):
+            if start < self.last_effect:
+                break
+            if self.steps - start > leash:
+                # Its callers get a fresh leash, since it was this call that used theirs up.
                 self.last_effect = self.steps
                 raise Idle(start)
 
@@ -180,6 +204,10 @@ class Machine:
             return options[0][1]
         if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
             return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
+        if all(_is_plain(value) for _, value in options) and any(
+            guards.is_larger(g, MAX_CHOICE_NODES) for g, _ in options
+        ):
+            return Unknown(scalar=all(_is_count(value) for _, value in options))
         if len(options) > MAX_OPTIONS:
             rest = NEVER
             for guard, _ in options[MAX_OPTIONS - 1 :]:

@@ -3,13 +3,59 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from inplace_lint.flow.numeric_relevance import may_go_non_finite
+from inplace_lint.ops import table
 from inplace_lint.syntax import ir
 
 TRAINING_CALLS = frozenset(("backward", "manual_backward", "zero_grad", "grad"))
 _DRIVER_NAME = re.compile(r"_?(main|run|train|fit|learn)(_|$)")
+_QUERY_NAME = re.compile(r"_*(is|has|use|can|should)_|.*_(available|enabled)$")
+_MODE_CALLS = frozenset(
+    [
+        "no_grad",
+        "enable_grad",
+        "set_grad_enabled",
+        "inference_mode",
+        "autocast",
+        "checkpoint",
+        "clone",
+        "detach",
+        "deepcopy",
+        "eval",
+        "requires_grad_",
+        "contextmanager",
+        "property",
+        "staticmethod",
+        "classmethod",
+    ]
+)
+# Names of torch ops that code with no tensor in it also calls.
+_EVERYDAY_WORDS = frozenset(
+    [
+        "add",
+        "all",
+        "any",
+        "bool",
+        "float",
+        "index",
+        "int",
+        "log",
+        "max",
+        "min",
+        "range",
+        "round",
+        "select",
+        "set",
+        "sort",
+        "split",
+        "sub",
+        "sum",
+        "type",
+        "values",
+    ]
+)
 _LOSS_NAME = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
 _BUILDER_NAME = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 _MENTION = re.compile(r"torch|tensorflow|numpy|lightning|__main__|\.backward\(|def forward|^from \S+ import \*", re.M)
@@ -46,4 +92,26 @@ def writes(function: ir.Function) -> bool:
 def is_relevant(function: ir.Function) -> bool:
     if leads_to_training(function) or is_loss(function.name):
         return True
-    return writes(function) or may_go_non_finite(function)
+    return may_go_non_finite(function) or (writes(function) and (handles_tensors(function) or _takes_tensor(function)))
+
+
+def _takes_tensor(function: ir.Function) -> bool:
+    return any("Tensor" in (param.annotation or "") for param in function.params)
+
+
+@cache
+def _torch_words() -> frozenset[str]:
+    containers = ("Sequential", "ModuleList", "ModuleDict", "Parameter", "Variable", "detach", "size", "no_grad")
+    return frozenset(name.rpartition(".")[2] for name in (*table.names(), *containers)) - _EVERYDAY_WORDS
+
+
+def handles_tensors(function: ir.Function) -> bool:
+    return function.name == "forward" or not _torch_words().isdisjoint(function.calls)
+
+
+def is_query(function: ir.Function) -> bool:
+    return bool(_QUERY_NAME.match(function.name))
+
+
+def may_alter_autograd(decorator: ir.Function) -> bool:
+    return trains(decorator) or not _MODE_CALLS.isdisjoint(decorator.calls)

@@ -238,6 +238,7 @@ class Instance:
     contents: Seq | Dict | None = None
     optimizer: Optimizer | None = None
     flag_site: Site | None = None
+    kind: object = None  # of a module, for `summaries`
 
 
 @dataclass(slots=True, eq=False)

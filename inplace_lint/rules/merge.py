@@ -6,21 +6,11 @@ from collections.abc import Mapping
 
 from inplace_lint.rules.drafts import Draft, FileResult, Spot
 
-# One write can answer to several in-place rules. The earliest here explains it best.
-_PRECEDENCE = (
-    "IPL103",
-    "IPL104",
-    "IPL105",
-    "IPL201",
-    "IPL202",
-    "IPL102",
-    "IPL101",
-    "IPL301",
-    "IPL303",
-    "IPL106",
-    "IPL302",
-    "IPL151",
-)
+# One write, or one op, can answer to several rules of a family. The earliest here explains it best.
+_WRITE_RULES = [f"IPL{number}" for number in (103, 104, 105, 201, 202, 102, 101, 301, 303, 106, 302, 151)]
+_NUMBER_RULES = [f"IPL{number}" for number in (404, 405, 403, 402, 401, 453, 452, 451, 454)]
+_FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, "number")
+_PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
 
 
 def merge(results: Mapping[str, FileResult]) -> list[Draft]:
@@ -36,7 +26,7 @@ def merge(results: Mapping[str, FileResult]) -> list[Draft]:
     drafts.sort(key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:
-        key = ("" if draft.code in _PRECEDENCE else draft.code, draft.cause)
+        key = (_FAMILIES.get(draft.code, draft.code), draft.cause)
         if key not in merged:
             merged[key] = draft
         elif merged[key].code == draft.code:

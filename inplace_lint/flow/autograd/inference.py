@@ -191,8 +191,17 @@ def weights_of(m: Machine, module: Unknown, is_certain: bool) -> Tensor:
         module.weights = record.new_weight(m, module.name, doubt)
         module.weights.history.doubt = doubt
     if is_certain:
-        m.tape.settled[module.weights.history.doubt] = True
+        settle(m, module.weights)
     return module.weights
+
+
+def settle(m: Machine, weights: Tensor) -> None:
+    """Note that an unknown really is a module with parameters."""
+    history = weights.history
+    if history.doubt and not m.tape.settled.get(history.doubt):
+        m.tape.settled[history.doubt] = True
+        history.needs_grad = m.guards.given(history.needs_grad, history.doubt)
+        history.leaf = m.guards.given(history.leaf, history.doubt)
 
 
 def _module_method(m: Machine, owner: Unknown, name: str, args: Args) -> Value:
@@ -265,8 +274,8 @@ def _belongs_to_module(owner: Unknown | None) -> bool:
 def note_optimizer(m: Machine, result: Unknown, args: Args) -> None:
     """Whatever is made from a list of parameters is an optimizer, if anything ever steps it."""
     for value in (*args.positional, *args.keywords.values()):
-        if isinstance(value, (Seq, Dict)) and (weights := optimizers.weights_in(m, value)):
-            if all(weight.history.defined is not None and not weight.is_view for _, weight in weights):
-                result.optimizer = Optimizer(None, weights)
-                m.stepped.update(weight.history for _, weight in weights)
-                return
+        weights = optimizers.weights_in(m, value) if isinstance(value, (Seq, Dict)) else []
+        if weights and all(weight.history.defined is not None and not weight.is_view for _, weight in weights):
+            result.optimizer = Optimizer(None, weights)
+            m.stepped.update(weight.history for _, weight in weights)
+            return

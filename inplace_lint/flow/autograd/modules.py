@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from inplace_lint.flow.autograd import inference, optimizers, record, results, tensors
+from inplace_lint.flow.autograd import inference, optimizers, record, results, summaries, tensors
 from inplace_lint.flow.guards import ALWAYS, Guard
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import attributes, calls, conditions, containers, iteration, registry, subscripts
@@ -256,11 +256,18 @@ def _call(m: Machine, module: Instance, args: Args) -> Value:
     hooked = conditions.truth(m, module.attributes.get("<backward hooks>", False))
     if hooked:
         args = Args([_hooked(m, module, value, hooked) for value in args.positional], args.keywords)
-    result = calls.call(m, attributes.get(m, module, "forward"), args)
+    result = run_forward(m, module, args)
     if "<hooks>" in module.attributes:
         result = _run_hooks(m, module, "<hooks>", result, Seq("tuple", args.positional))
     m.outer_module, m.module_depth = outer, m.module_depth - 1
     return _hooked(m, module, result, hooked) if hooked else result
+
+
+def run_forward(m: Machine, module: Instance, args: Args) -> Value:
+    before = m.time, len(m.tape.ops), len(m.tape.writes), m.module_stores
+    result = calls.call(m, attributes.get(m, module, "forward"), args)
+    summaries.learn(m, module, *before)
+    return result
 
 
 def _run_hooks(m: Machine, module: Instance, kind: str, value: Value, *before: Value) -> Value:

@@ -84,10 +84,9 @@ def _note_own_step(m: Machine, instance: Instance) -> None:
     method = attributes.find(m, instance, "step")
     function = method.function if isinstance(method, Partial) else None
     optimizer = instance.optimizer
-    if optimizer is not None and optimizer.weights and isinstance(function, Function):
-        if "step" not in function.node.calls:
-            optimizer.options["writes_data"] = _writes_through_data(function.node)
-            instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
+    if optimizer and optimizer.weights and isinstance(function, Function) and "step" not in function.node.calls:
+        optimizer.options["writes_data"] = _writes_through_data(function.node)
+        instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
 
 
 @lru_cache(maxsize=64)

@@ -12,6 +12,7 @@ from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
 
 MAX_NESTING = 3
+MAX_GRADIENT_NODES = 24
 MAX_SAVES_KEPT = 24  # of one storage; a later write clobbers the newest ones too
 
 
@@ -45,7 +46,7 @@ def new_weight(m: Machine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
 
 
 def new_doubt(m: Machine, name: str) -> Guard:
-    doubt = m.guards.fresh()
+    doubt = m.guards.fresh(is_branch=False)
     m.tape.doubts[doubt] = name
     return doubt
 
@@ -138,11 +139,21 @@ def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], 
         tensor.was_read = True
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
-    op.tracked = needed
+    op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
     if needed:
         m.last_effect = m.steps
     m.tape.ops.append(op)
     return op
+
+
+def _with_few_doubts(m: Machine, needed: Guard) -> Guard:
+    """Each unknown callee adds a reason why a result may need a gradient. The oldest and the newest stand for all."""
+    guards = m.guards
+    if not guards.is_larger(needed, MAX_GRADIENT_NODES):
+        return needed
+    doubts = sorted(variable for variable in guards.variables(needed) if variable in m.tape.doubts)
+    dropped = doubts[1:-2]
+    return guards.assuming(needed, lambda doubt: m.tape.settled.get(doubt, False) if doubt in dropped else None)
 
 
 def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Tensor | None = None) -> Guard:
@@ -158,7 +169,7 @@ def record_save(m: Machine, op: Op, slot: str, tensor: Tensor, guard: Guard) -> 
     guard = m.guards.both(guard, op.guard)
     if not guard or m.modes.copies_saves:
         return
-    storage = tensor.storage
+    storage, m.has_saves = tensor.storage, True
     save = Save(m.tick(), op, slot, tensor, guard, m.modes.unchecked)
     op.saves.append(save)
     storage.saves.append(save)
@@ -174,6 +185,7 @@ def record_write(m: Machine, op: Op, kind: WriteKind, tensor: Tensor, guard: Gua
     write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"
+    m.effects += bool(op.grad_mode and (op.tracked or tensor.protection)) or bool(storage.inference)
     storage.writes.append(write)
     m.tape.writes.append(write)
     return write

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inplace_lint.flow.autograd import modules, tensors
+from inplace_lint.flow.autograd import modules, record, tensors
 from inplace_lint.flow.guards import ALWAYS, NEVER, Guard
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import calls, conditions, containers, externals, imports, scopes, strings, unknowns
@@ -186,6 +186,7 @@ def exists(m: Machine, owner: Value, name: str) -> Guard:
 
 
 def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
+    m.effects += name != "data"
     if isinstance(owner, Instance):
         if name not in owner.attributes:
             declared = next((c for c in owner.cls.mro if c.scope and defines(c, name)), None)
@@ -214,6 +215,7 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
 def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
     if name == "__dict__":
         return
+    m.effects += 1
     if isinstance(owner.contents, Dict) and not modules.is_module(owner) and name in owner.contents.entries:
         assign(m, owner.contents, name, value)
         return
@@ -225,4 +227,5 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
             old = bound(old, owner) if isinstance(old, Function) else old
     owner.attributes[name] = m.updated(old, value, owner.born)
     if modules.is_module(owner):
+        m.module_stores += record.is_proven(value)
         modules.adopt(m, owner, name, value)

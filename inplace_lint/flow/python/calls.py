@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from inplace_lint.flow import relevance
-from inplace_lint.flow.autograd import modules
+from inplace_lint.flow.autograd import modules, summaries
 from inplace_lint.flow.guards import NEVER
-from inplace_lint.flow.machine import Frame, Idle, Machine
-from inplace_lint.flow.python import attributes, definitions, expressions, externals, scopes, statements, unknowns
+from inplace_lint.flow.machine import Frame, Machine
+from inplace_lint.flow.python import (
+    attributes,
+    definitions,
+    expressions,
+    externals,
+    scopes,
+    shortcuts,
+    statements,
+    unknowns,
+)
+from inplace_lint.flow.python.registry import MODULE
 from inplace_lint.flow.values import (
     ABSENT,
     Args,
@@ -43,7 +52,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Function):
         if callee.node.is_generator:
             return Generator(lambda consume: call_function(m, callee, args, consume))
-        return _call_unless_idle(m, callee, args)
+        return shortcuts.call(m, callee, args)
     if isinstance(callee, Native):
         return callee.call(m, args)
     if isinstance(callee, External):
@@ -61,26 +70,6 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Descriptor):
         return call(m, callee.function, args)
     return unknowns.opaque_call(m, args)
-
-
-def _call_unless_idle(m: Machine, function: Function, args: Args) -> Value:
-    """Loading data, parsing configs and logging can use up a budget before the first tensor is made."""
-    if function.node in m.idle:
-        return unknowns.opaque_call(m, args)
-    if not m.active or relevance.leads_to_training(function.node):
-        return call_function(m, function, args)
-    restore, start = m.snapshot(), m.steps
-    m.optional_calls.append(start)
-    try:
-        result = call_function(m, function, args)
-    except Idle as idle:
-        if idle.args[0] != start:
-            raise
-        restore()
-        m.idle.add(function.node)
-        return unknowns.opaque_call(m, args)
-    m.optional_calls.pop()
-    return result
 
 
 def call_with(m: Machine, callee: Value, *arguments: Value) -> Value:
@@ -167,7 +156,10 @@ def _or_default(m: Machine, value: Value, function: Function, param: ir.Param) -
 def instantiate(m: Machine, cls: Class, args: Args) -> Value:
     if "enum.Enum" in cls.lineage:
         return args.get(0)
-    instance = Instance(cls, m.path, m.site())
+    kind = summaries.kind_of(cls, args) if cls.node and MODULE.external in cls.lineage else None
+    if kind and (stand_in := summaries.stand_in(m, cls, kind)):
+        return stand_in
+    instance = Instance(cls, m.path, m.site(), kind=kind)
     initialise(m, instance, args)
     return instance
 
@@ -207,5 +199,8 @@ def _fill_record(m: Machine, instance: Instance, args: Args) -> None:
         values.append(instance.attributes[name])
     if "typing.NamedTuple" in instance.cls.lineage:
         instance.contents = Seq("tuple", values)
+    elif isinstance(instance.contents, Dict):
+        # A dataclass that is also a dict mirrors its fields there, by means that are slow to follow.
+        instance.contents.entries.update(instance.attributes.items())
     elif (finish := attributes.find(m, instance, "__post_init__")) is not ABSENT:
         call(m, finish, Args([]))

@@ -31,6 +31,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+MAX_UNDECIDED = 3  # options of one value; each can double the size of the answer
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
@@ -47,10 +48,14 @@ def ask(m: Machine, facts: Facts, question: object) -> Guard:
 
 def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
     """The guard under which a test holds for whichever option a value takes."""
-    result = NEVER
+    guards, result, undecided = m.guards, NEVER, 0
     for guard, option in alternatives(value):
-        result = m.guards.either(result, m.guards.both(guard, test(option)))
-    return result
+        answer = test(option)
+        undecided += answer > ALWAYS
+        if undecided > MAX_UNDECIDED:
+            return guards.fresh()
+        result = guards.either(result, guards.both(guard, answer))
+    return guards.simplified(result, m.path) if undecided > 1 else result
 
 
 def settled(value: Value) -> Value:

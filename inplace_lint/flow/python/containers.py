@@ -41,12 +41,14 @@ def attribute_view(instance: Instance) -> Dict:
 
 
 def append(m: Machine, owner: Seq, value: Value) -> None:
+    m.effects += 1
     owner.items.append(iteration.guarded(m, m.path, value, owner.born))
     record.note_binding(m, value, m.node, stored=True)
 
 
 def extend(m: Machine, owner: Seq, values: Value) -> None:
     extra = iteration.as_seq(m, values)
+    m.effects += 1
     owner.items += [iteration.guarded(m, m.path, item, owner.born) for item in extra.items]
     owner.open |= extra.open
 
@@ -137,6 +139,7 @@ def _pop_element(m: Machine, owner: Seq, index: Value) -> Value:
 
 def _insert(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     place = index if isinstance(index, int) else len(owner.items)
+    m.effects += 1
     owner.items.insert(place, iteration.guarded(m, m.path, value, owner.born))
 
 

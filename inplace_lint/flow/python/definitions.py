@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inplace_lint.flow import relevance
 from inplace_lint.flow.guards import OutOfBudget
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import calls, expressions, externals, scopes
@@ -47,8 +48,17 @@ def make_function(m: Machine, node: ir.Function) -> Function:
 def define_function(m: Machine, node: ir.Function) -> None:
     value: Value = make_function(m, node)
     for decorator in reversed(node.decorators):
-        value = _decorated(m, decorator, value)
+        if not _is_bookkeeping(m, decorator):
+            value = _decorated(m, decorator, value)
     scopes.store(m, node.name, value)
+
+
+def _is_bookkeeping(m: Machine, decorator: ir.Expr) -> bool:
+    """Whether a decorator from another file only documents, validates, logs or registers a function."""
+    name = decorator.func if isinstance(decorator, ir.Call) else decorator
+    maker = expressions.evaluate(m, name) if isinstance(name, ir.Name) else None
+    is_remote = isinstance(maker, Function) and maker.scope.path != m.frame.scope.path and not maker.scope.is_model
+    return is_remote and isinstance(maker, Function) and not relevance.may_alter_autograd(maker.node)
 
 
 def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
@@ -78,15 +88,15 @@ def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int 
 
 
 def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:
-    """Run a definition's decorators for their side effects. A function's run when it is defined."""
+    """Run a definition's decorators for their side effects."""
     value = scopes.member(m, scope, definition.name)
-    if isinstance(value, Class):
+    if isinstance(value, (Class, Function)):
         for decorator in reversed(definition.decorators):
             _register(m, scope, decorator, value)
 
 
-def _register(m: Machine, scope: Scope, decorator: ir.Expr, cls: Class) -> None:
-    scopes.at_import_time(m, scope, decorator, lambda: _attempt_decorator(m, decorator, cls, 5 * DECORATOR_STEPS))
+def _register(m: Machine, scope: Scope, decorator: ir.Expr, value: Value) -> None:
+    scopes.at_import_time(m, scope, decorator, lambda: _attempt_decorator(m, decorator, value, 5 * DECORATOR_STEPS))
 
 
 def define_class(m: Machine, node: ir.ClassDef) -> None:

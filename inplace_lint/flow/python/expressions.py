@@ -57,7 +57,7 @@ def test(m: Machine, node: ir.Expr) -> Guard:
     guard = conditions.truth(m, evaluate(m, node))
     if guard <= ALWAYS or (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
         return guard if guard <= ALWAYS else conditions.certain(here != NEVER)
-    return m.guards.simplified(guard)
+    return m.guards.simplified(guard, m.path)
 
 
 def _name(m: Machine, node: ir.Name) -> Value:

@@ -72,6 +72,7 @@ def store(m: Machine, name: str, value: Value) -> None:
     within = frame.live
     if scope is not frame.scope:
         member(m, scope, name)
+        m.effects += 1
         within = scope.born
     if scope.kind != "function" and isinstance(value, Dict):
         value.is_global = True

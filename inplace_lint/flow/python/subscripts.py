@@ -26,7 +26,10 @@ from inplace_lint.flow.values import (
     Stream,
     Unknown,
     Value,
+    alternatives,
 )
+
+MAX_SHADOWED_KEYS = 3
 
 
 def get(m: Machine, owner: Value, index: Value) -> Value:
@@ -61,10 +64,21 @@ def get(m: Machine, owner: Value, index: Value) -> Value:
 
 
 def _of_instance(m: Machine, owner: Instance, index: Value) -> Value:
+    if owner.cls.is_record and isinstance(owner.contents, Dict):
+        if isinstance(index, str):
+            return get(m, owner.contents, index)
+        fields = [value for value in owner.contents.entries.values() if value is not None]
+        return (
+            fields[0] if index == 0 and fields and _is_never_none(fields[0]) else unknowns.opaque_call(m, Args(fields))
+        )
     method = attributes.find(m, owner, "__getitem__")
     if method is not ABSENT:
         return calls.call_with(m, method, index)
     return attributes.get(m, owner, index) if isinstance(index, str) else Unknown()
+
+
+def _is_never_none(value: Value) -> bool:
+    return all(option is not None for _, option in alternatives(value))
 
 
 def _of_sequence(m: Machine, owner: Seq, index: Value) -> Value:
@@ -133,10 +147,10 @@ def element(m: Machine, owner: Seq, place: int) -> Value:
 def entry(m: Machine, owner: Dict, index: Value) -> Value:
     """A dict's value for a key, or ABSENT."""
     key = conditions.key_of(index)
-    if key not in owner.entries and isinstance(key, str) and owner.is_global and owner.factory is None:
-        if (key, "searched") not in m.externals.derive(owner).derived:
-            m.externals.derive(owner).derive((key, "searched"))
-            imports.run_registrations(m, key)
+    may_be_registry = owner.is_global and owner.factory is None and key not in owner.entries
+    if may_be_registry and isinstance(key, str) and (key, "searched") not in m.externals.derive(owner).derived:
+        m.externals.derive(owner).derive((key, "searched"))
+        imports.run_registrations(m, key)
     if key in owner.entries or not isinstance(index, Unknown):
         return m.narrow(owner.entries.get(key, ABSENT))
     keys = [key for key in owner.entries if isinstance(key, LITERALS)]
@@ -177,11 +191,13 @@ def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
 
 def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
     key = conditions.key_of(index)
+    m.effects += 1
     if isinstance(index, Unknown) and key not in owner.entries:
-        # The key may be any that is there, so those values cannot be relied on any more.
+        # The key may be any that is there. Following that is affordable in a small dict only.
         owner.open = True
-        for other in [other for other in owner.entries if isinstance(other, LITERALS)][:MAX_OPTIONS]:
-            m.under(conditions.equality(m, index, other), partial(_assign_entry, m, owner, other, value))
+        for other in list(owner.entries) if len(owner.entries) <= MAX_SHADOWED_KEYS else ():
+            if isinstance(other, LITERALS):
+                m.under(conditions.equality(m, index, other), partial(_assign_entry, m, owner, other, value))
     owner.entries[key] = m.updated(owner.entries.get(key, ABSENT), value, owner.born)
     if owner.entries[key] is ABSENT:
         del owner.entries[key]
@@ -189,6 +205,7 @@ def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
 
 def _assign_element(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     items = owner.items
+    m.effects += 1
     targets: list[tuple[Guard, int]] = []
     if isinstance(index, int):
         targets = positions(m, items, index)
@@ -225,6 +242,7 @@ def delete(m: Machine, owner: Value, index: Value) -> None:
 
 
 def remove(m: Machine, owner: Seq, targets: list[tuple[Guard, int]]) -> None:
+    m.effects += 1
     for guard, position in sorted(targets, key=lambda target: -target[1]):
         item = owner.items[position]
         left = m.guards.without(item.guard if isinstance(item, Maybe) else owner.born, guard)

@@ -1,0 +1,67 @@
+"""The arguments that an entry point is given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from inplace_lint.flow.autograd import record
+from inplace_lint.flow.candidates import is_flag
+from inplace_lint.flow.guards import NEVER
+from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.python import conditions, unknowns
+from inplace_lint.flow.values import ABSENT, Args, Unknown, Value
+from inplace_lint.syntax import ir
+
+_SCALAR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(int|float|bool|str|None|\|)+\]?")
+_TENSOR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(None\|)?(torch\.)?(Float)?Tensor(\|None)?\]?")
+_NO_GRADIENT_TYPE = re.compile(r"(Long|Bool|Int)Tensor|ndarray|Config")
+
+
+def named(params: tuple[ir.Param, ...], value_for: Callable[[ir.Param], Value]) -> Args:
+    named = ((param.name, value_for(param)) for param in params if param.kind in ("positional", "keyword"))
+    return Args([], {name: value for name, value in named if value is not ABSENT})
+
+
+def option(m: Machine, param: ir.Param, relaxed: bool) -> Value:
+    """A constructor's argument, or ABSENT to take its default."""
+    is_scalar = bool(param.annotation and _SCALAR_TYPE.fullmatch(param.annotation))
+    if param.default is None:
+        return Unknown(param.name, scalar=is_scalar)
+    if not (relaxed and isinstance(param.default, ir.Const) and is_flag(param)):
+        return ABSENT
+    default = param.default.value
+    value = Unknown(param.name, scalar=is_scalar or default is not None, default=default)
+    m.tape.defaults[conditions.equality(m, value, default)] = f"`{param.name}` is not {default!r}"
+    return value
+
+
+def argument(m: Machine, param: ir.Param, relaxed: bool = False) -> Value:
+    annotation, default = param.annotation or "", param.default
+    if default is not None and not (isinstance(default, ir.Const) and default.value is None):
+        return option(m, param, relaxed) if param.name != "inplace" else ABSENT
+    if _SCALAR_TYPE.fullmatch(annotation):
+        return Unknown(param.name, scalar=True)
+    value = unknowns.argument(param.name)
+    value.doubted &= not _NO_GRADIENT_TYPE.search(annotation)
+    if default is None and "None" not in annotation and "Optional" not in annotation:
+        if _TENSOR_TYPE.fullmatch(annotation):
+            record.prove(m, record.as_tensor(m, value))
+        value.facts.answers["==", None] = NEVER
+    return value
+
+
+def is_data(value: Value) -> bool:
+    if (
+        not isinstance(value, Unknown)
+        or value.is_module
+        or value.optimizer
+        or value.weights
+        or value.default is not ABSENT
+    ):
+        return False
+    return value.doubted and all(map(_is_plain_part, (value.members or {}).values()))
+
+
+def _is_plain_part(value: Value) -> bool:
+    return not isinstance(value, Unknown) or not (value.is_module or value.optimizer or value.weights)

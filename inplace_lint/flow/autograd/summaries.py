@@ -1,0 +1,100 @@
+"""Stand-ins for submodules that an earlier entry point of the same file found harmless.
+
+A stand-in is an unknown module, so it hides what the real one saves and returns. That is checked afterwards: if
+anything on the tape could depend on it, the entry point runs again with the real modules.
+"""
+
+from __future__ import annotations
+
+from inplace_lint.flow.autograd import inference
+from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.tape import Op, Tensor, Write
+from inplace_lint.flow.values import (
+    Args,
+    Class,
+    External,
+    Function,
+    Instance,
+    Partial,
+    Seq,
+    Unknown,
+    Value,
+    alternatives,
+)
+
+_RANGE_SENSITIVE = frozenset(("log", "log2", "log10", "log1p", "sqrt", "acos", "arccos", "asin", "arcsin", "atanh"))
+
+
+def kind_of(cls: Class, args: Args) -> object:
+    """A class with the arguments that can change which ops it runs. Sizes cannot."""
+    given = (*enumerate(args.positional), *args.keywords.items())
+    return cls.node, frozenset((place, trait) for place, value in given if (trait := _trait(value)))
+
+
+def _trait(value: Value) -> object:
+    if isinstance(value, (Class, Function)):
+        return value.node or value
+    if isinstance(value, Partial):
+        return _trait(value.function), *map(_trait, value.args.keywords.values())
+    if isinstance(value, Instance):
+        return value.kind or _trait(value.cls)
+    if isinstance(value, Seq):
+        return frozenset(filter(None, map(_trait, value.items)))
+    if isinstance(value, (str, bool, External)):
+        return (value,)
+    options = alternatives(value)
+    return frozenset(filter(None, (_trait(option) for _, option in options))) if options[0][1] is not value else None
+
+
+def stand_in(m: Machine, cls: Class, kind: object) -> Unknown | None:
+    if m.stand_ins is None or not m.module_depth or not m.lessons.harmless_modules.get(kind):
+        return None
+    module = Unknown(cls.name, is_module=True, in_module=True)
+    m.stand_ins.add(inference.weights_of(m, module, is_certain=True).storage)
+    m.last_effect = m.steps
+    return module
+
+
+def learn(m: Machine, module: Instance, start: int, first_op: int, first_write: int, stores: int) -> None:
+    """Judge a call of a module that began at the time `start`."""
+    known = m.lessons.harmless_modules
+    if module.kind is not None and known.get(module.kind, True) and m.modes.grad:
+        known[module.kind] = (
+            stores == m.module_stores
+            and all(_is_private(write, start) for write in m.tape.writes[first_write:])
+            and not any(map(_depends_on_range, m.tape.ops[first_op:]))
+        )
+
+
+def _origin(tensor: Tensor) -> Op | None:
+    while tensor.base is not None:
+        tensor = tensor.base
+    return tensor.made_by
+
+
+def _is_private(write: Write, start: int) -> bool:
+    tensor, maker = write.tensor, _origin(write.tensor)
+    is_sound = not (write.clobbers or write.leaf or tensor.protection)
+    return is_sound and maker is not None and maker.time > start and maker.form is not None
+
+
+def _depends_on_range(op: Op) -> bool:
+    return bool(op.tracked) and op.name.rpartition(".")[2] in _RANGE_SENSITIVE
+
+
+def may_have_hidden_a_hazard(m: Machine) -> bool:
+    tape, stand_ins = m.tape, m.stand_ins
+    if not stand_ins:
+        return False
+    calls = {op for op in tape.ops if op.form is None and any(e.tensor.storage in stand_ins for e in op.inputs)}
+    given = {edge.tensor.storage for op in calls for edge in op.inputs}
+    for write in tape.writes:
+        tensor = write.tensor
+        is_unknown_weight = write.leaf and write.op.grad_mode and not tensor.proven
+        if tensor.storage in given or _origin(tensor) in calls or is_unknown_weight:
+            return True
+    if not calls:
+        return False
+    first = min(op.time for op in calls)
+    is_reused = len(tape.backwards) > 1 or any(not backward.assumed for backward in tape.backwards)
+    return is_reused or any(op.time > first and _depends_on_range(op) for op in tape.ops)

@@ -1,0 +1,83 @@
+"""Calls that need not be inlined. Most of a real program is logging, configuration and initialisation."""
+
+from __future__ import annotations
+
+from inplace_lint.flow import relevance
+from inplace_lint.flow.guards import ALWAYS
+from inplace_lint.flow.machine import Idle, Machine
+from inplace_lint.flow.python import calls, unknowns
+from inplace_lint.flow.values import ABSENT, LITERALS, Args, Choice, Function, Instance, Unknown, Value
+from inplace_lint.syntax import ir
+
+LONG_LEASH = 1200
+MODEL_LEASH = 400
+SHORT_LEASH = 80
+QUIET_CALLS = 2
+
+
+def call(m: Machine, function: Function, args: Args) -> Value:
+    node = function.node
+    if not m.active or function.scope.is_model or relevance.leads_to_training(node):
+        return calls.call_function(m, function, args)
+    if not args.positional and not args.keywords and function.scope.kind == "module":
+        return _ask_once(m, function)
+    statement = m.frame.statement
+    if not m.has_saves and isinstance(statement, ir.Evaluate) and statement.value is m.node:
+        return _unless_quiet(m, function, args)
+    return _on_leash(m, function, args)
+
+
+def _leash(m: Machine, function: Function) -> int:
+    if m.tape.kind in ("script", "training"):
+        return LONG_LEASH
+    is_near = function.scope.path == m.home or relevance.handles_tensors(function.node)
+    return MODEL_LEASH if is_near else SHORT_LEASH
+
+
+def _on_leash(m: Machine, function: Function, args: Args) -> Value:
+    """Give up a call that runs for long without touching a tensor or making a layer."""
+    leash = _leash(m, function)
+    if m.lessons.idle.get(function.node, 0) >= leash:
+        return unknowns.opaque_call(m, args)
+    restore, start = m.snapshot(), m.steps
+    m.optional_calls.append((start, leash))
+    try:
+        result = calls.call_function(m, function, args)
+    except Idle as idle:
+        if idle.args[0] != start:
+            raise
+        restore()
+        m.lessons.idle[function.node] = leash
+        return unknowns.opaque_call(m, args)
+    m.optional_calls.pop()
+    return result
+
+
+def _ask_once(m: Machine, function: Function) -> Value:
+    """A question about the environment, such as `is_available()`, has one answer."""
+    answer = m.answers.get(function, ABSENT)
+    if answer is not ABSENT:
+        return m.narrow(answer)
+    before = m.effects, m.time, m.modes
+    answer = _on_leash(m, function, Args([]))
+    if before == (m.effects, m.time, m.modes) and relevance.is_query(function.node):
+        if isinstance(answer, Choice) and m.path != ALWAYS and all(type(v) is bool for _, v in answer.options):
+            answer = Unknown(scalar=True)  # its guards hold only on this path
+        if isinstance(answer, Unknown) or (isinstance(answer, (*LITERALS, Choice)) and m.path == ALWAYS):
+            m.answers[function] = answer
+    return answer
+
+
+def _unless_quiet(m: Machine, function: Function, args: Args) -> Value:
+    """Before anything is saved, a procedure that only fills or checks tensors need not be seen again."""
+    key = (function.node, *(v.cls.node or v.cls if isinstance(v, Instance) else type(v) for v in args.positional))
+    lessons = m.lessons
+    if lessons.quiet_calls[key] >= QUIET_CALLS and key not in lessons.loud_calls:
+        return None
+    before = m.effects, m.modes
+    result = _on_leash(m, function, args)
+    if before == (m.effects, m.modes) and not m.has_saves:
+        lessons.quiet_calls[key] += 1
+    else:
+        lessons.loud_calls.add(key)
+    return result
