@@ -71,6 +71,8 @@ class NonFiniteWatch:
         outputs = written + [tensor for tensor in tensors_in((result,)) if id(storage_of(tensor)) not in given]
         for tensor in outputs:
             if not (tensor.is_floating_point() or tensor.is_complex()):
+                for taint in inherited if tensor.dtype != torch.bool else ():
+                    taint.is_repaired = True  # as far as can be told: an integer cannot be followed
                 continue
             history = self._histories.get(tensor)
             if _UNINITIALISED.match(step.op):
@@ -123,8 +125,10 @@ class NonFiniteWatch:
     def _is_mended_nearby(self, step: Step) -> bool:
         known = self._is_repaired_nearby.get(step.stack.offsets)
         if known is None:
-            text = innermost_site(step.stack, step.called).text_from_here(_LINES_TO_REPAIR)
-            known = bool(_REPAIR.search(text) or ("softmax" in step.op and _MASKED_AFTERWARDS.search(text)))
+            site = innermost_site(step.stack, step.called)
+            text = site.text_from_here(_LINES_TO_REPAIR)
+            known = any(map(_REPAIR.search, (text, *site.later_uses())))
+            known |= "softmax" in step.op and _MASKED_AFTERWARDS.search(text) is not None
             self._is_repaired_nearby[step.stack.offsets] = known
         return known
 

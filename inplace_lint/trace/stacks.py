@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import math
 import os
 import sysconfig
 from dataclasses import dataclass
@@ -61,6 +62,21 @@ class Site:
             isinstance(each, (ast.For, ast.While)) and each.lineno <= first and last <= (each.end_lineno or 0)
             for each in _statements_of(_text_of(self.location.path))
         )
+
+    def later_uses(self) -> list[str]:
+        """The later statements of the function that read what this one assigns, or what is computed from that."""
+        if self.statement is None:
+            return []
+        start, statements = self.statement.lineno, _statements_of(_text_of(self.location.path))
+        functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.lineno < start]
+        end = min((last for each in functions if (last := each.end_lineno or 0) >= start), default=math.inf)
+        later = [each for each in statements if start < each.lineno <= end and not hasattr(each, "body")]
+        derived, uses = _names_in(self.statement, ast.Store), []
+        for statement in sorted(later, key=lambda each: each.lineno):
+            if derived & _names_in(statement, ast.Load):
+                derived |= _names_in(statement, ast.Store)
+                uses.append(ast.unparse(statement))
+        return uses
 
     def text_from_here(self, lines_after: int) -> str:
         first = self.statement.lineno if self.statement else self.location.line
@@ -171,6 +187,11 @@ def _statement_at(path: str, place: tuple[int, int | None]) -> ast.stmt | None:
         if span[0] <= line <= span[2] if column is None else span[:2] <= (line, column) <= span[2:]:
             found = statement
     return found
+
+
+def _names_in(statement: ast.stmt, context: type[ast.expr_context]) -> set[str]:
+    names = (node for node in ast.walk(statement) if isinstance(node, (ast.Name, ast.Attribute)))
+    return {ast.unparse(name) for name in names if isinstance(name.ctx, context)}
 
 
 def _parts_of(statement: ast.stmt) -> list[ast.expr | ast.stmt]:

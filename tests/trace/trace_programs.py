@@ -348,6 +348,17 @@ HARMLESS = {
         scale[scale == float("inf")] = 0
         (x * scale).sum().backward()
     """,
+    "infinity that is discarded further down": """
+        def buckets(distance):
+            far = distance.log().long()
+            far = far + 2
+            far = far.clamp(max=3)
+            near = distance.long()
+            is_near = distance < 2
+            chosen = far
+            return torch.where(is_near, near, chosen)
+        x[:, buckets(torch.arange(4.0, device=DEVICE))].sum().backward()
+    """,
     "a gradient that is masked later": """
         x.relu().sqrt().sum().backward()
     """,
@@ -403,6 +414,13 @@ NON_FINITE = {
             def backward(ctx, grad):
                 return grad / 0  # IPL451
         Broken.apply(x).sum().backward()
+    """,
+    "a repair of something else": """
+        h = x.log()  # IPL454
+        first = x + 1
+        second = first + 1
+        third = second + 1
+        torch.where(third > 0, third, 0)
     """,
     "a repair that misses": """
         h = x.log()  # IPL454
