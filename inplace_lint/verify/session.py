@@ -54,12 +54,13 @@ class Session:
             self.notices.append(fallback_notice(device.name, str(failure)))
             self._device = CPU
             return self._replay(witness)
-        if result.status == "unverified" and device != CPU and self._automatic:
+        if result.status != "confirmed" and device != CPU and self._automatic:
             try:
                 on_cpu = self._replay_on(witness, CPU)
             except _ReplayFailure:
                 return result, device
-            if on_cpu.status != "unverified":
+            # Kernels differ in what they save, and nobody said that the program will run on this device.
+            if on_cpu.status not in ("unverified", result.status):
                 note = f"replayed on the CPU, because on {device.name} {result.detail}"
                 return replace(on_cpu, notes=(*on_cpu.notes, note)), CPU
         return result, device

@@ -21,6 +21,7 @@ class PretendWorker:
         self.hardware = Hardware()
         self.is_full = False
         self.gpu_errors = []  # one for each coming replay on the GPU
+        self.gpu_outcome = None  # of every replay on the GPU, if it is not the CPU's
         self.loaded = False
         self.runs = 0
 
@@ -39,6 +40,8 @@ class PretendWorker:
     def run(self, script):
         self.runs += 1
         on_cpu = re.sub(r"torch\.device\(.*\)", 'torch.device("cpu")', script)
+        if on_cpu != script and self.gpu_outcome is not None:
+            return Trial(self.gpu_outcome, self.gpu_outcome)
         error = self.gpu_errors.pop(0) if on_cpu != script and self.gpu_errors else None
         if isinstance(error, WorkerError):
             raise error
@@ -128,6 +131,16 @@ def test_an_op_that_the_device_lacks_is_replayed_on_the_cpu(worker):
     verdicts, _ = verify(*three())
     assert [verdict.device for verdict in verdicts] == ["cpu", "mps", "mps"]
     assert "not implemented for MPS" in verdicts[0].notes[-1]
+
+
+def test_a_gpu_that_nobody_asked_for_does_not_refute_what_the_cpu_confirms(worker):
+    worker.hardware, worker.gpu_outcome = Hardware(cuda=1), Outcome()
+    (verdict,), _ = verify()
+    assert (verdict.status, verdict.device) == ("confirmed", "cpu")
+    assert "on cuda the replay runs without an error" in verdict.notes[-1]
+    (asked,), _ = verify(device="cuda")
+    (wrong,), _ = verify(overwritten("torch.neg"))
+    assert [(each.status, each.device) for each in (asked, wrong)] == [("refuted", "cuda")] * 2
 
 
 def test_only_cudnn_refutes_a_hazard_that_depends_on_it(worker):

@@ -1,24 +1,42 @@
 """Replays on a real CUDA device. The test of a full GPU takes all of its free memory for some seconds."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
-from verify_support import PROGRAMS, finding_of, finding_with, gru_finding, overwritten
+from verify_support import PROGRAMS, finding_of, finding_with, findings_of, gru_finding, overwritten
 
 from inplace_lint.verify import VerifyError, VerifyOptions, verify_findings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_cudnn = pytest.mark.skipif(not torch.backends.cudnn.is_available(), reason="needs cuDNN")
+
+# CUDA has kernels of its own for these, and the table's account of what they save was probed on the CPU.
+OWN_KERNELS = {
+    "batch norm": "y = nn.BatchNorm2d(1)(h)",
+    "layer norm": "y = nn.LayerNorm(4)(h)",
+    "max pool": "y = F.max_pool2d(h, 2)",
+    "attention": "y = F.scaled_dot_product_attention(h, h, h)",
+    "LSTM": "y, _ = nn.LSTM(4, 4)(h[0])",
+    "GRU cell": "y = nn.GRUCell(4, 4)(h[0, 0])",
+    "cross entropy": "y = F.cross_entropy(net(x), h[0, 0])",
+}
 
 
 @pytest.fixture(scope="module")
 def verdicts():
     findings = {name: finding_of(name) for name in PROGRAMS}
+    for name, line in OWN_KERNELS.items():
+        program = f"h = net(x).view(1, 1, 4, 4)\n{line}\nh.add_(1)\ny.sum().backward()"
+        findings[name] = findings_of(program, "IPL101")[0]
     findings["gru"] = gru_finding()
     findings["wrong"] = finding_with(overwritten("torch.neg"))
     result = verify_findings(list(findings.values()), VerifyOptions(device="cuda", required=True))
     return {name: finding.verdict for name, finding in zip(findings, result.findings, strict=True)}
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [*PROGRAMS, *OWN_KERNELS])
 def test_every_rule_is_confirmed_on_cuda(verdicts, name):
     verdict = verdicts[name]
     assert (verdict.status, verdict.device) == ("confirmed", "cuda"), verdict.detail
@@ -28,6 +46,7 @@ def test_a_wrong_finding_is_refuted_on_cuda(verdicts):
     assert (verdicts["wrong"].status, verdicts["wrong"].device) == ("refuted", "cuda")
 
 
+@needs_cudnn
 def test_the_output_of_a_cudnn_gru_is_confirmed_there_and_not_refuted_on_the_cpu(verdicts):
     assert verdicts["gru"].status == "confirmed", verdicts["gru"].detail
     (on_cpu,) = verify_findings([gru_finding()], VerifyOptions(device="cpu")).findings
@@ -41,6 +60,20 @@ def test_the_gpu_is_chosen(wanted, chosen):
     assert result.notices == ()
 
 
+def test_a_hidden_gpu_is_not_chosen(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (finding,) = verify_findings([finding_with(overwritten())], VerifyOptions()).findings
+    assert (finding.verdict.status, finding.verdict.device) == ("confirmed", "cpu")
+
+
+def test_a_kept_script_runs_on_the_gpu(tmp_path):
+    verify_findings([finding_of("IPL101 conv")], VerifyOptions(device="cuda", repro_dir=str(tmp_path)))
+    (script,) = tmp_path.iterdir()
+    heading, control, hazard = subprocess.check_output([sys.executable, script], text=True).splitlines()[:3]
+    assert (heading, control) == (f"torch {torch.__version__} on cuda", "control: no error")
+    assert "modified by an inplace operation" in hazard
+
+
 def test_a_gpu_that_is_not_there_is_an_error():
     with pytest.raises(VerifyError, match="sees only cuda:0"):
         verify_findings([finding_with(overwritten())], VerifyOptions(device=f"cuda:{torch.cuda.device_count()}"))
@@ -52,7 +85,7 @@ def full_gpu():
     while size >= 1 << 21:
         try:
             held.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
-        except torch.cuda.OutOfMemoryError:
+        except RuntimeError:  # the allocator's OutOfMemoryError, or the driver's own
             size //= 2
     yield
     held.clear()

@@ -133,7 +133,7 @@ def test_torch_is_imported_once_for_all_findings(bare, tmp_path):
 
 @pytest.mark.parametrize(("saver", "cause"), [("torch.sigmoid", "status 7"), ("torch.tanh", "no answer")])
 def test_a_crash_or_a_timeout_costs_one_verdict(bare, tmp_path, monkeypatch, saver, cause):
-    monkeypatch.setattr(worker, "REPLAY_SECONDS", 1.5)
+    monkeypatch.setattr(worker, "REPLAY_SECONDS", 1.0)
     verdicts, _ = verify("torch.relu", saver, "torch.exp", python=str(make_environment(tmp_path / "training", "1")))
     assert [verdict.status for verdict in verdicts] == ["refuted", "unverified", "refuted"]
     assert cause in verdicts[1].detail

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import msgspec
+import torch
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
@@ -17,6 +18,8 @@ from inplace_lint.verify import replayer
 from inplace_lint.verify.search import search
 from inplace_lint.verify.worker import Trial
 from inplace_lint.witness import Backward, Call, Loss, Source, Witness
+
+torch.set_num_threads(1)  # as in the replay process
 
 PRELUDE = """\
 import torch
@@ -292,7 +295,9 @@ def gru_finding():
 
 
 def run_here(script):
-    return msgspec.convert(replayer.run(script), Trial)
+    # Seeding the devices that are not in use formats the whole call stack, which would take most of the time.
+    with mock.patch.object(torch, "manual_seed", torch.default_generator.manual_seed):
+        return msgspec.convert(replayer.run(script), Trial)
 
 
 def replay_here(witness):
