@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from contextlib import closing
@@ -59,6 +60,12 @@ def check(
     stdin_filename: Annotated[
         str | None, _in("Files", metavar="PATH", help="Check standard input as if it were this file.")
     ] = None,
+    fix: Annotated[bool | None, _in("Fixes", "--fix/--no-fix", help="Apply the safe fixes.")] = None,
+    unsafe_fixes: Annotated[
+        bool | None,
+        _in("Fixes", "--unsafe-fixes/--no-unsafe-fixes", help="Include fixes that may change what is computed."),
+    ] = None,
+    diff: Annotated[bool, _in("Fixes", "--diff", help="Print the fixes as a diff, and write no file.")] = False,
     verify: Annotated[
         bool | None,
         _in("Verification", "--verify/--no-verify", help="Insist on torch's verdicts, or skip them."),
@@ -128,6 +135,9 @@ def check(
         baseline=baseline,
         write_baseline=write_baseline,
         report_unused_ignores=report_unused_ignores,
+        fix=fix,
+        unsafe_fixes=unsafe_fixes,
+        diff=diff,
         verify=verify,
         device=device,
         python=python,
@@ -140,12 +150,23 @@ def check(
     with failures_as_one_line(color):
         if options.select == []:
             raise UsageError("--select needs at least one rule")
+        if diff and (output_file or not output_format.is_for_people):
+            raise UsageError(
+                "--diff prints a diff instead of a report, so it takes no --output-file or --output-format"
+            )
         presentation.protect_sources()
         targets, contents = _inputs(paths or [], stdin_filename)
         run = Check(targets, options, contents)
         with closing(ProgressBar(enabled=not quiet, color=color)) as bar:
             result = run.run(bar.update)
-        presentation.show(result, run.texts)
+        piped = next((os.path.abspath(name) for name in contents), None)
+        if diff:
+            presentation.show_diff(result)
+        elif piped is not None and run.fixes(piped):
+            (original,) = contents.values()
+            presentation.show_beside_source(result, run.texts, result.edited.get(piped, (original, original))[1])
+        else:
+            presentation.show(result, run.texts)
     raise typer.Exit(0 if exit_zero and result.exit_status == 1 else result.exit_status)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from dataclasses import dataclass
+from typing import TextIO
 
 from inplace_lint.cli.messages import say
-from inplace_lint.cli.summary import summary
-from inplace_lint.report import Color, OutputFormat, Report, write_report, write_text
+from inplace_lint.cli.summary import diff_summary, summary
+from inplace_lint.report import Color, OutputFormat, Report, diff, write_report, write_text
 from inplace_lint.report.concise import statistics_table
-from inplace_lint.report.output import terminal_of
+from inplace_lint.report.output import terminal_of, write_bytes
 from inplace_lint.sources.discovery import SUFFIXES
 from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.pipeline import reading_order
@@ -33,26 +34,42 @@ class Presentation:
         if self.output_file and self.output_file.lower().endswith(SUFFIXES) and os.path.exists(self.output_file):
             raise UsageError(f"{self.output_file}: --output-file would overwrite a source file")
 
-    def show(self, result: Result, texts: Texts) -> None:
+    def show_diff(self, result: Result) -> None:
+        report, terminal = Report(errors=result.errors), terminal_of(sys.stdout, self.color)
+        patch = b"".join(diff.unified(report.relative(path), *versions) for path, versions in result.edited.items())
+        if terminal.color or (sys.stdout is not None and sys.stdout.isatty()):
+            write_text(sys.stdout, diff.for_terminal(patch, terminal))
+        else:
+            write_bytes(sys.stdout, patch)
+        write_report(report, OutputFormat.CONCISE, sys.stderr, self.color)
+        self._close(result, sys.stderr, diff_summary(result))
+
+    def show_beside_source(self, result: Result, texts: Texts, source: bytes) -> None:
+        """Fixed standard input goes to standard output, as an editor expects, so the report makes way."""
+        write_bytes(sys.stdout, source)
+        self.show(result, texts, sys.stderr)
+
+    def show(self, result: Result, texts: Texts, stream: TextIO | None = None) -> None:
         findings = sorted(result.findings + (result.refuted if self.show_refuted else ()), key=reading_order)
         figures = _figures(result) if self.statistics else None
         report = Report(findings, result.errors, result.unused_ignores, figures, texts)
         to_file = None if self.output_file in (None, "", "-") else self.output_file
         try:
-            write_report(report, self.output_format, to_file, self.color)
+            write_report(report, self.output_format, to_file or stream, self.color)
         except OSError as error:
             where = to_file or "standard output"
             raise UsageError(f"{where}: cannot write the report: {error.strerror or error}") from None
         if self.statistics and not self.output_format.is_for_people and self.output_format is not OutputFormat.JSON:
             write_text(sys.stderr, statistics_table(report, terminal_of(sys.stderr, self.color)))
-        if self.quiet:
-            return
-        for notice in result.notices:
-            say("warning", notice, self.color)
         # Standard output belongs to the report when a program reads it.
-        stream = sys.stdout if self.output_format.is_for_people and not to_file else sys.stderr
-        line = summary(result, self.show_refuted, self.written_baseline)
-        write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
+        stream = stream or (sys.stdout if self.output_format.is_for_people and not to_file else sys.stderr)
+        self._close(result, stream, summary(result, self.show_refuted, self.written_baseline))
+
+    def _close(self, result: Result, stream: TextIO, line: str) -> None:
+        if not self.quiet:
+            for notice in result.notices:
+                say("warning", notice, self.color)
+            write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
 
 
 def _figures(result: Result) -> dict[str, int]:

@@ -14,9 +14,11 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
     else:
         opening = f"Found {' and '.join(levels)} in {files} checked" if levels else f"No findings in {files} checked"
     confirmed = sum(finding.verdict.status == "confirmed" for finding in result.findings)
-    unchecked = len({error.path for error in result.errors if not error.internal})
+    unchecked = len({error.path for error in result.errors if not error.internal} - set(result.unwritten))
     internal = sum(error.internal for error in result.errors)
     details = [
+        (len(result.fixed), f"{len(result.fixed)} fixed in {_count(len(result.edited), 'file')}"),
+        (len(result.unwritten), f"{_count(len(result.unwritten), 'file')} could not be fixed"),
         (confirmed, f"{confirmed} confirmed by torch"),
         (len(result.refuted), f"{len(result.refuted)} refuted{'' if refuted_shown else ' (see --show-refuted)'}"),
         (result.suppressed, f"{result.suppressed} suppressed"),
@@ -24,8 +26,18 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (len(result.unused_ignores), _count(len(result.unused_ignores), "unused ignore")),
         (unchecked, f"{_count(unchecked, 'file')} could not be read or parsed"),
         (internal, _count(internal, "internal failure")),
+        (0 if result.unwritten else result.fixable, f"{result.fixable} fixable with --fix"),
+        (result.unsafely_fixable, f"{result.unsafely_fixable} fixable with --fix --unsafe-fixes"),
     ]
     return "; ".join([opening, *(text for number, text in details if number)]) + "."
+
+
+def diff_summary(result: Result) -> str:
+    fixed, left, unsafe = len(result.fixed), len(result.findings), result.unsafely_fixable
+    parts = [f"Would fix {_count(fixed, 'finding')} in {_count(len(result.edited), 'file')}" if fixed else "No fixes"]
+    parts += [f"{_count(left, 'finding')} would remain"] * bool(left)
+    parts += [f"{unsafe} fixable with --unsafe-fixes"] * bool(unsafe)
+    return "; ".join(parts) + "."
 
 
 def _count(number: int, noun: str) -> str:

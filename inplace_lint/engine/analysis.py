@@ -8,12 +8,13 @@ from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.checker import Checker
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.locations import locate
+from inplace_lint.engine.locations import fixes_for, locate
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
-from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Location, Related
-from inplace_lint.rules.drafts import Draft, Spot
+from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Related
+from inplace_lint.rules.changes import ordinals
+from inplace_lint.rules.drafts import Draft, FileResult, Spot
 from inplace_lint.sources.source import SourceError
 
 _NEGLIGIBLE_SHARE = 0.1  # checking this much more code costs no more than working out which of it matters
@@ -32,10 +33,14 @@ def analyze(request: Request) -> Analysis:
         checker.check(paths, request.progress)
 
     results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
-    drafts = [draft for draft in merge(results) if _touches(draft, targets)]
+    drafts = _with_agreed_remedies([draft for draft in merge(results) if _touches(draft, targets)], results)
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
     spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
+    changes = [change for draft in drafts if draft.remedy for change in draft.remedy.changes]
+    spots += [Spot(change.path, at) for change in changes for at in ordinals(change)]
     locations, errors = locate(spots, files, cache, pool)
+    fixes = fixes_for([draft.remedy for draft in drafts], locations, files)
+    findings = [_finding(draft, fix, locations) for draft, fix in zip(drafts, fixes, strict=True)]
 
     for path in targets:
         if problem := checker.outcomes[path].problem:
@@ -51,10 +56,20 @@ def analyze(request: Request) -> Analysis:
         exhausted=sum(results[path].exhausted for path in targets),
     )
     return Analysis(
-        tuple(sorted((_finding(draft, locations) for draft in drafts), key=_finding_order)),
+        tuple(sorted(findings, key=_finding_order)),
         tuple(sorted(set(errors), key=lambda error: (error.path, error.cell or 0, error.line, error.message))),
         statistics,
+        {change.path: files.digest(change.path) for change in changes},
     )
+
+
+def _with_agreed_remedies(drafts: list[Draft], results: Mapping[str, FileResult]) -> list[Draft]:
+    """Entry points in several files may reach one cause, and each has a say in whether its fix is safe."""
+    agreed = {(draft.code, draft.cause): draft for draft in drafts}
+    for other in (draft for result in results.values() for draft in result.drafts):
+        if (key := (other.code, other.cause)) in agreed and not other.speculative:
+            agreed[key] = agreed[key].with_remedy_of(other.remedy)
+    return list(agreed.values())
 
 
 def _files_to_check(
@@ -89,7 +104,7 @@ def _touches(draft: Draft, targets: frozenset[str], limit: int | None = MAX_LOCA
     return any(spot.path in targets for spot in _spots(draft, limit))
 
 
-def _finding(draft: Draft, locations: Mapping[Spot, Location]) -> Finding:
+def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) -> Finding:
     from inplace_lint.rules.catalog import all_rules
 
     rule, labels = all_rules()[draft.code], draft.related[: MAX_LOCATIONS - 1]
@@ -102,6 +117,7 @@ def _finding(draft: Draft, locations: Mapping[Spot, Location]) -> Finding:
         label=draft.label,
         related=tuple(Related(label.role, label.message, locations[label.spot]) for label in labels),
         help=draft.help,
+        fix=fix,
         witness=draft.witness,
     )
 

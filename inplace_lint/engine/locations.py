@@ -1,16 +1,18 @@
-"""Turn spots into the locations that a user sees."""
+"""Turn spots and remedies into the locations and edits that a user sees."""
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import Worker, WorkerError
-from inplace_lint.findings import FileError, Location
+from inplace_lint.findings import FileError, Fix, Location
+from inplace_lint.rules.changes import Remedy
 from inplace_lint.rules.drafts import Spot
 from inplace_lint.sources.source import SourceError
 
@@ -46,3 +48,19 @@ def locate(
         Spot(path, at): known[path].get(at) or Location(path, 1, 1, 1, 1) for path in wanted for at in wanted[path]
     }
     return locations, errors
+
+
+def fixes_for(remedies: Sequence[Remedy | None], locations: Mapping[Spot, Location], files: Files) -> list[Fix | None]:
+    if not any(remedies):
+        return [None] * len(remedies)
+    from inplace_lint.fix.edits import fix_for
+    from inplace_lint.fix.text import Text
+
+    text_of = functools.cache(lambda path: Text(files.source(path)))
+    fixes: list[Fix | None] = []
+    for remedy in remedies:
+        try:
+            fixes.append(None if remedy is None else fix_for(remedy, locations, text_of))
+        except SourceError:  # the file has changed since it was analysed
+            fixes.append(None)
+    return fixes

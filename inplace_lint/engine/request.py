@@ -40,6 +40,9 @@ class Statistics:
 
 @dataclass(frozen=True)
 class Analysis:
+    """`digests` identify the content of each file that a fix edits."""
+
     findings: tuple[Finding, ...]
     errors: tuple[FileError, ...]
     statistics: Statistics
+    digests: Mapping[str, bytes] = field(default_factory=dict)

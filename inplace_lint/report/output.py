@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from typing import TextIO
 
@@ -72,8 +73,21 @@ def write_text(stream: TextIO | None, text: str) -> None:
     if stream is None:
         return
     encoding = terminal_of(stream, Color.NEVER).encoding
-    try:
+    with _tolerating_a_closed_pipe(stream):
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def write_bytes(stream: TextIO | None, data: bytes) -> None:
+    """For what has to keep its encoding and its line ends."""
+    if stream is not None:
+        with _tolerating_a_closed_pipe(stream):
+            stream.buffer.write(data)
+
+
+@contextmanager
+def _tolerating_a_closed_pipe(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
         stream.flush()
     except OSError as error:
         with open(os.devnull, "wb") as nowhere:  # or Python would try the same bytes again as it exits

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from inplace_lint.findings import MAX_LOCATIONS, Role
+from inplace_lint.rules.changes import Remedy
 from inplace_lint.witness import Witness
 
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
@@ -43,6 +44,7 @@ class Draft(Struct, frozen=True):
     entry: Spot | None = None
     speculative: bool = False
     witness: Witness | None = None
+    remedy: Remedy | None = None
 
     def with_labels(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add labels, as far as they fit. A place may be named twice only for the main events of a story."""
@@ -52,6 +54,12 @@ class Draft(Struct, frozen=True):
             if len(related) < MAX_LOCATIONS - 1 and not (is_named and label.role in ("via", "defined")):
                 related.append(label)
         return replace(self, related=tuple(related))
+
+    def with_remedy_of(self, other: Remedy | None) -> Draft:
+        """A fix is safe only if it is on every tape that has the hazard."""
+        if self.remedy is None or not self.remedy.safe or other == self.remedy:
+            return self
+        return replace(self, remedy=replace(self.remedy, safe=False))
 
     def with_calls_of(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add the other calls that lead to this cause."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import traceback
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from inplace_lint.flow.entries import Outcome, outcomes
 from inplace_lint.flow.guards import MAX_DIAGRAM_NODES, OutOfBudget
 from inplace_lint.flow.project import Project
 from inplace_lint.flow.tape import Site
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.rules.drafts import Draft, DraftLabel, Failure, FileResult, Spot
-from inplace_lint.rules.rule import Rule
+from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.slicing import slice_witness
 from inplace_lint.rules.standing import condition, standing
 from inplace_lint.syntax import ir
@@ -27,7 +29,7 @@ def check_file(path: str, project: Project, codes: frozenset[str]) -> FileResult
         failure = outcome.failure
         try:
             if failure is None:
-                _draft_all(outcome, rules, drafts)
+                _draft_all(outcome, project, rules, drafts)
         except OutOfBudget:
             outcome.tape.complete = False
         except Exception as error:  # one entry point's failure must not hide the others' findings
@@ -58,16 +60,19 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
 
 
-def _draft_all(outcome: Outcome, rules: list[Rule], drafts: dict[object, Draft]) -> None:
+def _draft_all(outcome: Outcome, project: Project, rules: list[Rule], drafts: dict[object, Draft]) -> None:
     tape = outcome.tape
     tape.guards.limit = 2 * MAX_DIAGRAM_NODES  # the interpreter may have used up its own share
+    first_hazards: dict[object, tuple[str, Hazard]] = {}
+    drafted_before = set(drafts)
     for rule in rules:
         for hazard in rule.check(tape):
             entry, speculative = standing(rule, hazard, outcome)
             site = hazard.site
             cause = Spot(site.path, _cause(site).at)
-            key = (rule.code, cause, entry, speculative)
+            key: object = (rule.code, cause, entry, speculative)
             labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
+            first_hazards.setdefault(key, (rule.code, hazard))
             if key in drafts:
                 drafts[key] = drafts[key].with_calls_of(labels)
             else:
@@ -77,6 +82,16 @@ def _draft_all(outcome: Outcome, rules: list[Rule], drafts: dict[object, Draft])
                     rule.code, message, hazard.label, hazard.help, _spot(site), cause, (), entry, speculative, witness
                 )
                 drafts[key] = draft.with_labels(labels)
+    if first_hazards:
+        from inplace_lint.rules.remedies import Scene, remedy_for  # most runs find nothing
+
+        scene = Scene(tape, project)
+        for key, (code, hazard) in first_hazards.items():
+            known = drafts[key].remedy
+            if key not in drafted_before:
+                drafts[key] = replace(drafts[key], remedy=remedy_for(code, hazard, scene))
+            elif known is not None and known.safe:
+                drafts[key] = drafts[key].with_remedy_of(remedy_for(code, hazard, scene))
 
 
 def _spot(site: Site) -> Spot:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 
 
 def write_atomically(path: str, data: bytes) -> None:
@@ -18,10 +19,21 @@ def write_atomically(path: str, data: bytes) -> None:
     draft = f"{target}.{os.urandom(4).hex()}.tmp"
     try:
         with open(draft, "xb") as file:
+            if os.path.exists(target):
+                _copy_owner(target, draft)
+                shutil.copymode(target, draft)
             file.write(data)
-        if os.path.exists(target):
-            shutil.copymode(target, draft)
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
+
+
+def _copy_owner(source: str, target: str) -> None:
+    """A run as root, as in a container, must not take the file from its owner."""
+    if sys.platform != "win32":
+        status = os.stat(source)
+        with contextlib.suppress(OSError):
+            os.chown(target, status.st_uid, status.st_gid)

@@ -33,6 +33,17 @@ def unparse(node: ir.Node, limit: int = 40) -> str:
     return text[: max(limit - len(_ELLIPSIS), 0)].rstrip(" .") + _ELLIPSIS
 
 
+def needs_parentheses(node: ir.Node, parent: ir.Node, place: ir.Node) -> bool:
+    """Whether the source of `node`, less its own parentheses, needs some to stand where `parent` has `place`."""
+    match node:
+        case ir.Walrus() | ir.Yield() | ir.Collection(kind="tuple") | ir.Comprehension(kind="generator"):
+            return True
+        case ir.Const(value=int()) if isinstance(parent, ir.Attribute):
+            return True
+    wanted = (piece[1] for piece in _spell(parent)[1] if not isinstance(piece, str) and piece[0] is place)
+    return _spell(node)[0] < next(wanted, _LOOSE)
+
+
 def _listed(nodes: Iterable[ir.Node], separator: str = ", ") -> list[_Piece]:
     return [piece for node in nodes for piece in (separator, (node, _LOOSE))][1:]
 

@@ -19,3 +19,14 @@ def walk(node: ir.Node) -> Iterator[ir.Node]:
             pending.extend(astuple(item)[:0:-1])
         elif type(item) is tuple:
             pending.extend(reversed(item))
+
+
+def children(node: ir.Node) -> Iterator[ir.Node]:
+    """What `node` holds directly, in the order of the fields."""
+    pending = list(astuple(node)[:0:-1])
+    while pending:
+        item = pending.pop()
+        if isinstance(item, ir.Node):
+            yield item
+        elif type(item) is tuple:
+            pending.extend(reversed(item))

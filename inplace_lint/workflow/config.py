@@ -27,8 +27,7 @@ _OUR_TABLE = re.compile(rf"^[ \t\[]*(tool\s*\.\s*)?[\"']?{_OUR_NAME.pattern}[\"'
 _EXPECTED = {
     "fail-on": '"error" or "warning"',
     "baseline": "a path in quotes",
-    "force-exclude": "true or false",
-    "respect-gitignore": "true or false",
+    **dict.fromkeys(("force-exclude", "respect-gitignore", "fix", "unsafe-fixes"), "true or false"),
     "per-file-ignores": 'a table such as { "tests/*" = ["IPL101"] }',
 }
 
@@ -45,6 +44,8 @@ class Config(msgspec.Struct, frozen=True, rename="kebab"):
     src: tuple[str, ...] | None = None
     fail_on: Level = "error"
     baseline: str | None = None
+    fix: bool = False
+    unsafe_fixes: bool = False
 
 
 def config_in(folder: str) -> Config | None:

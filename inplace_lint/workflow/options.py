@@ -28,6 +28,9 @@ class Options:
     baseline: str | None = None
     write_baseline: str | None = None
     report_unused_ignores: bool = False
+    fix: bool | None = False
+    unsafe_fixes: bool | None = None
+    diff: bool = False
     verify: bool | None = None
     device: str = "auto"
     python: str | None = None

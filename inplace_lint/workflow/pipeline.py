@@ -1,10 +1,10 @@
-"""One whole run: find the files, analyse them, drop what is silenced, and verify the rest."""
+"""One whole run: find the files, analyse them, drop what is silenced, verify the rest, and fix."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request, Statistics
@@ -16,6 +16,7 @@ from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.result import Result
+from inplace_lint.workflow.selection import default_codes
 from inplace_lint.workflow.settings import SettingsTree
 from inplace_lint.workflow.suppression import Suppressions
 from inplace_lint.workflow.targets import Project, Targets
@@ -36,19 +37,80 @@ class Check:
         self._settings = SettingsTree(options, cwd)
         contents = {os.path.abspath(path): data for path, data in (contents or {}).items()}
         self._targets = Targets(map(os.path.abspath, paths), contents, self._settings, cwd)
+        self._contents = contents
         self._errors = list(self._targets.errors)
+        self._digests: dict[str, bytes] = {}
         self._notices: list[str] = []
         self._overlay = {
             path: self._decode(path, data) for path, data in contents.items() if path in self._targets.files
         }
+        self._input_errors = tuple(self._errors)
         self.texts = Texts(self._overlay)
         # Read before the analysis, so that a wrong path does not cost a long wait.
         named = {self._settings.of_file(path).baseline for path in self._targets.files}
         self._baselines = {} if options.write_baseline else {path: read_baseline(path) for path in named if path}
 
+    def fixes(self, path: str) -> bool:
+        """Whether fixing is on for a file."""
+        return self._settings.of_file(path).fix
+
     def run(self, progress: Progress | None = None) -> Result:
+        result = self._check(self._overlay, progress)
+        if any(map(self._wants_fix, result.findings)):
+            result = self._fix(result, progress)
+        in_reach = [f for f in result.findings if f.fix and _edited_paths(f) <= self._targets.files]
+        fixable = sum(map(self._trusts_fix, in_reach))
+        return replace(result, fixable=fixable, unsafely_fixable=len(in_reach) - fixable)
+
+    def _trusts_fix(self, finding: Finding) -> bool:
+        allows_unsafe = all(self._settings.of_file(path).unsafe_fixes for path in _edited_paths(finding))
+        return finding.fix is not None and (finding.fix.safe or allows_unsafe)
+
+    def _wants_fix(self, finding: Finding) -> bool:
+        paths = _edited_paths(finding)
+        return self._trusts_fix(finding) and paths <= self._targets.files and all(map(self.fixes, paths))
+
+    def _fix(self, result: Result, progress: Progress | None) -> Result:
+        from inplace_lint.workflow.fixing import MAX_ROUNDS, Fixing
+
+        fixing, statistics = Fixing(self._contents, self._wants_fix, self._analyze_edits), result.statistics
+        for _ in range(MAX_ROUNDS):
+            if not fixing.apply(result.findings, self._digests):
+                break
+            result = self._check({**self._overlay, **fixing.overlay()}, progress)
+        if not self._options.diff and not fixing.write():
+            result = self._check({**self._overlay, **fixing.overlay()}, progress)
+        edited = {path: (file.original, file.data) for path, file in fixing.changed.items()}
+        fails = bool(fixing.errors or (edited and self._options.diff))
+        return replace(
+            result,
+            findings=tuple(map(fixing.without_dropped, result.findings)),
+            errors=(*result.errors, *fixing.errors),
+            statistics=statistics,
+            exit_status=max(result.exit_status, int(fails)),
+            fixed=tuple(fixing.fixed),
+            edited=edited,
+            unwritten=tuple(error.path for error in fixing.errors),
+        )
+
+    def _analyze_edits(
+        self, paths: frozenset[str], edited: Mapping[str, Source]
+    ) -> tuple[list[Finding], list[FileError]]:
+        """A fix must not add a finding of any usual rule either, whichever rules are selected."""
+        findings: list[Finding] = []
+        errors: list[FileError] = []
+        for project in self._targets.projects:
+            if targets := tuple(sorted(paths & project.files)):
+                request = self._request(project, {**self._overlay, **edited}, None)
+                analysis = analyze(replace(request, targets=targets, codes=request.codes | default_codes()))
+                _add_new(findings, analysis.findings)
+                errors += analysis.errors
+        return findings, errors
+
+    def _check(self, overlay: Mapping[str, Source], progress: Progress | None) -> Result:
         options = self._options
-        found, statistics = self._analyze(progress)
+        self._errors, self._notices, self.texts = list(self._input_errors), [], Texts(overlay)
+        found, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
         wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
@@ -69,7 +131,7 @@ class Check:
             suppressed=len(found) - len(unsilenced),
             baselined=len(wanted) - len(new),
             statistics=statistics,
-            exit_status=self._exit_status(standing, unused),
+            exit_status=self._exit_status([], []) if options.diff else self._exit_status(standing, unused),
         )
 
     def _decode(self, path: str, data: bytes) -> Source:
@@ -79,18 +141,18 @@ class Check:
             self._errors.append(FileError(path, error.line, error.message))
             return Source(path, "")
 
-    def _analyze(self, progress: Progress | None) -> tuple[list[Finding], Statistics]:
+    def _analyze(self, overlay: Mapping[str, Source], progress: Progress | None) -> tuple[list[Finding], Statistics]:
         findings: list[Finding] = []
         figures = [astuple(Statistics())]
         for project in self._targets.projects:
-            analysis = analyze(self._request(project, progress))
-            known = {(finding.code, finding.location) for finding in findings}  # projects can nest
-            findings += [finding for finding in analysis.findings if (finding.code, finding.location) not in known]
+            analysis = analyze(self._request(project, overlay, progress))
+            _add_new(findings, analysis.findings)
+            self._digests.update(analysis.digests)
             self._errors += analysis.errors
             figures.append(astuple(analysis.statistics))
         return sorted(findings, key=reading_order), Statistics(*map(sum, zip(*figures, strict=True)))
 
-    def _request(self, project: Project, progress: Progress | None) -> Request:
+    def _request(self, project: Project, overlay: Mapping[str, Source], progress: Progress | None) -> Request:
         all_settings = {self._settings.of_file(path) for path in project.targets}
         return Request(
             targets=tuple(sorted(project.targets)),
@@ -98,7 +160,7 @@ class Check:
             root=project.root,
             project_files=tuple(sorted(project.files)),
             source_roots=project.source_roots,
-            overlay=self._overlay,
+            overlay=overlay,
             jobs=self._options.jobs,
             cache_dir=self._cache_dir(project.root),
             progress=progress,
@@ -180,6 +242,15 @@ def reading_order(finding: Finding) -> tuple[str, int, int, int, str]:
     return at.path, at.cell or 0, at.line, at.column, finding.code
 
 
+def _add_new(findings: list[Finding], more: Iterable[Finding]) -> None:
+    known = {(finding.code, finding.location) for finding in findings}  # projects can nest
+    findings += [finding for finding in more if (finding.code, finding.location) not in known]
+
+
+def _edited_paths(finding: Finding) -> set[str]:
+    return {edit.location.path for edit in finding.fix.edits} if finding.fix else set()
+
+
 def _line(fault: FileError) -> str:
     return str(fault.line) if fault.cell is None else f"cell {fault.cell}:{fault.line}"
 
@@ -187,6 +258,8 @@ def _line(fault: FileError) -> str:
 def _reject_conflicts(options: Options) -> None:
     if options.verify is False and options.repro_dir:
         raise UsageError("--repro-dir writes the scripts of the verifier, so it cannot be used with --no-verify")
+    if options.write_baseline and (options.fix or options.diff):
+        raise UsageError("--write-baseline accepts every finding, so it cannot be used with --fix or --diff")
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1")
     if options.fail_on not in (None, "error", "warning"):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from inplace_lint.engine.request import Statistics
 from inplace_lint.findings import FileError, Finding
@@ -13,6 +14,9 @@ class Result:
     """`findings` are those that stand; `refuted` are those that torch disagreed with.
 
     `suppressed` and `baselined` count the findings that a comment or a baseline silenced.
+    `fixed` are the findings that fixes removed, and `edited` has each changed file's bytes before and after.
+    `unwritten` are the files that had to be left as they were; `errors` says why.
+    `fixable` and `unsafely_fixable` count the findings whose fix `--fix` would try, and those that need more.
     `exit_status` is what the command line would exit with.
     """
 
@@ -26,3 +30,8 @@ class Result:
     baselined: int
     statistics: Statistics
     exit_status: int
+    fixed: tuple[Finding, ...] = ()
+    edited: Mapping[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    unwritten: tuple[str, ...] = ()
+    fixable: int = 0
+    unsafely_fixable: int = 0

@@ -30,6 +30,8 @@ class Settings:
     source_roots: tuple[str, ...] | None
     fail_on: Level
     baseline: str | None
+    fix: bool
+    unsafe_fixes: bool
 
     def codes_for(self, path: str) -> frozenset[str]:
         ignored = (each.codes for each in self.per_file_ignores if each.patterns.covers(path) != each.negated)
@@ -95,6 +97,8 @@ class SettingsTree:
             baseline=os.path.abspath(options.baseline)
             if options.baseline
             else config.baseline and _resolve(base, config.baseline),
+            fix=options.diff or (_first(options.fix, config.fix) and not options.write_baseline),
+            unsafe_fixes=_first(options.unsafe_fixes, config.unsafe_fixes),
         )
 
 

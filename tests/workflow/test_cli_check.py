@@ -38,7 +38,7 @@ def test_a_path_alone_means_check(project):
     project.write({"main.py": HAZARD})
     outcomes = [project.lint(*arguments) for arguments in (["check", "main.py"], ["main.py"], ["."], [], ["check"])]
     assert all(outcome == outcomes[0] for outcome in outcomes)
-    assert outcomes[0].out.endswith("\nFound 1 error in 1 file checked.\n")
+    assert outcomes[0].out.endswith("\nFound 1 error in 1 file checked; 1 fixable with --fix.\n")
 
 
 def test_no_arguments_check_the_working_directory(project):

@@ -80,7 +80,10 @@ def test_checked_files_are_never_imported(project):
     trap = "raise SystemExit('imported')\n"
     project.write({"main.py": HAZARD, **{f"{name}.py": trap for name in ("typing", "json", "typer", "libcst")}})
     done = subprocess.run([*COMMAND, "--no-verify"], capture_output=True, text=True)
-    assert (done.stdout.splitlines()[-1], done.stderr) == ("Found 1 error in 5 files checked.", "")
+    assert (done.stdout.splitlines()[-1], done.stderr) == (
+        "Found 1 error in 5 files checked; 1 fixable with --fix.",
+        "",
+    )
 
 
 def test_a_cached_run_imports_nothing_heavy(project):

@@ -1,0 +1,1 @@
+"""Turn remedies into edits, prove them by analysing again, and write them."""

@@ -1,0 +1,80 @@
+"""Fixes before they have positions. A change names IR nodes of the file `path` by their ordinals."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+Parts: TypeAlias = tuple[str | int, ...]  # text, and the nodes whose source is copied
+
+
+class _Change(Struct, frozen=True, tag=True):
+    path: str
+    at: int
+
+
+class Replace(_Change, frozen=True):
+    """Replace an expression. `enclose` says that its parent needs the new one in parentheses."""
+
+    parts: Parts
+    enclose: bool = False
+
+
+class Unaugment(_Change, frozen=True):
+    """Turn `target op= value` into `target = target op value`. `enclose` says that the value needs parentheses."""
+
+    target: int
+    op: str
+    value: int
+    enclose: bool
+
+
+class Assign(_Change, frozen=True):
+    """Assign the value of an expression statement to `target`."""
+
+    target: int
+
+
+class Insert(_Change, frozen=True):
+    """Add a statement next to a simple statement."""
+
+    parts: Parts
+    after: bool = False
+
+
+class Enclose(_Change, frozen=True):
+    """Put the simple statements from `at` to `last` in a block under `header`."""
+
+    last: int
+    header: str
+
+
+class Rearrange(_Change, frozen=True):
+    """Change a call's arguments. Each of `moved` goes to the end under a keyword, or is dropped if that is None."""
+
+    moved: tuple[tuple[int, str | None], ...] = ()
+    added: tuple[str, ...] = ()
+
+
+Change: TypeAlias = Replace | Unaugment | Assign | Insert | Enclose | Rearrange
+
+
+class Remedy(Struct, frozen=True):
+    title: str
+    safe: bool
+    changes: tuple[Change, ...]
+
+
+def ordinals(change: Change) -> list[int]:
+    """The nodes whose positions a change needs."""
+    match change:
+        case Replace() | Insert():
+            return [change.at, *(part for part in change.parts if isinstance(part, int))]
+        case Unaugment():
+            return [change.at, change.target, change.value]
+        case Assign():
+            return [change.at, change.target]
+        case Enclose():
+            return [change.at, change.last]
+    return [change.at, *(at for at, _ in change.moved)]

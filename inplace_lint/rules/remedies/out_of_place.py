@@ -1,0 +1,265 @@
+"""Spell a write so that it makes a new tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from inplace_lint.flow.guards import ALWAYS
+from inplace_lint.flow.tape import Site, Tensor, Write
+from inplace_lint.ops import table
+from inplace_lint.rules import wording
+from inplace_lint.rules.changes import Assign, Change, Insert, Rearrange, Remedy, Replace, Unaugment
+from inplace_lint.rules.remedies.dependence import dependence
+from inplace_lint.rules.remedies.holders import own_names, root_name
+from inplace_lint.rules.remedies.scene import Scene
+from inplace_lint.rules.remedies.templates import replacement, with_method
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import needs_parentheses
+from inplace_lint.syntax.walk import walk
+
+# Without the underscore these take other arguments, or mean something else.
+_NO_TWIN = frozenset(["bernoulli_", "resize_", "resize_as_", "requires_grad_", "detach_", "set_", "put_"])
+_SIMPLE = (ir.Evaluate, ir.Assign, ir.Declare, ir.AugAssign, ir.Return)
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """One run of a write: the handle that is copied, its expression, and the variable that gets the copy."""
+
+    write: Write
+    handle: Tensor
+    written: ir.Node | None
+    heir: str | None
+
+
+def out_of_place(scene: Scene, write: Write) -> Remedy | None:
+    """The plainest safe spelling, or else one whose result is at least used."""
+    unsafe = None
+    for title, changes, runs in _spellings(scene, write):
+        if not all(map(_keeps_the_graph, runs)):
+            continue
+        found = [dependence(scene, run.write, run.handle, run.written, run.heir) for run in runs]
+        if all(each.is_private for each in found):
+            return Remedy(title, True, tuple(changes))
+        if unsafe is None and all(each.is_used for each in found):
+            unsafe = Remedy(title, False, tuple(changes))
+    return unsafe
+
+
+def _keeps_the_graph(run: _Run) -> bool:
+    """Under `no_grad` a write leaves the tensor its history, and a new tensor would have none."""
+    op = run.write.op
+    needs_grad = run.handle.history.needs_grad
+    return op.grad_mode == ALWAYS or not needs_grad or (run.write.kind == "activation" and run.heir is None)
+
+
+def _spellings(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+    site = write.op.site
+    writes = [each for each in scene.writes_at(site.node) if each.kind not in ("step", "state")]
+    indexed = [each for each in writes if each.kind == "item"]
+    if write.kind == "activation":
+        yield from _switch_off(scene, write)
+    elif isinstance(site.node, ir.AugAssign) and not indexed:
+        yield from _unaugment(scene, site, site.node, writes)
+    elif write.kind == "method":
+        yield from _drop_underscore(scene, write)
+    if writes and write.kind != "activation" and not _saves_in_the_same_statement(write):
+        yield from _clone_first(scene, site, indexed or writes)
+
+
+def _saves_in_the_same_statement(write: Write) -> bool:
+    """Such an op would save the clone."""
+    site = write.op.site
+    saved_at = (part for save in write.clobbers for part in wording.chain(save.op.site))
+    return any((s.statement, s.caller, s.loop_pass) == (site.statement, site.caller, site.loop_pass) for s in saved_at)
+
+
+def _can_assign(scene: Scene, site: Site, target: ir.Node | None) -> bool:
+    """Whether an expression can be assigned to, and evaluated once more, without changing what it means."""
+    if isinstance(target, ir.Name):
+        return target.id in own_names(scene.body_of(site)) or isinstance(site.node, ir.AugAssign)
+    if not isinstance(target, (ir.Attribute, ir.Subscript)) or scene.ops_at(target):
+        return False
+    calls = (node for node in walk(target) if isinstance(node, (ir.Call, ir.Walrus, ir.Yield)))
+    return all(isinstance(call, ir.Call) and root_name(call.func) == "len" for call in calls)
+
+
+def _unaugment(
+    scene: Scene, site: Site, node: ir.AugAssign, writes: list[Write]
+) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+    target = node.target
+    if _can_assign(scene, site, target) and not _is_own_parameter(writes[0], target):
+        enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
+        change = Unaugment(site.path, node.at, target.at, node.op, node.value.at, enclose)
+        runs = [_Run(write, write.tensor, target, root_name(target)) for write in writes]
+        yield f"assign a new tensor to {wording.code(target)}", [change], runs
+
+
+def _in_place_method(node: ir.Node | None) -> ir.Attribute | None:
+    func = node.func if isinstance(node, ir.Call) else None
+    return func if isinstance(func, ir.Attribute) and func.attr.endswith("_") and func.attr[0] != "_" else None
+
+
+def _drop_underscore(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+    site, subject = write.op.site, wording.written_node(write)
+    if subject is None or _in_place_method(site.node) is None:
+        return
+    # `x.mul_(a).add_(b)` is one change, wherever in the chain the hazard is.
+    last = site.node
+    while isinstance(outer := scene.parent(site.path, last), ir.Attribute):
+        call = scene.parent(site.path, outer)
+        if call is None or _in_place_method(call) is not outer:
+            break
+        last = call
+    calls = [node for node in _receivers(last) if node is not subject and subject in _receivers(node)]
+    changes: list[Change] = []
+    for call in calls:
+        func = _in_place_method(call)
+        prefix = "Tensor." if write.op.name.startswith("Tensor.") else write.op.name.rpartition(".")[0] + "."
+        if func is None or func.attr in _NO_TWIN or table.row(prefix + func.attr[:-1]) is None:
+            return
+        changes.append(replacement(scene, site.path, func, f"{{x}}.{func.attr[:-1]}", {"x": func.value}))
+    if not calls:  # `torch.relu_(x)`
+        func = _in_place_method(site.node)
+        if func is None or last is not site.node or table.row(write.op.name[:-1]) is None or func.attr in _NO_TWIN:
+            return
+        changes.append(replacement(scene, site.path, func, f"{{x}}.{func.attr[:-1]}", {"x": func.value}))
+    writes = scene.writes_at(calls[-1] if calls else last)
+    title = f"call `{wording.op_name(write.op)}` without the underscore"
+    if not _is_statement(site, last):
+        if not _is_also_read_in(site.statement, subject, last):
+            yield title, changes, [_Run(each, each.tensor, subject, None) for each in writes]
+    elif _can_assign(scene, site, subject) and not _is_own_parameter(write, subject):
+        changes.append(Assign(site.path, site.statement.at, subject.at))
+        runs = [_Run(each, each.tensor, subject, root_name(subject)) for each in writes]
+        yield f"{title}, and assign its result", changes, runs
+
+
+def _is_own_parameter(write: Write, target: ir.Node) -> bool:
+    """A module refuses a plain tensor in the place of a parameter."""
+    return write.tensor.storage.role == "parameter" and not isinstance(target, ir.Name)
+
+
+def _receivers(node: ir.Node) -> list[ir.Node]:
+    """`a.f().g()`, then `a.f()`, then `a`."""
+    found = [node]
+    while isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute):
+        found.append(node := node.func.value)
+    return found
+
+
+def _is_statement(site: Site, node: ir.Node) -> bool:
+    return isinstance(site.statement, ir.Evaluate) and site.statement.value is node
+
+
+def _is_also_read_in(statement: ir.Node, subject: ir.Node, call: ir.Node) -> bool:
+    name, inside = root_name(subject), set(walk(call))
+    read = statement.value if isinstance(statement, (ir.Assign, ir.Return)) and statement.value else statement
+    return any(isinstance(node, ir.Name) and node.id == name and node not in inside for node in walk(read))
+
+
+def _holder(write: Write, written: ir.Node) -> tuple[Tensor, ir.Node]:
+    """Go from `x[0].t()` back to `x`, as far as the expression takes views."""
+    tensor = write.tensor
+    while tensor.base is not None and tensor.made_by is not None:
+        is_made_here = tensor.made_by.site.node in (written, write.op.site.statement)
+        if not is_made_here or tensor.made_by.site.statement is not write.op.site.statement:
+            break
+        if isinstance(written, (ir.Attribute, ir.Subscript)):
+            written = written.value
+        elif isinstance(written, ir.Call) and len(receivers := _receivers(written)) > 1:
+            written = receivers[1]
+        else:
+            break
+        tensor = tensor.base
+    return tensor, written
+
+
+def _clone_first(scene: Scene, site: Site, writes: list[Write]) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+    written, statement = wording.written_node(writes[0]), site.statement
+    if written is None:
+        return
+    holder = _holder(writes[0], written)[1]
+    around = scene.ancestors(site.path, site.node)
+    is_nested = any(
+        isinstance(n, ir.Comprehension) for n in around[: around.index(statement) if statement in around else 0]
+    )
+    is_lambda = site.function is not None and site.function.name == "<lambda>"
+    if not isinstance(statement, _SIMPLE) or is_nested or is_lambda or _writes_several(statement):
+        return
+    is_local = not isinstance(holder, ir.Name) or holder.id in own_names(scene.body_of(site))
+    if is_local and _can_assign(scene, site, holder) and not _is_own_parameter(writes[0], holder):
+        clone = with_method(scene, site.path, holder, "clone").parts
+        runs = [_Run(write, _holder(write, written)[0], holder, root_name(holder)) for write in writes]
+        change = Insert(site.path, statement.at, (holder.at, " = ", *clone))
+        yield f"write to a clone of {wording.code(holder)}", [change], runs
+
+
+def _writes_several(statement: ir.Node) -> bool:
+    targets = statement.targets if isinstance(statement, ir.Assign) else ()
+    return len(targets) > 1 or any(isinstance(target, ir.Collection) for target in targets)
+
+
+def _switch_off(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+    """Every run of the layers that the flag governs has to do without the write."""
+    op, flag = write.op, write.flag_site
+    origin = flag or op.layer_site or op.site
+    governed = [
+        each
+        for each in scene.tape.writes
+        if each.kind == "activation" and (each.flag_site or each.op.layer_site or each.op.site).node is origin.node
+    ]
+    if flag is None:
+        change = _flag_off(origin, op.name)
+    else:
+        change, governed = _assignment_off(scene, flag, write, governed)
+    if change is None:
+        return
+    changes, runs = [change], []
+    for each in governed:
+        site = each.op.site
+        written = site.node.args[0] if isinstance(site.node, ir.Call) and site.node.args else None
+        heir = None
+        if written is None:
+            return
+        if _is_statement(site, site.node) and not each.op.chained:
+            if not _can_assign(scene, site, written):
+                return
+            changes.append(Assign(site.path, site.statement.at, written.at))
+            heir = root_name(written)
+        runs.append(_Run(each, each.tensor, written, heir))
+    yield f"turn `inplace` off for this {wording.op_name(op)}", list(dict.fromkeys(changes)), runs
+
+
+def _flag_off(site: Site, name: str) -> Change | None:
+    call, row = site.node, table.row(name)
+    if not isinstance(call, ir.Call) or row is None:
+        return None
+    for keyword in call.keywords:
+        if keyword.name == "inplace":
+            return Replace(site.path, keyword.value.at, ("False",))
+    callee = call.func.attr if isinstance(call.func, ir.Attribute) else root_name(call.func)
+    params = row.params if row.layer is None else row.layer.options
+    if callee != name.rpartition(".")[2] and not (isinstance(call.func, ir.Name) and row.layer):
+        return None
+    if any(isinstance(arg, ir.Starred) for arg in call.args) or any(k.name is None for k in call.keywords):
+        return None
+    if "inplace" in params[: len(call.args)]:
+        return Replace(site.path, call.args[params.index("inplace")].at, ("False",))
+    return Rearrange(site.path, call.at, added=("inplace=False",))  # a `partial` turned it on
+
+
+def _assignment_off(scene: Scene, flag: Site, write: Write, governed: list[Write]) -> tuple[Change | None, list[Write]]:
+    """`layer.inplace = True`, in a sweep over several kinds of layer, is narrowed to spare the guilty kind."""
+    statement, made = flag.statement, write.op.layer_site
+    if not (isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Attribute)):
+        return None, []
+    alike = [each for each in governed if each.op.name == write.op.name]
+    is_on = isinstance(statement.value, ir.Const)
+    if len(alike) < len(governed) and is_on and made and made.path == flag.path and isinstance(made.node, ir.Call):
+        kind = made.node.func
+        if wording.code(kind).rstrip("`").endswith(wording.op_name(write.op)):
+            holes = {"layer": target.value, "kind": kind}
+            return replacement(scene, flag.path, statement.value, "not isinstance({layer}, {kind})", holes), alike
+    return Replace(flag.path, statement.value.at, ("False",)), governed
