@@ -82,6 +82,15 @@ class Call(Node, frozen=True):
     positional: int | None = None
 
 
+class Arithmetic(Node, frozen=True):
+    """One elementwise op or reduction of a non-finite replay, which needs no recipe. A "number" is just `value`."""
+
+    result: int
+    kind: str
+    operands: tuple[int, ...] = ()
+    value: Value = None
+
+
 class Alias(Node, frozen=True):
     """Another handle on `base` that no row of the table makes.
 
@@ -152,7 +161,7 @@ class Observe(Node, frozen=True):
     gradients: tuple[int, ...] = ()
 
 
-Step: TypeAlias = Source | Call | Alias | Update | Function | Checkpoint | Loss | Backward | Observe
+Step: TypeAlias = Source | Call | Arithmetic | Alias | Update | Function | Checkpoint | Loss | Backward | Observe
 
 
 class Witness(Struct, frozen=True, omit_defaults=True):

@@ -63,6 +63,7 @@ class Hazard:
     function_call: FunctionCall | None = None
     witness: Witness | None = None  # set by a rule that builds its own
     remedy: Proposal | None = None  # likewise
+    rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from inplace_lint.verify.arithmetic import write_arithmetic
 from inplace_lint.verify.calls import write_call
 from inplace_lint.verify.program import FITS, Program, Unreplayable, literal
 from inplace_lint.verify.tensors import all_steps, name_of
@@ -11,6 +12,7 @@ from inplace_lint.witness import (
     OPTIMIZER_OPTIONS,
     OPTIMIZERS,
     Alias,
+    Arithmetic,
     Backward,
     Call,
     Checkpoint,
@@ -31,6 +33,8 @@ def write_steps(program: Program, steps: Iterable[Step]) -> None:
                 program.pending[step.result] = step
             case Call():
                 write_call(program, step)
+            case Arithmetic():
+                write_arithmetic(program, step)
             case Alias():
                 _write_alias(program, step)
             case Update():

@@ -8,11 +8,11 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from inplace_lint.flow.autograd import layers, ops
+from inplace_lint.flow.autograd import foreign, layers, ops
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import calls, registry, scopes, unknowns
 from inplace_lint.flow.values import ABSENT, Args, Class, External, Scope, Unknown, Value
-from inplace_lint.ops import table
+from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 
 _MODELS = Path(__file__).parent.parent / "models"
@@ -133,6 +133,8 @@ def call_external(m: Machine, callee: External, args: Args) -> Value:
         return ops.initialise(m, args)
     if name.startswith("torch._foreach_"):
         return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)
+    if (spelling := spellings.spelling(name)) and (value := foreign.call(m, spelling, args)) is not ABSENT:
+        return value
     if name.startswith(("numpy.", "math.", "random.", "os.", "time.")) and not _PREDICATE.search(name):
         return Unknown(scalar=not name.startswith(("numpy.", "random.")))
     result = unknowns.opaque_call(m, args)

@@ -1,0 +1,31 @@
+"""TensorFlow's and NumPy's elementwise ops. To the in-place rules they stay unknown calls, which save nothing."""
+
+from __future__ import annotations
+
+from inplace_lint.flow.autograd import record
+from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.tape import UNKNOWN_CALL
+from inplace_lint.flow.values import ABSENT, Args, Unknown, Value
+from inplace_lint.ops.spellings import Spelling
+
+SPELLING = "<spelling>"  # a key of `Op.args`: the row that the call matched
+
+
+def call(m: Machine, spelling: Spelling, args: Args) -> Value:
+    """The result, or ABSENT for a call that the row does not describe, such as one on plain numbers."""
+    bound = {torch: args.get(place, own, ABSENT) for place, (own, torch) in enumerate(spelling.params)}
+    bound = {param: value for param, value in bound.items() if value is not ABSENT}
+    is_numpy = spelling.library == "NumPy"
+    if "input" not in bound or (is_numpy and not {"where", "out"}.isdisjoint(args.keywords)):
+        return ABSENT
+    inputs = [
+        record.new_input(m, param, guard, tensor, differentiable=not is_numpy and spelling.means != "torch.detach")
+        for param, value in bound.items()
+        for guard, tensor in record.tensors_in(m, value, assume=param == "input" and not is_numpy)
+    ]
+    if not inputs:
+        return ABSENT
+    op = record.record_op(m, UNKNOWN_CALL, None, {**bound, SPELLING: spelling}, inputs)
+    result = record.new_tensor(m, op)
+    result.proven, m.last_effect = False, m.steps
+    return Unknown(origin=op if op.tracked else None, tensor=result)

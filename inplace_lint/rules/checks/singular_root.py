@@ -1,0 +1,101 @@
+"""IPL401: a root's argument reaches zero, where its gradient is not finite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import Op, Tape
+from inplace_lint.rules.numerics import protection, remedies
+from inplace_lint.rules.numerics.cases import case_at
+from inplace_lint.rules.numerics.lifting import kind_of
+from inplace_lint.rules.numerics.reaching import LARGEST_GUARD, Cause, Point
+from inplace_lint.rules.numerics.sinks import Numerics, Sink
+from inplace_lint.rules.numerics.terms import (
+    CONSTANTS,
+    unmoved,
+)
+from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule
+
+DOC = """\
+## What it finds
+
+`sqrt`, `rsqrt`, `hypot` or a power below 1 whose argument reaches zero by construction, where a gradient flows: a
+sum of squares, a variance, a clamp at zero, `1 - cosine ** 2` or a saturated sigmoid.
+
+`norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported.
+
+## Why it matters
+
+The value is 0 and looks healthy. The slope is infinite, so one flat patch or one pair of equal vectors puts NaN into
+every weight. An epsilon added after the root does not help.
+
+## Example
+
+```python
+length = torch.sqrt((layer(x) ** 2).sum(dim=1)) + 1e-8
+length.sum().backward()
+```
+
+## Use instead
+
+```python
+length = torch.sqrt((layer(x) ** 2).sum(dim=1) + 1e-8)
+length.sum().backward()
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    numerics = Numerics.of(tape)
+    for sink in numerics.sinks("root"):
+        point = numerics.at_pole(sink)
+        if point is None or not point.is_constructed or not point.kinds.isdisjoint(("mask", "relu")):
+            continue
+        late = _late_epsilon(numerics, sink)
+        if (point.patched and late is None) or all(map(_is_of_weights, point.causes)):
+            continue
+        if case := case_at(numerics, sink, point, needs_gradient=True):
+            least = remedies.least(sink)
+            related = [Label("via", "an epsilon after the root comes too late", late.site)] if late else []
+            advice = f"put the epsilon inside the root: `sqrt(x + {least})`"
+            if "clamp" in point.kinds:
+                advice = f"clamp above zero, as in `clamp(min={least})`, or {advice}"
+            elif point.kinds == {"square"} and sink.argument.kind == "sum" and sink.term.library is None:
+                advice += "; or use `torch.linalg.vector_norm`, whose gradient at 0 is 0"
+            remedy = remedies.tighter_clamp(sink, point) or _guarded(sink, point)
+            yield case.hazard(
+                f"{case.outcome}: its argument is 0 {case.where}", "no finite slope at 0", advice, remedy, related
+            )
+
+
+def _guarded(sink: Sink, point: Point) -> Proposal | None:
+    if "cosine" in point.kinds:  # rounding can take the argument below zero
+        return remedies.kept_in_domain(sink)
+    return remedies.on_argument(sink, "add an epsilon inside the root", f"{{x}} + {remedies.least(sink)}")
+
+
+def _late_epsilon(numerics: Numerics, sink: Sink) -> Op | None:
+    for later, _, route in protection.uses(numerics.tape, sink.op):
+        if kind_of(later) in ("add", "clamp", "maximum") and all(kind_of(op) == "view" for op in route):
+            operands = numerics.lifter.result(later).operands
+            if any(each.kind in CONSTANTS and 0 < each.low <= LARGEST_GUARD for each in operands):
+                return later
+    return None
+
+
+def _is_of_weights(cause: Cause) -> bool:
+    """Weights are not all zero, unless they start so."""
+    tensor = unmoved(cause.subject).tensor
+    if cause.kind == "clamp" or tensor is None or tensor.storage.role != "parameter":
+        return False
+    return tensor.made_by is None or kind_of(tensor.made_by) != "zeros"
+
+
+RULE = Rule(
+    code="IPL401",
+    name="singular-root",
+    level="warning",
+    summary="A root's argument reaches zero, where its gradient is not finite.",
+    doc=DOC,
+    check=check,
+)

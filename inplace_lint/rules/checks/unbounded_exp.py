@@ -1,0 +1,112 @@
+"""IPL452: `exp` is taken of a network's output that nothing bounds."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inplace_lint.flow.tape import Tape
+from inplace_lint.rules.numerics import phrasing, remedies
+from inplace_lint.rules.numerics.cases import case_at
+from inplace_lint.rules.numerics.reaching import Cause, Point
+from inplace_lint.rules.numerics.sinks import Numerics
+from inplace_lint.rules.numerics.terms import (
+    CONSTANTS,
+    EITHER,
+    FREE,
+    NETWORK,
+    Term,
+    unmoved,
+)
+from inplace_lint.rules.rule import Hazard, Rule
+
+DOC = """\
+## What it finds
+
+`exp` of the output of a layer with weights, perhaps split, scaled or shifted, with no clamp or bounded activation in
+between. An argument named like `log_var` or `log_std` counts as such an output when no caller is in sight.
+
+## Why it matters
+
+`exp` overflows float32 at 89 and float16 at 12. One extreme batch is enough to take a log-variance there. The rule is
+opt-in, because most models never get so far.
+
+## Example
+
+```python
+std = torch.exp(0.5 * layer(x))
+```
+
+## Use instead
+
+```python
+std = torch.exp(0.5 * layer(x).clamp(-30, 20))
+```
+"""
+
+
+MAX_DISTANCE = 12
+_PREDICTED_LOG = re.compile(r"(^|_)log_?(var|variance|std|sigma|scale)s?(_|\d*$)")
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    numerics = Numerics.of(tape)
+    for sink in numerics.sinks("exp"):
+        limit = sink.poles[0]
+        found = _output_behind(sink.argument, 1, MAX_DISTANCE)
+        if found is None or numerics.ranges.of(sink.argument)[1] < limit:
+            continue
+        output, scale, choices = found
+        value = math.copysign(math.ceil(limit / abs(scale)), scale)
+        cause = Cause("network" if output.kind == NETWORK else FREE, output, output, value)
+        guard = tape.guards.all_of(
+            sink.op.guard, *(term.guards[term.operands.index(choices[term])] for term in choices)
+        )
+        # A shift on the way may move the limit.
+        points = (Point(guard, (replace(cause, value=value * more),), choices) for more in (1, 2))
+        if case := next(filter(None, (case_at(numerics, sink, point) for point in points)), None):
+            message = (
+                f"{case.outcome} where {phrasing.argument_name(sink)} is {limit:g} or more, "
+                "and nothing bounds that output of a network"
+            )
+            advice = "clamp the output first, as in `clamp(-30, 20)`, or use `softplus` to make it positive"
+            yield case.hazard(message, "can overflow", advice, remedies.kept_in_domain(sink))
+
+
+def _output_behind(term: Term, scale: float, distance: int) -> tuple[Term, float, dict[Term, Term]] | None:
+    """The network output of which a term is `scale` times, plus something, and the branches that make it so."""
+    term = unmoved(term)
+    is_named = term.kind == FREE and term.tracked and term.tensor is not None and term.tensor.storage.role == "foreign"
+    if term.kind == NETWORK or (is_named and term.tensor and _PREDICTED_LOG.search(term.tensor.storage.name)):
+        return term, scale, {}
+    for operand, factor in _linear_parts(term) if distance else ():
+        if factor and (found := _output_behind(operand, scale * factor, distance - 1)):
+            return (*found[:2], {**found[2], term: operand}) if term.kind == EITHER else found
+    return None
+
+
+def _linear_parts(term: Term) -> list[tuple[Term, float]]:
+    if term.kind in (EITHER, "neg"):
+        return [(operand, -1 if term.kind == "neg" else 1) for operand in term.operands]
+    if term.kind not in ("add", "sub", "mul", "div"):
+        return []
+    x, y = term.operands
+    if term.kind in ("add", "sub"):
+        is_offset = x.kind in CONSTANTS or y.kind in CONSTANTS  # another tensor may cancel it, as in `x - logsumexp(x)`
+        return [(x, 1), (y, 1 if term.kind == "add" else -1)] if is_offset else []
+    if y.kind in CONSTANTS and y.low:
+        return [(x, y.low if term.kind == "mul" else 1 / y.low)]
+    return [(y, x.low)] if term.kind == "mul" and x.kind in CONSTANTS else []
+
+
+RULE = Rule(
+    code="IPL452",
+    name="unbounded-exp",
+    level="warning",
+    summary="`exp` is taken of a network's output that nothing bounds.",
+    doc=DOC,
+    check=check,
+    default=False,
+)

@@ -1,0 +1,108 @@
+"""IPL451: a divisor is a norm, a sum or a deviation that can be zero or undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import Op, Tape
+from inplace_lint.rules.numerics import phrasing, protection, remedies
+from inplace_lint.rules.numerics.cases import case_at, value_case
+from inplace_lint.rules.numerics.reaching import SATURATING, Cause, Point
+from inplace_lint.rules.numerics.sinks import Numerics, Sink
+from inplace_lint.rules.numerics.slices import Slice
+from inplace_lint.rules.numerics.terms import (
+    below,
+    unmoved,
+)
+from inplace_lint.rules.rule import Hazard, Rule
+
+DOC = """\
+## What it finds
+
+Division by a norm, a sum, a mean, a standard deviation or a range that has no epsilon, no clamp and no test before it.
+
+It also finds division by the unbiased `std` or `var` over a batch, which is NaN for one element whatever is added.
+
+## Why it matters
+
+An empty mask, a node without neighbours or a last minibatch of one is rare enough to pass every test. The rule is
+opt-in, because only the data can tell whether that happens.
+
+## Example
+
+```python
+mask = (x > 0).float()
+loss = (layer(x) * mask).sum() / mask.sum()
+```
+
+## Use instead
+
+```python
+mask = (x > 0).float()
+loss = (layer(x) * mask).sum() / mask.sum().clamp(min=1)
+```
+"""
+
+
+_REDUCTIONS = frozenset(("sum", "mean", "norm", "std", "var", "spread"))
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    numerics = Numerics.of(tape)
+    for sink in numerics.sinks("division"):
+        if hazard := _of_zero(numerics, sink) or _of_one_element(numerics, sink):
+            yield hazard
+
+
+def _of_zero(numerics: Numerics, sink: Sink) -> Hazard | None:
+    point = numerics.at_pole(sink)
+    if point is None or point.kinds & SATURATING or _REDUCTIONS.isdisjoint(term.kind for term in point.through):
+        return None
+    case = case_at(numerics, sink, point)
+    if case is None:
+        return None
+    least = "1" if point.kinds == {"mask"} and unmoved(sink.argument).kind == "sum" else remedies.least(sink)
+    remedy = remedies.kept_in_domain(sink)
+    if numerics.ranges.of(sink.argument)[0] >= 0:
+        remedy = remedies.on_argument(sink, "clamp the divisor", f"{{x}}.clamp(min={least})")
+    advice = f"clamp the divisor, as in `clamp(min={least})`" + (
+        ", or use `normalize`" if "norm" in point.kinds else ""
+    )
+    return case.hazard(f"{case.outcome}: the divisor is 0 {case.where}", "divides by 0", advice, remedy)
+
+
+def _of_one_element(numerics: Numerics, sink: Sink) -> Hazard | None:
+    deviation = next((term for term in below(sink.argument, 6) if term.kind in ("std", "var")), None)
+    op = deviation.op if deviation else None
+    if deviation is None or op is None or not _is_unbiased_over_batch(op):
+        return None
+    subjects = phrasing.operand_nodes(op)[:1]
+    if protection.is_tested(op.site, subjects, by_size=True):
+        return None
+    point = Point(sink.op.guard, (Cause("single", deviation, deviation.operands[0], 1),))
+    case = value_case(numerics, Slice(numerics, sink, point))
+    if case is None:
+        return None
+    message = f"this division can be NaN {case.where}, because the unbiased `{deviation.kind}` of one element is NaN"
+    advice = "skip this for a single element, or pass `correction=0`; an epsilon does not help"
+    return case.hazard(message, "divides by NaN", advice, None)
+
+
+def _is_unbiased_over_batch(op: Op) -> bool:
+    """Other dimensions are features, of which there are always several."""
+    args = op.args
+    dim = args.get("dim", args.get("axis"))
+    return (
+        dim is not False and dim in (None, 0) and args.get("unbiased", True) is True and args.get("correction", 1) == 1
+    )
+
+
+RULE = Rule(
+    code="IPL451",
+    name="unguarded-division",
+    level="warning",
+    summary="A divisor is a norm, a sum or a deviation that can be zero or undefined.",
+    doc=DOC,
+    check=check,
+    default=False,
+)

@@ -1,0 +1,116 @@
+"""IPL404: a `where` hides a non-finite branch from the value but not from the gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.flow.tape import Op, Tape
+from inplace_lint.ops.precision import LIMITS
+from inplace_lint.rules.numerics import phrasing, remedies
+from inplace_lint.rules.numerics.cases import Case, gradient_case
+from inplace_lint.rules.numerics.lifting import kind_of
+from inplace_lint.rules.numerics.ranges import Ranges
+from inplace_lint.rules.numerics.reaching import Cause, Point
+from inplace_lint.rules.numerics.sinks import Numerics, Sink, sink_of
+from inplace_lint.rules.numerics.slices import Slice
+from inplace_lint.rules.numerics.terms import (
+    CONSTANTS,
+    NETWORK,
+    NUMBER,
+    Term,
+    below,
+)
+from inplace_lint.rules.rule import Hazard, Label, Rule
+
+DOC = """\
+## What it finds
+
+A root, log, division, `exp`, `acos`, `asin` or `atanh` in one branch of a `where` or a `masked_fill`, at an input for
+which the condition picks the other branch, where a gradient flows.
+
+## Why it matters
+
+Both branches are computed for every element, and so are their gradients. The branch that was not picked gets a
+gradient of 0, and 0 times an infinite slope is NaN.
+
+## Example
+
+```python
+h = layer(x)
+out = torch.where(h > 0, h.sqrt(), 0.0)
+out.sum().backward()
+```
+
+## Use instead
+
+```python
+h = layer(x)
+out = torch.where(h > 0, torch.where(h > 0, h, 1.0).sqrt(), 0.0)
+out.sum().backward()
+```
+"""
+
+
+MAX_BRANCH_TERMS = 24
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    numerics = Numerics.of(tape)
+    for op in numerics.selections if numerics.has_sinks else ():
+        selection = numerics.lifter.result(op)
+        for branch in (1, 2) if selection.kind == "where" else ():
+            # In `1 / sqrt(x)` both ops fail. The first is the one to mend.
+            cases = (_leak(numerics, op, selection, branch, sink) for sink in _sinks_in(selection, branch))
+            if case := next(filter(None, cases), None):
+                selector = "`where`" if kind_of(op) == "where" else "the mask"
+                yield case.hazard(
+                    f"the gradient of {phrasing.sink_name(case.sink)} can be NaN {case.where}, "
+                    f"although {selector} drops the value there",
+                    "computed for every element",
+                    "clamp the argument first, or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
+                    remedies.kept_in_domain(case.sink),
+                    [Label("via", "this hides the value, but not the gradient", op.site)],
+                )
+
+
+def _sinks_in(selection: Term, branch: int) -> list[Sink]:
+    """A condition that looks at a sink's own result is a repair."""
+    tested = set(below(selection.operands[0]))
+    terms = (term for term in below(selection.operands[branch], MAX_BRANCH_TERMS) if term not in tested)
+    sinks = [sink for term in terms if term.op and (sink := sink_of(term, term.op)) and sink.family != "softmax"]
+    return sorted(sinks, key=lambda sink: sink.op.time)
+
+
+def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) -> Case | None:
+    condition, inside = selection.operands[0], set(below(sink.argument, MAX_BRANCH_TERMS))
+    subject = next((term for term in below(condition) if term in inside and term.kind not in CONSTANTS), None)
+    if subject is None or (sink.term.kind == "pow" and sink.term.operands[1].kind != NUMBER):
+        return None
+    overflow = LIMITS[sink.term.precision].exp_overflow
+    for value in (0, 1, -1, *((overflow, -overflow) if sink.family == "exp" else ())):
+        argument = Ranges({subject: value}).value_of(sink.argument)
+        if argument is None or not sink.has_bad_slope(argument):
+            continue
+        found = numerics.reach(sink, value, subject)
+        if found is None or (sink.family == "power" and not _is_signed(subject)):
+            continue
+        guard = numerics.tape.guards.both(found.guard, op.guard)
+        piece = Slice(numerics, sink, Point(guard, (Cause("tested", subject, subject, value),)), selection)
+        if piece.values.value_of(condition) == branch - 1 and piece.feeds(selection.operands[branch]):
+            return gradient_case(numerics, piece, op)
+    return None
+
+
+def _is_signed(term: Term) -> bool:
+    """A power above 1 fails only for negative numbers, and the images that it is used on have none."""
+    return any(each.kind == NETWORK for each in below(term, 4))
+
+
+RULE = Rule(
+    code="IPL404",
+    name="where-leak",
+    level="warning",
+    summary="A `where` hides a non-finite branch from the value but not from the gradient.",
+    doc=DOC,
+    check=check,
+)

@@ -1,0 +1,1 @@
+"""Value ranges for the IPL4 rules, worked out on demand from the tape. `docs/non-finite.md` has the method."""

@@ -1,0 +1,48 @@
+"""Write the arithmetic of a non-finite replay.
+
+Its tensors are one row of two elements. Ops that compare elements work along the row, and sums run across rows,
+so that they keep each element as it is.
+"""
+
+from __future__ import annotations
+
+from typing import get_args
+
+from inplace_lint.verify.program import Program, Unreplayable, literal
+from inplace_lint.verify.tensors import name_of
+from inplace_lint.witness import Arithmetic, Dtype
+
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**",
+    "gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|",
+}  # fmt: skip
+_FUNCTIONS = "abs square sqrt rsqrt exp expm1 log log2 log10 log1p acos asin atanh sigmoid tanh relu"
+TEMPLATES = {
+    **{kind: f"{{0}} {symbol} {{1}}" for kind, symbol in _OPERATORS.items()},
+    **{kind: f"torch.{kind}({{0}})" for kind in _FUNCTIONS.split()},
+    **{kind: f"{{0}}.{kind}(dim=0, keepdim=True)" for kind in ("sum", "mean", "norm")},
+    **{kind: f"{{0}}.{kind}(dim=1, keepdim=True)" for kind in ("var", "std", "amax", "amin")},
+    **{kind: f"{{0}}.{kind}(dim=1)" for kind in ("softmax", "log_softmax")},
+    **{dtype: f"{{0}}.to(torch.{dtype})" for dtype in get_args(Dtype)},
+    "neg": "-{0}",
+    "not": "~{0}",
+    "hypot": "torch.hypot({0}, {1})",
+    "maximum": "torch.clamp({0}, min={1})",
+    "minimum": "torch.clamp({0}, max={1})",
+    "spread": "{0}.amax(dim=1, keepdim=True) - {0}.amin(dim=1, keepdim=True)",
+    "where": "torch.where({0}.bool(), {1}, {2})",
+    "detach": "{0}.detach()",
+}
+
+
+def write_arithmetic(program: Program, step: Arithmetic) -> None:
+    if step.kind == "number":
+        text = literal(step.value)
+        program.names[step.result] = f"({text})" if text.startswith("-") else text
+        return
+    template = TEMPLATES.get(step.kind)
+    if template is None or f"{{{len(step.operands)}}}" in template:
+        raise Unreplayable("there is no recipe for this arithmetic")
+    operands = [name_of(program, operand) for operand in step.operands]
+    program.comment(step.place, step.remark)
+    program.names[step.result] = program.assign("y", template.format(*operands))
