@@ -82,6 +82,16 @@ def _callers_first(candidates: list[Entry]) -> list[Entry]:
     return [entry for entry in ordered.values() if entry is not None]
 
 
+def serves_forward(entry: Entry) -> bool:
+    """Whether a class's `forward` calls a method, directly or not, with gradients left on."""
+    methods = {method.name: method for method in (methods_of(entry.owner) if entry.owner else ())}
+    reached = ["forward"] if "forward" in methods else []
+    for name in reached:
+        if not any("no_grad" in unparse(decorator) for decorator in methods[name].decorators):
+            reached += [callee for callee in sorted(methods[name].calls) if callee in methods and callee not in reached]
+    return any(methods[name] is entry.node for name in reached)
+
+
 def _turns_grad_off(function: ir.Function) -> bool:
     names = (*function.calls, *map(unparse, function.decorators))
     return any("no_grad" in name or "inference_mode" in name for name in names)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from inplace_lint.flow import arguments, relevance
 from inplace_lint.flow.autograd import backward, functions, modules, summaries
-from inplace_lint.flow.candidates import Entry, entries_of, has_flags, methods_of
+from inplace_lint.flow.candidates import Entry, entries_of, has_flags, methods_of, serves_forward
 from inplace_lint.flow.guards import OutOfBudget
 from inplace_lint.flow.interpreter import attributes, calls, externals, scopes, statements
 from inplace_lint.flow.lessons import Lessons
@@ -35,6 +35,7 @@ class Outcome:
     method: tuple[str, ir.Function] | None = None
     entered_at: int = 0
     repeated_at: int | None = None
+    saw_all: bool = True
     failure: Exception | None = None
 
 
@@ -49,12 +50,17 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
         return
     reached: dict[tuple[str, ir.Function], bool] = {}
     lessons = Lessons()
+    cut_short: set[ir.ClassDef | None] = set()  # the helpers of their `forward` are entered in its place
     for entry in entries_of(module):
         if entry.kind != "forward" and isinstance(entry.node, ir.Function) and (path, entry.node) in reached:
             continue
+        if entry.kind == "function" and entry.owner in cut_short and serves_forward(entry):
+            entry = replace(entry, kind="loss")
         outcome = _run(path, project, module, entry, lessons)
         if outcome is None:
             continue
+        if entry.kind == "forward" and not outcome.saw_all:
+            cut_short.add(entry.owner)
         reached.update(outcome.called)
         yield outcome
         if _is_worth_relaxing(outcome) and (
@@ -91,9 +97,12 @@ def _run(
         m.tape.complete = False
     except Exception as error:  # one entry point's failure must not hide the others' findings
         outcome.failure = error
+    if entry.kind == "function" and any(b.api == "backward" and not b.assumed for b in m.tape.backwards):
+        return _run(path, project, module, replace(entry, kind="training"), lessons)  # by a helper in another file
     if outcome.failure is None and summaries.may_have_hidden_a_hazard(m):
         return _run(path, project, module, entry, lessons, in_full=True)
     outcome.steps, outcome.called = m.steps, m.called
+    outcome.saw_all = m.tape.complete and not m.too_costly
     if outcome.method is not None:
         outcome.called.pop(outcome.method, None)
     return outcome
@@ -190,7 +199,7 @@ def _build(m: Machine, cls: Class, entry: Entry, besides: ir.Function | None = N
     m.module_depth += 1
     for builder in builders:
         is_missing = any(name not in instance.attributes for name in builder.assigned_attributes)
-        is_outermost = builder.name != "__init__" and not any(builder.name in other.calls for other in builders)
+        is_outermost = builder.name != "__init__" and not any(builder.name in other.calls for other in builders if other.name != builder.name)
         if (
             entry.kind == "training"
             and is_missing

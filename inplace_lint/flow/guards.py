@@ -167,6 +167,8 @@ class Guards:
         key = (level, low ^ negated, high ^ negated)
         node = self._interned.get(key)
         if node is None:
+            if len(self._interned) > self.limit:
+                raise OutOfBudget
             node = self._interned[key] = len(self._nodes)
             self._nodes += (key, (level, key[1] ^ 1, key[2] ^ 1))
             self._tree_sizes.append(1 + self._tree_sizes[low >> 1] + self._tree_sizes[high >> 1])

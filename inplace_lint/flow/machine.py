@@ -21,8 +21,20 @@ CONJUNCTIONS_PER_STEP = 4
 REVIEW_STEPS = 30
 
 
-class Idle(Exception):
-    """The call that began at step `args[0]` has run for long without touching a tensor, and is given up."""
+@dataclass(slots=True, eq=False)
+class OptionalCall:
+    """A running call that is given up after `leash` steps without touching a tensor, or after half the budget."""
+
+    first_step: int
+    time: int
+    leash: int
+    excused: int = 0
+
+
+@dataclass(eq=False)
+class GivenUp(Exception):
+    call: OptionalCall
+    is_idle: bool
 
 
 def _is_count(value: Value) -> bool:
@@ -89,10 +101,12 @@ class Machine:
         self.time = 0
         self.steps = 0
         self.budget = budget
+        self.share = budget // 2
         self._next_review = 0
         self._charged = 0
         self.last_effect = 0  # the step at which a tensor or a layer was last made
-        self.optional_calls: list[tuple[int, int]] = []  # the first step and leash of calls that may be given up
+        self.optional_calls: list[OptionalCall] = []
+        self.too_costly: set[ir.Function] = set()
         self.answers: dict[Function, Value] = {}
         self.effects = 0  # counts the changes that can outlast a call
         self.module_stores = 0
@@ -126,13 +140,16 @@ class Machine:
         if self.steps > self.budget:
             raise OutOfBudget
         self._next_review = min(self.steps + REVIEW_STEPS, self.budget)
-        for start, leash in reversed(self.optional_calls):
-            if start < self.last_effect:
-                break
-            if self.steps - start > leash:
-                # Its callers get a fresh leash, since it was this call that used theirs up.
+        last_backward = self.tape.backwards[-1].time if self.tape.backwards else -1
+        for call in reversed(self.optional_calls):
+            used = self.steps - call.first_step
+            is_idle = call.first_step >= self.last_effect and used > call.leash
+            if is_idle or (used - call.excused > self.share and call.time > last_backward):
+                # It was this call that used up the leashes and the shares of its callers.
                 self.last_effect = self.steps
-                raise Idle(start)
+                for caller in self.optional_calls:
+                    caller.excused += used
+                raise GivenUp(call, is_idle)
 
     def snapshot(self) -> Callable[[], None]:
         """A function that puts the machine back at this point of the program, for abandoning a call."""

@@ -56,6 +56,7 @@ _EVERYDAY_WORDS = frozenset(
         "values",
     ]
 )
+_STEP_NAME = re.compile(r"backward|backprop|optimi[sz]e|^step$|(grad\w*|optim\w*|train)_step|update_(param|net|weight|model)")
 _LOSS_NAME = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
 _BUILDER_NAME = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 _MENTION = re.compile(r"torch|tensorflow|numpy|lightning|__main__|\.backward\(|def forward|^from \S+ import \*", re.M)
@@ -90,7 +91,7 @@ def writes(function: ir.Function) -> bool:
 
 
 def is_relevant(function: ir.Function) -> bool:
-    if leads_to_training(function) or is_loss(function.name):
+    if leads_to_training(function) or is_loss(function.name) or any(map(_STEP_NAME.search, function.calls)):
         return True
     return may_go_non_finite(function) or (writes(function) and (handles_tensors(function) or _takes_tensor(function)))
 

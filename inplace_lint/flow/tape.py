@@ -27,6 +27,8 @@ LOAD_STATE = "<load_state_dict>"
 BUFFER_BROADCAST = "<DistributedDataParallel broadcast>"
 SET_DATA = "<assignment to .data>"
 
+MAX_RULED_OUT_NODES = 200
+
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
 WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", "state"]
 Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
@@ -255,6 +257,7 @@ class Tape:
     defaults: dict[Guard, str] = field(default_factory=dict)
     complete: bool = True  # False when the budget ran out
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
+    _settled_impossible: list[Guard] | None = None
 
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""
@@ -263,10 +266,16 @@ class Tape:
             guard = guards.assuming(guard, self.settled.get)
         if guard > ALWAYS and self.impossible:
             involved = guards.variables(guard)
-            for path in self.impossible:
+            for path in self._ruled_out():
                 if guard and not involved.isdisjoint(guards.variables(path)):
-                    guard = guards.without(guard, guards.assuming(path, self.settled.get))
+                    guard = guards.without(guard, path)
         return guard
+
+    def _ruled_out(self) -> list[Guard]:
+        if self._settled_impossible is None:
+            paths = (path for path in dict.fromkeys(self.impossible) if not self.guards.is_larger(path, MAX_RULED_OUT_NODES))
+            self._settled_impossible = [self.guards.assuming(path, self.settled.get) for path in paths]
+        return self._settled_impossible
 
     def beyond_doubt(self, guard: Guard) -> Guard:
         """The part of a feasible guard that holds even if no argument needs a gradient."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from inplace_lint.rules.drafts import Draft, FileResult, Spot
 
 # One write, or one op, can answer to several rules of a family. The earliest here explains it best.
-_WRITE_RULES = [f"IPL{number}" for number in (103, 104, 105, 201, 202, 102, 101, 301, 303, 106, 302, 151)]
+_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104, 303, 106, 302, 151)]
 _NUMBER_RULES = [f"IPL{number}" for number in (404, 405, 403, 402, 401, 453, 452, 451, 454)]
 _FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, "number")
 _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES

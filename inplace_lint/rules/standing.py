@@ -18,6 +18,8 @@ def standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None,
     last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
     is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
     speculative = is_repeat or getattr(hazard, "rests_on_arguments", False) or rule.code in _NEEDS_ASSUMED_CALLER
+    # Whether a change to an argument matters depends on what the caller passes, and does with the result.
+    speculative |= rule.code == "IPL302" and hazard.write is not None and bool(hazard.write.tensor.history.doubt)
     # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
     if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
         return None, False

@@ -9,7 +9,7 @@ from inplace_lint.flow.guards import ALWAYS, NEVER
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import conditions, unknowns
 from inplace_lint.flow.tape import UNKNOWN_MODULE, Tensor
-from inplace_lint.flow.values import ABSENT, Args, Dict, Optimizer, Seq, Unknown, Value, tuple_of
+from inplace_lint.flow.values import ABSENT, Args, Dict, External, Optimizer, Seq, Unknown, Value, tuple_of
 from inplace_lint.ops import table
 
 _MODULE_METHODS = frozenset(
@@ -91,6 +91,7 @@ _NUMPY_METHODS = frozenset(
         "numpy",
     ]
 )
+_NETWORK_NAME = re.compile(r"^(net_?[A-Za-z]?|model|network|generator|discriminator|encoder|decoder|critic|actor)$")
 _OPTIMIZER_NAME = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
 
 
@@ -161,11 +162,15 @@ def call_method(m: Machine, owner: Unknown, name: str, args: Args) -> Value:
             return owner
         if owner.is_module or (name != "requires_grad_" and not record.may_be_tensor(owner)):
             return owner
-        if name in ("to", "cuda"):
+        if name in ("to", "cuda") and not _changes_type(args):
             return owner
     if owner.is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
+
+
+def _changes_type(args: Args) -> bool:
+    return "copy" in args.keywords or any(isinstance(v, External) for v in (*args.positional, *args.keywords.values()))
 
 
 def _suits_tensor_method(name: str, args: Args) -> bool:
@@ -230,7 +235,8 @@ def call_as_module(m: Machine, callee: Unknown, args: Args) -> Value:
     if callee.scalar or not takes_data or (is_method and owner and not _belongs_to_module(owner)):
         return unknowns.opaque_call(m, args)
     is_stored = callee.in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
-    own = weights_of(m, callee, is_stored and not callee.name.startswith("_"))
+    is_network = m.tape.kind == "training" and not is_method and bool(_NETWORK_NAME.search(callee.name))
+    own = weights_of(m, callee, is_network or (is_stored and not callee.name.startswith("_")))
     edges = [edge for edge in given if edge.flows]
     weights = [record.new_input(m, "weight", ALWAYS, own)]
     # A method of a module may use none of its weights, or may turn gradients off.

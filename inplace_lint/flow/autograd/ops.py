@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 from inplace_lint.flow.autograd import record, results
@@ -59,6 +60,7 @@ _CASTING = (
     "gru",
     "rnn",
 )
+_DIMENSION_NAME = re.compile(r"dim|axis|^[a-z]$")
 _SWITCHES = ("inplace", "training", "train")
 
 
@@ -154,7 +156,8 @@ def _describe(row: Row, args: dict[str, Value], param: str) -> object:
     if param not in row.tensors:
         return UNKNOWN
     if isinstance(value, Unknown) and param == "dim":  # `x.max(dim)` against `x.max(other)`
-        return IS_TENSOR if record.is_proven(value) or value.origin is not None else UNKNOWN
+        is_number = value.scalar or value.default is not ABSENT or _DIMENSION_NAME.search(value.name)
+        return IS_TENSOR if record.is_proven(value) or value.origin is not None or not is_number else UNKNOWN
     return UNKNOWN if isinstance(value, Unknown) and value.scalar else IS_TENSOR
 
 

@@ -140,7 +140,7 @@ def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], 
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
     op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
-    if needed:
+    if needed == ALWAYS or (needed and any(edge.tensor.proven and edge.param != "weight" for edge in inputs)):
         m.last_effect = m.steps
     m.tape.ops.append(op)
     return op

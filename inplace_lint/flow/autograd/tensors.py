@@ -126,7 +126,7 @@ def _detach_in_place(m: Machine, tensor: Tensor, _: Args) -> Value:
 
 def set_requires_grad(m: Machine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
     guards, history = m.guards, tensor.history
-    m.effects += 1
+    m.effects, m.last_effect = m.effects + 1, m.steps
     if tensor.is_view and not history.needs_grad:  # the view becomes a leaf of its own
         history = tensor.history = History()
         tensor.is_view, tensor.protection, tensor.protected_by = False, None, None

@@ -300,6 +300,7 @@ def deep_copy(m: Machine, args: Args) -> Value:
             return copies[id(value)]
         result = value
         if isinstance(value, Instance):
+            m.last_effect = m.steps
             m.spend()
             result = copies[id(value)] = Instance(value.cls, m.path, value.site, flag_site=value.flag_site)
             result.attributes = {name: copy(member) for name, member in value.attributes.items()}

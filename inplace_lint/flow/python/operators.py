@@ -40,6 +40,8 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
         return strings.formatted(m, left, right)
     if _is_tensor_arithmetic(left, right):
         return ops.operator(m, op, left, right)
+    if op in "&|^" and bool in (type(left), type(right)):
+        return _of_flags(m, op, conditions.truth(m, left), conditions.truth(m, right))
     if isinstance(left, Choice):
         return m.fork(left, lambda option: ABSENT if option is None else binary(m, op, option, right))
     if isinstance(right, Choice):
@@ -60,6 +62,11 @@ def _is_tensor_arithmetic(left: Value, right: Value) -> bool:
     if isinstance(left, (Seq, Instance, str)) or isinstance(right, (Seq, Instance, str)):
         return False
     return record.is_proven(left) or record.is_proven(right)
+
+
+def _of_flags(m: Machine, op: str, left: Guard, right: Guard) -> Value:
+    both, either = m.guards.both(left, right), m.guards.either(left, right)
+    return m.boolean(both if op == "&" else either if op == "|" else m.guards.without(either, both))
 
 
 def _of_numbers(op: str, left: float, right: float) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inplace_lint.flow import relevance
 from inplace_lint.flow.guards import ALWAYS
-from inplace_lint.flow.machine import Idle, Machine
+from inplace_lint.flow.machine import GivenUp, Machine, OptionalCall
 from inplace_lint.flow.python import calls, unknowns
 from inplace_lint.flow.values import ABSENT, LITERALS, Args, Choice, Function, Instance, Unknown, Value
 from inplace_lint.syntax import ir
@@ -37,17 +37,20 @@ def _leash(m: Machine, function: Function) -> int:
 def _on_leash(m: Machine, function: Function, args: Args) -> Value:
     """Give up a call that runs for long without touching a tensor or making a layer."""
     leash = _leash(m, function)
-    if m.lessons.idle.get(function.node, 0) >= leash:
+    if m.lessons.idle.get(function.node, 0) >= leash or function.node in m.too_costly:
         return unknowns.opaque_call(m, args)
-    restore, start = m.snapshot(), m.steps
-    m.optional_calls.append((start, leash))
+    restore, attempt = m.snapshot(), OptionalCall(m.steps, m.time, leash)
+    m.optional_calls.append(attempt)
     try:
         result = calls.call_function(m, function, args)
-    except Idle as idle:
-        if idle.args[0] != start:
+    except GivenUp as given_up:
+        if given_up.call is not attempt:
             raise
         restore()
-        m.lessons.idle[function.node] = leash
+        if given_up.is_idle:
+            m.lessons.idle[function.node] = leash
+        else:
+            m.too_costly.add(function.node)
         return unknowns.opaque_call(m, args)
     m.optional_calls.pop()
     return result

@@ -40,6 +40,7 @@ out = hidden + critic(F.relu(hidden))
 """
 
 
+_RECTIFIERS = ("relu", "leakyrelu", "leaky_relu", "elu", "celu", "rrelu")
 _NON_NEGATIVE = ("relu", "relu6", "sigmoid", "softmax", "abs", "exp", "softplus")
 _SIGN_KEEPING = ("pool", "dropout", "interpolate", "upsample", "pad", "cat", "mean", "shuffle", "clone", "add")
 MAX_LOOK_BACK = 6
@@ -50,7 +51,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if not read.tensor.superseded or not _uses_values(read):
             continue
         for write in read.tensor.superseded:
-            if write.time < read.time and _is_surprising(write, read):
+            if write.time < read.time and _is_surprising(write) and not _is_rectified_anyway(tape, write, read):
                 guard, _ = judged(tape, tape.guards.all_of(write.guard, read.guard, _in_training(tape, write)))
                 if guard:
                     yield _describe(write, read, guard)
@@ -72,16 +73,31 @@ def _uses_values(read: Read) -> bool:
     return not (is_template or name.endswith("_like") or name.startswith("new_"))
 
 
-def _is_surprising(write: Write, read: Read) -> bool:
+def _is_surprising(write: Write) -> bool:
     tensor, site = write.tensor, write.op.site
     if not tensor.proven or tensor.storage.role in ("parameter", "buffer"):
         return False
     if write.kind == "augmented":
         # `row += 1` on a view, and `v /= n` on a loop's element, are meant to reach the owner.
         return not tensor.is_view and _result_is_used(write) and isinstance(site.node, ir.AugAssign)
-    if _name(write.op) != "relu":
-        return True
-    return not (read.op is not None and _name(read.op) == "relu") and not _is_non_negative(tensor, MAX_LOOK_BACK)
+    return _name(write.op) not in _RECTIFIERS or not _is_non_negative(tensor, MAX_LOOK_BACK)
+
+
+def _is_rectified_anyway(tape: Tape, write: Write, read: Read) -> bool:
+    """A rectifier changes only negative values. That is unseen if they all go on to a ReLU, as in a U-Net's skips."""
+    if write.kind != "activation" or _name(write.op) not in _RECTIFIERS or read.op is None:
+        return False
+    carriers: set[Op] = set()
+    for op in tape.ops[tape.ops.index(read.op) :]:
+        if op is not read.op and not any(edge.guard and edge.tensor.made_by in carriers for edge in op.inputs):
+            continue
+        if op.form is None or op.form.result == "python" or _name(op) in ("relu", "relu6"):
+            continue
+        if (op.form.result == "fresh" or op.form.writes) and not _name(op).startswith(("cat", "concat", "dropout")):
+            return False
+        carriers.add(op)
+    returned = (root.tensor for backward in tape.backwards for root in backward.roots)
+    return not any(tensor.made_by in carriers and not tensor.superseded for tensor in returned)
 
 
 def _result_is_used(write: Write) -> bool:
