@@ -9,12 +9,13 @@ from inplace_lint.flow.autograd import record
 from inplace_lint.flow.candidates import is_flag
 from inplace_lint.flow.guards import NEVER
 from inplace_lint.flow.machine import Machine
-from inplace_lint.flow.python import conditions, unknowns
-from inplace_lint.flow.values import ABSENT, Args, Unknown, Value
+from inplace_lint.flow.python import conditions, scopes, unknowns
+from inplace_lint.flow.values import ABSENT, Args, Class, Unknown, Value
 from inplace_lint.syntax import ir
 
 _SCALAR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(int|float|bool|str|None|\|)+\]?")
 _TENSOR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(None\|)?(torch\.)?(Float)?Tensor(\|None)?\]?")
+_SETTINGS_TYPE = re.compile(r"\w*(Config|Cfg|Args|Arguments|Options|Params|Settings)")
 _NO_GRADIENT_TYPE = re.compile(r"(Long|Bool|Int)Tensor|ndarray|Config")
 
 
@@ -43,12 +44,32 @@ def argument(m: Machine, param: ir.Param, relaxed: bool = False) -> Value:
     if _SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
     value = unknowns.argument(param.name)
+    value.field_defaults = _field_defaults(m, annotation)
     value.doubted &= not _NO_GRADIENT_TYPE.search(annotation)
     if default is None and "None" not in annotation and "Optional" not in annotation:
         if _TENSOR_TYPE.fullmatch(annotation):
             record.prove(m, record.as_tensor(m, value))
         value.facts.answers["==", None] = NEVER
     return value
+
+
+def _field_defaults(m: Machine, annotation: str) -> dict[str, Value] | None:
+    """The literal defaults of a dataclass or a pydantic model."""
+    cls = scopes.member(m, m.frame.scope, annotation) if _SETTINGS_TYPE.fullmatch(annotation) else None
+    if not isinstance(cls, Class):
+        return None
+    defaults: dict[str, Value] = {}
+    for statement in (statement for ancestor in reversed(cls.mro) if ancestor.node for statement in ancestor.node.body):
+        match statement:
+            case ir.Declare(
+                target=ir.Name(id=name), value=ir.Const(value=default) | ir.Call(args=(ir.Const(value=default),))
+            ):
+                defaults[name] = default
+            case ir.Declare(target=ir.Name(id=name), value=ir.Call(keywords=keywords)):
+                defaults |= {
+                    name: k.value.value for k in keywords if k.name == "default" and isinstance(k.value, ir.Const)
+                }
+    return defaults
 
 
 def is_data(value: Value) -> bool:

@@ -199,7 +199,9 @@ def _build(m: Machine, cls: Class, entry: Entry, besides: ir.Function | None = N
     m.module_depth += 1
     for builder in builders:
         is_missing = any(name not in instance.attributes for name in builder.assigned_attributes)
-        is_outermost = builder.name != "__init__" and not any(builder.name in other.calls for other in builders if other.name != builder.name)
+        is_outermost = builder.name != "__init__" and not any(
+            builder.name in other.calls for other in builders if other.name != builder.name
+        )
         if (
             entry.kind == "training"
             and is_missing

@@ -10,7 +10,7 @@ from typing import Any
 from inplace_lint.flow.guards import ALWAYS, NEVER, Guard, OutOfBudget
 from inplace_lint.flow.lessons import Lessons
 from inplace_lint.flow.project import Project
-from inplace_lint.flow.tape import History, Pass, Site, Storage, Tape, Unchecked
+from inplace_lint.flow.tape import UNKNOWN_CALL, History, Input, Op, Pass, Site, Storage, Tape, Tensor, Unchecked
 from inplace_lint.flow.values import ABSENT, LITERALS, Choice, Facts, Function, Scope, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
 
@@ -226,11 +226,25 @@ class Machine:
         ):
             return Unknown(scalar=all(_is_count(value) for _, value in options))
         if len(options) > MAX_OPTIONS:
-            rest = NEVER
-            for guard, _ in options[MAX_OPTIONS - 1 :]:
-                rest = guards.either(rest, guard)
-            options[MAX_OPTIONS - 1 :] = [(rest, Unknown())]
+            options[MAX_OPTIONS - 1 :] = [self._blurred(options[MAX_OPTIONS - 1 :])]
         return Choice(options)
+
+    def _blurred(self, options: list[tuple[Guard, Value]]) -> tuple[Guard, Value]:
+        """One unknown for several options. Gradients still reach each of them."""
+        guards, rest, tracked = self.guards, NEVER, NEVER
+        inputs = []
+        for guard, value in options:
+            rest = guards.either(rest, guard)
+            tensor = value.as_tensor() if isinstance(value, Unknown) and value.origin else value
+            tensor = tensor.tensor if isinstance(tensor, Unknown) else tensor
+            if isinstance(tensor, Tensor) and (flows := guards.both(guard, tensor.history.needs_grad)):
+                inputs.append(Input("input", tensor, guard, tensor.history.needs_grad, tensor.history.op, flows))
+                tracked = guards.either(tracked, flows)
+        if not inputs:
+            return rest, Unknown()
+        op = Op(self.tick(), self.site(), rest, ALWAYS, UNKNOWN_CALL, None, {}, inputs, tracked)
+        self.tape.ops.append(op)
+        return rest, Unknown(origin=op)
 
     def updated(self, old: Value, new: Value, within: Guard) -> Value:
         """What a place that exists on the paths `within` holds once the current path has stored `new` in it."""

@@ -56,7 +56,9 @@ _EVERYDAY_WORDS = frozenset(
         "values",
     ]
 )
-_STEP_NAME = re.compile(r"backward|backprop|optimi[sz]e|^step$|(grad\w*|optim\w*|train)_step|update_(param|net|weight|model)")
+_STEP_NAME = re.compile(
+    r"backward|backprop|optimi[sz]e|^step$|(grad\w*|optim\w*|train)_step|update_(param|net|weight|model)"
+)
 _LOSS_NAME = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
 _BUILDER_NAME = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 _MENTION = re.compile(r"torch|tensorflow|numpy|lightning|__main__|\.backward\(|def forward|^from \S+ import \*", re.M)

@@ -24,9 +24,9 @@ LEGACY_OVERLOAD = "<legacy overload>"  # a key of `Op.args`: the call was spelle
 # Writes that are not rows of the table.
 OPTIMIZER_STEP = "<optimizer step>"
 LOAD_STATE = "<load_state_dict>"
-BUFFER_BROADCAST = "<DistributedDataParallel broadcast>"
 SET_DATA = "<assignment to .data>"
 
+SAVE_RESULT_UNDER_CUDNN = ("torch.nn.GRU", "torch.nn.RNN")  # the table is probed on the CPU, where they do not
 MAX_RULED_OUT_NODES = 200
 
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
@@ -273,7 +273,9 @@ class Tape:
 
     def _ruled_out(self) -> list[Guard]:
         if self._settled_impossible is None:
-            paths = (path for path in dict.fromkeys(self.impossible) if not self.guards.is_larger(path, MAX_RULED_OUT_NODES))
+            paths = (
+                path for path in dict.fromkeys(self.impossible) if not self.guards.is_larger(path, MAX_RULED_OUT_NODES)
+            )
             self._settled_impossible = [self.guards.assuming(path, self.settled.get) for path in paths]
         return self._settled_impossible
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from inplace_lint.flow.guards import ALWAYS, NEVER, Guard
-from inplace_lint.flow.tape import Op, Site, Tensor
+from inplace_lint.flow.tape import History, Op, Site, Storage, Tensor
 from inplace_lint.ops.schema import Row
 from inplace_lint.syntax import ir
 
@@ -77,12 +77,20 @@ class Unknown:
     is_module: bool = False
     in_module: bool = False  # stored on an `nn.Module`, or part of something that is
     optimizer: Optimizer | None = None
+    field_defaults: dict[str, Value] | None = None  # from the class that it is annotated with
 
     @property
     def facts(self) -> Facts:
         if self.known is None:
             self.known = Facts()
         return self.known
+
+    def as_tensor(self) -> Tensor:
+        if self.tensor is None:
+            storage = Storage("foreign", self.name)
+            history = History(self.origin, self.origin.tracked) if self.origin else History()
+            self.tensor = Tensor(storage, storage, history, self.origin, proven=False)
+        return self.tensor
 
 
 @dataclass(slots=True, eq=False)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from inplace_lint.flow.entries import Outcome
-from inplace_lint.flow.tape import Tape
+from inplace_lint.flow.tape import SAVE_RESULT_UNDER_CUDNN, Tape
+from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.drafts import Spot
 from inplace_lint.rules.rule import Hazard, Rule
 
@@ -17,7 +18,7 @@ def standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None,
     events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
     last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
     is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
-    speculative = is_repeat or getattr(hazard, "rests_on_arguments", False) or rule.code in _NEEDS_ASSUMED_CALLER
+    speculative = is_repeat or hazard.rests_on_arguments or rule.code in _NEEDS_ASSUMED_CALLER
     # Whether a change to an argument matters depends on what the caller passes, and does with the result.
     speculative |= rule.code == "IPL302" and hazard.write is not None and bool(hazard.write.tensor.history.doubt)
     # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
@@ -29,4 +30,6 @@ def standing(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None,
 def condition(tape: Tape, hazard: Hazard) -> str:
     """Words for the defaults that must change for a hazard to happen."""
     changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
+    if hazard.save and hazard.save.slot == RESULT and hazard.save.op.name in SAVE_RESULT_UNDER_CUDNN:
+        changed.insert(0, "it runs on a GPU")
     return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""

@@ -9,7 +9,7 @@ from inplace_lint.flow.autograd import record, results
 from inplace_lint.flow.guards import ALWAYS, NEVER
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import conditions, iteration, subscripts, unknowns
-from inplace_lint.flow.tape import LEGACY_OVERLOAD, History, Input, Op, Site, Tensor, WriteKind
+from inplace_lint.flow.tape import LEGACY_OVERLOAD, SAVE_RESULT_UNDER_CUDNN, History, Input, Op, Site, Tensor, WriteKind
 from inplace_lint.flow.values import (
     ABSENT,
     LITERALS,
@@ -218,6 +218,8 @@ def apply(
             slot = f"{RESULT}{number or ''}"
             if slot in form.saves:
                 record.record_save(m, op, slot, output, record.need_of(m, op, form.saves[slot]))
+        if row.name in SAVE_RESULT_UNDER_CUDNN:
+            record.record_save(m, op, RESULT, outputs[0], op.keeps)
     return value
 
 

@@ -54,16 +54,11 @@ def new_doubt(m: Machine, name: str) -> Guard:
 def as_tensor(m: Machine, value: Tensor | Unknown) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    if value.tensor is None:
-        history = History()
-        if value.origin is not None:
-            history.op, history.needs_grad = value.origin, value.origin.tracked
-        elif value.doubted:
-            history.needs_grad = history.doubt = new_doubt(m, value.name)
-            m.tape.settled[history.doubt] = False
-        storage = Storage("foreign", value.name)
-        value.tensor = Tensor(storage, storage, history, value.origin, proven=False)
-    return value.tensor
+    if value.tensor is None and value.origin is None and value.doubted:
+        history = value.as_tensor().history
+        history.needs_grad = history.doubt = new_doubt(m, value.name)
+        m.tape.settled[history.doubt] = False
+    return value.tensor or value.as_tensor()
 
 
 def as_value(tensor: Tensor) -> Value:

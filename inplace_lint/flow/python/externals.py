@@ -25,6 +25,8 @@ _MODEL_OF_PACKAGE = {
     "pytorch_lightning": "lightning",
     "lightning_fabric": "lightning",
     "accelerate": "accelerate",
+    "mmcv": "mmcv",
+    "mmengine": "mmcv",
     "einops.layers": "einops",
     "apex.amp": "apex",
     "argparse": "stdlib",

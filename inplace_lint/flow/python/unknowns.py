@@ -31,6 +31,8 @@ def part(owner: Unknown, key: object, name: str) -> Value:
     value = owner.members.get(key, ABSENT)
     if value is ABSENT:
         value = owner.members[key] = _fresh_part(owner, name)
+        if owner.field_defaults:
+            with_default(value, owner.field_defaults.get(name, ABSENT))
     return value
 
 

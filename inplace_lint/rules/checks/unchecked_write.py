@@ -58,9 +58,11 @@ def check(tape: Tape) -> Iterator[Hazard]:
             continue
         is_step = write.kind == "step"
         change = (
-            "this step changes weights" if is_step else f"{wording.writer(write)} changes {wording.written(write)},"
+            "this step changes weights that"
+            if is_step
+            else f"{wording.writer(write)} changes {wording.written(write)}, which"
         )
-        message = f"{change} {'that' if is_step else 'which'} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
+        message = f"{change} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
         yield stale_hazard(fault, message, "but changed here, unnoticed", _help(tape, stale))
 
 
@@ -76,7 +78,7 @@ def _help(tape: Tape, stale: Stale) -> str:
     if stale.write.kind == "step":
         return advice.for_step(tape, stale)
     if stale.write.tensor.storage.role in ("parameter", "buffer"):
-        return f"make this update after the backward, or give {wording.op_name(stale.save.op)} a `clone()`"
+        return advice.for_update(stale.write, stale.save, stale.backward)
     if stale.unchecked == "data":
         return "compute a new tensor without `.data`, so that the change is part of the graph"
     return wording.out_of_place(stale.write)
