@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 
@@ -135,7 +135,7 @@ class NonFiniteWatch:
     def finish(self) -> None:
         for taint in self._awaiting_repair.values():
             if not taint.is_repaired and not self._has_stopped:
-                self._session.add(explain_non_finite.forward(taint))
+                self._session.add(explain_non_finite.forward(taint), silent=True)
 
     def watch_backward(
         self, outputs: Sequence[Any], nodes: list[Node], inputs: Sequence[Any], cleanup: ExitStack
@@ -180,7 +180,9 @@ class NonFiniteWatch:
                 if flow.is_scaled and step and graph.is_leaf(node) and node.variable.grad is not None:
                     self._histories.get(node.variable.grad).taint = Taint("ignored", step, culprit.range)
 
-    def _stop(self, finding: Finding) -> NoReturn:
+    def _stop(self, finding: Finding) -> None:
+        if self._session.is_silenced(finding):
+            return
         self._has_stopped = True
         self._session.add(finding)
         raise NonFiniteError(finding)

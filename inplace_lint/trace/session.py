@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from inplace_lint.findings import FileError, Finding
 from inplace_lint.report import Report
 from inplace_lint.sources.source import Source
 from inplace_lint.sources.texts import Texts
+
+_MAY_SILENCE = re.compile(r"#.*(inplace[-_]lint|IPL)", re.IGNORECASE)
 
 
 class NonFiniteError(FloatingPointError):
@@ -62,16 +65,32 @@ class Session:
 
     def add(self, finding: Finding, *, silent: bool = False) -> None:
         """One cause gives one finding, however often the program comes by."""
+        if silent and self.is_silenced(finding):
+            return
         with self._lock:
             key = (finding.code, finding.location)
             if key in self._findings:
                 return
             self._findings[key] = finding
-        # Keep the text that ran: a notebook cell has no file, and a file can be edited during a long run.
         for location in (finding.location, *(related.location for related in finding.related)):
-            self._sources.setdefault(location.path, Source(location.path, "".join(linecache.getlines(location.path))))
+            self._source(location.path)
         if self._on_finding:
             self._on_finding(finding, silent)
+
+    def is_silenced(self, finding: Finding) -> bool:
+        """Whether a comment accepts the finding. Torch's own errors are explained regardless."""
+        source = self._source(finding.location.path)
+        if not _MAY_SILENCE.search(source.text):
+            return False
+        from inplace_lint.workflow.suppression import Suppressions  # which imports every rule
+
+        return Suppressions(Texts({source.path: source})).silences(finding)
+
+    def _source(self, path: str) -> Source:
+        """Keep the text that ran: a notebook cell has no file, and a file can be edited during a long run."""
+        if path not in self._sources:
+            self._sources[path] = Source(path, "".join(linecache.getlines(path)))
+        return self._sources[path]
 
     @contextmanager
     def shielded(self) -> Iterator[None]:

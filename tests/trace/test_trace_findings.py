@@ -100,6 +100,21 @@ def test_caught_error_is_reported_once(trace):
     traced.assert_as_marked()
 
 
+@pytest.mark.parametrize(
+    ("program", "code"),
+    [("x.log().sum().backward()", "IPL454"), ("h = x.exp(); h.data.mul_(2); h.sum().backward()", "IPL301")],
+)
+def test_comment_accepts_what_torch_lets_pass(trace, program, code):
+    accepted = trace(f"{program}  # inplace-lint: ignore[{code[:4]}]", non_finite=True)
+    assert (accepted.error, accepted.findings) == (None, ())
+    (finding,) = trace(f"{program}  # inplace-lint: ignore[IPL201]", non_finite=True).findings
+    assert finding.code == code
+
+
+def test_comment_does_not_hide_the_cause_of_an_error(trace):
+    trace("x.exp().add_(1).sum().backward()  # inplace-lint: ignore[IPL101]").assert_as_marked()
+
+
 def test_write_by_untraced_code_names_the_save(trace):
     traced = trace("""
         h = x.exp()  # IPL101
