@@ -116,7 +116,7 @@ def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) 
         location=locations[draft.spot],
         label=draft.label,
         related=tuple(Related(label.role, label.message, locations[label.spot]) for label in labels),
-        help=draft.help,
+        help=(draft.remedy and draft.remedy.help) or draft.help,
         fix=fix,
         witness=draft.witness,
     )

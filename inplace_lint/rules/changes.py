@@ -61,9 +61,12 @@ Change: TypeAlias = Replace | Unaugment | Assign | Insert | Enclose | Rearrange
 
 
 class Remedy(Struct, frozen=True):
+    """`help` replaces the rule's, where following that would change values."""
+
     title: str
     safe: bool
     changes: tuple[Change, ...]
+    help: str = ""
 
 
 def ordinals(change: Change) -> list[int]:

@@ -51,16 +51,14 @@ def forward_values(source, environment):
 
 
 def with_mutation_allowed(source, environment):
-    """None where torch's context manager does not help, as for a write to a protected view.
+    """None where torch's context manager does not apply: to a protected view, a leaf, or a write through `.data`.
 
     It matches a write to a save by their first elements, and so misses `x[1] = 0`. Here it compares storages.
     """
-
-    def storage_and_version(tensor):
-        return tensor.untyped_storage().data_ptr(), tensor._version
-
+    if ".data." in source:
+        return None
     with (
-        mock.patch.object(torch.autograd.graph, "_get_sid", storage_and_version),
+        mock.patch.object(torch.autograd.graph, "_get_sid", lambda t: (t.untyped_storage().data_ptr(), t._version)),
         torch.autograd.graph.allow_mutation_on_saved_tensors(),
     ):
         outcome = run(source, environment)

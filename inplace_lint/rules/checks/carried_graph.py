@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.flow.guards import Guard
 from inplace_lint.flow.tape import Backward, Op, Tape
-from inplace_lint.rules import wording
+from inplace_lint.rules import advice, wording
 from inplace_lint.rules.conflicts import Carry, freed_graphs
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
@@ -70,7 +70,7 @@ def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: La
         site,
         f"{name} carries this training step's graph into the next",
         "kept here with its graph",
-        f"`detach()` what is kept in {name}, or reset it before each step",
+        advice.for_carried(name),
         guard,
         related,
         backward=backward,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Tape
+from inplace_lint.flow.tape import Site, Tape
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.conflicts import freed_graphs
+from inplace_lint.rules.conflicts import Freed, freed_graphs
 from inplace_lint.rules.rule import Hazard, Label, Rule
 
 DOC = """\
@@ -44,26 +44,38 @@ def check(tape: Tape) -> Iterator[Hazard]:
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue
-        is_repeat = earlier.site.node is backward.site.node and wording.when_later(backward, earlier.site)
-        outermost = wording.own_part(op.site, backward.site)[0]
-        related = [Label("saved", "this part of the graph is built once", outermost)]
-        if not is_repeat:
-            related.append(Label("write", "and freed here", earlier.site))
-        related += wording.call_sites(backward.site, op.site)
-        related += wording.call_sites(earlier.site, backward.site, message="freed during this call")
-        related.append(Label("via", f"{wording.op_name(op)} saves tensors here", op.site))
-        freer = "its own first run" if is_repeat else "an earlier backward"
-        yield Hazard(
-            backward.site,
-            f"the backward of {wording.root_name(backward)} needs a graph that {freer} freed",
-            f"{'freed here, and needed again' if is_repeat else 'but needed here'}{wording.when_later(backward, earlier.site)}",
-            advice.for_freed(tape, freed),
-            freed.guard,
-            related,
-            backward=backward,
-            earlier_backward=earlier,
-            op=op,
-        )
+        yield _at_the_first(tape, freed) if backward.assumed else _at_the_second(tape, freed)
+
+
+def _at_the_second(tape: Tape, freed: Freed) -> Hazard:
+    earlier, backward = freed.earlier, freed.backward
+    when = wording.when_later(backward, earlier.site)
+    is_repeat = earlier.site.node is backward.site.node and when
+    others = [] if is_repeat else [Label("write", "and freed here", earlier.site)]
+    others += wording.call_sites(backward.site, freed.op.site)
+    freer = "its own first run" if is_repeat else "an earlier backward"
+    message = f"the backward of {wording.root_name(backward)} needs a graph that {freer} freed"
+    label = "freed here, and needed again" if is_repeat else "but needed here"
+    return _hazard(tape, freed, backward.site, message, label + when, others)
+
+
+def _at_the_first(tape: Tape, freed: Freed) -> Hazard:
+    """The second backward is some caller's, so the one in sight is the line to change."""
+    message = f"the backward of {wording.root_name(freed.earlier)} frees a graph that the returned result needs"
+    needed = wording.backward_label(freed.backward, freed.earlier.site)
+    return _hazard(tape, freed, freed.earlier.site, message, "but freed here", [needed])
+
+
+def _hazard(tape: Tape, freed: Freed, site: Site, message: str, label: str, others: list[Label]) -> Hazard:
+    op, earlier, backward = freed.op, freed.earlier, freed.backward
+    related = [
+        Label("saved", "this part of the graph is built once", wording.own_part(op.site, backward.site)[0]),
+        *others,
+        *wording.call_sites(earlier.site, backward.site, message="freed during this call"),
+        Label("via", f"{wording.op_name(op)} saves tensors here", op.site),
+    ]
+    help = advice.for_freed(tape, freed)
+    return Hazard(site, message, label, help, freed.guard, related, backward=backward, earlier_backward=earlier, op=op)
 
 
 RULE = Rule(

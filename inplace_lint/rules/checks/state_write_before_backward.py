@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.flow.tape import LOAD_STATE, Tape
-from inplace_lint.rules import wording
+from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, stale_hazard
 
@@ -43,15 +43,14 @@ with torch.no_grad():
 
 def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "state"):
-        assert fault.write is not None and fault.save is not None
+        assert fault.write is not None and fault.save is not None and fault.backward is not None
         write, saver = fault.write, wording.op_name(fault.save.op)
         change = f"{wording.writer(write)} changes {wording.written(write)}"
-        help = f"make this update after the backward, or give {saver} a `clone()`"
         if write.op.name == LOAD_STATE:
-            change, help = "`load_state_dict` changes weights", "load them after the backward, or before the forward"
+            change = "`load_state_dict` changes weights"
         elif write.op.args.get("max_norm") is not None:
             change = "this lookup renormalises the embedding's weight for `max_norm`"
-            help = f"do the lookup first, or give {saver} a `clone()` of the weight"
+        help = advice.for_update(write, fault.save, fault.backward)
         yield stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", help)
 
 

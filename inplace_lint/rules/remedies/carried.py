@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from itertools import pairwise
 
 from inplace_lint.flow import graph
-from inplace_lint.flow.tape import Backward, Binding, Op, Site
+from inplace_lint.flow.tape import Backward, Binding, Op, Pass, Site
 from inplace_lint.rules import wording
 from inplace_lint.rules.changes import Change, Insert, Remedy
 from inplace_lint.rules.remedies.holders import own_names
@@ -45,7 +46,7 @@ def detach(scene: Scene, hazard: Hazard) -> Remedy | None:
 
 
 _TENSOR = "{}.detach()"
-_TUPLE = "tuple(state.detach() for state in {})"
+_TUPLE = "tuple(each.detach() for each in {})"
 
 
 def _detached_form(scene: Scene, binding: Binding) -> str | None:
@@ -69,7 +70,7 @@ def _detached_form(scene: Scene, binding: Binding) -> str | None:
 
 def _runs_before(site: Site, backward: Backward) -> bool:
     mine, theirs = wording.own_part(site, backward.site)[0], wording.own_part(backward.site, site)[0]
-    return mine.function is not theirs.function or mine.statement.at < theirs.statement.at
+    return mine.function is not theirs.function or mine.statement.at <= theirs.statement.at
 
 
 def _after_backward(scene: Scene, op: Op, binding: Binding, backward: Backward, value: str) -> Change | None:
@@ -143,9 +144,11 @@ def _detach_appended(scene: Scene, hazard: Hazard, call: ir.Call) -> Remedy | No
     assert hazard.backward is not None
     if len(call.args) != 1 or isinstance(call.args[0], (ir.Collection, ir.DictDisplay, ir.Starred)):
         return None
+    passes_used: dict[ir.Node, set[Pass | None]] = defaultdict(set)
     for op in graph.reached(scene.tape.guards, hazard.backward):
-        bound = (b for edge in op.inputs if edge.source for b in edge.source.bindings or () if b.target is call)
-        if len({binding.site.loop_pass for binding in bound}) > 1 and _runs_before(hazard.site, hazard.backward):
-            return None
+        bindings = (binding for edge in op.inputs if edge.source for binding in edge.source.bindings or ())
+        passes_used[op.site.node].update(binding.site.loop_pass for binding in bindings if binding.target is call)
+    if _runs_before(hazard.site, hazard.backward) and any(len(passes) > 1 for passes in passes_used.values()):
+        return None
     change = with_method(scene, hazard.site.path, call.args[0], "detach")
     return Remedy(f"detach {wording.code(call.args[0])} as it is kept", False, (change,))

@@ -1,7 +1,7 @@
 """Which variables of one function hold the memory that a write changes, and which of them are read afterwards.
 
 The tape knows every op, but neither names nor what is printed, stored or returned. This walk over the source fills
-that gap. It asks the tape only which calls make fresh tensors; any other call may return what it is given.
+that gap. It asks the tape only which calls make fresh tensors; any other call that ran may return its arguments.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from inplace_lint.flow.autograd.tensors import METADATA
 from inplace_lint.flow.tape import Op
+from inplace_lint.ops import table
 from inplace_lint.rules.remedies.scene import Invocation
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import children, walk
@@ -24,6 +25,7 @@ _ARGUMENT, _OUTSIDE, _STALE, _WRITTEN = "argument", "outside", "stale", "written
 _NOTHING: Origins = frozenset()
 _ASKS_SHAPE = frozenset(["size", "dim", "numel", "len", "isinstance", "range"])
 _KEEPS = frozenset(["append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put", "setattr"])
+_OP_PREFIXES = ("Tensor.", "torch.", "torch.nn.functional.")
 _LOOP_PASSES = 3  # an alias made in one pass may be written in the next and read in the third
 _MAX_STEPS = 50_000
 
@@ -110,6 +112,14 @@ def _is_fresh(op: Op) -> bool:
     return "out" not in op.args and (op.form is None or op.form.result == "fresh")
 
 
+def _computes(func: ir.Node, name: str) -> bool:
+    """Whether a call that never ran looks like a submodule's, or like an op that makes a new tensor."""
+    if isinstance(func, ir.Attribute) and isinstance(func.value, ir.Name) and func.value.id == "self":
+        return True
+    row = next(filter(None, (table.row(prefix + name) for prefix in _OP_PREFIXES)), None)
+    return row is not None and all(form.result == "fresh" for form in row.forms)
+
+
 class _Walker:
     def __init__(
         self,
@@ -135,6 +145,7 @@ class _Walker:
         self._jumps: list[dict[str, Origins]] = []
         self._values: dict[ir.Node, Origins] = {}
         self._statement: ir.Node = body
+        self._is_on_tape = True  # False inside a branch that was not taken
 
     def block(self, statements: Iterable[ir.Node]) -> None:
         for statement in statements:
@@ -178,12 +189,15 @@ class _Walker:
         if node is self._write:
             self._change()
 
-    def _either(self, *blocks: Iterable[ir.Node]) -> None:
-        before, outcomes = self._variables, []
+    def _either(self, *blocks: tuple[ir.Node, ...]) -> None:
+        before, outcomes, is_on_tape = self._variables, [], self._is_on_tape
+        ran = self._invocation.ops.keys() | self._invocation.callees.keys()
         for block in blocks:
             self._variables = dict(before)
+            self._is_on_tape = any(node in ran for statement in block for node in walk(statement))
             self.block(block)
             outcomes.append(self._variables)
+        self._is_on_tape = is_on_tape
         self._merge(outcomes)
 
     def _merge(self, outcomes: Iterable[dict[str, Origins]]) -> None:
@@ -250,7 +264,7 @@ class _Walker:
         match node:
             case ir.Name():
                 return self._load(node.id)
-            case ir.Attribute() if node.attr in METADATA:
+            case ir.Attribute() if node.attr in METADATA and root_name(node) is not None:
                 return _NOTHING
             case ir.Call():
                 return self._call(node)
@@ -305,6 +319,7 @@ class _Walker:
         name = func.attr if isinstance(func, ir.Attribute) else func.id if isinstance(func, ir.Name) else ""
         callees = self._invocation.callees.get(node, [])
         if name in _ASKS_SHAPE and not callees:
+            self._all(operand for operand in (func, *node.args) if root_name(operand) is None)
             return _NOTHING
         receiver = self._evaluate(func.value if isinstance(func, ir.Attribute) else func)
         given = self._all((*node.args, *node.keywords))
@@ -317,6 +332,8 @@ class _Walker:
             return receiver if is_method else self._values[node.args[0]] if node.args else given
         if name in _KEEPS:
             self._store(func, given)
+        elif not self._is_on_tape and _computes(func, name):
+            return _fresh()
         return _fresh("container") | given | (receiver if root_name(func) in self._own else _NOTHING)
 
     def _returned_by(self, callee: Invocation, given: Origins) -> Origins:
@@ -338,6 +355,9 @@ class _Walker:
         found, self.has_written = self.found, True
         changed = _NOTHING.union(*(self._values.get(node, frozenset([(_OUTSIDE,)])) for node in self._written))
         found.escapes |= _overlap(self.kept, changed) or any(origin[0] == _OUTSIDE for origin in changed)
+        if isinstance(call := self._write, ir.Call) and call in self._invocation.callees:  # `f(x, x)`
+            others = (arg for arg in (*call.args, *(k.value for k in call.keywords)) if arg not in self._written)
+            found.is_read |= any(_overlap(self._values.get(arg, _NOTHING), changed) for arg in others)
         found.arguments.update(str(origin[1]) for origin in changed if origin[0] == _ARGUMENT)
         stale = {name for name, held in self._variables.items() if name != self._heir and _overlap(held, changed)}
         found.escapes |= bool(stale) and not stale.isdisjoint(_captured(self._body))

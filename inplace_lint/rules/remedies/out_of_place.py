@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from inplace_lint.flow.guards import ALWAYS
 from inplace_lint.flow.tape import Site, Tensor, Write
@@ -18,8 +20,8 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import needs_parentheses
 from inplace_lint.syntax.walk import walk
 
-# Without the underscore these take other arguments, or mean something else.
-_NO_TWIN = frozenset(["bernoulli_", "resize_", "resize_as_", "requires_grad_", "detach_", "set_", "put_"])
+# Without the underscore these take other arguments, mean something else, or give another dtype.
+_NO_TWIN = re.compile(r"(bernoulli|resize|requires_grad|detach|set|logical|float_power|less|greater|not|eq|ne|[lg][et])_")
 _SIMPLE = (ir.Evaluate, ir.Assign, ir.Declare, ir.AugAssign, ir.Return)
 
 
@@ -31,6 +33,9 @@ class _Run:
     handle: Tensor
     written: ir.Node | None
     heir: str | None
+
+
+_Spelling: TypeAlias = tuple[str, list[Change], list[_Run]]  # with its title
 
 
 def out_of_place(scene: Scene, write: Write) -> Remedy | None:
@@ -54,7 +59,7 @@ def _keeps_the_graph(run: _Run) -> bool:
     return op.grad_mode == ALWAYS or not needs_grad or (run.write.kind == "activation" and run.heir is None)
 
 
-def _spellings(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+def _spellings(scene: Scene, write: Write) -> Iterator[_Spelling]:
     site = write.op.site
     writes = [each for each in scene.writes_at(site.node) if each.kind not in ("step", "state")]
     indexed = [each for each in writes if each.kind == "item"]
@@ -79,7 +84,7 @@ def _can_assign(scene: Scene, site: Site, target: ir.Node | None) -> bool:
     """Whether an expression can be assigned to, and evaluated once more, without changing what it means."""
     if isinstance(target, ir.Name):
         return target.id in own_names(scene.body_of(site)) or isinstance(site.node, ir.AugAssign)
-    if not isinstance(target, (ir.Attribute, ir.Subscript)) or scene.ops_at(target):
+    if not isinstance(target, (ir.Attribute, ir.Subscript)) or scene.ops_at(target):  # a view, such as `x.data`
         return False
     calls = (node for node in walk(target) if isinstance(node, (ir.Call, ir.Walrus, ir.Yield)))
     return all(isinstance(call, ir.Call) and root_name(call.func) == "len" for call in calls)
@@ -87,7 +92,7 @@ def _can_assign(scene: Scene, site: Site, target: ir.Node | None) -> bool:
 
 def _unaugment(
     scene: Scene, site: Site, node: ir.AugAssign, writes: list[Write]
-) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+) -> Iterator[_Spelling]:
     target = node.target
     if _can_assign(scene, site, target) and not _is_own_parameter(writes[0], target):
         enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
@@ -101,9 +106,9 @@ def _in_place_method(node: ir.Node | None) -> ir.Attribute | None:
     return func if isinstance(func, ir.Attribute) and func.attr.endswith("_") and func.attr[0] != "_" else None
 
 
-def _drop_underscore(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+def _drop_underscore(scene: Scene, write: Write) -> Iterator[_Spelling]:
     site, subject = write.op.site, wording.written_node(write)
-    if subject is None or _in_place_method(site.node) is None:
+    if subject is None:
         return
     # `x.mul_(a).add_(b)` is one change, wherever in the chain the hazard is.
     last = site.node
@@ -112,20 +117,17 @@ def _drop_underscore(scene: Scene, write: Write) -> Iterator[tuple[str, list[Cha
         if call is None or _in_place_method(call) is not outer:
             break
         last = call
-    calls = [node for node in _receivers(last) if node is not subject and subject in _receivers(node)]
+    chain = _receivers(last)
+    calls = chain[: chain.index(subject)] if subject in chain else [last]  # or else `torch.relu_(x)`
+    namespace = write.op.name.rpartition(".")[0]
     changes: list[Change] = []
-    for call in calls:
-        func = _in_place_method(call)
-        prefix = "Tensor." if write.op.name.startswith("Tensor.") else write.op.name.rpartition(".")[0] + "."
-        if func is None or func.attr in _NO_TWIN or table.row(prefix + func.attr[:-1]) is None:
+    for func in map(_in_place_method, calls):
+        if func is None or _NO_TWIN.match(func.attr) or table.row(f"{namespace}.{func.attr[:-1]}") is None:
             return
         changes.append(replacement(scene, site.path, func, f"{{x}}.{func.attr[:-1]}", {"x": func.value}))
-    if not calls:  # `torch.relu_(x)`
-        func = _in_place_method(site.node)
-        if func is None or last is not site.node or table.row(write.op.name[:-1]) is None or func.attr in _NO_TWIN:
-            return
-        changes.append(replacement(scene, site.path, func, f"{{x}}.{func.attr[:-1]}", {"x": func.value}))
-    writes = scene.writes_at(calls[-1] if calls else last)
+    if site.node not in calls:
+        return
+    writes = scene.writes_at(calls[-1])
     title = f"call `{wording.op_name(write.op)}` without the underscore"
     if not _is_statement(site, last):
         if not _is_also_read_in(site.statement, subject, last):
@@ -176,7 +178,7 @@ def _holder(write: Write, written: ir.Node) -> tuple[Tensor, ir.Node]:
     return tensor, written
 
 
-def _clone_first(scene: Scene, site: Site, writes: list[Write]) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+def _clone_first(scene: Scene, site: Site, writes: list[Write]) -> Iterator[_Spelling]:
     written, statement = wording.written_node(writes[0]), site.statement
     if written is None:
         return
@@ -201,7 +203,7 @@ def _writes_several(statement: ir.Node) -> bool:
     return len(targets) > 1 or any(isinstance(target, ir.Collection) for target in targets)
 
 
-def _switch_off(scene: Scene, write: Write) -> Iterator[tuple[str, list[Change], list[_Run]]]:
+def _switch_off(scene: Scene, write: Write) -> Iterator[_Spelling]:
     """Every run of the layers that the flag governs has to do without the write."""
     op, flag = write.op, write.flag_site
     origin = flag or op.layer_site or op.site

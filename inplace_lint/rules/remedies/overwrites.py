@@ -56,7 +56,11 @@ def _for_overwritten(scene: Scene, write: Write) -> Remedy | None:
     # A write to an argument is better gone, even though a caller that is out of sight may count on it.
     if respelled is not None and (respelled.safe or role == "foreign"):
         return respelled
-    return clone_saved(scene, broken_saves(scene, write), safe=not is_state) or respelled
+    copied = clone_saved(scene, broken_saves(scene, write), safe=not is_state)
+    if copied is None or is_state or write.kind == "item":
+        return copied or respelled
+    help = f"other code may count on this write, so {copied.title}; if none does, {wording.out_of_place(write)}"
+    return replace(copied, help=help)
 
 
 def _for_expanded(scene: Scene, write: Write) -> Remedy | None:
@@ -72,7 +76,8 @@ def _for_expanded(scene: Scene, write: Write) -> Remedy | None:
     if respelled is not None and respelled.safe:
         return respelled
     change = with_method(scene, maker.site.path, call, "clone")
-    return Remedy(f"clone the result of `{call.func.attr}`", False, (change,))
+    help = f"`clone()` what `{call.func.attr}` returns, so that each element has memory of its own"
+    return Remedy(f"clone the result of `{call.func.attr}`", False, (change,), help)
 
 
 def _for_leaf(scene: Scene, write: Write) -> Remedy | None:
@@ -122,7 +127,8 @@ def _index_rows(scene: Scene, write: Write) -> Remedy | None:
             index = "j" if rows.id == "i" else "i"
             template = f"[{{x}}[{index}] for {index} in range(len({{x}}))]"
             change = replacement(scene, write.op.site.path, rows, template, {"x": rows})
-            return Remedy(f"get the rows of {wording.code(rows)} by indexing", False, (change,))
+            help = f"to change {wording.code(rows)}, index it; or compute new rows, and `torch.stack` them"
+            return Remedy(f"get the rows of {wording.code(rows)} by indexing", False, (change,), help)
     return None
 
 

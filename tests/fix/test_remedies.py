@@ -1,0 +1,113 @@
+"""Each kind of fix gives exactly the expected text, and torch agrees that it was needed and that it works.
+
+A case in `fixtures/fixes/*.cases` is a diff without context markers: `-` lines are fixed into `+` lines.
+"""
+
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import inplace_lint
+
+CASES = Path(__file__).resolve().parents[2] / "fixtures" / "fixes"
+PRELUDE = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+w = torch.rand(4, 4, requires_grad=True)
+v = torch.rand(4, 4, requires_grad=True)
+"""
+
+
+class Case(NamedTuple):
+    kind: str
+    name: str
+    before: str
+    after: str
+
+
+def read_cases(kind):
+    parts = re.split(r"^== (.*)\n", (CASES / f"{kind}.cases").read_text(encoding="utf-8"), flags=re.M)
+    for name, body in zip(parts[1::2], parts[2::2], strict=True):
+        lines = body.rstrip().split("\n")
+        before, after = (PRELUDE + "".join(f"{line[2:]}\n" for line in lines if line[:1] != other) for other in "+-")
+        yield Case(kind, name, before, after)
+
+
+SAFE, UNSAFE, NONE = (list(read_cases(kind)) for kind in ("safe", "unsafe", "none"))
+
+
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    """For each case, its findings and its text after `--fix`, after `--unsafe-fixes` too, and after that again."""
+    root = tmp_path_factory.mktemp("cases").resolve()
+    (root / "pyproject.toml").write_text("")
+    paths = {case: root / f"case_{number}.py" for number, case in enumerate(SAFE + UNSAFE + NONE)}
+    for case, path in paths.items():
+        path.write_text(case.before, encoding="utf-8")
+    stages = {case: [] for case in paths}
+    for unsafe in (False, True, True):
+        result = inplace_lint.check(root, extend_select="IPL502", fix=True, unsafe_fixes=unsafe, verify=False)
+        assert result.errors == ()
+        for case, path in paths.items():
+            left = [finding for finding in result.findings if finding.location.path == str(path)]
+            stages[case].append((path.read_text(encoding="utf-8"), left))
+    return stages
+
+
+def run(source):
+    """The program's variables, and what torch raised or warned of."""
+    variables = {}
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=()):
+        warnings.simplefilter("error")
+        torch.set_warn_always(True)
+        try:
+            exec(source, variables)
+        except (RuntimeError, UserWarning) as error:
+            return variables, str(error)
+        finally:
+            torch.set_warn_always(False)
+    return variables, None
+
+
+def by_name(cases):
+    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+
+
+@by_name(SAFE)
+def test_a_safe_fix_mends_the_program_and_keeps_its_loss(fixed, case):
+    assert fixed[case] == [(case.after, [])] * 3
+    assert run(case.before)[1] is not None
+    variables, error = run(case.after)
+    assert error is None
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        original = {}
+        exec(case.before.replace(".backward()", "").replace("requires_grad=True", ""), original)
+    torch.testing.assert_close(variables["loss"].detach(), original["loss"])
+
+
+@by_name(UNSAFE)
+def test_an_unsafe_fix_waits_to_be_asked_for(fixed, case):
+    (text, findings), *later = fixed[case]
+    assert text == case.before
+    assert findings and not any(finding.fix is None or finding.fix.safe for finding in findings)
+    assert later == [(case.after, [])] * 2
+    assert run(case.after)[1] is None
+    if any(finding.code < "IPL3" and finding.level == "error" for finding in findings):
+        assert run(case.before)[1] is not None
+
+
+@by_name(NONE)
+def test_some_findings_have_help_and_no_fix(fixed, case):
+    text, findings = fixed[case][-1]
+    assert text == case.before
+    assert run(case.before)[1] is not None
+    assert [finding.fix for finding in findings] == [None]
+    assert re.findall(r"# help: (.*)", case.before)[0] in findings[0].help
