@@ -66,7 +66,9 @@ def for_update(write: Write, save: Save, backward: Backward) -> str:
         "to use the new ones throughout"
     )
     takes_operand = save.op.form is not None and save.op.layer_site is None
-    return f"give {saver} a `clone()`, which keeps the old values for its backward; or {moved}" if takes_operand else moved
+    return (
+        f"give {saver} a `clone()`, which keeps the old values for its backward; or {moved}" if takes_operand else moved
+    )
 
 
 def for_carried(name: str) -> str:

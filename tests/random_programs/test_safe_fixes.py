@@ -65,6 +65,15 @@ def with_mutation_allowed(source, environment):
     return outcome if outcome.kind == "clean" else None
 
 
+def _difference(actual, expected):
+    recorded = ([(each.loss, each.gradients) for each in outcome.backwards] for outcome in (actual, expected))
+    try:
+        torch.testing.assert_close(*recorded, equal_nan=True, rtol=1e-3, atol=1e-4)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
 def compare(original, fixed, is_complete, tally):
     for environment in environments(original):
         before, after = (forward_values(each.source, environment) for each in (original, fixed))
@@ -76,9 +85,10 @@ def compare(original, fixed, is_complete, tally):
         outcome = run(fixed.source, environment)
         assert outcome.kind == "clean", outcome.error
         tally["runs"] += 1
-        if (meant := with_mutation_allowed(original.source, environment)) is not None:
-            actual, expected = ([(b.loss, b.gradients) for b in each.backwards] for each in (outcome, meant))
-            torch.testing.assert_close(actual, expected, equal_nan=True, rtol=1e-3, atol=1e-4)
+        meant, control = (with_mutation_allowed(each.source, environment) for each in (original, fixed))
+        # The context manager itself spoils the gradients of a few ops, such as `rrelu`, even with nothing mutated.
+        if meant is not None and control is not None and _difference(control, outcome) is None:
+            assert _difference(outcome, meant) is None, _difference(outcome, meant)
             tally["gradients"] += 1
 
 

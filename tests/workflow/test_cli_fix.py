@@ -37,7 +37,9 @@ def test_fix_writes_and_reports_what_is_left(project):
 
 def test_nothing_is_written_unless_asked(project):
     project.write({"main.py": HAZARD})
-    assert "= fix: assign a new tensor to `out`\n5 - out += 1\n5 + out = out + 1\n" in project.lint("--unsafe-fixes").out
+    assert (
+        "= fix: assign a new tensor to `out`\n5 - out += 1\n5 + out = out + 1\n" in project.lint("--unsafe-fixes").out
+    )
     assert content(project) == HAZARD.encode()
 
 
@@ -80,7 +82,7 @@ FORMS = {
     "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "form feed and blanks": lambda text: f"\f\n{text}  \n\n".encode(),
     "tabs": lambda text: ("if True:\n\t" + text.replace("\n", "\n\t")).encode(),
-    "old async keyword": lambda text: text.replace("(weight)", "(weight.cuda(async=True))").encode(),
+    "old async keyword": lambda text: text.replace("(weight)", "(weight); other.cuda(async=True)").encode(),
     "wide characters": lambda text: text.replace("out", "出力𝐱").encode(),
 }
 
@@ -93,7 +95,7 @@ def test_every_other_byte_is_kept(project, form):
 
 
 def with_outputs(text, *, as_string=False, **style):
-    document = json.loads(notebook("md:# 结果", "%matplotlib inline\n# é 😀 \"/\"\n" + text, kernel={"x": 1.5}))
+    document = json.loads(notebook("md:# 结果", '%matplotlib inline\n# é 😀 "/"\n' + text, kernel={"x": 1.5}))
     cell = document["cells"][1]
     cell["outputs"] = [{"output_type": "stream", "source": "out[0] = 1", "text": ["out[0] = 1\n"]}]
     cell["source"] = "".join(cell["source"]) if as_string else cell["source"]
@@ -113,7 +115,9 @@ def test_a_notebook_keeps_its_outputs_metadata_and_spelling(project, style):
 
 def test_a_timed_line_and_a_one_line_cell_are_fixed(project):
     setup, backward = HAZARD.split("out += 1\n")
-    project.write({"a.ipynb": notebook(setup, "%time out += 1", backward), "b.ipynb": notebook(setup, "out[0] = 1", backward)})
+    project.write(
+        {"a.ipynb": notebook(setup, "%time out += 1", backward), "b.ipynb": notebook(setup, "out[0] = 1", backward)}
+    )
     project.lint("--fix")
     assert content(project, "a.ipynb").decode() == notebook(setup, "%time out = out + 1", backward)
     assert content(project, "b.ipynb").decode() == notebook(setup, "out = out.clone()\nout[0] = 1", backward)

@@ -21,7 +21,9 @@ from inplace_lint.syntax.unparse import needs_parentheses
 from inplace_lint.syntax.walk import walk
 
 # Without the underscore these take other arguments, mean something else, or give another dtype.
-_NO_TWIN = re.compile(r"(bernoulli|resize|requires_grad|detach|set|logical|float_power|less|greater|not|eq|ne|[lg][et])_")
+_NO_TWIN = re.compile(
+    r"(bernoulli|resize|requires_grad|detach|set|logical|float_power|less|greater|not|eq|ne|[lg][et])_"
+)
 _SIMPLE = (ir.Evaluate, ir.Assign, ir.Declare, ir.AugAssign, ir.Return)
 
 
@@ -90,9 +92,7 @@ def _can_assign(scene: Scene, site: Site, target: ir.Node | None) -> bool:
     return all(isinstance(call, ir.Call) and root_name(call.func) == "len" for call in calls)
 
 
-def _unaugment(
-    scene: Scene, site: Site, node: ir.AugAssign, writes: list[Write]
-) -> Iterator[_Spelling]:
+def _unaugment(scene: Scene, site: Site, node: ir.AugAssign, writes: list[Write]) -> Iterator[_Spelling]:
     target = node.target
     if _can_assign(scene, site, target) and not _is_own_parameter(writes[0], target):
         enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
