@@ -66,9 +66,8 @@ def _field_defaults(m: Machine, annotation: str) -> dict[str, Value] | None:
             ):
                 defaults[name] = default
             case ir.Declare(target=ir.Name(id=name), value=ir.Call(keywords=keywords)):
-                defaults |= {
-                    name: k.value.value for k in keywords if k.name == "default" and isinstance(k.value, ir.Const)
-                }
+                given = next((keyword.value for keyword in keywords if keyword.name == "default"), None)
+                defaults[name] = given.value if isinstance(given, ir.Const) else ABSENT
     return defaults
 
 

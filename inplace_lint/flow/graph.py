@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 
 from inplace_lint.flow.guards import NEVER, Guard, Guards
-from inplace_lint.flow.tape import Backward, History, Input, Op
+from inplace_lint.flow.tape import UNKNOWN_MODULE, Backward, History, Input, Op
 
 
 def reached(guards: Guards, backward: Backward) -> dict[Op, Guard]:
@@ -13,6 +13,8 @@ def reached(guards: Guards, backward: Backward) -> dict[Op, Guard]:
     if backward.reached is None:
         found = _upstream(guards, backward)
         backward.reached = found if backward.targets is None else _leading_to(guards, found, backward.targets)
+        if not backward.reached and backward.targets and not backward.allows_unused:
+            backward.reached = _leading_to(guards, found, _hidden_links(found))
     return backward.reached
 
 
@@ -48,6 +50,15 @@ def _upstream(guards: Guards, backward: Backward) -> dict[Op, Guard]:
         found[op] = arriving[op]
         follow(op.inputs, found[op])
     return found
+
+
+def _hidden_links(found: dict[Op, Guard]) -> list[Input]:
+    """Torch rejects targets that the result does not depend on, so the last unknown code must have used them."""
+    unknown = (op for op in found if op.name == UNKNOWN_MODULE)
+    last = next(unknown, None)
+    return [
+        edge for op in found for edge in op.inputs if last and edge.source and edge.source.site.node is last.site.node
+    ]
 
 
 def _leading_to(guards: Guards, found: dict[Op, Guard], targets: list[Input]) -> dict[Op, Guard]:

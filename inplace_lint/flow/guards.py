@@ -116,12 +116,32 @@ class Guards:
         return self._tree_sizes[guard >> 1] > nodes and len(self._below(guard, nodes)) > nodes
 
     def simplified(self, guard: Guard, known: Guard) -> Guard:
-        """A small stand-in for a guard, on the paths `known`. A large one becomes a variable, and implies nothing."""
+        """A small stand-in for a guard, on the paths `known`.
+
+        A large one becomes a new variable. It forgets the branches that it implies, but not the other conditions.
+        """
         guard = self.given(guard, known)
         positive = guard & ~1
         if positive not in self._stand_ins:
-            self._stand_ins[positive] = self.fresh() if self.is_larger(positive, MAX_CONDITION_NODES) else positive
+            self._stand_ins[positive] = self._stand_in(positive)
         return self._stand_ins[positive] ^ (guard & 1)
+
+    def _stand_in(self, guard: Guard) -> Guard:
+        if not self.is_larger(guard, MAX_CONDITION_NODES):
+            return guard
+        below_branches = set()
+        seen, pending = set(), [guard]
+        while pending:
+            current = pending.pop()
+            if self._nodes[current][0] < _BRANCH_LEVELS:
+                below_branches.add(current)
+            elif current not in seen:
+                seen.add(current)
+                pending += self._nodes[current][1:]
+        if max(below_branches) > ALWAYS and not self.is_larger(guard, 8 * MAX_CONDITION_NODES):
+            return guard
+        possibly = self.all_of(*(part ^ 1 for part in below_branches)) ^ 1
+        return self.either(self.all_of(*below_branches), self.both(self.fresh(), possibly))
 
     @property
     def work(self) -> int:

@@ -204,6 +204,7 @@ class Backward:
     targets: list[Input] | None = None
     api: Literal["backward", "grad"] = "backward"
     creates_graph: bool = False
+    allows_unused: bool = True
     assumed: bool = False
     reached: dict[Op, Guard] | None = None  # filled on demand by `graph.reached`
 

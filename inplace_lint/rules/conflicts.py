@@ -132,11 +132,20 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
                 if pair not in seen:
                     guard, certain = judged(tape, guards.all_of(op.keeps, reach, earlier_guard))
-                    if certain:
+                    if certain or (guard and _shares_doubts(tape, op, earlier)):
                         seen.add(pair)
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard))
             if frees := guards.without(reach, backward.retains):
                 freed.setdefault(op, []).append((frees, backward))
+
+
+def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:
+    """Whether an op saves for every reason that a backward's root may have to need a gradient, which it must."""
+    if backward.assumed or op.form is None:
+        return False
+    own = tape.guards.variables(op.keeps)
+    reasons = [tape.guards.variables(root.flows).intersection(tape.doubts) for root in backward.roots]
+    return any(doubts and doubts <= own for doubts in reasons)
 
 
 def passes(site: Site) -> dict[object, Pass]:

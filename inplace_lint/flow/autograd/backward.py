@@ -12,6 +12,8 @@ from inplace_lint.flow.python.registry import implements
 from inplace_lint.flow.tape import GRADIENT, Backward, Read, Site
 from inplace_lint.flow.values import Args, Choice, Generator, Maybe, Seq, Unknown, Value
 
+_LENIENT = frozenset(("allow_unused", "materialize_grads"))
+
 
 def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["backward", "grad"]) -> Backward:
     """`args` starts at `retain_graph`."""
@@ -20,6 +22,7 @@ def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["
     retains = conditions.across(m, retain, lambda flag: creates if flag is None else conditions.truth(m, flag))
     event = Backward(m.tick(), m.site(), m.path, record.inputs_of(m, "root", roots), retains, api=api)
     event.creates_graph = bool(creates)
+    event.allows_unused = api == "backward" or len(args.positional) > 3 or not _LENIENT.isdisjoint(args.keywords)
     if targets is not None:
         listed = iteration.as_seq(m, targets) if isinstance(targets, Generator) else targets
         event.targets = record.inputs_of(m, "target", listed)

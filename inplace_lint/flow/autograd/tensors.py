@@ -56,6 +56,7 @@ def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
     if name == "data":
         return record.as_value(_detached(m, tensor, DATA))
     if name == "requires_grad":
+        m.last_effect = m.steps  # the answer may be what makes a write safe
         return m.boolean(tensor.history.needs_grad)
     if name in _TRANSPOSES:
         return ops.call_named(m, "Tensor.t", tensor)

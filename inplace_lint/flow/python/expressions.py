@@ -27,12 +27,14 @@ from inplace_lint.flow.values import (
     Choice,
     Deferred,
     Dict,
+    Facts,
     Generator,
     Scope,
     Seq,
     SliceValue,
     Unknown,
     Value,
+    alternatives,
 )
 from inplace_lint.syntax import ir
 
@@ -145,7 +147,19 @@ def _boolean(m: Machine, node: ir.BoolOp) -> Value:
     left = evaluate(m, node.left)
     holds = conditions.truth(m, left)
     keeps_left = holds if node.op == "or" else m.guards.negate(holds)
-    return _either(m, keeps_left, lambda: left, lambda: evaluate(m, node.right))
+    if keeps_left in (ALWAYS, NEVER):
+        return left if keeps_left else evaluate(m, node.right)
+    right = m.under(m.guards.negate(keeps_left), lambda: evaluate(m, node.right))
+    if right is ABSENT or not _is_answer(right) or (node.op == "or" and not _is_answer(left)):
+        return _either(m, keeps_left, lambda: left, lambda: right)
+    # Only the truth of a chain of tests matters, and one guard holds that better than a choice of their values.
+    combine = m.guards.either if node.op == "or" else m.guards.both
+    return Unknown(scalar=True, known=Facts(answers={"truth": combine(holds, conditions.truth(m, right))}))
+
+
+def _is_answer(value: Value) -> bool:
+    options = (option for _, option in alternatives(value))
+    return all(type(v) is bool or (isinstance(v, Unknown) and v.scalar and v.default is ABSENT) for v in options)
 
 
 def _conditional(m: Machine, node: ir.IfExp) -> Value:
