@@ -110,6 +110,7 @@ class Machine:
         self.answers: dict[Function, Value] = {}
         self.effects = 0  # counts the changes that can outlast a call
         self.module_stores = 0
+        self.made_layers = 0
         self.has_saves = False
         self.stand_ins: set[Storage] | None = None  # their weights, or None if this run may use none
         self.modules: dict[str, Scope] = {scope.path: scope}
@@ -141,9 +142,10 @@ class Machine:
             raise OutOfBudget
         self._next_review = min(self.steps + REVIEW_STEPS, self.budget)
         last_backward = self.tape.backwards[-1].time if self.tape.backwards else -1
+        leash = 0
         for call in reversed(self.optional_calls):
-            used = self.steps - call.first_step
-            is_idle = call.first_step >= self.last_effect and used > call.leash
+            used, leash = self.steps - call.first_step, max(leash, call.leash)
+            is_idle = call.first_step >= self.last_effect and used > leash
             if is_idle or (used - call.excused > self.share and call.time > last_backward):
                 # It was this call that used up the leashes and the shares of its callers.
                 self.last_effect = self.steps

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inplace_lint.flow.tape import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
+from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.conflicts import passes
 from inplace_lint.rules.drafts import REACHED_THROUGH
@@ -79,7 +80,7 @@ def out_of_place(write: Write) -> str:
         is_simple = not isinstance(node.value, (ir.BinOp, ir.IfExp, ir.BoolOp, ir.Compare))
         operand = unparse(node.value) if is_simple else f"({unparse(node.value)})"
         return f"write `{name} = {name} {node.op} {operand}`, which makes a new tensor"
-    if write.kind == "method" and not write.tensor.partial:
+    if write.kind == "method" and not write.tensor.partial and table.row(write.op.name.removesuffix("_")):
         return f"call `{op_name(write.op)}` without the underscore, and use its result"
     if write.kind == "out":
         return "drop `out=`, and use the result"

@@ -305,6 +305,10 @@ def _elements(m: Machine, module: Instance) -> Seq:
     return module.contents
 
 
+def add_unknown_layer(m: Machine, module: Instance) -> None:
+    containers.append(m, _elements(m, module), Unknown("_layer", in_module=True))
+
+
 @method(_LIST, "__init__")
 @method(_LIST, SEQUENTIAL, "extend", "__iadd__")
 def _extend(m: Machine, module: Instance, args: Args) -> Value:

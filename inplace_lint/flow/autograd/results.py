@@ -80,7 +80,7 @@ def _copies(op: Op, source: Tensor) -> bool:
         return source.layout != "contiguous" or source.protection == "expanded"
     if name in _RESHAPING:
         return source.layout == "permuted" or source.protection == "expanded"
-    if name in ("to", "type", "cuda", "cpu", "as_tensor", "type_as", "float", "double"):
+    if name in ("to", "type", "cpu", "as_tensor", "type_as", "float", "double"):
         return source.protection == "expanded" or _converts(op, name, source)
     return False
 
@@ -93,7 +93,7 @@ def _converts(op: Op, name: str, source: Tensor) -> bool:
     if any(isinstance(v, External) and v not in _FLOAT32 and v.name.startswith("torch.") for v in given):
         return True
     maker = source.made_by
-    if name != "cuda" and maker is not None and not source.history.needs_grad and _is_mask(maker):
+    if "cuda" not in given and maker is not None and not source.history.needs_grad and _is_mask(maker):
         return name != "to" or any(v in _FLOAT32 or isinstance(v, (Unknown, Choice, Tensor)) for v in given)
     if name in ("float", "as_tensor") or "cpu" in given or any(v in _FLOAT32 for v in given):
         return False

@@ -39,6 +39,7 @@ METADATA = frozenset(
     ]
 )
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
+_DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
 _VIEW = Form(result="view", differentiable=("self",))
 _DETACHED = Form(result="view")
 
@@ -49,7 +50,7 @@ def has_attribute(tensor: Tensor, name: str) -> bool:
 
 
 def is_method(name: str) -> bool:
-    return name in _METHODS or table.row(f"Tensor.{name}") is not None
+    return name in _METHODS or name in _DEVICE_MOVES or table.row(f"Tensor.{name}") is not None
 
 
 def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
@@ -63,6 +64,8 @@ def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
     if is_method(name):
         return Native(lambda m, args: call_method(m, tensor, name, args))
     value = _stored(m, tensor, name)
+    if isinstance(value, Unknown) and not value.scalar and name in ("real", "imag", "tensor"):
+        value.origin = tensor.history.op
     if name == "grad" and tensor.history.leaf and isinstance(value, Tensor):
         has_grad = tensor.history.has_grad
         return m.narrow(m.join([(has_grad, value), (m.guards.negate(has_grad), None)], m.path))
@@ -85,7 +88,7 @@ def size(m: Machine, tensor: Tensor, dim: Value) -> Value:
 
 def shared_method(owner: Choice, name: str) -> Value | None:
     """A method of a choice between tensors. One op then takes all the options, so they do not multiply."""
-    if name in _METHODS or table.row(f"Tensor.{name}") is None or not record.is_proven(owner):
+    if name in _METHODS or not is_method(name) or not record.is_proven(owner):
         return None
     if not all(isinstance(option, (Tensor, Unknown, int, float)) or option is None for _, option in owner.options):
         return None
@@ -98,6 +101,8 @@ def call_method(m: Machine, receiver: Value, name: str, args: Args, *, proves: b
         if proves:
             record.prove(m, tensor)
         return _METHODS[name](m, tensor, args)
+    if name in _DEVICE_MOVES:
+        name, args = "to", Args([name])
     row = table.row(f"Tensor.{name}")
     assert row is not None
     return ops.call_row(m, row, Args([receiver, *args.positional], args.keywords), proves=proves)

@@ -169,6 +169,7 @@ def initialise(m: Machine, instance: Instance, args: Args) -> None:
     is_module = modules.is_module(instance)
     if is_module:
         instance.attributes["training"], m.last_effect = True, m.steps
+        m.made_layers += 1
     elif "dict" in cls.lineage or "list" in cls.lineage:
         instance.contents = Dict({}, m.path) if "dict" in cls.lineage else Seq("list", [], m.path)
     m.module_depth += is_module

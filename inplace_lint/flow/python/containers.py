@@ -155,7 +155,8 @@ def copied(m: Machine, owner: Seq | Dict) -> Seq | Dict:
 
 
 def _remove(m: Machine, owner: Seq, args: Args) -> None:
-    matches = [(m.path, k) for k, item in enumerate(owner.items) if conditions.equality(m, item, args.get(0)) == ALWAYS]
+    items = enumerate(map(subscripts.bare, owner.items))
+    matches = [(m.path, place) for place, item in items if conditions.equality(m, item, args.get(0)) == ALWAYS]
     subscripts.remove(m, owner, matches[:1])
 
 

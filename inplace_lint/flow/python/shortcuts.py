@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from inplace_lint.flow import relevance
+from inplace_lint.flow.autograd import modules
 from inplace_lint.flow.guards import ALWAYS
 from inplace_lint.flow.machine import GivenUp, Machine, OptionalCall
-from inplace_lint.flow.python import calls, unknowns
-from inplace_lint.flow.values import ABSENT, LITERALS, Args, Choice, Function, Instance, Unknown, Value
+from inplace_lint.flow.python import calls, containers, unknowns
+from inplace_lint.flow.values import ABSENT, LITERALS, Args, Choice, Function, Instance, Seq, Unknown, Value
 from inplace_lint.syntax import ir
 
 LONG_LEASH = 1200
 MODEL_LEASH = 400
 SHORT_LEASH = 80
 QUIET_CALLS = 2
+_GROWING = frozenset(("append", "extend", "insert"))
 
 
 def call(m: Machine, function: Function, args: Args) -> Value:
@@ -30,7 +32,9 @@ def call(m: Machine, function: Function, args: Args) -> Value:
 def _leash(m: Machine, function: Function) -> int:
     if m.tape.kind in ("script", "training"):
         return LONG_LEASH
-    is_near = function.scope.path == m.home or relevance.handles_tensors(function.node)
+    is_near = (
+        function.scope.path == m.home or function.node.name == "__init__" or relevance.handles_tensors(function.node)
+    )
     return MODEL_LEASH if is_near else SHORT_LEASH
 
 
@@ -38,8 +42,8 @@ def _on_leash(m: Machine, function: Function, args: Args) -> Value:
     """Give up a call that runs for long without touching a tensor or making a layer."""
     leash = _leash(m, function)
     if m.lessons.idle.get(function.node, 0) >= leash or function.node in m.too_costly:
-        return unknowns.opaque_call(m, args)
-    restore, attempt = m.snapshot(), OptionalCall(m.steps, m.time, leash)
+        return _skipped(m, function, args)
+    restore, attempt, layers = m.snapshot(), OptionalCall(m.steps, m.time, leash), m.made_layers
     m.optional_calls.append(attempt)
     try:
         result = calls.call_function(m, function, args)
@@ -47,13 +51,26 @@ def _on_leash(m: Machine, function: Function, args: Args) -> Value:
         if given_up.call is not attempt:
             raise
         restore()
-        if given_up.is_idle:
-            m.lessons.idle[function.node] = leash
-        else:
+        if not given_up.is_idle:
             m.too_costly.add(function.node)
-        return unknowns.opaque_call(m, args)
+        elif function.node not in m.lessons.productive:
+            m.lessons.idle[function.node] = leash
+        return _skipped(m, function, args)
     m.optional_calls.pop()
+    if m.made_layers > layers:
+        m.lessons.productive.add(function.node)
     return result
+
+
+def _skipped(m: Machine, function: Function, args: Args) -> Value:
+    """A callee that was not followed may have added layers, so those that are known may not be neighbours."""
+    for value in (*args.positional, *args.keywords.values()):
+        if isinstance(value, Instance) and modules.SEQUENTIAL in value.cls.mro and m.module_depth and not m.has_saves:
+            modules.add_unknown_layer(m, value)
+        elif isinstance(value, Seq) and value.kind == "list" and not _GROWING.isdisjoint(function.node.calls):
+            containers.append(m, value, Unknown())
+            value.open = True
+    return unknowns.opaque_call(m, args)
 
 
 def _ask_once(m: Machine, function: Function) -> Value:
