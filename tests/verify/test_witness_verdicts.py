@@ -49,6 +49,7 @@ SAVES_WRITES_AND_BACKWARDS = [
     *("IPL101 result", "IPL101 views", "IPL101 conv", "IPL102 dropout", "IPL106 argument", "IPL151 argument"),
     *("IPL201 adam", "IPL201 unknown", "IPL202 average", "IPL202 load", "IPL202 max_norm", "IPL203 stepped"),
     *("IPL301 data", "IPL301 fused", "IPL301 hooks"),
+    *("IPL101 detached, and given a gradient", "IPL101 detached, and written into a graph", "IPL201 bare leaf"),
 ]
 
 

@@ -12,8 +12,6 @@ import torch
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import Finding, Location
-from inplace_lint.ops.table import row
-from inplace_lint.rules.slicing import slice_witness
 from inplace_lint.verify import replayer
 from inplace_lint.verify.search import search
 from inplace_lint.verify.worker import Trial
@@ -92,6 +90,38 @@ PROGRAMS = {
         h = net(x)
         y = Square.apply(h)
         h.add_(1)
+        y.sum().backward()
+    """,
+    "IPL101 detached, and given a gradient": """
+        h = net(x)
+        y = h.detach().requires_grad_().sin()
+        h += 1
+        y.sum().backward()
+    """,
+    "IPL101 detached, and written into a graph": """
+        h = net(x).detach()
+        h += net(x)
+        y = h.sin()
+        h *= 2
+        y.sum().backward()
+    """,
+    "IPL103 detached": """
+        latent = net(x).detach()
+        latent.requires_grad = True
+        latent.view(-1).mul_(2)
+    """,
+    "IPL201 bare leaf": """
+        temperature = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.Adam([temperature])
+        loss = (temperature * net(x)).sum()
+        loss.backward(retain_graph=True)
+        optimizer.step()
+        loss.backward()
+    """,
+    "IPL301 variable": """
+        h = net(x)
+        y = torch.autograd.Variable(h.data, requires_grad=True).sin()
+        h += 1
         y.sum().backward()
     """,
     "IPL102 dropout": """
@@ -284,14 +314,7 @@ def finding_of(name):
 
 
 def gru_finding():
-    """The LSTM's hazard, sliced as if a GRU had saved its output, which it does only under cuDNN."""
-
-    def slice_as_gru(code, hazard, tape):
-        hazard.save.op.name, hazard.save.op.form = "torch.nn.GRU", row("torch.nn.GRU").forms[-1]
-        return slice_witness(code, hazard, tape)
-
-    with mock.patch("inplace_lint.rules.run.slice_witness", slice_as_gru):
-        return findings_of.__wrapped__(RECURRENT_PROGRAM, "IPL101")[0]
+    return findings_of(RECURRENT_PROGRAM.replace("LSTM", "GRU"), "IPL101")[0]
 
 
 def run_here(script):

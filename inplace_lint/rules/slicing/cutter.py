@@ -28,6 +28,13 @@ class NoWitness(Exception):
     """The hazard cannot be replayed. The message says why."""
 
 
+def _starts_graph(tensor: Tensor) -> bool:
+    """An alias that is cut off from its base's graph, and gets a gradient anew, from `requires_grad` or a write."""
+    history = tensor.history
+    is_cut_off = tensor.base is not None and history is not tensor.base.history
+    return is_cut_off and tensor.protection is None and bool(history.needs_grad or history.defined)
+
+
 class Cutter:
     """Follows one of the runs in which a hazard happens. Where several remain, a question settles on one."""
 
@@ -77,24 +84,44 @@ class Cutter:
         if tensor.storage is self.storage and self._root is None:
             self._root = number
 
-    def handle(self, tensor: Tensor) -> int:
-        """The number of a handle on the storage, after the steps that make it."""
+    def handle(self, tensor: Tensor, saving: Input | None = None) -> int:
+        """The number of a handle on the storage, after the steps that make it. The `saving` op takes it as input."""
         chain = []
         while tensor not in self.numbers and tensor.base is not None and tensor.base.storage is tensor.storage:
             if tensor.protection == "function" and tensor.protected_by is tensor.made_by and not self.hazard.save:
                 break  # the stand-in replaces the Function's body
+            if _starts_graph(tensor) and self._is_shared_by_all(tensor):
+                break  # as in `x.detach().requires_grad_()`, where `x` plays no part
             chain.append(tensor)
             tensor = tensor.base
         if tensor not in self.numbers:
             if self._root is None:
                 self._root, self._root_tensor = self.source("constant"), tensor
-            if tensor.protection in ("function", "hook") or tensor.is_view:
+            if tensor.protection in ("function", "hook") or (tensor.is_view and not _starts_graph(tensor)):
                 chain.append(tensor)  # a view of something that the tape does not show
             self.numbers[tensor] = self._root
         number = self.numbers[tensor]
         for link in reversed(chain):
             number = self.numbers[link] = self._alias(link, number)
+            if (
+                saving
+                and saving.tensor.history is link.history
+                and _starts_graph(link)
+                and self.holds(saving.needs_grad)
+            ):
+                inputs = (("self", number), ("other", self.source("leaf")))
+                self.steps.append(Call("Tensor.add_", inputs, remark="stands for what makes it need a gradient"))
         return number
+
+    def _is_shared_by_all(self, ancestor: Tensor) -> bool:
+        """Whether each handle in the hazard is, or is made from, this one."""
+        for event in filter(None, (self.hazard.save, self.hazard.write, self.hazard.read)):
+            tensor: Tensor | None = event.tensor
+            while tensor is not None and tensor is not ancestor:
+                tensor = tensor.base
+            if tensor is None:
+                return False
+        return True
 
     def _alias(self, tensor: Tensor, base: int) -> int:
         op = tensor.made_by
@@ -160,7 +187,8 @@ class Cutter:
             if sum(other.param == each.param for other in chosen) < 2 and self.holds(each.guard):
                 if each.tensor.storage is self.storage:
                     self._uses.append(each)
-                    chosen[each] = self.handle(each.tensor)
+                    is_saving = self.hazard.save is not None and self.hazard.save.op is op
+                    chosen[each] = self.handle(each.tensor, each if is_saving else None)
                 elif not self.holds(each.needs_grad):
                     chosen[each] = self.source("constant")
                 else:
@@ -284,5 +312,6 @@ class Cutter:
             return replace(step, kind="computed" if self.holds(root.made_by.tracked) else "constant")
         if not any(self.holds(each.needs_grad) for each in uses) and (uses or storage.role != "parameter"):
             return step
-        is_leaf = storage.role == "parameter" or (write is not None and self.must_hold(write.leaf))
+        is_stepped = write is not None and write.op.name == events.OPTIMIZER_STEP
+        is_leaf = storage.role == "parameter" or is_stepped or (write is not None and self.must_hold(write.leaf))
         return replace(step, kind="leaf" if is_leaf else "computed")
