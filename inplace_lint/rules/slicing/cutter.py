@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from inplace_lint.flow import tape as events
-from inplace_lint.flow.guards import Guard
+from inplace_lint.flow.guards import NEVER, Guard
 from inplace_lint.flow.tape import Input, Op, Save, Site, Storage, Tape, Tensor, Write
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.ops.table import row
@@ -103,20 +103,16 @@ class Cutter:
         number = self.numbers[tensor]
         for link in reversed(chain):
             number = self.numbers[link] = self._alias(link, number)
-            if (
-                saving
-                and saving.tensor.history is link.history
-                and _starts_graph(link)
-                and self.holds(saving.needs_grad)
-            ):
+            needed = saving.needs_grad if saving and saving.tensor.history is link.history else NEVER
+            if _starts_graph(link) and self.holds(needed):
                 inputs = (("self", number), ("other", self.source("leaf")))
                 self.steps.append(Call("Tensor.add_", inputs, remark="stands for what makes it need a gradient"))
         return number
 
     def _is_shared_by_all(self, ancestor: Tensor) -> bool:
         """Whether each handle in the hazard is, or is made from, this one."""
-        for event in filter(None, (self.hazard.save, self.hazard.write, self.hazard.read)):
-            tensor: Tensor | None = event.tensor
+        for event in (self.hazard.save, self.hazard.write, self.hazard.read):
+            tensor: Tensor | None = event.tensor if event else ancestor
             while tensor is not None and tensor is not ancestor:
                 tensor = tensor.base
             if tensor is None:
