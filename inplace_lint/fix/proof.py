@@ -72,11 +72,11 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
 
 
 def _paths(findings: Sequence[Finding]) -> frozenset[str]:
-    return frozenset(each.location.path for each in (*findings, *edits_of(findings)))
+    return frozenset(each.location.path for each in findings) | {edit.location.path for edit in edits_of(findings)}
 
 
 def _touching(findings: Sequence[Finding], paths: frozenset[str]) -> list[Finding]:
-    return [each for each in findings if any(place.location.path in paths for place in (each, *each.related))]
+    return [f for f in findings if f.location.path in paths or any(r.location.path in paths for r in f.related)]
 
 
 def _objection(

@@ -27,8 +27,9 @@ def for_step(tape: Tape, stale: Stale) -> str:
         later += ", and give each backward its own `inputs=`, or they are added up"
     trained = _trained_by(tape, backward)
     if trained and trained.isdisjoint(_leaves_behind(op)):
+        output = _network_output(tape, op, step, backward)
         return (
-            f"`detach()` {_network_output(tape, op, step, backward)} where {loss} uses it, or pass that backward the weights that it should train as "
+            f"`detach()` {output} where {loss} uses it, or pass that backward the weights that it should train as "
             f"`inputs=`: either way they get the same gradients; if {loss} should train these weights too, {again}"
         )
     return f"{again}; or {later}"

@@ -10,20 +10,15 @@ import libcst as cst
 
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir, nesting
-from inplace_lint.syntax.lexical import substitute_in_code
 from inplace_lint.syntax.lower import lower
 from inplace_lint.syntax.lower_expressions import TooDeepError
 from inplace_lint.syntax.positions import find_spans
+from inplace_lint.syntax.repairs import repaired
 from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 from inplace_lint.syntax.syntax_errors import describe
 
-# Code that ran under some Python 3 and that libcst refuses. No repair moves a character.
-_REPAIRS = (
-    # `async` was a name until 3.7. With a full-width first letter it is one again, and normalises to the same.
-    (r"\basync\b(?![\s\\]+(?:def|for|with)\b)", "\N{FULLWIDTH LATIN SMALL LETTER A}sync"),
-    (r"(?<![^\n])(?<!\\\n)[ \t]*\\(?=\n)", ""),  # a continuation with nothing before it
-)
+_MAX_REPAIRS = 20  # each costs a parse
 _VALIDATE = cst.CSTNode.__post_init__
 
 
@@ -56,20 +51,23 @@ def parse(text: str) -> Parsed:
 def _parse(text: str) -> Parsed:
     if (line := nesting.line_deeper_than(nesting.PARSEABLE_ESTIMATE, text)) is not None:
         raise nesting.too_deep(line)
-    try:
-        tree = _parse_tree(text)
-    except SourceError:
-        repaired = text
-        for pattern, replacement in _REPAIRS:
-            repaired = substitute_in_code(pattern, replacement, repaired)
-        if repaired == text:
-            raise
-        tree = _parse_tree(repaired)
+    tree = _parse_with_repairs(text)
     try:
         module, origins = lower(tree)
     except (TooDeepError, RecursionError):
         raise nesting.too_deep(nesting.line_deeper_than(nesting.MAX_DEPTH - 1, text) or 1) from None
     return Parsed(text, module, tree, origins)
+
+
+def _parse_with_repairs(text: str) -> cst.Module:
+    for _ in range(_MAX_REPAIRS):
+        try:
+            return _parse_tree(text)
+        except SourceError as error:
+            if (mended := repaired(text, error)) == text:
+                raise
+            text = mended
+    return _parse_tree(text)
 
 
 def _parse_tree(text: str) -> cst.Module:

@@ -64,15 +64,16 @@ def find_spans(text: str, tree: cst.Module, nodes: Iterable[cst.CSTNode]) -> lis
     wanted = [(node, _header_end(node)) for node in nodes]
     recorder = _Recorder(tree, (node for pair in wanted for node in pair if node is not None))
     tree._codegen(recorder)
-    code = "".join(recorder.tokens)
+    code = "".join(recorder.tokens) + "\n"
     offsets = [0, *accumulate(map(len, recorder.tokens))]
     lines = text.split("\n")
 
     def place(offset: int) -> tuple[int, int]:
         """The line and column in `text` of a visible character of `code`."""
         line = min(code.count("\n", 0, offset), len(lines) - 1)
-        before = code[code.rfind("\n", 0, offset) + 1 : offset + 1]
-        if lines[line].startswith(before):
+        start, end = code.rfind("\n", 0, offset) + 1, code.find("\n", offset)
+        before = code[start : offset + 1]
+        if lines[line].startswith(before) or len(lines[line]) == end - start:  # a repair keeps a line's length
             return line + 1, len(before)
         # libcst drops some blanks, such as a leading form feed, so count the other characters.
         columns = [column for column, char in enumerate(lines[line], 1) if not char.isspace()]

@@ -27,6 +27,7 @@ ORDINARY = {
     "line separator in a string": HEAD.format("text = 'a\u2028b\x0bc'"),
     "non-ascii names": HAZARD.replace("weight", "权重"),
     "async keyword": HEAD.format("batch = torch.ones(3).cuda(async=True)"),
+    "annotated parentheses": HEAD.format("(a): int; (b.c): int = x[a:(b):c].cuda(async=True)"),
     "new syntax": HEAD.format("type Pair[T = int] = tuple[T, T]; text = t'{f'{1}'}'"),
     "long sum": HEAD.format("total = " + " + ".join(["1"] * 900)),
 }
@@ -52,6 +53,12 @@ def test_ordinary_file(project, name):
     project.write({path: ORDINARY[name]})
     assert project.found() == [f"{path}:5 IPL101"]
     assert "5 | out += 1\n  | ^^^^^^^^" in project.lint().out
+
+
+def test_columns_are_exact_after_an_annotated_target_in_parentheses(project):
+    project.write({"main.py": HAZARD.replace("out += 1", "(out): torch.Tensor = out.add_(1)")})
+    project.lint("--fix")
+    assert "(out): torch.Tensor = out.add(1)\n" in (project.root / "main.py").read_text()
 
 
 def test_carets_line_up_under_tabs_and_wide_characters(project):

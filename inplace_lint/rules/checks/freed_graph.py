@@ -40,7 +40,7 @@ for _ in range(2):
 
 def check(tape: Tape) -> Iterator[Hazard]:
     for freed in freed_graphs(tape):
-        op, earlier, backward = freed.op, freed.earlier, freed.backward
+        earlier, backward = freed.earlier, freed.backward
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue

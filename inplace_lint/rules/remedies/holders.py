@@ -114,7 +114,8 @@ def _is_fresh(op: Op) -> bool:
 
 def _computes(func: ir.Node, name: str) -> bool:
     """Whether a call that never ran looks like a submodule's, or like an op that makes a new tensor."""
-    if isinstance(func, ir.Attribute) and isinstance(func.value, ir.Name) and func.value.id == "self":
+    member = func.value if isinstance(func, ir.Subscript) else func
+    if isinstance(member, ir.Attribute) and isinstance(member.value, ir.Name) and member.value.id == "self":
         return True
     row = next(filter(None, (table.row(prefix + name) for prefix in _OP_PREFIXES)), None)
     return row is not None and all(form.result == "fresh" for form in row.forms)
