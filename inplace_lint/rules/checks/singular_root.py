@@ -8,7 +8,7 @@ from inplace_lint.flow.tape import Op, Tape
 from inplace_lint.rules.numerics import protection, remedies
 from inplace_lint.rules.numerics.cases import case_at
 from inplace_lint.rules.numerics.lifting import kind_of
-from inplace_lint.rules.numerics.reaching import LARGEST_GUARD, Cause, Point
+from inplace_lint.rules.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
 from inplace_lint.rules.numerics.sinks import Numerics, Sink
 from inplace_lint.rules.numerics.terms import (
     CONSTANTS,
@@ -19,7 +19,7 @@ from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule
 DOC = """\
 ## What it finds
 
-`sqrt`, `rsqrt`, `hypot` or a power below 1 whose argument reaches zero by construction, where a gradient flows: a
+`sqrt`, `hypot` or a power below 1 whose argument reaches zero by construction, where a gradient flows: a
 sum of squares, a variance, a clamp at zero, `1 - cosine ** 2` or a saturated sigmoid.
 
 `norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported.
@@ -52,7 +52,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if point is None or not point.is_constructed or not point.kinds.isdisjoint(("mask", "relu")):
             continue
         late = _late_epsilon(numerics, sink)
-        if (point.patched and late is None) or all(map(_is_of_weights, point.causes)):
+        if (point.patched and late is None) or _is_remote(sink, point):
             continue
         if case := case_at(numerics, sink, point, needs_gradient=True):
             least = remedies.least(sink)
@@ -81,6 +81,14 @@ def _late_epsilon(numerics: Numerics, sink: Sink) -> Op | None:
             if any(each.kind in CONSTANTS and 0 < each.low <= LARGEST_GUARD for each in operands):
                 return later
     return None
+
+
+def _is_remote(sink: Sink, point: Point) -> bool:
+    """Zeros that only the opt-in rules report: an underflow, a largest element, or the norm in a division."""
+    if any(_is_of_weights(cause) or (cause.kind in SATURATING and cause.value < 0) for cause in point.causes):
+        return True
+    is_division = not sink.has_finite_value_at_pole and point.kinds == {"square"}
+    return is_division or any(term.kind == "amax" for term in point.through)
 
 
 def _is_of_weights(cause: Cause) -> bool:

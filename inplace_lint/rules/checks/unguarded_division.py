@@ -49,7 +49,9 @@ _REDUCTIONS = frozenset(("sum", "mean", "norm", "std", "var", "spread"))
 
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
-    for sink in numerics.sinks("division"):
+    for sink in numerics.sinks("division", "root"):
+        if sink.has_finite_value_at_pole:  # `rsqrt` divides, and `sqrt` does not
+            continue
         if hazard := _of_zero(numerics, sink) or _of_one_element(numerics, sink):
             yield hazard
 

@@ -52,6 +52,7 @@ out.sum().backward()
 
 
 MAX_BRANCH_TERMS = 24
+MAX_CONDITION_TERMS = 12
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -83,7 +84,9 @@ def _sinks_in(selection: Term, branch: int) -> list[Sink]:
 
 def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) -> Case | None:
     condition, inside = selection.operands[0], set(below(sink.argument, MAX_BRANCH_TERMS))
-    subject = next((term for term in below(condition) if term in inside and term.kind not in CONSTANTS), None)
+    subject = next(
+        (term for term in below(condition, MAX_CONDITION_TERMS) if term in inside and term.kind not in CONSTANTS), None
+    )
     if subject is None or (sink.term.kind == "pow" and sink.term.operands[1].kind != NUMBER):
         return None
     overflow = LIMITS[sink.term.precision].exp_overflow
@@ -96,7 +99,8 @@ def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) 
             continue
         guard = numerics.tape.guards.both(found.guard, op.guard)
         piece = Slice(numerics, sink, Point(guard, (Cause("tested", subject, subject, value),)), selection)
-        if piece.values.value_of(condition) == branch - 1 and piece.feeds(selection.operands[branch]):
+        is_dropped = piece.values.value_of(condition) == branch - 1 and piece.is_finite_up_to(condition)
+        if is_dropped and piece.feeds(selection.operands[branch]):
             return gradient_case(numerics, piece, op)
     return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from dataclasses import replace
 
 from inplace_lint.flow.autograd.foreign import SPELLING
 from inplace_lint.flow.guards import ALWAYS, Guard
@@ -90,7 +89,10 @@ class Lifter:
         terms = tuple(term for _, term in options)
         if len(set(terms)) <= 1:
             return terms[0] if terms else Term(FREE)
-        return replace(self.build.apply(EITHER, terms, None), guards=tuple(guard for guard, _ in options))
+        guards = tuple(guard for guard, _ in options)
+        term = self.build.apply(EITHER, terms, None, guards)
+        term.guards = guards
+        return term
 
     def _tensor(self, tensor: Tensor, reader: Op) -> Term:
         term = self._as_written(tensor, reader.time, reader.guard)

@@ -60,6 +60,10 @@ class Slice:
     def argument(self) -> float | None:
         return self.values.value_of(self.sink.argument)
 
+    def is_finite_up_to(self, term: Term) -> bool:
+        computed = (each for each in below(term) if each in self._order and each.kind not in CONSTANTS)
+        return all(math.isfinite(end) for each in computed for end in self.values.of(each))
+
     def feeds(self, term: Term) -> bool:
         """Whether a term takes the sink's result with no selection in between, which would stop its gradient."""
         if term is self.sink.term:

@@ -1,0 +1,86 @@
+"""Code that cannot be run here: TensorFlow, functions without a caller, and callers in another file."""
+
+import pytest
+
+import inplace_lint
+
+OPTIONS = {"select": ["IPL4"], "verify": False, "isolated": True}
+GAN_LOSS = """
+import {module} as lib
+EPS = 1e-12
+
+def critic_loss(real, fake):
+    real, fake = lib.sigmoid(real), lib.sigmoid(fake)
+    return lib.log(real + EPS) + lib.log(1 - fake + EPS)
+"""
+
+
+def codes(source, **options):
+    return [finding.code for finding in inplace_lint.check_source(source, **{**OPTIONS, **options}).findings]
+
+
+@pytest.mark.parametrize("module", ["tensorflow", "tensorflow.math", "tensorflow.compat.v1", "keras.backend"])
+def test_tensorflow_folds_the_epsilon_away(module):
+    assert codes("import tensorflow\n" + GAN_LOSS.format(module=module)) == ["IPL405"]
+
+
+def test_eager_torch_keeps_the_epsilon():
+    assert codes(GAN_LOSS.format(module="torch")) == []
+
+
+def test_verdict_on_tensorflow_code_says_that_torch_replayed_it():
+    options = {**OPTIONS, "verify": True, "device": "cpu"}
+    (finding,) = inplace_lint.check_source(GAN_LOSS.format(module="tensorflow"), **options).findings
+    assert finding.verdict.status == "confirmed"
+    assert finding.verdict.notes == ("this is TensorFlow code; its arithmetic was replayed in torch",)
+    assert finding.fix is None
+
+
+@pytest.mark.parametrize(
+    ("library", "body", "expected"),
+    [
+        ("tensorflow", "lib.sqrt(lib.reduce_sum(lib.square(x), axis=1))", ["IPL401"]),
+        ("tensorflow", "lib.sqrt(lib.reduce_sum(lib.square(lib.stop_gradient(x))))", []),
+        ("tensorflow", "lib.where(x > 0, lib.sqrt(x), 0.0)", ["IPL404"]),
+        ("tensorflow", "lib.math.log(lib.clip_by_value(lib.nn.softmax(x), 1e-7, 1.0))", []),
+        ("numpy", "lib.sqrt(lib.sum(x**2))", []),
+        ("numpy", "lib.arctanh(lib.clip(x, -1, 1))", ["IPL403"]),
+        ("numpy", "lib.arctanh(lib.clip(x, -1 + 1e-12, 1 - 1e-12))", []),
+        ("numpy", "lib.log10(x)", ["IPL454"]),
+        ("math", "(x**2 + 4 * x**2) ** 0.5", []),
+    ],
+)
+def test_other_libraries(library, body, expected):
+    assert codes(f"import numpy, {library} as lib\ndef measure(x):\n    return {body}\n") == expected
+
+
+def test_numpy_result_repaired_after_a_cast():
+    source = (
+        "import numpy as np\ndef table(x):\n    y = np.log10(x).astype('f')\n    y[~np.isfinite(y)] = 0\n    return y"
+    )
+    assert codes(source) == []
+
+
+def test_tensorflow_code_has_no_in_place_findings():
+    source = "import tensorflow as tf\ndef loss(x):\n    y = tf.sigmoid(x)\n    z = y * y\n    y += 1\n    return y + z"
+    assert codes(source, select=["ALL"]) == []
+
+
+def test_check_for_nan_is_no_repair():
+    source = "import torch\ndef loss(x):\n    y = x.sigmoid().log()\n    assert torch.isfinite(y).all()\n    return y"
+    assert codes(source) == ["IPL402"]
+
+
+def test_unknown_epsilon_is_a_guard():
+    source = "import torch\ndef loss(x, config):\n    return torch.sqrt((x * x).sum() + config.delta)"
+    assert codes(source) == []
+
+
+@pytest.mark.parametrize(("argument", "expected"), [("net(x)", ["IPL401"]), ("net(x).detach()", [])])
+def test_caller_in_another_file_decides_whether_a_gradient_flows(tmp_path, argument, expected):
+    (tmp_path / "lengths.py").write_text("import torch\ndef length(v):\n    return torch.sqrt((v * v).sum())\n")
+    (tmp_path / "train.py").write_text(
+        "import torch\nfrom lengths import length\nnet, x = torch.nn.Linear(2, 2), torch.ones(2)\n"
+        f"(net(x).sum() * length({argument})).backward()\n"
+    )
+    assert [finding.code for finding in inplace_lint.check(tmp_path, cache=False, **OPTIONS).findings] == expected
