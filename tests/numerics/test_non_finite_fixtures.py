@@ -21,8 +21,9 @@ def non_finite_scenarios(path):
 
 
 @pytest.fixture(scope="module")
-def findings():
-    result = inplace_lint.check(FOLDER, select=["IPL4"], verify=True, device="cpu", isolated=True, cache=False)
+def findings(tmp_path_factory):
+    folder = shutil.copytree(FOLDER, tmp_path_factory.mktemp("fixtures") / "copy")  # away from this project's files
+    result = inplace_lint.check(folder, select=["IPL4"], verify=True, device="cpu", isolated=True, cache=False)
     assert not result.errors
     return result.findings
 

@@ -15,6 +15,11 @@ def critic_loss(real, fake):
 """
 
 
+@pytest.fixture(autouse=True)
+def empty_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def codes(source, **options):
     return [finding.code for finding in inplace_lint.check_source(source, **{**OPTIONS, **options}).findings]
 
@@ -29,7 +34,7 @@ def test_eager_torch_keeps_the_epsilon():
 
 
 def test_verdict_on_tensorflow_code_says_that_torch_replayed_it():
-    options = {**OPTIONS, "verify": True, "device": "cpu"}
+    options = {**OPTIONS, "verify": True}
     (finding,) = inplace_lint.check_source(GAN_LOSS.format(module="tensorflow"), **options).findings
     assert finding.verdict.status == "confirmed"
     assert finding.verdict.notes == ("this is TensorFlow code; its arithmetic was replayed in torch",)

@@ -8,7 +8,7 @@ from inplace_lint.flow.tape import Tape
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.rules.numerics import remedies
 from inplace_lint.rules.numerics.cases import case_at
-from inplace_lint.rules.numerics.reaching import SATURATING, Cause, Point, softplus_exponent
+from inplace_lint.rules.numerics.reaching import LABEL, SATURATING, Cause, Point, softplus_exponent
 from inplace_lint.rules.numerics.sinks import Numerics, Sink
 from inplace_lint.rules.numerics.terms import (
     below,
@@ -64,7 +64,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 def _of_saturation(numerics: Numerics, sink: Sink) -> Hazard | None:
     point = numerics.at_pole(sink)
-    if point is None or not point.kinds <= SATURATING or not (case := case_at(numerics, sink, point)):
+    if point is None or not point.kinds <= SATURATING | {LABEL} or not (case := case_at(numerics, sink, point)):
         return None
     cause = point.causes[0]
     form = (cause.kind, cause.value > 0)

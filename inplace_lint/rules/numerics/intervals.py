@@ -111,7 +111,8 @@ def _exact(kind: str, operands: Sequence[Interval], dtype: Dtype, elementwise: b
             return min(low, y[0]), min(high, y[1])
         case "sigmoid" | "softmax":
             if kind == "softmax" and not elementwise:
-                low, high = low - high, high - low
+                least = min(_saturating(kind, low - high, dtype), TINY)  # a row may be of any length
+                return least, _saturating(kind, high - low, dtype)
             return _saturating(kind, low, dtype), _saturating(kind, high, dtype)
         case "where":
             return _hull(

@@ -96,6 +96,8 @@ def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
             skipped.update(walk(part))
         elif isinstance(part, ir.Name) and part not in skipped and part.id not in _MODULES:
             names.add(part.id)
+        elif isinstance(part, ir.Attribute) and part not in skipped and getattr(part.value, "id", "") == "self":
+            names.add(f"self.{part.attr}")
     return names
 
 

@@ -26,12 +26,14 @@ from inplace_lint.rules.numerics.terms import (
     NUMBER,
     SETTING,
     Term,
+    below,
     unmoved,
 )
 
 MAX_STEPS = 400
 LARGEST_GUARD = 0.011  # a constant this close to a whole number is taken for an epsilon
 SATURATING = frozenset(("sigmoid", "softmax", "tanh"))
+LABEL = "label"  # a cause: data that is 0 or 1
 _SELECTIONS = frozenset(("where", "subset"))
 
 
@@ -92,6 +94,8 @@ class Reacher:
         kind = term.kind
         if kind in CONSTANTS:
             return self.start if kind == NUMBER else None
+        if kind == "where":
+            return self._branch(term, value)
         if kind in _SELECTIONS or kind in ("wave", "normalize", "pattern"):
             return None
         if kind == "part":
@@ -158,6 +162,27 @@ class Reacher:
                 found.append(replace(point, guard=path, choices={**point.choices, term: option}))
         return max(found, key=lambda point: (point.is_constructed, bool(point.causes)), default=None)
 
+    def _branch(self, term: Term, value: float) -> Point | None:
+        """A `where` is a guard, unless it picks by something else, as in `where(label == 1, p, 1 - p)`."""
+        mask, *branches = term.operands
+        tested = {each for each in below(mask) if each.kind not in CONSTANTS}
+        if any(branch.kind in CONSTANTS or not tested.isdisjoint(below(branch)) for branch in branches):
+            return None
+        for branch in branches:
+            if (point := self.reach(branch, value)) and point.causes and point.kinds <= SATURATING:
+                return replace(point, choices={**point.choices, term: branch})
+        return None
+
+    def _mixed(self, term: Term) -> Point | None:
+        """The zero of `p * label + (1 - p) * (1 - label)`, where each product needs a different factor."""
+        for factors in product(*(each.operands for each in term.operands)):
+            point = self._all([self.reach(factor, 0) for factor in factors])
+            if point is not None and point.kinds - SATURATING <= {FREE, "mask"} and point.kinds & SATURATING:
+                labels = [replace(cause, kind=LABEL) for cause in point.causes if cause.kind not in SATURATING]
+                if not any(cause.subject.kind == NETWORK for cause in labels):
+                    return replace(point, causes=(*(each for each in point.causes if each.kind in SATURATING), *labels))
+        return None
+
     def _joined(self, term: Term, value: float) -> Point | None:
         points = [self.reach(operand, value) for operand in term.operands]
         first = points[0]
@@ -205,6 +230,8 @@ class Reacher:
             return max(points, key=lambda point: (point.is_constructed, "mask" not in point.kinds), default=None)
         if math.isinf(value):
             return self.reach(y, 0) if kind == "div" else None
+        if value == 0 and kind == "add" and x.kind == y.kind == "mul" and (mixed := self._mixed(term)):
+            return mixed
         ranges = self.ranges.operands_of(term)
         ends = [[end for end in dict.fromkeys(each) if math.isfinite(end)] for each in ranges]
         for pair in ([(0.0, 0.0)] if kind == "add" and value == 0 else []) + list(product(*ends)):
@@ -239,7 +266,8 @@ class Reacher:
         constant, other = (x, y) if x.kind in CONSTANTS else (y, x)
         if constant.kind not in CONSTANTS:
             is_guarded = any(_is_guard(operand) for operand in term.operands)
-            return None if is_guarded and term.kind == "add" else self._free(term, value)
+            may_cancel = value != 0 and (unmoved(x) in below(y, 8) or unmoved(y) in below(x, 8))  # `x - 2 * relu(x)`
+            return None if may_cancel or (is_guarded and term.kind == "add") else self._free(term, value)
         if term.kind not in ("add", "sub"):
             return self._free(term, value) if constant.kind == SETTING else self._scaled(term, constant, other, value)
         amount = rounded(constant.low, term.precision)

@@ -16,7 +16,7 @@ _ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
 _OF_PAIRS = frozenset(("softmax", "var", "std", "spread"))
 _NOT_REPLAYED = frozenset(("test", "wave", "normalize"))
 # Their backward puts zero where their result is zero, whatever comes in.
-_ABSORBING = frozenset(("relu", "relu6", "norm", "vectornorm", "std", "cdist"))
+_ABSORBING = frozenset(("relu", "relu6", "std", "cdist"))
 
 
 class Slice:
@@ -65,10 +65,12 @@ class Slice:
         return all(math.isfinite(end) for each in computed for end in self.values.of(each))
 
     def feeds(self, term: Term) -> bool:
-        """Whether a term takes the sink's result with no selection in between, which would stop its gradient."""
+        """Whether a term takes the sink's result element by element, with nothing in between that stops its gradient."""
         if term is self.sink.term:
             return True
-        is_open = term in self._order and term not in self.ordinary and term.kind not in ("where", "detach")
+        is_open = (
+            term in self._order and term not in self.ordinary and term.kind not in ("where", "detach", "sum", "mean")
+        )
         return is_open and any(map(self.feeds, self._operands(term)))
 
     def passes_gradient(self, *, all_tracked: bool = False) -> bool:
@@ -82,7 +84,7 @@ class Slice:
             operands = self._operands(term)
             if term in self._inputs or term in self.ordinary:
                 passing.add(term)
-            elif term.kind == "where":
+            elif term.kind == "where" and term not in self.choices:
                 mask = self.values.value_of(operands[0])
                 passing.update([term] * (mask is not None and operands[1 if mask else 2] in passing))
             elif term.kind in CLAMPS and self.values.of(term) != self.values.of(operands[0]):
