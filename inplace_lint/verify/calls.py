@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from keyword import iskeyword
 
 from msgspec.structs import replace
 
@@ -286,4 +287,6 @@ def _attribute(layer: str, name: str) -> str:
 
 
 def _keyword(argument: Argument, text: str) -> str:
+    if argument.keyword and iskeyword(argument.name):  # the `from` of `uniform_` and `random_`
+        return f'**{{"{argument.name}": {text}}}'
     return f"{argument.name}={text}" if argument.keyword else text

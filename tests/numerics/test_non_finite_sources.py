@@ -76,6 +76,11 @@ def test_check_for_nan_is_no_repair():
     assert codes(source) == ["IPL402"]
 
 
+def test_threshold_is_no_input():
+    source = "import torch\ndef loss(x, beta):\n    return torch.where(x.abs() < beta, x * x / beta, x.abs())"
+    assert codes(source) == []
+
+
 def test_unknown_epsilon_is_a_guard():
     source = "import torch\ndef loss(x, config):\n    return torch.sqrt((x * x).sum() + config.delta)"
     assert codes(source) == []

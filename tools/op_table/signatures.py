@@ -98,6 +98,8 @@ def of_function(name: str, tensor_at: list[bool]) -> Signature:
 
 
 def changes_metadata_only(name: str) -> bool:
+    if name == "Tensor.resize_":  # it lacks the tag that `resize_as_` has, and keeps the old values as well
+        return True
     packet = getattr(torch.ops.aten, name.rpartition(".")[2], None)
     return packet is not None and any(torch.Tag.inplace_view in getattr(packet, each).tags for each in packet)
 

@@ -13,7 +13,7 @@ from inplace_lint.rules.numerics.ranges import Ranges
 from inplace_lint.rules.numerics.reaching import Cause, Point
 from inplace_lint.rules.numerics.sinks import Numerics, Sink, sink_of
 from inplace_lint.rules.numerics.slices import Slice
-from inplace_lint.rules.numerics.terms import (
+from inplace_lint.rules.numerics.terms import COMPARISONS, FREE, (
     CONSTANTS,
     NETWORK,
     NUMBER,
@@ -89,6 +89,8 @@ def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) 
     )
     if subject is None or (sink.term.kind == "pow" and sink.term.operands[1].kind != NUMBER):
         return None
+    if _is_threshold(subject, condition):
+        return None
     overflow = LIMITS[sink.term.precision].exp_overflow
     for value in (0, 1, -1, *((overflow, -overflow) if sink.family == "exp" else ())):
         argument = Ranges({subject: value}).value_of(sink.argument)
@@ -103,6 +105,14 @@ def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) 
         if is_dropped and piece.feeds(selection.operands[branch]):
             return gradient_case(numerics, piece, op)
     return None
+
+
+def _is_threshold(subject: Term, condition: Term) -> bool:
+    """The `beta` of `error < beta` is a setting, unless something shows that it is a tensor."""
+    if subject.kind != FREE or (subject.tensor is not None and subject.tensor.proven):
+        return False
+    comparisons = (term.operands for term in below(condition) if term.kind in COMPARISONS)
+    return any(right is subject and left.kind not in CONSTANTS for left, right in comparisons)
 
 
 def _is_signed(term: Term) -> bool:

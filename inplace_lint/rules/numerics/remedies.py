@@ -6,6 +6,7 @@ from collections import Counter
 
 from inplace_lint.flow.tape import Op
 from inplace_lint.ops.precision import LIMITS
+from inplace_lint.rules.numerics.lifting import kind_of
 from inplace_lint.rules.numerics.phrasing import argument_node, operand_nodes
 from inplace_lint.rules.numerics.reaching import Point
 from inplace_lint.rules.numerics.sinks import Sink
@@ -27,7 +28,8 @@ def margin(sink: Sink) -> str:
 def on_argument(sink: Sink, title: str, template: str) -> Proposal | None:
     """Wrap the sink's argument, which is `{x}` in the template."""
     node = argument_node(sink)
-    if node is None or not _is_editable(sink):
+    edges = [edge for edge in sink.op.inputs if (edge.param == "other") == (kind_of(sink.op) == "div")]
+    if node is None or not _is_editable(sink) or not (edges and edges[0].tensor.proven):  # it may be a number
         return None
     return Proposal(title, (Substitution(sink.op.site.path, node, template, {"x": node}),))
 

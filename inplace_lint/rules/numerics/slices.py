@@ -65,7 +65,7 @@ class Slice:
         return all(math.isfinite(end) for each in computed for end in self.values.of(each))
 
     def feeds(self, term: Term) -> bool:
-        """Whether a term takes the sink's result element by element, with nothing in between that stops its gradient."""
+        """Whether a term takes the sink's result elementwise, with nothing between that stops its gradient."""
         if term is self.sink.term:
             return True
         is_open = (
