@@ -13,8 +13,10 @@ from inplace_lint.rules.numerics.ranges import Ranges
 from inplace_lint.rules.numerics.reaching import Cause, Point
 from inplace_lint.rules.numerics.sinks import Numerics, Sink, sink_of
 from inplace_lint.rules.numerics.slices import Slice
-from inplace_lint.rules.numerics.terms import COMPARISONS, FREE, (
+from inplace_lint.rules.numerics.terms import (
+    COMPARISONS,
     CONSTANTS,
+    FREE,
     NETWORK,
     NUMBER,
     Term,
