@@ -112,6 +112,7 @@ class Machine:
         self.module_stores = 0
         self.made_layers = 0
         self.has_saves = False
+        self.may_have_written = False  # to a result that is not known to be a tensor
         self.stand_ins: set[Storage] | None = None  # their weights, or None if this run may use none
         self.modules: dict[str, Scope] = {scope.path: scope}
         self.active: list[ir.Function] = []

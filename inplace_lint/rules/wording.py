@@ -128,20 +128,17 @@ def call_sites(site: Site, *others: Site, message: str = REACHED_THROUGH) -> lis
     return [Label("via", message, call) for call in calls]
 
 
-def layer_labels(op: Op, flag_site: Site | None = None) -> list[Label]:
-    labels = [Label("defined", f"the {op_name(op)} is made here", op.layer_site)] if op.layer_site else []
-    return labels + ([Label("defined", "`inplace` is turned on here", flag_site)] if flag_site else [])
+def layer_labels(op: Op) -> list[Label]:
+    return [Label("defined", f"the {op_name(op)} is made here", op.layer_site)] if op.layer_site else []
 
 
 def write_site(write: Write) -> tuple[Site, list[Label]]:
     """The line to change, and the other places that belong to a write."""
     op = write.op
-    if op.chained and op.layer_site is not None:
-        return op.layer_site, [
-            Label("write", "the layer runs in this call", op.site),
-            *layer_labels(op, write.flag_site),
-        ]
-    return op.site, layer_labels(op, write.flag_site)
+    site = write.flag_site or (op.layer_site if op.chained else None)
+    if site is None:
+        return op.site, layer_labels(op)
+    return site, [Label("write", "the layer runs in this call", op.site), *layer_labels(op)]
 
 
 def save_labels(save: Save, write_at: Site) -> list[Label]:

@@ -86,6 +86,8 @@ def may_have_hidden_a_hazard(m: Machine) -> bool:
     tape, stand_ins = m.tape, m.stand_ins
     if not stand_ins:
         return False
+    if m.may_have_written:
+        return True
     calls = {op for op in tape.ops if op.form is None and any(e.tensor.storage in stand_ins for e in op.inputs)}
     given = {edge.tensor.storage for op in calls for edge in op.inputs}
     for write in tape.writes:

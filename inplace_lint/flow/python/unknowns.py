@@ -84,13 +84,14 @@ def _sliced(owner: Unknown, index: SliceValue) -> Unknown:
 def _is_array_index(index: Value) -> bool:
     if isinstance(index, Seq) and index.kind == "tuple":
         return any(isinstance(part, SliceValue) or part is Ellipsis or part is None for part in index.items)
-    return index is None or record.is_proven(index)
+    return index is None or index is Ellipsis or record.is_proven(index)
 
 
 def assign_item(m: Machine, owner: Unknown, index: Value, value: Value) -> None:
     if record.is_proven(owner) or _is_array_index(index):
         tensors.assign_index(m, owner, index, value)
     else:
+        m.may_have_written |= owner.origin is not None and not isinstance(index, str)
         _assign_part(m, owner, ("item", conditions.key_of(index)), owner.name, value)
 
 

@@ -1,0 +1,89 @@
+"""Work that is skipped or given up must neither hide a hazard nor invent one."""
+
+import inplace_lint
+
+BUSYWORK = "".join(f"    for item in range(40):\n        total{n} = str(item) + str({n})\n" for n in range(30))
+HEADER = "import torch\nfrom torch import nn\n\n"
+
+
+def codes(tmp_path, source, **others):
+    for name, text in others.items():
+        (tmp_path / f"{name}.py").write_text(HEADER + text)
+    (tmp_path / "main.py").write_text(HEADER + source)
+    result = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False)
+    assert not result.errors
+    return [finding.code for finding in result.findings]
+
+
+def test_a_hazard_after_endless_logging_is_found(tmp_path):
+    source = f"""
+def report():
+{BUSYWORK}
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+
+    def forward(self, x):
+        out = self.fc(x).tanh()
+        for _ in range(30):
+            report()
+        return out.add_(1)
+"""
+    assert codes(tmp_path, source) == ["IPL101"]
+
+
+def test_layers_around_a_helper_that_was_given_up_are_not_neighbours(tmp_path):
+    source = """
+from blocks import add_head
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layers = [nn.Linear(4, 4), nn.Tanh()]
+        add_head(layers)
+        self.stack = nn.Sequential(*layers, nn.ReLU(inplace=True))
+
+    def forward(self, x):
+        return self.stack(x)
+"""
+    assert (
+        codes(tmp_path, source, blocks=f"def add_head(layers):\n{BUSYWORK}    layers.append(nn.Linear(4, 4))\n") == []
+    )
+    assert codes(tmp_path, source, blocks="def add_head(layers):\n    pass\n") == ["IPL102"]
+
+
+def test_a_step_made_by_a_helper_in_another_file_counts_as_training(tmp_path):
+    source = """
+from updates import update_params
+
+class Agent:
+    def __init__(self):
+        self.cell = nn.GRUCell(4, 4)
+        self.optimizer = torch.optim.SGD(self.cell.parameters())
+        self.state = torch.zeros(1, 4)
+
+    def observe(self, x):
+        self.state = self.cell(x, self.state)
+        update_params(self.optimizer, self.state.sum())
+"""
+    updates = "def update_params(optimizer, loss):\n    loss.backward()\n    optimizer.step()\n"
+    assert codes(tmp_path, source, updates=updates) == ["IPL203"]
+
+
+def test_layers_built_from_mmcv_configs(tmp_path):
+    source = """
+from mmcv.cnn import ConvModule
+
+class Neck(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lateral = ConvModule(4, 4, 1, act_cfg={act})
+
+    def forward(self, x):
+        out = self.lateral(x)
+        out += x
+        return out
+"""
+    assert codes(tmp_path, source.format(act="dict(type='ReLU')")) == ["IPL101"]
+    assert codes(tmp_path, source.format(act="None")) == []
