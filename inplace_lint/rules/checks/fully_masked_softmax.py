@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 from inplace_lint.flow.tape import Op, Tape
 from inplace_lint.rules.numerics import phrasing, protection
@@ -51,13 +52,13 @@ weights = scores.masked_fill(x > 0, torch.finfo(scores.dtype).min).softmax(dim=-
 """
 
 
-MAX_DISTANCE = 8
+MAX_TERMS = 32
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("softmax"):
-        for selection, choices in _fillings(sink.argument, MAX_DISTANCE):
+        for selection, choices in _fillings(sink.argument):
             mask, first, second = selection.operands
             fills_where_true = _is_minus_infinity(first)
             scores = second if fills_where_true else first
@@ -80,15 +81,16 @@ def _is_minus_infinity(term: Term) -> bool:
     return term.kind == NUMBER and term.low == -math.inf
 
 
-def _fillings(term: Term, distance: int) -> Iterator[tuple[Term, dict[Term, Term]]]:
-    """The selections that put -inf into a term, each with the branches that lead to it."""
-    term = unmoved(term)
-    if term.kind == "where" and any(map(_is_minus_infinity, term.operands[1:])):
-        yield term, {}
-    following = {EITHER: term.operands, "add": term.operands, "where": term.operands[2:]}
-    for operand in following.get(term.kind, term.operands[: term.kind in ("mul", "div")]) if distance else ():
-        for selection, choices in _fillings(operand, distance - 1):
-            yield selection, {**choices, term: operand} if term.kind == EITHER else choices
+def _fillings(scores: Term) -> Iterator[tuple[Term, dict[Term, Term]]]:
+    """The selections that put -inf into the scores, each with the branches that lead to it."""
+    found: list[tuple[Term, dict[Term, Term]]] = [(unmoved(scores), {})]
+    for term, choices in islice(found, MAX_TERMS):
+        operands = term.operands
+        if term.kind == "where" and any(map(_is_minus_infinity, operands[1:])):
+            yield term, choices
+        keeping = {EITHER: operands, "add": operands, "where": operands[2:], "mul": operands[:1], "div": operands[:1]}
+        for operand in keeping.get(term.kind, ()):
+            found.append((unmoved(operand), {**choices, term: operand} if term.kind == EITHER else choices))
 
 
 def _depends_on_data(mask: Term, scores: Term) -> bool:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from inplace_lint.flow.tape import Tape
 from inplace_lint.rules.numerics import phrasing, remedies
@@ -47,7 +48,7 @@ std = torch.exp(0.5 * layer(x).clamp(-30, 20))
 """
 
 
-MAX_DISTANCE = 12
+MAX_TERMS = 32
 _PREDICTED_LOG = re.compile(r"(^|_)log_?(var|variance|std|sigma|scale)s?(_|\d*$)")
 
 
@@ -55,7 +56,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("exp"):
         limit = sink.poles[0]
-        found = _output_behind(sink.argument, 1, MAX_DISTANCE)
+        found = _output_behind(sink.argument)
         if found is None or numerics.ranges.of(sink.argument)[1] < limit:
             continue
         output, scale, choices = found
@@ -75,16 +76,24 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield case.hazard(message, "can overflow", advice, remedies.kept_in_domain(sink))
 
 
-def _output_behind(term: Term, scale: float, distance: int) -> tuple[Term, float, dict[Term, Term]] | None:
-    """The network output of which a term is `scale` times, plus something, and the branches that make it so."""
-    term = unmoved(term)
-    is_named = term.kind == FREE and term.tracked and term.tensor is not None and term.tensor.storage.role == "foreign"
-    if term.kind == NETWORK or (is_named and term.tensor and _PREDICTED_LOG.search(term.tensor.storage.name)):
-        return term, scale, {}
-    for operand, factor in _linear_parts(term) if distance else ():
-        if factor and (found := _output_behind(operand, scale * factor, distance - 1)):
-            return (*found[:2], {**found[2], term: operand}) if term.kind == EITHER else found
+def _output_behind(argument: Term) -> tuple[Term, float, dict[Term, Term]] | None:
+    """The network output of which a term is some multiple plus a constant, and the branches that make it so."""
+    found: list[tuple[Term, float, dict[Term, Term]]] = [(unmoved(argument), 1, {})]
+    for term, scale, choices in islice(found, MAX_TERMS):
+        if term.kind == NETWORK or _is_named_output(term):
+            return term, scale, choices
+        for operand, factor in _linear_parts(term):
+            if scale * factor and math.isfinite(factor):
+                taken = {**choices, term: operand} if term.kind == EITHER else choices
+                found.append((unmoved(operand), scale * factor, taken))
     return None
+
+
+def _is_named_output(term: Term) -> bool:
+    tensor = term.tensor
+    if tensor is None or not tensor.history.doubt or tensor.storage.role != "foreign":
+        return False
+    return bool(_PREDICTED_LOG.search(tensor.storage.name))
 
 
 def _linear_parts(term: Term) -> list[tuple[Term, float]]:

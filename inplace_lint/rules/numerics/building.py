@@ -19,6 +19,7 @@ class Builder:
         self.folded: set[Term] = set()  # constants that TensorFlow can make out of two
 
     def number(self, value: float) -> Term:
+        value = int(value) if isinstance(value, bool) else value
         return self._terms.setdefault(value, Term(NUMBER, low=value, high=value))
 
     def setting(self, key: object, *, is_small: bool) -> Term:

@@ -50,11 +50,10 @@ def argument_node(sink: Sink) -> ir.Node | None:
 
 def subject_node(cause: Cause) -> ir.Node | None:
     op = cause.term.op
-    if op is not None and cause.subject in cause.term.operands and kind_of(op) not in ("mse", "sub"):
-        return next(iter(operand_nodes(op)), None)
-    if op is not None and cause.kind == "clamp":
-        return next(iter(operand_nodes(op)), None)
-    return None
+    is_operand = cause.kind == "clamp" or cause.subject in cause.term.operands
+    if op is None or not is_operand or kind_of(op) in ("mse", "sub"):
+        return None
+    return next(iter(operand_nodes(op)), None)
 
 
 def sink_name(sink: Sink) -> str:

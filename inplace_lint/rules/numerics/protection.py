@@ -62,7 +62,7 @@ def _is_repaired_by_name(site: Site) -> bool:
     if "errstate" in function.calls:
         return True
     names = _names(statement.targets[0]) if isinstance(statement, ir.Assign) else set()
-    calls = (node for node in walk(function) if isinstance(node, ir.Call) and _callee(node) in _TESTS)
+    calls = (node for node in walk(function) if isinstance(node, ir.Call) and _last_name(node) in _TESTS)
     return any(not names.isdisjoint(_names(argument)) for call in calls for argument in call.args)
 
 
@@ -81,8 +81,11 @@ def is_tested(site: Site, subjects: list[ir.Node], *, by_size: bool = False) -> 
     return False
 
 
-def _callee(call: ir.Call) -> str:
-    return call.func.attr if isinstance(call.func, ir.Attribute) else getattr(call.func, "id", "")
+def _last_name(node: ir.Node) -> str:
+    """The `size` of `x.size` and `x.size(0)`, or the `len` of `len(x)`."""
+    if isinstance(node, ir.Call):
+        return node.func.id if isinstance(node.func, ir.Name) else _last_name(node.func)
+    return node.attr if isinstance(node, ir.Attribute) else ""
 
 
 def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
@@ -91,8 +94,7 @@ def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
     names = set()
     for part in walk(node):
         is_identity = isinstance(part, ir.Compare) and part.ops[0] in ("is", "is not")
-        label = _callee(part) if isinstance(part, ir.Call) else getattr(part, "attr", "")
-        if is_identity or (of_values and label in _METADATA):
+        if is_identity or (of_values and _last_name(part) in _METADATA):
             skipped.update(walk(part))
         elif isinstance(part, ir.Name) and part not in skipped and part.id not in _MODULES:
             names.add(part.id)
@@ -103,9 +105,5 @@ def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
 
 def _measured(node: ir.Node) -> set[str]:
     """The variables whose size an expression uses."""
-    sizes = (
-        part
-        for part in walk(node)
-        if (_callee(part) if isinstance(part, ir.Call) else getattr(part, "attr", "")) in _SIZES
-    )
+    sizes = (part for part in walk(node) if _last_name(part) in _SIZES)
     return {name for size in sizes for name in _names(size, of_values=False)}

@@ -100,6 +100,8 @@ class Reacher:
             return None
         if kind == "part":
             return self._part(term, value)
+        if kind == "amax" and unmoved(term.operands[0]).kind == "softmax" and value == 0:
+            return None  # the largest probability never is
         if kind in MOVES or kind in CASTS or kind in ("mean", "amax", "amin"):
             return self.reach(term.operands[0], value)
         if kind in (EITHER, "join"):
@@ -126,9 +128,7 @@ class Reacher:
 
     def _zero(self, term: Term) -> Point | None:
         kind, operand = term.kind, term.operands[0]
-        if kind in ("var", "std", "spread"):
-            return self._caused(kind, term, operand, 0)
-        if kind == "relu":
+        if kind in ("var", "std", "spread", "relu"):
             return self._caused(kind, term, operand, 0)
         if kind == "hypot":
             return self._all([self._vanishing(term, each) for each in term.operands])
@@ -219,7 +219,7 @@ class Reacher:
         if unmoved(subject, whole=True).kind in _SELECTIONS:
             return None
         inner = self.reach(x, value)
-        if bound != limit.low:
+        if _rounds_away(limit, term):
             return replace(self._caused("clamp", term, subject, value), lost=((limit, term),))
         return inner if inner and inner.kinds & SATURATING else self._caused("clamp", term, subject, value)
 
@@ -243,49 +243,46 @@ class Reacher:
         return None if value in (low, high) else self._between(term, x, y, value)
 
     def _at(self, term: Term, values: tuple[float, ...], result: float) -> Point | None:
-        points, lost = [], []
-        for operand, value in zip(term.operands, values, strict=True):
-            if operand.kind != NUMBER:
-                points.append(self.reach(operand, value))
-            elif rounded(operand.low, term.precision) != value:
-                return None
-            elif (value != operand.low and value % 1 == 0) or (
-                term.kind in ("add", "sub") and value and result in values and result != value
-            ):
-                lost.append((operand, term))
+        pairs = list(zip(term.operands, values, strict=True))
+        points = [self.reach(operand, value) for operand, value in pairs if operand.kind != NUMBER]
+        constants = [(operand, value) for operand, value in pairs if operand.kind == NUMBER]
         point = self._all(points)
-        # `x + (x == 0) * eps` is a guard, and two tensors that are both zero say nothing.
-        if point is None or (
-            len(points) > 1 and (("mask" in point.kinds and len(point.kinds) > 1) or FREE in point.kinds)
-        ):
+        if point is None or any(rounded(operand.low, term.precision) != value for operand, value in constants):
             return None
+        is_masked_guard = "mask" in point.kinds and len(point.kinds) > 1  # `x + (x == 0) * eps`
+        if len(points) > 1 and (is_masked_guard or FREE in point.kinds):
+            return None
+        is_unchanged = term.kind in ("add", "sub") and result in values
+        lost = [
+            (operand, term)
+            for operand, value in constants
+            if _rounds_away(operand, term) or (is_unchanged and value != result and 0 < abs(value) <= LARGEST_GUARD)
+        ]
         return replace(point, lost=(*point.lost, *lost))
 
     def _between(self, term: Term, x: Term, y: Term, value: float) -> Point | None:
-        """A value inside the range. An epsilon, or any positive number added, counts as the author's guard."""
+        """A value inside the range."""
         constant, other = (x, y) if x.kind in CONSTANTS else (y, x)
         if constant.kind not in CONSTANTS:
-            is_guarded = any(_is_guard(operand) for operand in term.operands)
+            is_guarded = term.kind == "add" and any(map(_is_guard, term.operands))
             may_cancel = value != 0 and (unmoved(x) in below(y, 8) or unmoved(y) in below(x, 8))  # `x - 2 * relu(x)`
-            return None if may_cancel or (is_guarded and term.kind == "add") else self._free(term, value)
-        if term.kind not in ("add", "sub"):
-            return self._free(term, value) if constant.kind == SETTING else self._scaled(term, constant, other, value)
-        amount = rounded(constant.low, term.precision)
-        is_lost = amount != constant.low and amount % 1 == 0
-        is_epsilon = 0 < abs(amount - round(amount)) <= LARGEST_GUARD if math.isfinite(amount) else True
-        if constant.kind == SETTING or is_epsilon or (term.kind == "add" and amount > 0 and value == 0 and not is_lost):
-            return None
-        point = self.reach(
-            other, value - amount if term.kind == "add" else amount + (value if constant is y else -value)
-        )
-        return point and replace(point, lost=(*point.lost, *[(constant, term)] * is_lost))
-
-    def _scaled(self, term: Term, factor: Term, other: Term, value: float) -> Point | None:
-        if term.kind == "div" and factor is term.operands[0]:
+            return None if is_guarded or may_cancel else self._free(term, value)
+        if term.kind in ("add", "sub"):
+            return self._shifted(term, constant, other, value)
+        if constant.kind == SETTING or (term.kind == "div" and constant is x) or not constant.low:
             return self._free(term, value)
-        return (
-            self.reach(other, value / factor.low if term.kind == "mul" else value * factor.low) if factor.low else None
-        )
+        return self.reach(other, value / constant.low if term.kind == "mul" else value * constant.low)
+
+    def _shifted(self, term: Term, constant: Term, other: Term, value: float) -> Point | None:
+        """An epsilon, or any positive number added to what must not be zero, counts as the author's guard."""
+        amount, is_lost = rounded(constant.low, term.precision), _rounds_away(constant, term)
+        if constant.kind == SETTING or not math.isfinite(amount) or 0 < abs(amount - round(amount)) <= LARGEST_GUARD:
+            return None
+        if term.kind == "add":
+            point = None if amount > 0 and value == 0 and not is_lost else self.reach(other, value - amount)
+        else:
+            point = self.reach(other, amount + value if other is term.operands[0] else amount - value)
+        return replace(point, lost=(*point.lost, (constant, term))) if point and is_lost else point
 
     def _all(self, points: list[Point | None]) -> Point | None:
         merged = self.start
@@ -304,6 +301,12 @@ class Reacher:
                 merged.patched or point.patched,
             )
         return merged
+
+
+def _rounds_away(constant: Term, user: Term) -> bool:
+    """Whether a constant such as `1 - 1e-8` is a whole number in the precision of the term that uses it."""
+    value = rounded(constant.low, user.precision)
+    return value != constant.low and value % 1 == 0 and abs(value) <= 1
 
 
 def _is_guard(term: Term) -> bool:

@@ -114,28 +114,26 @@ class Slice:
                 steps.append(Arithmetic(number, term.kind, tuple(numbers[o] for o in term.operands), place=place))
             numbers[term] = number
         root, loss = numbers[self.root], len(steps)
-        steps += (
-            [Loss(loss, (root,)), Backward(loss), Observe(gradients=tuple(leaves))]
-            if of_gradient
-            else [Observe((root,))]
-        )
-        change = (
-            "leaves one element of each row unmasked" if self.sink.family == "softmax" else "takes an ordinary input"
-        )
+        if of_gradient:
+            steps += [Loss(loss, (root,)), Backward(loss), Observe(gradients=tuple(leaves))]
+        else:
+            steps.append(Observe(values=(root,)))
+        change = "unmasks one element" if self.sink.family == "softmax" else "takes an ordinary input"
         return Witness(tuple(steps), "non_finite", change, notes)
 
     def _source(self, term: Term, number: int, control: Mapping[Term, float], needs_grad: bool) -> Source:
-        value = self._inputs[term] if term in self._inputs else self.ordinary[term]
-        is_pair = any(cause.subject is term and cause.kind in _OF_PAIRS for cause in self.point.causes)
-        values, controls = (
-            (float(each), 0.0 if is_pair else float(each)) for each in (value, control.get(term, value))
-        )
-        if self.sink.family == "softmax":
-            controls = (controls[0], values[1])
-        if any(cause.subject is term and cause.kind == "single" for cause in self.point.causes):
-            return Source(number, "constant", (1.0,), (1.0, 2.0), (1, -1), term.precision)
-        is_variable = needs_grad and (term.tracked or self.sink.term.library == "TensorFlow")
-        dtype = term.dtype or self.sink.term.precision if self.sink.term.library == "NumPy" else term.precision
+        """A row of two equal elements, or of one beside a zero for an op that compares them."""
+        sink, kinds = self.sink, {cause.kind for cause in self.point.causes if cause.subject is term}
+        dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
+        if "single" in kinds:
+            return Source(number, "constant", (1.0,), (1.0, 2.0), (1, -1), dtype)
+        value = float(self._inputs[term] if term in self._inputs else self.ordinary[term])
+        mild = float(control.get(term, value))
+        if kinds & _OF_PAIRS:
+            values, controls = (value, 0.0), (mild, 0.0)
+        else:
+            values, controls = (value, value), (mild, value if sink.family == "softmax" else mild)
+        is_variable = needs_grad and (term.tracked or sink.term.library == "TensorFlow")
         changed = controls if controls != values else ()
         return Source(number, "leaf" if is_variable else "constant", values, changed, (1, 2), dtype)
 
