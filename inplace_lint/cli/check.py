@@ -65,6 +65,7 @@ def check(
         bool | None,
         _in("Fixes", "--unsafe-fixes/--no-unsafe-fixes", help="Include fixes that may change what is computed."),
     ] = None,
+    fix_only: Annotated[bool, _in("Fixes", "--fix-only", help="Apply fixes, and do not report what is left.")] = False,
     diff: Annotated[bool, _in("Fixes", "--diff", help="Print the fixes as a diff, and write no file.")] = False,
     verify: Annotated[
         bool | None,
@@ -107,6 +108,9 @@ def check(
         FailOn | None, _in("Exit status", metavar="LEVEL", help="The level that fails: error (default) or warning.")
     ] = None,
     exit_zero: Annotated[bool, _in("Exit status", "--exit-zero", "-e", help="Exit with 0 instead of 1.")] = False,
+    exit_non_zero_on_fix: Annotated[
+        bool, _in("Exit status", "--exit-non-zero-on-fix", help="Exit with 1 if a file was fixed.")
+    ] = False,
     config: Annotated[str | None, _in("Settings", metavar="FILE", help="Use this TOML file for every path.")] = None,
     isolated: Annotated[bool, _in("Settings", "--isolated", help="Ignore all config files.")] = False,
     jobs: Annotated[
@@ -135,7 +139,8 @@ def check(
         baseline=baseline,
         write_baseline=write_baseline,
         report_unused_ignores=report_unused_ignores,
-        fix=fix,
+        fix=fix_only or fix,
+        fix_only=fix_only,
         unsafe_fixes=unsafe_fixes,
         diff=diff,
         verify=verify,
@@ -167,7 +172,8 @@ def check(
             presentation.show_beside_source(result, run.texts, result.edited.get(piped, (original, original))[1])
         else:
             presentation.show(result, run.texts)
-    raise typer.Exit(0 if exit_zero and result.exit_status == 1 else result.exit_status)
+    status = max(result.exit_status, int(exit_non_zero_on_fix and bool(result.edited)))
+    raise typer.Exit(0 if exit_zero and status == 1 else status)
 
 
 def _selectors(values: list[str] | None) -> list[str]:

@@ -11,6 +11,8 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
     files = _count(result.files, "file")
     if written_baseline:
         opening = f"Wrote {_count(result.baselined, 'finding')} from {files} to {written_baseline}"
+    elif result.unreported:
+        opening = f"Left {_count(result.unreported, 'finding')} in {files} checked"
     else:
         opening = f"Found {' and '.join(levels)} in {files} checked" if levels else f"No findings in {files} checked"
     confirmed = sum(finding.verdict.status == "confirmed" for finding in result.findings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -103,6 +104,10 @@ class _Editor:
         before, after = self._string[:start].rstrip(), self._string[end:].lstrip()
         if before.endswith("await"):
             raise _UneditableError
+        has_own = after.startswith(")") and _opens_group(before)
+        if has_own and change.parts[:3] == ("(", change.at, ")") and not change.enclose:  # they can serve again
+            closing = len(self._string) - len(after) + 1
+            return self._text.edit(closing, closing, self._filled(change.parts[3:]))
         needs_parentheses = change.enclose or (_breaks_line(code) and not _breaks_line(self._string[start:end]))
         if needs_parentheses and not (before.endswith("(") and after.startswith(")")):
             code = f"({code})"
@@ -179,7 +184,7 @@ class _Editor:
         return [self._edit(first + places[0][0], first + places[-1][1], listed)]
 
     def _in_new_order(self, change: Rearrange, start: int, inside: str, places: list[tuple[int, int]]) -> list[str]:
-        keywords = {self._range(at)[0] - start: keyword for at, keyword in change.moved}
+        keywords = {self._range(at)[0] - start: name for at, name in change.moved}
         staying, moved = [], []
         for first, last in places:
             offset = next((offset for offset in keywords if first <= offset < last), None)
@@ -188,6 +193,12 @@ class _Editor:
             elif keywords[offset] is not None:
                 moved.append(f"{keywords[offset]}={inside[first:last]}")
         return [*staying, *moved, *change.added]
+
+
+def _opens_group(before: str) -> bool:
+    """Whether text ends in a parenthesis that is not a call's."""
+    last = re.search(r"(\w+|\S)\s*\($", before[-200:])
+    return last is not None and (keyword.iskeyword(last[1]) or last[1] in "(=,+-*/@")
 
 
 def _arguments(inside: str) -> list[tuple[int, int]]:

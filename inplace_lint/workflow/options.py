@@ -30,6 +30,7 @@ class Options:
     report_unused_ignores: bool = False
     fix: bool | None = False
     unsafe_fixes: bool | None = None
+    fix_only: bool = False
     diff: bool = False
     verify: bool | None = None
     device: str = "auto"

@@ -58,6 +58,8 @@ class Check:
         result = self._check(self._overlay, progress)
         if any(map(self._wants_fix, result.findings)):
             result = self._fix(result, progress)
+        if self._options.fix_only and not self._options.diff:
+            return replace(result, findings=(), refuted=(), unused_ignores=(), unreported=len(result.findings))
         in_reach = [f for f in result.findings if f.fix and _edited_paths(f) <= self._targets.files]
         fixable = sum(map(self._trusts_fix, in_reach))
         return replace(result, fixable=fixable, unsafely_fixable=len(in_reach) - fixable)
@@ -131,7 +133,9 @@ class Check:
             suppressed=len(found) - len(unsilenced),
             baselined=len(wanted) - len(new),
             statistics=statistics,
-            exit_status=self._exit_status([], []) if options.diff else self._exit_status(standing, unused),
+            exit_status=self._exit_status([], [])
+            if options.diff or options.fix_only
+            else self._exit_status(standing, unused),
         )
 
     def _decode(self, path: str, data: bytes) -> Source:

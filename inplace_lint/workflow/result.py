@@ -16,6 +16,7 @@ class Result:
     `suppressed` and `baselined` count the findings that a comment or a baseline silenced.
     `fixed` are the findings that fixes removed, and `edited` has each changed file's bytes before and after.
     `unwritten` are the files that had to be left as they were; `errors` says why.
+    `unreported` counts the findings that `--fix-only` leaves out.
     `fixable` and `unsafely_fixable` count the findings whose fix `--fix` would try, and those that need more.
     `exit_status` is what the command line would exit with.
     """
@@ -33,5 +34,6 @@ class Result:
     fixed: tuple[Finding, ...] = ()
     edited: Mapping[str, tuple[bytes, bytes]] = field(default_factory=dict)
     unwritten: tuple[str, ...] = ()
+    unreported: int = 0
     fixable: int = 0
     unsafely_fixable: int = 0

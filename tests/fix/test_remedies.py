@@ -3,11 +3,15 @@
 A case in `fixtures/fixes/*.cases` is a diff without context markers: `-` lines are fixed into `+` lines.
 """
 
+import ast
+import os
 import re
 import warnings
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
+import libcst as cst
 import pytest
 import torch
 
@@ -111,3 +115,35 @@ def test_some_findings_have_help_and_no_fix(fixed, case):
     assert run(case.before)[1] is not None
     assert [finding.fix for finding in findings] == [None]
     assert re.findall(r"# help: (.*)", case.before)[0] in findings[0].help
+
+
+class Scramble(cst.CSTTransformer):
+    """Put random expressions in parentheses, some of them over several lines and with a comment."""
+
+    def __init__(self, seed):
+        self.random = Random(seed)
+
+    def on_leave(self, original, updated):
+        if not isinstance(updated, (cst.Call, cst.BinaryOperation, cst.Subscript, cst.Integer, cst.Float)):
+            return updated
+        opening = self.random.choice(["(", "(\n", "(  # (a, 'b\n  ", *[""] * 6])
+        return cst.parse_expression(f"{opening}{cst.Module([]).code_for_node(updated)})") if opening else updated
+
+
+def test_layout_changes_neither_what_a_fix_means_nor_any_comment(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("")
+    rounds = int(os.environ.get("INPLACE_LINT_LAYOUT_ROUNDS", "1"))
+    cases = dict(enumerate((SAFE + UNSAFE) * rounds))
+    before = {seed: cst.parse_module(case.before).visit(Scramble(seed)).code for seed, case in cases.items()}
+    for seed, source in before.items():
+        (tmp_path / f"case_{seed}.py").write_text(source, encoding="utf-8")
+    result = inplace_lint.check(tmp_path, extend_select="IPL502", fix=True, unsafe_fixes=True, verify=False)
+    assert result.errors == ()
+    declined = {Path(finding.location.path).name for finding in result.findings}
+    assert len(declined) <= len(cases) // 10
+    assert [finding.verdict.notes for finding in result.findings if finding.verdict.notes] == []
+    for seed, case in cases.items():
+        after = (tmp_path / f"case_{seed}.py").read_text(encoding="utf-8")
+        assert after.count("#") >= before[seed].count("#"), after
+        if f"case_{seed}.py" not in declined:
+            assert ast.dump(ast.parse(after)) == ast.dump(ast.parse(case.after)), after

@@ -35,6 +35,13 @@ def test_fix_writes_and_reports_what_is_left(project):
     )
 
 
+def test_fix_only_and_the_status_after_a_fix(project):
+    project.write({"main.py": HAZARD, "leaf.py": LEAF})
+    outcome = project.lint("--fix-only")
+    assert (outcome.status, outcome.out) == (0, "Left 1 finding in 2 files checked; 1 fixed in 1 file.\n")
+    assert [project.lint("--fix", "--unsafe-fixes", "--exit-non-zero-on-fix").status for _ in range(2)] == [1, 0]
+
+
 def test_nothing_is_written_unless_asked(project):
     project.write({"main.py": HAZARD})
     assert (

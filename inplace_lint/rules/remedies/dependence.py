@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from inplace_lint.flow.tape import Input, Site, Tensor, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.remedies.holders import sharing
+from inplace_lint.rules.remedies.holders import Question, Sharing, sharing
 from inplace_lint.rules.remedies.scene import Scene
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
@@ -15,29 +15,37 @@ from inplace_lint.syntax.walk import walk
 
 @dataclass(frozen=True, slots=True)
 class Dependence:
-    """`is_private` says that only the write's result is used, and `is_used` that it is used at all."""
+    """`is_private` says that only the write's result is used, and `is_used` that it is used at all.
+
+    `is_seen` says that other code is known to see the write. Code may also be neither: it is out of sight.
+    """
 
     is_private: bool
     is_used: bool
+    is_seen: bool
 
 
 def dependence(scene: Scene, write: Write, handle: Tensor, written: ir.Node | None, heir: str | None) -> Dependence:
     """`written` is the expression for `handle`, whose copy would take the write and go to the variable `heir`."""
     site = write.op.site
-    written_nodes = () if written is None or _is_made_during(handle, site) else (written,)
-    found = sharing(scene.body_of(site), scene.invocation(site), site.node, written_nodes, heir)
+    given = () if written is None or _is_made_during(handle, site) else (written,)
+    found = _sharing_at(scene, site, handle, given, heir)
     updates = {later.op.site.statement for later in handle.storage.writes if later.discarded or heir}
     is_used = heir is None or not found.readers <= updates
-    is_private = (
-        handle.storage.role not in ("parameter", "buffer")
-        and not (found.is_read or found.escapes)
-        and all(_follows(write, handle, edge, at, found.readers) for edge, at in _later_uses(scene, write))
-        and (not found.arguments or (is_used and _callers_let_go(scene, site, handle, found.arguments)))
+    later_uses = _later_uses(scene, write)
+    is_seen = found.is_read or not all(_follows(write, handle, edge, at, found.readers) for edge, at in later_uses)
+    is_private = not (is_seen or found.escapes or handle.storage.role in ("parameter", "buffer")) and (
+        not found.arguments or (is_used and _callers_let_go(scene, site, handle, found.arguments))
     )
-    return Dependence(is_private, is_used)
+    return Dependence(is_private, is_used, is_seen)
 
 
-def lineage(tensor: Tensor) -> list[Tensor]:
+def _sharing_at(scene: Scene, site: Site, tensor: Tensor, written: tuple[ir.Node, ...], heir: str | None) -> Sharing:
+    makers = frozenset(call.node for call in _making(tensor))
+    return sharing(scene.body_of(site), scene.invocation(site), Question(site.node, written, heir, makers))
+
+
+def _lineage(tensor: Tensor) -> list[Tensor]:
     """A handle and those that it was taken from."""
     found = [tensor]
     while found[-1].base is not None:
@@ -45,10 +53,14 @@ def lineage(tensor: Tensor) -> list[Tensor]:
     return found
 
 
+def _making(tensor: Tensor) -> list[Site]:
+    """The op that made a tensor's storage, and the calls that led to it."""
+    maker = _lineage(tensor)[-1].made_by
+    return wording.chain(maker.site) if maker else []
+
+
 def _is_made_during(tensor: Tensor, call: Site) -> bool:
-    maker = lineage(tensor)[-1].made_by
-    sites = wording.chain(maker.site) if maker else ()
-    return any((s.node, s.caller, s.loop_pass) == (call.node, call.caller, call.loop_pass) for s in sites)
+    return any((s.node, s.caller, s.loop_pass) == (call.node, call.caller, call.loop_pass) for s in _making(tensor))
 
 
 def _later_uses(scene: Scene, write: Write) -> Iterator[tuple[Input, Site]]:
@@ -63,13 +75,13 @@ def _later_uses(scene: Scene, write: Write) -> Iterator[tuple[Input, Site]]:
 
 def _are_other_pieces(first: Tensor, second: Tensor) -> bool:
     """The outputs of one `chunk` share a version, but no elements."""
-    outputs = {t.made_by: t.output for t in lineage(first) if t.made_by and t.partial}
-    return any(outputs.get(t.made_by, t.output) != t.output for t in lineage(second) if t.made_by)
+    outputs = {t.made_by: t.output for t in _lineage(first) if t.made_by and t.partial}
+    return any(outputs.get(t.made_by, t.output) != t.output for t in _lineage(second) if t.made_by)
 
 
 def _follows(write: Write, handle: Tensor, edge: Input, site: Site, readers: set[ir.Node]) -> bool:
     """Whether a later use gets its tensor from the write's result."""
-    ancestry = lineage(edge.tensor)
+    ancestry = _lineage(edge.tensor)
     if write.result is not None and write.result is not write.tensor:
         return write.result in ancestry
     if handle not in ancestry:
@@ -85,14 +97,14 @@ def _follows(write: Write, handle: Tensor, edge: Input, site: Site, readers: set
 def _callers_let_go(scene: Scene, site: Site, tensor: Tensor, arguments: set[str]) -> bool:
     """Whether the callers, up to the one that made a tensor, never look at what they passed."""
     call, function = site.caller, site.function
-    if call is None or function is None or not isinstance(call.node, ir.Call) or lineage(tensor)[-1].made_by is None:
+    if call is None or function is None or not isinstance(call.node, ir.Call) or not _making(tensor):
         return False
     if function.name != "forward" and not _has_no_other_callers(scene, function, {site.path, call.path}):
         return False
     if _is_made_during(tensor, call):
         return True
     given = _given_for(call.node, function, arguments)
-    found = sharing(scene.body_of(call), scene.invocation(call), call.node, given, None)
+    found = _sharing_at(scene, call, tensor, tuple(given), None)
     if found.is_read or found.escapes or not given:
         return False
     return not found.arguments or _callers_let_go(scene, call, tensor, found.arguments)

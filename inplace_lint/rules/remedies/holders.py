@@ -43,11 +43,21 @@ class Sharing:
     readers: set[ir.Node] = field(default_factory=set)
 
 
-def sharing(
-    body: ir.Function | ir.Module, invocation: Invocation, write: ir.Node, written: Iterable[ir.Node], heir: str | None
-) -> Sharing:
-    """What it would mean if the node `write` left `written` alone, and gave its result to the variable `heir`."""
-    walker = _Walker(body, invocation, {}, write, tuple(written), heir)
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What would it mean if the node `write` left `written` alone, and gave its result to the variable `heir`?
+
+    `makers` are the calls during which the written memory was made. They cannot have been given it.
+    """
+
+    write: ir.Node | None = None
+    written: tuple[ir.Node, ...] = ()
+    heir: str | None = None
+    makers: frozenset[ir.Node] = frozenset()
+
+
+def sharing(body: ir.Function | ir.Module, invocation: Invocation, question: Question) -> Sharing:
+    walker = _Walker(body, invocation, {}, question)
     walker.block(body.body)
     walker.found.escapes |= not walker.has_written or walker.steps > _MAX_STEPS
     return walker.found
@@ -127,16 +137,15 @@ class _Walker:
         body: ir.Function | ir.Module,
         invocation: Invocation,
         summaries: dict[ir.Function, _Walker],
-        write: ir.Node | None = None,
-        written: tuple[ir.Node, ...] = (),
-        heir: str | None = None,
+        question: Question,
     ) -> None:
         self.found = Sharing()
         self.has_written = False
         self.steps = 0
         self.returned = self.kept = _NOTHING  # by this function, and in objects that outlive it
         self._body, self._invocation, self._summaries = body, invocation, summaries
-        self._write, self._written, self._heir = write, written, heir
+        self._write, self._written, self._heir = question.write, question.written, question.heir
+        self._makers = question.makers
         self._own = own_names(body)
         params = body.params if isinstance(body, ir.Function) else ()
         self._variables: dict[str, Origins] = {
@@ -327,7 +336,8 @@ class _Walker:
         if any(op.chained and _is_fresh(op) for op in ops) or (ops and not callees and all(map(_is_fresh, ops))):
             return _fresh()
         if callees:
-            return _NOTHING.union(*(self._returned_by(callee, given) for callee in callees))
+            result = _NOTHING.union(*(self._returned_by(callee, given) for callee in callees))
+            return result - given if node in self._makers else result
         if ops and not any("out" in op.args for op in ops):
             is_method = ops[0].name.startswith("Tensor.") and isinstance(func, ir.Attribute)
             return receiver if is_method else self._values[node.args[0]] if node.args else given
@@ -342,7 +352,7 @@ class _Walker:
         if function is None:
             return given
         if function not in self._summaries:
-            summary = self._summaries[function] = _Walker(function, callee, self._summaries)
+            summary = self._summaries[function] = _Walker(function, callee, self._summaries, Question())
             summary.block(function.body)
         summary = self._summaries[function]
         kinds = {origin[0] for origin in summary.returned}

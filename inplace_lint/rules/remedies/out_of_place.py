@@ -40,7 +40,7 @@ class _Run:
 _Spelling: TypeAlias = tuple[str, list[Change], list[_Run]]  # with its title
 
 
-def out_of_place(scene: Scene, write: Write) -> Remedy | None:
+def out_of_place(scene: Scene, write: Write, *, even_if_seen: bool = True) -> Remedy | None:
     """The plainest safe spelling, or else one whose result is at least used."""
     unsafe = None
     for title, changes, runs in _spellings(scene, write):
@@ -49,7 +49,7 @@ def out_of_place(scene: Scene, write: Write) -> Remedy | None:
         found = [dependence(scene, run.write, run.handle, run.written, run.heir) for run in runs]
         if all(each.is_private for each in found):
             return Remedy(title, True, tuple(changes))
-        if unsafe is None and all(each.is_used for each in found):
+        if unsafe is None and all(each.is_used and (even_if_seen or not each.is_seen) for each in found):
             unsafe = Remedy(title, False, tuple(changes))
     return unsafe
 

@@ -56,7 +56,13 @@ def _for_overwritten(scene: Scene, write: Write) -> Remedy | None:
     # A write to an argument is better gone, even though a caller that is out of sight may count on it.
     if respelled is not None and (respelled.safe or role == "foreign"):
         return respelled
-    copied = clone_saved(scene, broken_saves(scene, write), safe=not is_state)
+    saves = broken_saves(scene, write)
+    # A clone inside a layer or a helper would tax all its other users, so that takes a reason.
+    if respelled and any(len(wording.own_part(save.op.site, write.op.site)) > 1 for save in saves):
+        unseen = out_of_place(scene, write, even_if_seen=False)
+        if unseen is not None:
+            return unseen
+    copied = clone_saved(scene, saves, safe=not is_state)
     if copied is None or is_state or write.kind == "item":
         return copied or respelled
     help = f"other code may count on this write, so {copied.title}; if none does, {wording.out_of_place(write)}"
