@@ -152,7 +152,8 @@ class _Editor:
         start, end = self._range(change.at)[0], self._range(change.last)[1]
         code, indent, opening = self._string[start:end], self._indent_of(start), ""
         strings = (token for token in _TOKEN.findall(code) if token[0] in "'\"")
-        if not self._ends_line(end) or any("\n" in string for string in strings):
+        cells = {self._locations[Spot(change.path, at)].cell for at in (change.at, change.last)}
+        if len(cells) > 1 or not self._ends_line(end) or any("\n" in string for string in strings):
             raise _UneditableError
         step = self._indent_step()
         if indent is None:  # the body of a loop that is written on one line

@@ -11,9 +11,10 @@ from inplace_lint.flow.guards import ALWAYS
 from inplace_lint.flow.tape import Site, Tensor, Write
 from inplace_lint.ops import table
 from inplace_lint.rules import wording
-from inplace_lint.rules.changes import Assign, Change, Insert, Rearrange, Remedy, Replace, Unaugment
+from inplace_lint.rules.changes import Assign, Change, Insert, Remedy, Unaugment
 from inplace_lint.rules.remedies.dependence import dependence
 from inplace_lint.rules.remedies.holders import own_names, root_name
+from inplace_lint.rules.remedies.inplace_flags import switch_off
 from inplace_lint.rules.remedies.scene import Scene
 from inplace_lint.rules.remedies.templates import replacement, with_method
 from inplace_lint.syntax import ir
@@ -205,19 +206,9 @@ def _writes_several(statement: ir.Node) -> bool:
 
 def _switch_off(scene: Scene, write: Write) -> Iterator[_Spelling]:
     """Every run of the layers that the flag governs has to do without the write."""
-    op, flag = write.op, write.flag_site
-    origin = flag or op.layer_site or op.site
-    governed = [
-        each
-        for each in scene.tape.writes
-        if each.kind == "activation" and (each.flag_site or each.op.layer_site or each.op.site).node is origin.node
-    ]
-    if flag is None:
-        change = _flag_off(origin, op.name)
-    else:
-        change, governed = _assignment_off(scene, flag, write, governed)
-    if change is None:
+    if (switch := switch_off(scene, write)) is None:
         return
+    op, (change, governed) = write.op, switch
     changes, runs = [change], []
     for each in governed:
         site = each.op.site
@@ -232,36 +223,3 @@ def _switch_off(scene: Scene, write: Write) -> Iterator[_Spelling]:
             heir = root_name(written)
         runs.append(_Run(each, each.tensor, written, heir))
     yield f"turn `inplace` off for this {wording.op_name(op)}", list(dict.fromkeys(changes)), runs
-
-
-def _flag_off(site: Site, name: str) -> Change | None:
-    call, row = site.node, table.row(name)
-    if not isinstance(call, ir.Call) or row is None:
-        return None
-    for keyword in call.keywords:
-        if keyword.name == "inplace":
-            return Replace(site.path, keyword.value.at, ("False",))
-    callee = call.func.attr if isinstance(call.func, ir.Attribute) else root_name(call.func)
-    params = row.params if row.layer is None else row.layer.options
-    if callee != name.rpartition(".")[2] and not (isinstance(call.func, ir.Name) and row.layer):
-        return None
-    if any(isinstance(arg, ir.Starred) for arg in call.args) or any(k.name is None for k in call.keywords):
-        return None
-    if "inplace" in params[: len(call.args)]:
-        return Replace(site.path, call.args[params.index("inplace")].at, ("False",))
-    return Rearrange(site.path, call.at, added=("inplace=False",))  # a `partial` turned it on
-
-
-def _assignment_off(scene: Scene, flag: Site, write: Write, governed: list[Write]) -> tuple[Change | None, list[Write]]:
-    """`layer.inplace = True`, in a sweep over several kinds of layer, is narrowed to spare the guilty kind."""
-    statement, made = flag.statement, write.op.layer_site
-    if not (isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Attribute)):
-        return None, []
-    alike = [each for each in governed if each.op.name == write.op.name]
-    is_on = isinstance(statement.value, ir.Const)
-    if len(alike) < len(governed) and is_on and made and made.path == flag.path and isinstance(made.node, ir.Call):
-        kind = made.node.func
-        if wording.code(kind).rstrip("`").endswith(wording.op_name(write.op)):
-            holes = {"layer": target.value, "kind": kind}
-            return replacement(scene, flag.path, statement.value, "not isinstance({layer}, {kind})", holes), alike
-    return Replace(flag.path, statement.value.at, ("False",)), governed
