@@ -11,6 +11,7 @@ from inplace_lint.findings import Edit, FileError, Finding, Location
 from inplace_lint.fix.edits import collide
 from inplace_lint.fix.files import EditedFile, sources
 from inplace_lint.sources.source import Source, SourceError
+from inplace_lint.sources.texts import Texts
 
 Line: TypeAlias = tuple[str, int | None, int]
 # Given the files to report on and the edited text, every finding, silenced or not, and every error.
@@ -19,10 +20,14 @@ Analyze: TypeAlias = Callable[[frozenset[str], Mapping[str, Source]], tuple[Sequ
 
 @dataclass(slots=True)
 class Proof:
-    """`files` hold the edits of the `fixed` findings. Each `dropped` one comes with the reason."""
+    """`files` hold the edits of the `fixed` findings, which also removed the `mended` ones.
+
+    Each `dropped` finding comes with the reason.
+    """
 
     files: dict[str, EditedFile]
     fixed: list[Finding] = field(default_factory=list)
+    mended: list[Finding] = field(default_factory=list)
     dropped: list[tuple[Finding, str]] = field(default_factory=list)
 
 
@@ -31,14 +36,9 @@ def edits_of(findings: Iterable[Finding]) -> set[Edit]:
 
 
 def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze: Analyze) -> Proof:
-    """`files` has every file that the fixes edit. A fix that collides with an earlier one waits for the next call."""
-    batch: list[Finding] = []
-    taken: set[Edit] = set()
-    for finding in findings:
-        edits = edits_of([finding])
-        if not any(collide(edit, other) for edit in edits for other in taken):
-            batch.append(finding)
-            taken |= edits
+    """`files` has every file that the fixes edit. Some fixes wait for the next call, if they are still needed then."""
+    batch = _independent(findings, Texts(sources(files)))
+    waiting = [finding for finding in findings if finding not in batch]
     before, old_errors = analyze(_paths(batch), sources(files))
     proof = Proof(dict(files))
 
@@ -61,6 +61,11 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
                 objection = f"the edited file cannot be checked: {failed[0].message}"
         if objection is None:
             proof.files, proof.fixed = edited, trial
+            left = {(finding.code, _moved(finding.location, ())) for finding in after}
+            gone = [
+                each for each in _touching(waiting, watched) if (each.code, _moved(each.location, edits)) not in left
+            ]
+            proof.mended += [each for each in gone if each not in proof.mended]
         elif len(group) == 1:
             proof.dropped.append((group[0], objection))
         else:
@@ -69,6 +74,21 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
 
     attempt(batch)
     return proof
+
+
+def _independent(findings: Sequence[Finding], texts: Texts) -> list[Finding]:
+    """Fixes must not collide. Of a function's writes to one saved tensor, fixing the first may well mend the rest."""
+    batch: list[Finding] = []
+    taken: set[Edit] = set()
+    saves: set[tuple[str, str, Location]] = set()
+    for finding in findings:
+        at, edits = finding.location, edits_of([finding])
+        saved = {(at.path, texts.scope(at), each.location) for each in finding.related if each.role == "saved"}
+        if saves.isdisjoint(saved) and not any(collide(edit, other) for edit in edits for other in taken):
+            batch.append(finding)
+            taken |= edits
+            saves |= saved
+    return batch
 
 
 def _paths(findings: Sequence[Finding]) -> frozenset[str]:

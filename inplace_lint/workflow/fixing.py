@@ -46,7 +46,7 @@ class Fixing:
         while wanted:
             proof = prove(wanted, self._files, self._analyze)
             if proof.fixed:
-                self._files, self._fixed = proof.files, self._fixed + proof.fixed
+                self._files, self._fixed = proof.files, self._fixed + proof.fixed + proof.mended
                 return True
             self._dropped.update((_identity(finding), reason) for finding, reason in proof.dropped)
             wanted = [finding for finding in wanted if _identity(finding) not in self._dropped]

@@ -42,6 +42,12 @@ def test_fix_only_and_the_status_after_a_fix(project):
     assert [project.lint("--fix", "--unsafe-fixes", "--exit-non-zero-on-fix").status for _ in range(2)] == [1, 0]
 
 
+def test_one_edit_that_mends_two_findings_is_the_only_edit(project):
+    project.write({"main.py": HAZARD.replace("out += 1", "out += 1\nout *= 2")})
+    assert project.lint("--fix").out == "No findings in 1 file checked; 2 fixed in 1 file.\n"
+    assert content(project).decode() == CLEAN.replace("+ 1", "+ 1\nout *= 2")
+
+
 def test_nothing_is_written_unless_asked(project):
     project.write({"main.py": HAZARD})
     assert (
