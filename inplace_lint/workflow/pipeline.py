@@ -14,6 +14,7 @@ from inplace_lint.sources.roots import is_shared
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
+from inplace_lint.workflow.held_fixes import ready
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.selection import default_codes
@@ -56,11 +57,14 @@ class Check:
 
     def run(self, progress: Progress | None = None) -> Result:
         result = self._check(self._overlay, progress)
-        if any(map(self._wants_fix, result.findings)):
+        if any(map(self._wants_fix, ready(result.findings))):
             result = self._fix(result, progress)
+        if held := sum(map(self._wants_fix, result.findings)) - sum(map(self._wants_fix, ready(result.findings))):
+            notice = f"unsafe fixes held back until their files' errors are mended: {held}; --select applies them now"
+            result = replace(result, notices=(*result.notices, notice))
         if self._options.fix_only and not self._options.diff:
             return replace(result, findings=(), refuted=(), unused_ignores=(), unreported=len(result.findings))
-        in_reach = [f for f in result.findings if f.fix and _edited_paths(f) <= self._targets.files]
+        in_reach = [f for f in ready(result.findings) if _edited_paths(f) <= self._targets.files]
         fixable = sum(map(self._trusts_fix, in_reach))
         return replace(result, fixable=fixable, unsafely_fixable=len(in_reach) - fixable)
 
@@ -77,7 +81,7 @@ class Check:
 
         fixing, statistics = Fixing(self._contents, self._wants_fix, self._analyze_edits), result.statistics
         for _ in range(MAX_ROUNDS):
-            if not fixing.apply(result.findings, self._digests):
+            if not fixing.apply(ready(result.findings), self._digests):
                 break
             result = self._check({**self._overlay, **fixing.overlay()}, progress)
         if not self._options.diff and not fixing.write():

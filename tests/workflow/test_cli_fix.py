@@ -48,6 +48,17 @@ def test_one_edit_that_mends_two_findings_is_the_only_edit(project):
     assert content(project).decode() == CLEAN.replace("+ 1", "+ 1\nout *= 2")
 
 
+def test_an_unsafe_fix_of_a_warning_waits_while_the_program_cannot_run(project):
+    source = CLEAN.replace("out + 1", "out.log()") + "out.sum().backward()\n"
+    project.write({"main.py": source})
+    outcome = project.lint("--fix", "--unsafe-fixes")
+    assert content(project) == source.encode()
+    assert "unsafe fixes held back" in outcome.err
+    assert "fixable" not in outcome.out
+    project.lint("--fix", "--unsafe-fixes", "--select", "IPL4")
+    assert content(project) != source.encode()
+
+
 def test_nothing_is_written_unless_asked(project):
     project.write({"main.py": HAZARD})
     assert (
