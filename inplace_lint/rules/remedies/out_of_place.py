@@ -85,12 +85,27 @@ def _saves_in_the_same_statement(write: Write) -> bool:
 
 def _can_assign(scene: Scene, site: Site, target: ir.Node | None) -> bool:
     """Whether an expression can be assigned to, and evaluated once more, without changing what it means."""
+    is_assigned_already = isinstance(site.node, ir.AugAssign) and site.node.target is target
     if isinstance(target, ir.Name):
-        return target.id in own_names(scene.body_of(site)) or isinstance(site.node, ir.AugAssign)
+        return is_assigned_already or target.id in own_names(scene.body_of(site))
     if not isinstance(target, (ir.Attribute, ir.Subscript)) or scene.ops_at(target):  # a view, such as `x.data`
         return False
     calls = (node for node in walk(target) if isinstance(node, (ir.Call, ir.Walrus, ir.Yield)))
-    return all(isinstance(call, ir.Call) and root_name(call.func) == "len" for call in calls)
+    is_pure = all(isinstance(call, ir.Call) and root_name(call.func) == "len" for call in calls)
+    return is_pure and (is_assigned_already or _is_mutable(scene.body_of(site), target.value))
+
+
+def _is_mutable(body: ir.Node, owner: ir.Node) -> bool:
+    """Anything but `self`, or a list or a dict made here, may be a tuple or a frozen record."""
+    if not isinstance(owner, ir.Name):
+        return False
+    values = [
+        node.value
+        for node in walk(body)
+        if isinstance(node, ir.Assign) and any(isinstance(t, ir.Name) and t.id == owner.id for t in node.targets)
+    ]
+    kinds = {"dict" if isinstance(value, ir.DictDisplay) else getattr(value, "kind", None) for value in values}
+    return owner.id == "self" or (bool(kinds) and kinds <= {"list", "dict"})
 
 
 def _unaugment(scene: Scene, site: Site, node: ir.AugAssign, writes: list[Write]) -> Iterator[_Spelling]:
@@ -191,12 +206,20 @@ def _clone_first(scene: Scene, site: Site, writes: list[Write]) -> Iterator[_Spe
     is_lambda = site.function is not None and site.function.name == "<lambda>"
     if not isinstance(statement, _SIMPLE) or is_nested or is_lambda or _writes_several(statement):
         return
-    is_local = not isinstance(holder, ir.Name) or holder.id in own_names(scene.body_of(site))
-    if is_local and _can_assign(scene, site, holder) and not _is_own_parameter(writes[0], holder):
+    if _names_one_tensor(writes[0]) and _can_assign(scene, site, holder) and not _is_own_parameter(writes[0], holder):
         clone = with_method(scene, site.path, holder, "clone").parts
         runs = [_Run(write, _holder(write, written)[0], holder, root_name(holder)) for write in writes]
         change = Insert(site.path, statement.at, (holder.at, " = ", *clone))
         yield f"write to a clone of {wording.code(holder)}", [change], runs
+
+
+def _names_one_tensor(write: Write) -> bool:
+    """`torch._foreach_add_` takes a list, and so does the `out=` of an op with several results."""
+    op, node = write.op, write.op.site.node
+    if not isinstance(node, ir.Call):
+        return True
+    is_spelled_out = isinstance(node.func, ir.Attribute) and node.func.attr == op.name.rpartition(".")[2]
+    return is_spelled_out and op.form is not None and op.form.outputs == 1
 
 
 def _writes_several(statement: ir.Node) -> bool:
