@@ -137,16 +137,17 @@ class _Editor:
         return _LINE_TAIL.fullmatch(self._string, end, self._text.line_end(end)) is not None
 
     def _insert(self, change: Insert) -> Edit:
-        (start, end), code = self._range(change.at), self._filled(change.parts)
+        start, end = self._range(change.at)
         indent = self._indent_of(start)
-        if _breaks_line(code):
+        if any(_breaks_line(self._code(part)) for part in change.parts if isinstance(part, int)):
             raise _UneditableError
+        is_alone = indent is not None and (not change.after or self._ends_line(end))
+        separator = f"\n{indent}" if is_alone else "; "
+        code = self._filled(tuple(separator if part == "\n" else part for part in change.parts))
         if not change.after:
-            return self._text.edit(start, start, f"{code}; " if indent is None else f"{code}\n{indent}")
-        if indent is None or not self._ends_line(end):
-            return self._text.edit(end, end, f"; {code}")
-        line_end = self._text.line_end(end)
-        return self._text.edit(line_end, line_end, f"\n{indent}{code}")
+            return self._text.edit(start, start, code + separator)
+        end = self._text.line_end(end) if is_alone else end
+        return self._text.edit(end, end, separator + code)
 
     def _enclose(self, change: Enclose) -> Edit:
         start, end = self._range(change.at)[0], self._range(change.last)[1]

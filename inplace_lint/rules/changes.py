@@ -37,7 +37,7 @@ class Assign(_Change, frozen=True):
 
 
 class Insert(_Change, frozen=True):
-    """Add a statement next to a simple statement."""
+    """Add statements next to a simple statement. A part that is a line end separates them."""
 
     parts: Parts
     after: bool = False

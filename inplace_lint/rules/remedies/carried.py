@@ -5,48 +5,94 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from inplace_lint.flow import graph
 from inplace_lint.flow.tape import Backward, Binding, Op, Pass, Site
 from inplace_lint.rules import wording
 from inplace_lint.rules.changes import Change, Insert, Remedy
 from inplace_lint.rules.remedies.holders import own_names
 from inplace_lint.rules.remedies.scene import Scene
-from inplace_lint.rules.remedies.templates import with_method
-from inplace_lint.rules.rule import Hazard
+from inplace_lint.rules.remedies.templates import from_proposal, with_method
+from inplace_lint.rules.rule import Hazard, Proposal, Substitution
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
+
+_TENSOR = "{}.detach()"
+_TUPLE = "tuple(each.detach() for each in {})"
 
 
 def detach(scene: Scene, hazard: Hazard) -> Remedy | None:
     site, earlier = hazard.site, hazard.earlier_backward
-    kept = [(op, binding) for op in scene.tape.ops for binding in op.bindings or () if binding.site is site]
+    kept = {
+        binding.target: (op, binding)
+        for op in scene.tape.ops
+        for binding in op.bindings or ()
+        if binding.site.statement is site.statement and _is_carried_with(binding, site)
+    }
     if not kept or earlier is None:
         return None
-    op, binding = kept[0]
-    target = binding.target
-    if isinstance(target, ir.Call):
+    if isinstance(target := next(iter(kept)), ir.Call):
         return _detach_appended(scene, hazard, target)
-    value = _detached_form(scene, binding)
-    if value is None:
-        return None
-    is_needed = op in graph.reached(scene.tape.guards, earlier) and _runs_before(binding.site, earlier)
-    if is_needed and (change := _after_backward(scene, op, binding, earlier, value)):
-        return Remedy(f"detach {wording.code(target)} after each backward", False, (change,))
+    ordered = sorted(kept, key=lambda node: node.at)
+    found = [_detach_one(scene, *kept[node], earlier) for node in ordered]
+    changes = [change for each in found for change in each]
+    title = "detach " + " and ".join(map(wording.code, ordered)) + " between steps"
+    return Remedy(title, False, _on_one_line_each(changes)) if all(found) else None
+
+
+def _is_carried_with(binding: Binding, site: Site) -> bool:
+    """`h, c = cell(x, (h, c))` carries both, whichever the finding names."""
+    if (binding.site.caller, binding.site.loop_pass) != (site.caller, site.loop_pass):
+        return False
+    name, value = _dotted(binding.target), getattr(site.statement, "value", None)
+    return binding.site is site or bool(name and value and any(_dotted(node) == name for node in walk(value)))
+
+
+def _on_one_line_each(changes: list[Change]) -> tuple[Change, ...]:
+    """Statements that are added at one place become one change, which fixes their order."""
+    added = [change for change in changes if isinstance(change, Insert)]
+    if len(added) < 2 or len({change.at for change in added}) > 1:
+        return tuple(changes)
+    parts = tuple(part for change in added for part in ("\n", *change.parts))[1:]
+    return (*(change for change in changes if change not in added), replace(added[0], parts=parts))
+
+
+def _detach_one(scene: Scene, op: Op, binding: Binding, earlier: Backward) -> list[Change]:
+    site, target, form = binding.site, binding.target, _detached_form(scene, binding)
     statement = site.statement
-    if not isinstance(statement, (ir.Assign, ir.AugAssign, ir.Declare)) or statement.value is None:
-        return None
-    if is_needed:
-        return _detach_old_value(scene, site, statement.value, target) if value == _TENSOR else None
-    if isinstance(statement, ir.Assign) and statement.targets == (target,) and value == _TENSOR:
-        change = with_method(scene, site.path, statement.value, "detach")
-    else:
-        before, after = value.split("{}")
-        change = Insert(site.path, statement.at, (target.at, f" = {before}", target.at, after), after=True)
-    return Remedy(f"detach {wording.code(target)}", False, (change,))
+    if form is None or not isinstance(statement, (ir.Assign, ir.AugAssign, ir.Declare)) or statement.value is None:
+        return []
+    if _feeds(scene, binding, earlier) and _runs_before(site, earlier):
+        if change := _after_backward(scene, op, binding, earlier, form):
+            return [change]
+        return _detach_old_value(scene, site, statement.value, target) if form == _TENSOR else []
+    if isinstance(statement, ir.Assign) and statement.targets == (target,) and form == _TENSOR:
+        return [with_method(scene, site.path, statement.value, "detach")]
+    before, after = form.split("{}")
+    return [Insert(site.path, statement.at, (target.at, f" = {before}", target.at, after), after=True)]
 
 
-_TENSOR = "{}.detach()"
-_TUPLE = "tuple(each.detach() for each in {})"
+def _detach_old_value(scene: Scene, site: Site, value: ir.Node, target: ir.Node) -> list[Change]:
+    """`self.mean = 0.9 * self.mean + ...` keeps this step's gradient if only the old value is detached."""
+    name = _dotted(target)
+    starts_as_tensor = all(isinstance(other, (ir.Call, ir.BinOp)) for other in _assigned(scene, site.path, name))
+    template = "{x}.detach()" if starts_as_tensor else "{x}.detach() if {torch}.is_tensor({x}) else {x}"
+    old = tuple(Substitution(site.path, n, template, {"x": n}) for n in walk(value) if name and _dotted(n) == name)
+    remedy = from_proposal(scene, Proposal("", old))
+    return list(remedy.changes) if remedy else []
+
+
+def _assigned(scene: Scene, path: str, name: str | None) -> list[ir.Node]:
+    """Every value that a file gives to a name, such as `self.net`."""
+    statements = (node for node in walk(scene.module(path)) if isinstance(node, ir.Assign))
+    return [node.value for node in statements if any(_dotted(target) == name for target in node.targets)]
+
+
+def _feeds(scene: Scene, binding: Binding, backward: Backward) -> bool:
+    """Whether a backward runs through anything that a statement binds, on any pass of an inner loop."""
+    reached = graph.reached(scene.tape.guards, backward)
+    return any(other.site.statement is binding.site.statement for op in reached for other in op.bindings or ())
 
 
 def _detached_form(scene: Scene, binding: Binding) -> str | None:
@@ -105,12 +151,7 @@ def _path_from(scene: Scene, calls: list[Site], target: ir.Node) -> str | None:
 def _holds_owner_of(scene: Scene, call: Site, holder: ir.Node, callee: Site) -> bool:
     """Whether what is called is the callee's own module, and not a `Sequential` or a wrapper around it."""
     owner = scene.parent(callee.path, callee.function) if callee.function else None
-    name = _dotted(holder)
-    assigned = [
-        node.value
-        for node in walk(scene.module(call.path))
-        if isinstance(node, ir.Assign) and any(_dotted(target) == name for target in node.targets)
-    ]
+    assigned = _assigned(scene, call.path, _dotted(holder))
     return isinstance(owner, ir.ClassDef) and bool(assigned) and all(_builds(value, owner.name) for value in assigned)
 
 
@@ -127,16 +168,6 @@ def _dotted(node: ir.Node) -> str | None:
         owner = _dotted(node.value)
         return owner and f"{owner}.{node.attr}"
     return node.id if isinstance(node, ir.Name) else None
-
-
-def _detach_old_value(scene: Scene, site: Site, value: ir.Node, target: ir.Node) -> Remedy | None:
-    """`self.mean = 0.9 * self.mean + ...` keeps this step's gradient if only the old value is detached."""
-    name = _dotted(target)
-    operands = [node for node in walk(value) if name and _dotted(node) == name]
-    if not operands:
-        return None
-    changes = tuple(with_method(scene, site.path, node, "detach") for node in operands)
-    return Remedy(f"detach the old value of {wording.code(target)}", False, changes)
 
 
 def _detach_appended(scene: Scene, hazard: Hazard, call: ir.Call) -> Remedy | None:
