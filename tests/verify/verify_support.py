@@ -118,6 +118,16 @@ PROGRAMS = {
         optimizer.step()
         loss.backward()
     """,
+    "IPL301 uniform": """
+        y = net(x)
+        net[1].weight.data.uniform_(-1, 1)
+        y.sum().backward()
+    """,
+    "IPL301 resized": """
+        y = net(x)
+        x.data.resize_(4, 4).copy_(torch.rand(4, 4))
+        y.sum().backward()
+    """,
     "IPL301 variable": """
         h = net(x)
         y = torch.autograd.Variable(h.data, requires_grad=True).sin()
