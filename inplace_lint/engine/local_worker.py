@@ -29,7 +29,8 @@ _KEPT_IR_BYTES = 24 * 2**20  # as encoded; in memory it takes a few times that
 _KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without parsing again
 
 # Trees and tapes are large and short-lived, so Python's usual thresholds spend their time on objects still in use.
-_GC_THRESHOLDS = (200_000, 5, 10)
+# They are collected between files, when they are all garbage.
+_GC_THRESHOLDS = (1_000_000, 5, 10)
 
 
 class RecordingProject:
@@ -133,4 +134,6 @@ def _perform(work: Callable[[], T]) -> T:
     except Exception as error:
         raise WorkerError(f"{type(error).__name__}: {error}".partition("\n")[0]) from error
     finally:
+        if gc.get_count()[0] > thresholds[0]:
+            gc.collect(0)
         gc.set_threshold(*thresholds)

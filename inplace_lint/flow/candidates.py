@@ -19,6 +19,7 @@ class Entry:
     kind: EntryKind
     owner: ir.ClassDef | None = None
     relaxed: bool = False
+    only_connects: bool = False  # a model whose own code does nothing hazardous
 
 
 def entries_of(module: ir.Module) -> list[Entry]:
@@ -42,6 +43,8 @@ def _does_work(statement: ir.Stmt) -> bool:
         return scopes.is_main_guard(statement) or any(map(_does_work, statement.body + statement.orelse))
     if isinstance(statement, ir.Try):
         return any(map(_does_work, statement.body))
+    if isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Subscript):
+        return not (isinstance(target.index, ir.Const) and isinstance(target.index.value, str))
     return isinstance(statement, (ir.For, ir.While, ir.With, ir.Evaluate, ir.AugAssign))
 
 

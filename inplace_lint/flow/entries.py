@@ -12,7 +12,9 @@ from inplace_lint.flow.guards import OutOfBudget
 from inplace_lint.flow.interpreter import attributes, calls, externals, scopes, statements
 from inplace_lint.flow.lessons import Lessons
 from inplace_lint.flow.machine import Machine
+from inplace_lint.flow.outlines import acts
 from inplace_lint.flow.project import Project
+from inplace_lint.flow.suspects import Suspects
 from inplace_lint.flow.tape import Pass, Tape
 from inplace_lint.flow.values import Args, Class, Instance, Native, Scope, Value
 from inplace_lint.syntax import ir
@@ -21,6 +23,9 @@ from inplace_lint.syntax.unparse import unparse
 TRAINING_BUDGET = 150_000
 MODEL_BUDGET = 25_000
 FUNCTION_BUDGET = 8_000
+# Code in another file has entry points of its own, so a model gives each call into it only so many steps.
+REMOTE_SHARE = 3_000
+CONNECTED_SHARE = 600
 CHEAP_RUN = 1_000
 
 
@@ -49,13 +54,17 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
     if module is None:
         return
     reached: dict[tuple[str, ir.Function], bool] = {}
-    lessons = Lessons()
+    lessons, suspects = Lessons(), Suspects(project)
     cut_short: set[ir.ClassDef | None] = set()  # the helpers of their `forward` are entered in its place
     for entry in entries_of(module):
         if entry.kind != "forward" and isinstance(entry.node, ir.Function) and (path, entry.node) in reached:
             continue
+        if _can_be_skipped(path, entry, suspects):
+            continue
         if entry.kind == "function" and entry.owner in cut_short and serves_forward(entry):
             entry = replace(entry, kind="loss")
+        if entry.kind == "forward" and entry.owner is not None:
+            entry = replace(entry, only_connects=not suspects.acts_itself(path, entry.owner))
         outcome = _run(path, project, module, entry, lessons)
         if outcome is None:
             continue
@@ -69,11 +78,19 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
             yield relaxed
 
 
+def _can_be_skipped(path: str, entry: Entry, suspects: Suspects) -> bool:
+    if entry.kind == "forward" and entry.owner is not None:
+        return not any(method.name == "backward" for method in methods_of(entry.owner)) and not suspects.includes(
+            path, entry.owner
+        )
+    return False
+
+
 def _is_worth_relaxing(outcome: Outcome) -> bool:
     entry, tape = outcome.entry, outcome.tape
     if entry.kind != "forward" or entry.owner is None or not tape.complete or not has_flags(entry.owner):
         return False
-    return any(map(relevance.is_relevant, methods_of(entry.owner))) or (bool(tape.writes) and outcome.steps < CHEAP_RUN)
+    return any(map(acts, methods_of(entry.owner))) or (bool(tape.writes) and outcome.steps < CHEAP_RUN)
 
 
 def _run(
@@ -84,6 +101,8 @@ def _run(
     scope = Scope(path, kind="module", pending=pending, variables={"__name__": "__main__" if is_script else "module"})
     budgets = {"script": TRAINING_BUDGET, "training": TRAINING_BUDGET, "forward": MODEL_BUDGET}
     m = Machine(project, Tape(entry.kind), scope, entry.node, budgets.get(entry.kind, FUNCTION_BUDGET), lessons)
+    if entry.kind not in ("script", "training"):
+        m.remote_share = CONNECTED_SHARE if entry.only_connects else REMOTE_SHARE
     sets_flags = entry.owner and any("inplace" in method.assigned_attributes for method in methods_of(entry.owner))
     if entry.kind not in ("script", "training") and not in_full and not sets_flags:
         m.stand_ins = set()
@@ -102,7 +121,7 @@ def _run(
     if outcome.failure is None and summaries.may_have_hidden_a_hazard(m):
         return _run(path, project, module, entry, lessons, in_full=True)
     outcome.steps, outcome.called = m.steps, m.called
-    outcome.saw_all = m.tape.complete and not m.too_costly
+    outcome.saw_all = m.tape.complete and not m.gave_up
     if outcome.method is not None:
         outcome.called.pop(outcome.method, None)
     return outcome

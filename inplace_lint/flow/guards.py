@@ -16,6 +16,7 @@ ALWAYS: Guard = 1
 MAX_DIAGRAM_NODES = 200_000
 MAX_CONDITION_NODES = 12
 _BRANCH_LEVELS = 2**24
+_GUARD_BITS = 24
 
 
 class OutOfBudget(Exception):
@@ -31,8 +32,10 @@ class Guards:
     def __init__(self) -> None:
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
         self._tree_sizes = [0]  # a cheap upper bound on each node's diagram
-        self._interned: dict[tuple[int, Guard, Guard], Guard] = {}
-        self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        self._interned: dict[int, Guard] = {}
+        self._conjunctions: dict[
+            int, Guard
+        ] = {}  # keys pack their parts into one integer, which is faster than a tuple
         self._variables: dict[int, Guard] = {}
         self._supports: dict[Guard, set[Guard]] = {}
         self._stand_ins: dict[Guard, Guard] = {}
@@ -56,19 +59,20 @@ class Guards:
             return b if a else NEVER
         if a >> 1 == b >> 1:
             return a if a == b else NEVER
-        known = self._conjunctions.get((a, b))
+        conjunctions, key = self._conjunctions, a << _GUARD_BITS | b
+        known = conjunctions.get(key)
         if known is None:
-            if len(self._conjunctions) > self.limit:
+            if len(conjunctions) > self.limit:
                 raise OutOfBudget
-            a_level, a_low, a_high = self._nodes[a]
+            level, a_low, a_high = self._nodes[a]
             b_level, b_low, b_high = self._nodes[b]
-            if a_level == b_level:
-                known = self._node(a_level, self.both(a_low, b_low), self.both(a_high, b_high))
-            elif a_level > b_level:
-                known = self._node(a_level, self.both(a_low, b), self.both(a_high, b))
-            else:
-                known = self._node(b_level, self.both(a, b_low), self.both(a, b_high))
-            self._conjunctions[a, b] = known
+            if level > b_level:
+                b_low = b_high = b
+            elif level < b_level:
+                level, a_low, a_high = b_level, a, a
+            low = a_low and b_low and self.both(a_low, b_low)
+            high = a_high and b_high and self.both(a_high, b_high)
+            known = conjunctions[key] = low if low == high else self._node(level, low, high)
         return known
 
     def negate(self, guard: Guard) -> Guard:
@@ -184,12 +188,13 @@ class Guards:
         if low == high:
             return low
         negated = low & 1
-        key = (level, low ^ negated, high ^ negated)
+        low, high = low ^ negated, high ^ negated
+        key = (level << _GUARD_BITS | low) << _GUARD_BITS | high
         node = self._interned.get(key)
         if node is None:
             if len(self._interned) > self.limit:
                 raise OutOfBudget
             node = self._interned[key] = len(self._nodes)
-            self._nodes += (key, (level, key[1] ^ 1, key[2] ^ 1))
+            self._nodes += ((level, low, high), (level, low ^ 1, high ^ 1))
             self._tree_sizes.append(1 + self._tree_sizes[low >> 1] + self._tree_sizes[high >> 1])
         return node ^ negated

@@ -13,6 +13,7 @@ class Lessons:
     """Keys other than plain functions also describe the arguments, since those decide what a callee does."""
 
     idle: dict[ir.Function, int] = field(default_factory=dict)  # how long each ran without touching a tensor
+    costly: dict[ir.Function, int] = field(default_factory=dict)  # how long each ran without finishing
     productive: set[ir.Function] = field(default_factory=set)  # has made a layer, so is never taken for idle
     quiet_calls: Counter[object] = field(default_factory=Counter)  # how often each changed nothing that matters
     loud_calls: set[object] = field(default_factory=set)

@@ -23,11 +23,12 @@ REVIEW_STEPS = 30
 
 @dataclass(slots=True, eq=False)
 class OptionalCall:
-    """A running call that is given up after `leash` steps without touching a tensor, or after half the budget."""
+    """A running call that is given up after `leash` steps without touching a tensor, or after its `share`."""
 
     first_step: int
     time: int
     leash: int
+    share: int
     excused: int = 0
 
 
@@ -101,12 +102,12 @@ class Machine:
         self.time = 0
         self.steps = 0
         self.budget = budget
-        self.share = budget // 2
+        self.share = self.remote_share = budget // 2
         self._next_review = 0
         self._charged = 0
         self.last_effect = 0  # the step at which a tensor or a layer was last made
         self.optional_calls: list[OptionalCall] = []
-        self.too_costly: set[ir.Function] = set()
+        self.gave_up = False  # on a call that was doing something
         self.answers: dict[Function, Value] = {}
         self.effects = 0  # counts the changes that can outlast a call
         self.module_stores = 0
@@ -147,7 +148,7 @@ class Machine:
         for call in reversed(self.optional_calls):
             used, leash = self.steps - call.first_step, max(leash, call.leash)
             is_idle = call.first_step >= self.last_effect and used > leash
-            if is_idle or (used - call.excused > self.share and call.time > last_backward):
+            if is_idle or (used - call.excused > call.share and call.time > last_backward):
                 # It was this call that used up the leashes and the shares of its callers.
                 self.last_effect = self.steps
                 for caller in self.optional_calls:

@@ -251,7 +251,7 @@ def _save_inputs(m: Machine, op: Op, form: Form) -> None:
     for edge in op.inputs:
         causes = form.saves.get(edge.param)
         if causes is not None:
-            besides = edge.tensor if form.saves_others_only else None
+            besides = edge if form.saves_others_only else None
             guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))
             if cast and edge.tensor.storage.role in ("parameter", "buffer"):
                 guard = guards.without(guard, cast)

@@ -151,11 +151,11 @@ def _with_few_doubts(m: Machine, needed: Guard) -> Guard:
     return guards.assuming(needed, lambda doubt: m.tape.settled.get(doubt, False) if doubt in dropped else None)
 
 
-def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Tensor | None = None) -> Guard:
+def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Input | None = None) -> Guard:
     """When some of an op's arguments need a gradient."""
     needed = NEVER
     for edge in op.inputs:
-        if edge.flows and edge.param in params and edge.tensor is not besides:
+        if edge.flows and edge.param in params and edge is not besides:
             needed = m.guards.either(needed, edge.flows)
     return needed
 

@@ -22,7 +22,9 @@ from inplace_lint.flow.values import (
     alternatives,
 )
 
-_RANGE_SENSITIVE = frozenset(("log", "log2", "log10", "log1p", "sqrt", "acos", "arccos", "asin", "arcsin", "atanh"))
+_RANGE_SENSITIVE = frozenset(
+    ("log", "log2", "log10", "log1p", "sqrt", "hypot", "exp", "acos", "arccos", "asin", "arcsin", "atanh")
+)
 
 
 def kind_of(cls: Class, args: Args) -> object:
@@ -79,7 +81,9 @@ def _is_private(write: Write, start: int) -> bool:
 
 
 def _depends_on_range(op: Op) -> bool:
-    return bool(op.tracked) and op.name.rpartition(".")[2] in _RANGE_SENSITIVE
+    name, exponent = op.name.rpartition(".")[2].strip("_"), op.args.get("exponent")
+    is_root = name == "pow" and isinstance(exponent, float) and not exponent.is_integer()
+    return bool(op.tracked) and (is_root or name in _RANGE_SENSITIVE)
 
 
 def may_have_hidden_a_hazard(m: Machine) -> bool:
@@ -92,8 +96,8 @@ def may_have_hidden_a_hazard(m: Machine) -> bool:
     given = {edge.tensor.storage for op in calls for edge in op.inputs}
     for write in tape.writes:
         tensor = write.tensor
-        is_unknown_weight = write.leaf and write.op.grad_mode and not tensor.proven
-        if tensor.storage in given or _origin(tensor) in calls or is_unknown_weight:
+        may_be_rejected = write.clobbers or tensor.protection or (write.leaf and write.op.grad_mode)
+        if tensor.storage in given or _origin(tensor) in calls or may_be_rejected:
             return True
     if not calls:
         return False

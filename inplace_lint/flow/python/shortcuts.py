@@ -41,9 +41,11 @@ def _leash(m: Machine, function: Function) -> int:
 def _on_leash(m: Machine, function: Function, args: Args) -> Value:
     """Give up a call that runs for long without touching a tensor or making a layer."""
     leash = _leash(m, function)
-    if m.lessons.idle.get(function.node, 0) >= leash or function.node in m.too_costly:
+    share = m.share if function.scope.path == m.home else m.remote_share
+    if m.lessons.idle.get(function.node, 0) >= leash or m.lessons.costly.get(function.node, 0) >= share:
+        m.gave_up |= function.node in m.lessons.costly
         return _skipped(m, function, args)
-    restore, attempt, layers = m.snapshot(), OptionalCall(m.steps, m.time, leash), m.made_layers
+    restore, attempt, layers = m.snapshot(), OptionalCall(m.steps, m.time, leash, share), m.made_layers
     m.optional_calls.append(attempt)
     try:
         result = calls.call_function(m, function, args)
@@ -52,7 +54,7 @@ def _on_leash(m: Machine, function: Function, args: Args) -> Value:
             raise
         restore()
         if not given_up.is_idle:
-            m.too_costly.add(function.node)
+            m.lessons.costly[function.node], m.gave_up = share, True
         elif function.node not in m.lessons.productive:
             m.lessons.idle[function.node] = leash
         return _skipped(m, function, args)
