@@ -73,6 +73,7 @@ _NAMES = {
     "or": "or logicalor",
     "test": "isfinite isnan isinf isposinf isneginf nantonum",
     "pattern": "tril triu eye arange",
+    "linspace": "linspace",
     "zeros": "zeros zeroslike newzeros zero",
     "ones": "ones oneslike newones",
     "full": "full fulllike newfull fill tensor newtensor scalartensor",

@@ -155,7 +155,7 @@ class Lifter:
         kind, build = kind_of(op), self.build
         if kind is None or op.args.get("rounding_mode") or op.args.get("alpha", 1) != 1:
             return self._opaque(op)
-        if kind in ("zeros", "ones", "full"):
+        if kind in ("zeros", "ones", "full", "linspace"):
             return self._filled(op, kind)
         if kind == "join":
             parts = tuple(self._tensor(edge.tensor, op) for edge in op.inputs[:8] if edge.param == "tensors")
@@ -207,7 +207,9 @@ class Lifter:
 
     def _filled(self, op: Op, kind: str) -> Term:
         value = next((op.args[param] for param in ("fill_value", "value", "data", "s") if param in op.args), None)
-        if kind != "full":
+        if kind == "linspace":
+            value = Seq("tuple", [op.args.get("start"), op.args.get("end")])
+        elif kind != "full":
             return self.build.number(int(kind == "ones"))
         if not isinstance(value, Seq):
             is_number = isinstance(value, (int, float, Choice)) or (isinstance(value, Unknown) and value.scalar)

@@ -79,7 +79,7 @@ def where_it_happens(sink: Sink, point: Point) -> str:
     """Such as "where `x` and `y` are 0"."""
     first = point.causes[0]
     alike = [cause for cause in point.causes if (cause.kind, cause.value) == (first.kind, first.value)]
-    names = list(dict.fromkeys(_subject_name(sink, cause) for cause in alike))[:3]
+    names = list(dict.fromkeys(_subject_name(sink, point, cause) for cause in alike))[:3]
     subject, value = " and ".join(names), f"{first.value:g}"
     if first.kind in ("var", "std", "spread"):
         return f"where the elements of {subject} are equal"
@@ -97,8 +97,11 @@ def where_it_happens(sink: Sink, point: Point) -> str:
     return f"where {subject} {'are' if len(names) > 1 else 'is'} {value}"
 
 
-def _subject_name(sink: Sink, cause: Cause) -> str:
+def _subject_name(sink: Sink, point: Point, cause: Cause) -> str:
     node = argument_node(sink) if cause.subject is sink.argument else subject_node(cause)
+    user = next((term for term in point.through if term.operands == (cause.subject,)), None)
+    if node is None and user is not None and user.op is not None and user.kind in ("sum", "mean"):
+        node = next(iter(operand_nodes(user.op)), None)
     return term_name(cause.subject) if node is None else wording.code(node)
 
 
