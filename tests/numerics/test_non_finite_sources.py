@@ -94,3 +94,11 @@ def test_caller_in_another_file_decides_whether_a_gradient_flows(tmp_path, argum
         f"(net(x).sum() * length({argument})).backward()\n"
     )
     assert [finding.code for finding in inplace_lint.check(tmp_path, cache=False, **OPTIONS).findings] == expected
+
+
+def test_learned_epsilon_is_not_zero():
+    source = (
+        "import torch\ndef loss(x):\n    floor = torch.nn.Parameter(torch.zeros(1))\n"
+        "    torch.nn.init.constant_(floor, 1e-6)\n    return torch.sqrt((x * x).sum() + floor.abs())"
+    )
+    assert codes(source, select=["IPL40"]) == []

@@ -96,7 +96,7 @@ def _is_of_weights(cause: Cause) -> bool:
     tensor = unmoved(cause.subject).tensor
     if cause.kind == "clamp" or tensor is None or tensor.storage.role != "parameter":
         return False
-    return tensor.made_by is None or kind_of(tensor.made_by) != "zeros"
+    return tensor.made_by is None or bool(tensor.storage.writes) or kind_of(tensor.made_by) != "zeros"
 
 
 RULE = Rule(

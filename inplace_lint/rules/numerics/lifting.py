@@ -109,6 +109,8 @@ class Lifter:
             if maker is not None and write.time < maker.time:
                 break
             if write.changes_values and write.kind not in ("step", "state") and guards.both(write.guard, guard):
+                if tensor.storage.role == "parameter" and kind_of(write.op) is None:
+                    break  # an initialisation, after which it is a weight like any other
                 if len(options) > 2 or write.tensor.partial:
                     return self._patched(write.op)
                 options.append((guards.both(write.guard, guard), self.result(write.op)))
