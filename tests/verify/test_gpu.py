@@ -22,6 +22,14 @@ OWN_KERNELS = {
     "GRU cell": "y = nn.GRUCell(4, 4)(h[0, 0])",
     "cross entropy": "y = F.cross_entropy(net(x), h[0, 0])",
 }
+NON_FINITE = {
+    "IPL401": "y = (net(x) ** 2).sum(-1).sqrt()",
+    "IPL402": "y = net(x).softmax(-1).log()",
+    "IPL403": "y = net(x).clamp(-1, 1).acos()",
+    "IPL404": "h = net(x)\ny = torch.where(h > 0, h.sqrt(), 0)",
+    "IPL405": "y = net(x).clamp(-1 + 1e-8, 1 - 1e-8).atanh()",
+    "IPL452": "y = net(x).exp()",
+}
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +38,15 @@ def verdicts():
     for name, line in OWN_KERNELS.items():
         program = f"h = net(x).view(1, 1, 4, 4)\n{line}\nh.add_(1)\ny.sum().backward()"
         findings[name] = findings_of(program, "IPL101")[0]
+    for code, lines in NON_FINITE.items():
+        findings[code] = findings_of(f"{lines}\ny.sum().backward()", code)[0]
     findings["gru"] = gru_finding()
     findings["wrong"] = finding_with(overwritten("torch.neg"))
     result = verify_findings(list(findings.values()), VerifyOptions(device="cuda", required=True))
     return {name: finding.verdict for name, finding in zip(findings, result.findings, strict=True)}
 
 
-@pytest.mark.parametrize("name", [*PROGRAMS, *OWN_KERNELS])
+@pytest.mark.parametrize("name", [*PROGRAMS, *OWN_KERNELS, *NON_FINITE])
 def test_every_rule_is_confirmed_on_cuda(verdicts, name):
     verdict = verdicts[name]
     assert (verdict.status, verdict.device) == ("confirmed", "cuda"), verdict.detail
