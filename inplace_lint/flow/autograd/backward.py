@@ -6,6 +6,7 @@ from typing import Literal
 
 from inplace_lint.flow import graph
 from inplace_lint.flow.autograd import record
+from inplace_lint.flow.guards import ALWAYS, Guard
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import conditions, iteration
 from inplace_lint.flow.python.registry import implements
@@ -29,8 +30,18 @@ def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["
     m.tape.backwards.append(event)
     for root in event.roots:
         root.tensor.was_read = True
+        _admit_doubts(m, root.flows)
     m.spend(len(graph.reached(m.guards, event)) // 4)
     return event
+
+
+def _admit_doubts(m: Machine, needs_grad: Guard) -> None:
+    """What is backpropagated needs a gradient. If nothing else explains that, its unknown sources are tensors."""
+    settled = m.tape.settled
+    if needs_grad > ALWAYS and not m.guards.assuming(needs_grad, settled.get):
+        for doubt in m.guards.variables(needs_grad):
+            if settled.get(doubt) is False:
+                del settled[doubt]
 
 
 def from_tensors(m: Machine, roots: Value, args: Args) -> Value:

@@ -47,6 +47,17 @@ MAX_LOOK_BACK = 6
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
+    """One layer that is applied in several places is one cause."""
+    by_cause: dict[ir.Node, Hazard] = {}
+    for hazard in _hazards(tape):
+        assert hazard.write is not None
+        first = by_cause.setdefault((hazard.write.op.layer_site or hazard.site).node, hazard)
+        if first.site.node is not hazard.site.node:
+            first.related.append(Label("via", "the same layer changes another value here", hazard.site))
+    return iter(by_cause.values())
+
+
+def _hazards(tape: Tape) -> Iterator[Hazard]:
     for read in tape.reads:
         if not read.tensor.superseded or not _uses_values(read):
             continue
