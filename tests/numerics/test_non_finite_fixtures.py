@@ -54,5 +54,6 @@ def test_fixes_make_the_programs_finite(tmp_path):
     options = {"select": ["IPL4"], "verify": False, "isolated": True, "cache": False}
     inplace_lint.check(folder, fix=True, unsafe_fixes=True, **options)
     left = {scenario for name in FIXTURES for scenario in non_finite_scenarios(folder / name)[1]}
-    assert left == {"fails_hypot", "fails_in_numpy", "fails_one_element"}  # no edit is offered for these
+    # No edit is offered for the first three. Clamping the last one's divisor would leave a singular root.
+    assert left == {"fails_hypot", "fails_in_numpy", "fails_one_element", "fails_written_norm"}
     assert "F.log_softmax(x, dim=0)\n    return trained" in re.sub(r"  #.*", "", (folder / "logs.py").read_text())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.flow.tape import Op, Tape
 from inplace_lint.rules.numerics import protection, remedies
-from inplace_lint.rules.numerics.cases import case_at
+from inplace_lint.rules.numerics.cases import case_at, normalizes
 from inplace_lint.rules.numerics.lifting import kind_of
 from inplace_lint.rules.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
 from inplace_lint.rules.numerics.sinks import Numerics, Sink
@@ -22,7 +22,8 @@ DOC = """\
 `sqrt`, `hypot` or a power below 1 whose argument reaches zero by construction, where a gradient flows: a
 sum of squares, a variance, a clamp at zero, `1 - cosine ** 2` or a saturated sigmoid.
 
-`norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported.
+`norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported. A vector
+that is divided by its own length with no epsilon at all is left to IPL451.
 
 ## Why it matters
 
@@ -52,7 +53,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if point is None or not point.is_constructed or not point.kinds.isdisjoint(("mask", "relu")):
             continue
         late = _late_epsilon(numerics, sink)
-        if (point.patched and late is None) or _is_remote(sink, point):
+        if (point.patched and late is None) or _is_remote(sink, point) or normalizes(numerics, sink, point):
             continue
         if case := case_at(numerics, sink, point, needs_gradient=True):
             least = remedies.least(sink)
@@ -85,15 +86,16 @@ def _late_epsilon(numerics: Numerics, sink: Sink) -> Op | None:
 
 def _is_remote(sink: Sink, point: Point) -> bool:
     """Zeros that only the opt-in rules report: an underflow, a largest element, or the norm in a division."""
-    if any(_is_of_weights(cause) or (cause.kind in SATURATING and cause.value < 0) for cause in point.causes):
+    if any(_is_of_weights(point, cause) or (cause.kind in SATURATING and cause.value < 0) for cause in point.causes):
         return True
     is_division = not sink.has_finite_value_at_pole and point.kinds == {"square"}
     return is_division or any(term.kind == "amax" for term in point.through)
 
 
-def _is_of_weights(cause: Cause) -> bool:
+def _is_of_weights(point: Point, cause: Cause) -> bool:
     """Weights are not all zero, unless they start so."""
-    tensor = unmoved(cause.subject).tensor
+    subject = unmoved(cause.subject)
+    tensor = unmoved(point.choices.get(subject, subject)).tensor
     if cause.kind == "clamp" or tensor is None or tensor.storage.role != "parameter":
         return False
     return tensor.made_by is None or bool(tensor.storage.writes) or kind_of(tensor.made_by) != "zeros"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from inplace_lint.flow.tape import Op, Tape
 from inplace_lint.rules.numerics import phrasing, remedies
-from inplace_lint.rules.numerics.cases import Case, case_at
+from inplace_lint.rules.numerics.cases import Case, case_at, normalizes
 from inplace_lint.rules.numerics.lifting import kind_of
 from inplace_lint.rules.numerics.reaching import SATURATING
 from inplace_lint.rules.numerics.sinks import Numerics, Sink
@@ -75,7 +75,9 @@ def _case(numerics: Numerics, sink: Sink) -> Case | None:
     outside = {"log": (math.inf,), "arc": (2, -2)}.get(sink.family, (-1,))
     for value in (*sink.poles, *outside) if sink.family != "power" else outside:
         point = numerics.reach(sink, value)
-        if point is not None and point.causes and not point.patched and (case := case_at(numerics, sink, point)):
+        if point is None or not point.causes or point.patched or normalizes(numerics, sink, point):
+            continue
+        if case := case_at(numerics, sink, point):
             return case
     return None
 

@@ -10,9 +10,11 @@ from inplace_lint.flow.guards import NEVER, Guard
 from inplace_lint.flow.tape import Backward, Op, Tape
 from inplace_lint.rules import wording
 from inplace_lint.rules.numerics import phrasing, protection
+from inplace_lint.rules.numerics.lifting import kind_of
 from inplace_lint.rules.numerics.reaching import Point
 from inplace_lint.rules.numerics.sinks import Numerics, Sink
 from inplace_lint.rules.numerics.slices import Slice
+from inplace_lint.rules.numerics.terms import unmoved
 from inplace_lint.rules.rule import Hazard, Label, Proposal
 
 _TENSORFLOW_TRAINING = frozenset(("minimize", "compute_gradients", "gradients", "gradient"))
@@ -100,6 +102,15 @@ def gradient_case(numerics: Numerics, piece: Slice, last: Op) -> Case | None:
         return None
     is_assumed = not tape.beyond_doubt(tape.feasible(guard)) or _rests_on_arguments(piece)
     return Case(piece.sink, piece.point, piece, possible, True, is_assumed)
+
+
+def normalizes(numerics: Numerics, sink: Sink, point: Point) -> bool:
+    """`x / sqrt(sum(x ** 2))` with no epsilon at all is `x / x.norm()`, which IPL451 reports."""
+    if point.kinds != {"square"} or len(point.causes) > 1:
+        return False
+    vector = unmoved(point.causes[0].subject)
+    divisions = (later for later, _, _ in protection.uses(numerics.tape, sink.op) if kind_of(later) == "div")
+    return any(tuple(map(unmoved, numerics.lifter.result(op).operands)) == (vector, sink.term) for op in divisions)
 
 
 def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:

@@ -12,7 +12,7 @@ from inplace_lint.flow.values import LITERALS, Choice, External, Seq, SliceValue
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.spellings import Spelling
 from inplace_lint.rules.numerics.building import Builder
-from inplace_lint.rules.numerics.terms import COMPARISONS, EITHER, FREE, MASKS, NETWORK, Term, unmoved
+from inplace_lint.rules.numerics.terms import COMPARISONS, EITHER, FREE, MASKS, NETWORK, Term, below, unmoved
 from inplace_lint.witness import Dtype
 
 MAX_DEPTH = 48
@@ -180,7 +180,8 @@ class Lifter:
         if kind == "part":
             index = self._index(op)
             is_masked = index is not None and unmoved(index).kind in MASKS
-            return self._patched(op) if is_masked else build.apply(kind, (x,), op, (output, _options(op)))
+            is_drawn = index is not None and any(_picks_likely_elements(each.op) for each in below(index, 8))
+            return self._patched(op) if is_masked or is_drawn else build.apply(kind, (x,), op, (output, _options(op)))
         return self._unary(op, kind, x)
 
     def _unary(self, op: Op, kind: str, x: Term) -> Term:
@@ -231,7 +232,7 @@ class Lifter:
 
     def _index(self, op: Op) -> Term | None:
         index = op.args.get("index")
-        is_tensor = isinstance(index, Tensor) or (isinstance(index, Unknown) and not index.scalar)
+        is_tensor = isinstance(index, (Tensor, Choice)) or (isinstance(index, Unknown) and not index.scalar)
         return self._value(index, op) if is_tensor else None
 
     def _selection(self, op: Op, kind: str, x: Term) -> Term:
@@ -268,6 +269,11 @@ class Lifter:
         """A limit may be None on some paths."""
         absent = [guard for guard, option in limit.options if option is None] if isinstance(limit, Choice) else []
         return self._either([(absent[0] ^ ALWAYS, limited), (absent[0], unlimited)]) if absent else limited
+
+
+def _picks_likely_elements(op: Op | None) -> bool:
+    """The probability of a token that was sampled is not zero."""
+    return op is not None and arithmetic.plain_name(op.name) in ("multinomial", "argmax")
 
 
 def _given(op: Op) -> list[Value]:
