@@ -144,7 +144,10 @@ def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:
     if backward.assumed or op.form is None:
         return False
     own = tape.guards.variables(op.keeps)
-    reasons = [tape.guards.variables(root.flows).intersection(tape.doubts) for root in backward.roots]
+    roots = [root.flows for root in backward.roots]
+    if any(judged(tape, flows)[1] for flows in roots):
+        return False
+    reasons = [tape.guards.variables(flows).intersection(tape.doubts) for flows in roots]
     return any(doubts and doubts <= own for doubts in reasons)
 
 

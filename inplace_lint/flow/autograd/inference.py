@@ -232,7 +232,8 @@ def call_as_module(m: Machine, callee: Unknown, args: Args) -> Value:
     takes_data = bool(given) or any(isinstance(v, Unknown) and not v.scalar for v in args.positional)
     owner = callee.parent
     is_method = owner is not None and not callee.is_module and callee.name.isidentifier() and _is_attribute(callee)
-    if callee.scalar or not takes_data or (is_method and owner and not _belongs_to_module(owner)):
+    is_other = is_method and not _belongs_to_module(owner)
+    if callee.scalar or not takes_data or is_other or unknowns.may_detach(m, args):
         return unknowns.opaque_call(m, args)
     is_stored = callee.in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
     is_network = m.tape.kind == "training" and not is_method and bool(_NETWORK_NAME.search(callee.name))

@@ -12,7 +12,7 @@ from inplace_lint.ops.schema import Form
 
 MAX_PIECES = 16
 _PERMUTING = frozenset(["transpose", "t", "permute", "movedim", "moveaxis", "swapaxes", "swapdims", "adjoint"])
-_SELECTING = frozenset(["narrow", "select", "diagonal", "unfold", "as_strided"])
+_SELECTING = frozenset(["narrow", "select", "diagonal", "as_strided"])
 _RESHAPING = frozenset(["reshape", "reshape_as", "flatten", "ravel", "Flatten"])
 _FLOAT32 = (External("torch.float32"), External("torch.float"), External("torch.FloatTensor"))
 
@@ -20,6 +20,8 @@ _FLOAT32 = (External("torch.float32"), External("torch.float"), External("torch.
 def build(m: Machine, op: Op, form: Form, written: Tensor | None, *, proven: bool) -> tuple[list[Tensor], Value]:
     """An op's outputs, and the value that holds them."""
     if written is not None:
+        if op.name.rpartition(".")[2].removesuffix("_") in _PERMUTING:
+            written.layout = "permuted"
         return [written], record.as_value(written)
     if form.result == "python":
         return [], Unknown(scalar=op.name.rpartition(".")[2] not in ("numpy", "tolist"))
@@ -112,10 +114,10 @@ def _view_for(m: Machine, op: Op, form: Form, base: Tensor, number: int) -> Tens
     if form.result in ("protected", "expanded"):
         protection = "multi_output" if form.result == "protected" else "expanded"
     tensor = view(m, op, base, number, protection)
-    if name in _PERMUTING:
+    if name in _PERMUTING or name == "unfold":
         tensor.layout = "permuted"
     elif name in _SELECTING or form.outputs != 1:
-        select_part(tensor, is_leading=op.args.get("dim", 0) == 0)
+        select_part(tensor, is_leading=op.args.get("dim", 0) == 0 and name != "diagonal")
     return tensor
 
 

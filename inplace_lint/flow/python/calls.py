@@ -83,7 +83,7 @@ def call_method(m: Machine, receiver: Value, name: str, *arguments: Value) -> Va
 def call_function(m: Machine, function: Function, args: Args, on_yield: Callable[[Value], None] | None = None) -> Value:
     node, outer = function.node, function.scope
     if len(m.active) >= MAX_DEPTH or m.active.count(node) >= MAX_RECURSION:
-        return unknowns.opaque_call(m, args)
+        return unknowns.opaque_call(m, args, node)
     scope = Scope(outer.path, outer, _bound_parameters(m, function, args), m.path, is_model=outer.is_model)
     caller, path, applied = m.frame, m.path, m.node
     receiver = args.get(0, default=caller.receiver)

@@ -32,6 +32,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 MAX_UNDECIDED = 3  # options of one value; each can double the size of the answer
+_TENSOR_TYPES = {"torch.Tensor", "torch.autograd.Variable"}  # code from before they merged tests for the second
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
@@ -211,7 +212,7 @@ def _external_equality(m: Machine, left: Value, right: Value) -> Guard:
         left, right = right, left
     assert isinstance(left, External)
     if isinstance(right, External):
-        return certain(left == right)
+        return certain(left == right or {left.name, right.name} == _TENSOR_TYPES)
     if right is None or isinstance(right, (Class, Instance, Tensor)):
         return NEVER
     return equals(m, m.externals.derive(left.name), right)

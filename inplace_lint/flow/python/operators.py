@@ -77,8 +77,7 @@ def _of_numbers(op: str, left: float, right: float) -> Value:
     except (ArithmeticError, TypeError, ValueError):
         return Unknown(scalar=True)
     is_usable = isinstance(result, float) or (isinstance(result, int) and abs(result) < MAX_INTEGER)
-    value: Value = result
-    return value if is_usable else Unknown(scalar=True)
+    return result if is_usable else Unknown(scalar=True)
 
 
 def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:

@@ -72,7 +72,7 @@ def _skipped(m: Machine, function: Function, args: Args) -> Value:
         elif isinstance(value, Seq) and value.kind == "list" and not _GROWING.isdisjoint(function.node.calls):
             containers.append(m, value, Unknown())
             value.open = True
-    return unknowns.opaque_call(m, args)
+    return unknowns.opaque_call(m, args, function.node)
 
 
 def _ask_once(m: Machine, function: Function) -> Value:

@@ -9,7 +9,9 @@ from inplace_lint.flow.guards import ALWAYS
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import conditions
 from inplace_lint.flow.tape import UNKNOWN_CALL
-from inplace_lint.flow.values import ABSENT, LITERALS, Args, Facts, Seq, SliceValue, Unknown, Value
+from inplace_lint.flow.values import ABSENT, LITERALS, Args, External, Facts, Function, Seq, SliceValue, Unknown, Value
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import unparse
 
 # By convention these hold masks, labels, indices or sizes, none of which can need a gradient.
 _NEVER_DIFFERENTIABLE = re.compile(
@@ -17,6 +19,7 @@ _NEVER_DIFFERENTIABLE = re.compile(
     r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)"
 )
 _PURE_METHODS = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
+_DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")
 _SAME_TEXT = ("lower", "upper", "strip")
 
 
@@ -99,11 +102,22 @@ def length(owner: Unknown) -> Value:
     return conditions.settled(Unknown(scalar=True, known=owner.facts.derive("len")))
 
 
-def opaque_call(m: Machine, args: Args) -> Unknown:
+def may_detach(m: Machine, args: Args, function: ir.Function | None = None) -> bool:
+    """Whether a call that is not followed shows any sign of cutting the graph."""
+    names = [unparse(m.node.func, 200).rpartition(".")[2]] if isinstance(m.node, ir.Call) else []
+    names += [function.name, *function.calls, *map(unparse, function.decorators)] if function else []
+    for value in args.positional:  # as in `tree_map(lambda t: t.detach(), state)`
+        names += (
+            value.node.calls if isinstance(value, Function) else [value.name] if isinstance(value, External) else []
+        )
+    return any(map(_DETACHING.search, names))
+
+
+def opaque_call(m: Machine, args: Args, function: ir.Function | None = None) -> Unknown:
     """The result of code that was not interpreted."""
     result = Unknown()
     inputs = record.carriers(m, args)
-    if inputs:
+    if inputs and not may_detach(m, args, function):
         result.origin = record.record_op(m, UNKNOWN_CALL, None, {}, inputs)
     inference.note_optimizer(m, result, args)
     return result
