@@ -64,6 +64,7 @@ class Storage:
     name: str = ""
     inference: Guard = NEVER
     inference_site: Site | None = None
+    flag: object = None  # the value of a one-element tensor, where it is followed
     saves: list[Save] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
 

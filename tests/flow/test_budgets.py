@@ -71,6 +71,19 @@ class Agent:
     assert codes(tmp_path, source, updates=updates) == ["IPL203"]
 
 
+def test_an_unknown_module_may_be_frozen_unless_it_is_trained(tmp_path):
+    source = """
+from elsewhere import build
+
+model = build()
+{optimizer}
+for weight in model.parameters():
+    weight.mul_(0.99)
+"""
+    assert codes(tmp_path, source.format(optimizer="")) == []
+    assert codes(tmp_path, source.format(optimizer="torch.optim.SGD(model.parameters())")) == ["IPL103"]
+
+
 def test_layers_built_from_mmcv_configs(tmp_path):
     source = """
 from mmcv.cnn import ConvModule

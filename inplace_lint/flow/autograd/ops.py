@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from inplace_lint.flow.autograd import record, results
+from inplace_lint.flow.autograd import flags, record, results
 from inplace_lint.flow.guards import ALWAYS, NEVER
 from inplace_lint.flow.machine import Machine
 from inplace_lint.flow.python import conditions, iteration, subscripts, unknowns
@@ -213,6 +213,10 @@ def apply(
     written = _write(m, op, form, "activation" if args.get("inplace") else kind, layer.flag_site if layer else None)
     proven = proves or any(edge.tensor.proven for edge in inputs)
     outputs, value = results.build(m, op, form, written, proven=proven)
+    if len(outputs) == 1:
+        flags.follow(m, op, outputs[0], is_written=written is not None)
+    elif row.name == "Tensor.item" and inputs and (flag := flags.value_of(m, inputs[0].tensor)) is not ABSENT:
+        return flag
     if op.tracked:
         for number, output in enumerate(outputs):
             slot = f"{RESULT}{number or ''}"
@@ -231,7 +235,7 @@ def _inputs(m: Machine, row: Row, form: Form, args: dict[str, Value], proves: bo
         value = args.get(param)
         if isinstance(value, LITERALS):
             continue
-        is_sure = proves_all or (proves and place == 0) or param == "tensors"
+        is_sure = proves_all or (proves and place == 0 and param != "data") or param == "tensors"
         assume = is_sure or place == 0 or param in form.saves
         for guard, tensor in record.tensors_in(m, value, assume=assume):
             if is_sure and not tensor.proven:

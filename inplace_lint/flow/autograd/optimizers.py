@@ -156,6 +156,8 @@ def _adopt(m: Machine, optimizer: Optimizer) -> None:
 
 
 def load_state(m: Machine, weights: Weights) -> None:
+    for _, tensor in weights:
+        tensor.storage.flag = None if tensor.storage.flag is None else Unknown()
     _write_all(m, LOAD_STATE, {}, "state", weights, None)
 
 

@@ -177,6 +177,8 @@ def record_save(m: Machine, op: Op, slot: str, tensor: Tensor, guard: Guard) -> 
 def record_write(m: Machine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
     storage, both = tensor.storage, m.guards.both
     write = Write(m.tick(), op, kind, tensor, both(m.path, guard), tensor.history.leaf, m.modes.inference)
+    if tensor.history.doubt and storage.role == "parameter" and tensor.history not in m.stepped:
+        write.leaf = NEVER  # unseen code may have frozen an unknown module, as it does an averaged copy
     write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"

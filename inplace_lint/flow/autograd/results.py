@@ -90,7 +90,7 @@ def _copies(op: Op, source: Tensor) -> bool:
 def _converts(op: Op, name: str, source: Tensor) -> bool:
     given = [value for key, value in op.args.items() if key not in ("self", "data")]
     given = [item for value in given for item in (value.items if isinstance(value, Seq) else [value])]
-    if name in ("cpu", "double") or op.args.get("copy") is True:
+    if name in ("cpu", "double") or (name == "as_tensor" and not source.proven) or op.args.get("copy") is True:
         return True
     if any(isinstance(v, External) and v not in _FLOAT32 and v.name.startswith("torch.") for v in given):
         return True

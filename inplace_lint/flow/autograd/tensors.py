@@ -234,9 +234,8 @@ def rows(m: Machine, value: Value) -> Stream:
 
 def duplicate(m: Machine, tensor: Tensor) -> Tensor:
     """What `deepcopy` makes."""
-    storage = Storage(tensor.storage.role, tensor.storage.name)
-    leaf = tensor.history.leaf
-    return Tensor(storage, storage, History(None, leaf, leaf, defined=tensor.history.defined))
+    storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
+    return Tensor(storage, storage, History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt))
 
 
 @implements("torch.nn.Parameter", "torch.nn.UninitializedParameter")

@@ -323,6 +323,8 @@ def deep_copy(m: Machine, args: Args) -> Value:
         elif isinstance(value, Unknown) and not value.scalar:
             result = copies[id(value)] = Unknown(value.name, known=value.facts, default=value.default)
             result.is_module, result.in_module = value.is_module, value.in_module
+            if value.weights is not None:
+                result.weights = tensors.duplicate(m, value.weights)
         return result
 
     return copy(args.get(0))

@@ -92,7 +92,9 @@ def truth(m: Machine, value: Value) -> Guard:
         return _not_empty(m, value)
     if isinstance(value, Stream):
         return truth(m, value.length)
-    return m.guards.fresh() if isinstance(value, Tensor) else ALWAYS
+    if not isinstance(value, Tensor):
+        return ALWAYS
+    return m.guards.fresh() if value.storage.flag is None else truth(m, m.narrow(value.storage.flag))
 
 
 def _not_empty(m: Machine, container: Seq | Dict) -> Guard:

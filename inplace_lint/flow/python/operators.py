@@ -77,7 +77,8 @@ def _of_numbers(op: str, left: float, right: float) -> Value:
     except (ArithmeticError, TypeError, ValueError):
         return Unknown(scalar=True)
     is_usable = isinstance(result, float) or (isinstance(result, int) and abs(result) < MAX_INTEGER)
-    return result if is_usable else Unknown(scalar=True)
+    value: Value = result
+    return value if is_usable else Unknown(scalar=True)
 
 
 def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
@@ -97,8 +98,10 @@ def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
     items = iteration.present(m, sequence.items)
     if isinstance(other, int) and other * len(items) <= iteration.MAX_ELEMENTS:
         return Seq(sequence.kind, items * other, m.path, sequence.open)
-    more = (lambda _: items[0]) if len(items) == 1 and isinstance(items[0], LITERALS) else None
-    return Seq(sequence.kind, items * iteration.ASSUMED_LENGTH, m.path, open=True, more=more)
+    result = Seq(sequence.kind, items * iteration.ASSUMED_LENGTH, m.path, open=True)
+    if len(items) == 1 and isinstance(items[0], LITERALS):
+        result.more = lambda _: items[0]
+    return result
 
 
 def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:

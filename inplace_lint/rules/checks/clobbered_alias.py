@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.flow.tape import Op, Read, Tape, Tensor, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.conflicts import judged
+from inplace_lint.rules.conflicts import judged, shared
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
 
@@ -99,16 +99,26 @@ def _is_rectified_anyway(tape: Tape, write: Write, read: Read) -> bool:
     if write.kind != "activation" or _name(write.op) not in _RECTIFIERS or read.op is None:
         return False
     carriers: set[Op] = set()
-    for op in tape.ops[tape.ops.index(read.op) :]:
-        if op is not read.op and not any(edge.guard and edge.tensor.made_by in carriers for edge in op.inputs):
-            continue
-        if op.form is None or op.form.result == "python" or _name(op) in ("relu", "relu6"):
+    pending, consumers = [read.op], _consumers(tape)[0]
+    for op in pending:
+        if op in carriers or op.form is None or op.form.result == "python" or _name(op) in ("relu", "relu6"):
             continue
         if (op.form.result == "fresh" or op.form.writes) and not _name(op).startswith(("cat", "concat", "dropout")):
             return False
         carriers.add(op)
+        pending += consumers.get(op, ())
     returned = (root.tensor for backward in tape.backwards for root in backward.roots)
     return not any(tensor.made_by in carriers and not tensor.superseded for tensor in returned)
+
+
+@shared
+def _consumers(tape: Tape) -> Iterator[dict[Op | None, list[Op]]]:
+    found: dict[Op | None, list[Op]] = {}
+    for op in tape.ops:
+        for edge in op.inputs:
+            if edge.guard:
+                found.setdefault(edge.tensor.made_by, []).append(op)
+    yield found
 
 
 def _result_is_used(write: Write) -> bool:

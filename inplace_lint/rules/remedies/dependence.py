@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from inplace_lint.flow.tape import Input, Site, Tensor, Write
 from inplace_lint.rules import wording
@@ -114,9 +115,14 @@ def _has_no_other_callers(scene: Scene, function: ir.Function, paths: set[str]) 
     """A function that returns nothing is called for its writes, and one that does may be too, off this tape."""
     if not any(isinstance(node, ir.Return) and node.value is not None for node in walk(function)):
         return False
-    calls = (node for path in paths for node in walk(scene.module(path)) if isinstance(node, ir.Call))
+    calls = (call for path in paths for call in _calls_in(scene.module(path)))
     named = (call for call in calls if function.name in (getattr(call.func, "id", 0), getattr(call.func, "attr", 0)))
     return all(map(scene.calls_user_code, named))
+
+
+@lru_cache(maxsize=16)
+def _calls_in(module: ir.Module) -> list[ir.Call]:
+    return [node for node in walk(module) if isinstance(node, ir.Call)]
 
 
 def _given_for(call: ir.Call, function: ir.Function, arguments: set[str]) -> list[ir.Node]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
 from inplace_lint.flow.autograd.tensors import METADATA
@@ -27,7 +28,7 @@ _ASKS_SHAPE = frozenset(["size", "dim", "numel", "len", "isinstance", "range"])
 _KEEPS = frozenset(["append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put", "setattr"])
 _OP_PREFIXES = ("Tensor.", "torch.", "torch.nn.functional.")
 _LOOP_PASSES = 3  # an alias made in one pass may be written in the next and read in the third
-_MAX_STEPS = 50_000
+_MAX_STEPS = 6_000  # past this, the write is taken to be seen elsewhere
 
 
 @dataclass(slots=True)
@@ -59,6 +60,8 @@ class Question:
 def sharing(body: ir.Function | ir.Module, invocation: Invocation, question: Question) -> Sharing:
     walker = _Walker(body, invocation, {}, question)
     walker.block(body.body)
+    if walker.steps > _MAX_STEPS:
+        walker.found.readers.add(body)
     walker.found.escapes |= not walker.has_written or walker.steps > _MAX_STEPS
     return walker.found
 
@@ -97,6 +100,7 @@ def _bound(target: ir.Node | None) -> list[str]:
     return [target.id] if isinstance(target, ir.Name) else []
 
 
+@lru_cache(maxsize=64)
 def _captured(body: ir.Function | ir.Module) -> set[str]:
     """The names that nested functions may read at any time."""
     names: set[str] = set()
@@ -107,7 +111,13 @@ def _captured(body: ir.Function | ir.Module) -> set[str]:
 
 
 def _overlap(first: Iterable[Origin], second: Origins) -> bool:
-    return any(a[: len(b)] == b[: len(a)] for a in first for b in second)
+    prefixes = {origin[:length] for origin in second for length in range(1, len(origin) + 1)}
+    return any(a in prefixes or any(a[:length] in second for length in range(1, len(a))) for a in first)
+
+
+@lru_cache(maxsize=256)
+def _nodes_of(block: tuple[ir.Node, ...]) -> frozenset[ir.Node]:
+    return frozenset(node for statement in block for node in walk(statement))
 
 
 def _fresh(kind: str = "made") -> Origins:
@@ -204,7 +214,7 @@ class _Walker:
         ran = self._invocation.ops.keys() | self._invocation.callees.keys()
         for block in blocks:
             self._variables = dict(before)
-            self._is_on_tape = any(node in ran for statement in block for node in walk(statement))
+            self._is_on_tape = not _nodes_of(block).isdisjoint(ran)
             self.block(block)
             outcomes.append(self._variables)
         self._is_on_tape = is_on_tape
@@ -212,13 +222,14 @@ class _Walker:
 
     def _merge(self, outcomes: Iterable[dict[str, Origins]]) -> None:
         for outcome in outcomes:
+            self.steps += sum(map(len, outcome.values())) // 32
             for name, origins in outcome.items():
                 self._variables[name] = self._variables.get(name, _NOTHING) | origins
 
     def _loop(self, node: ir.For | ir.While) -> None:
         items = self._evaluate(node.iterable) if isinstance(node, ir.For) else _NOTHING
         outer_jumps, exits = self._jumps, [dict(self._variables)]
-        for _ in range(_LOOP_PASSES):
+        for _ in range(_LOOP_PASSES if self.steps <= _MAX_STEPS else 0):
             self._jumps, self._statement = [], node
             if isinstance(node, ir.For):
                 self._assign(node.target, _pieces(items, object()))
@@ -267,6 +278,7 @@ class _Walker:
         if node is self._write:
             value = self._change()
         self._values[node] = value
+        self.steps += len(value) // 8
         return value
 
     def _value(self, node: ir.Node) -> Origins:
