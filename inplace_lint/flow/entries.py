@@ -41,6 +41,7 @@ class Outcome:
     entered_at: int = 0
     repeated_at: int | None = None
     saw_all: bool = True
+    in_full: bool = False  # stand-ins would not do
     failure: Exception | None = None
 
 
@@ -54,7 +55,8 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
     if module is None:
         return
     reached: dict[tuple[str, ir.Function], bool] = {}
-    lessons, suspects = Lessons(), Suspects(project)
+    suspects = Suspects(project)
+    lessons = Lessons(suspects.may_act)
     cut_short: set[ir.ClassDef | None] = set()  # the helpers of their `forward` are entered in its place
     for entry in entries_of(module):
         if entry.kind != "forward" and isinstance(entry.node, ir.Function) and (path, entry.node) in reached:
@@ -73,7 +75,7 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
         reached.update(outcome.called)
         yield outcome
         if _is_worth_relaxing(outcome) and (
-            relaxed := _run(path, project, module, replace(entry, relaxed=True), lessons)
+            relaxed := _run(path, project, module, replace(entry, relaxed=True), lessons, in_full=outcome.in_full)
         ):
             yield relaxed
 
@@ -102,11 +104,11 @@ def _run(
     budgets = {"script": TRAINING_BUDGET, "training": TRAINING_BUDGET, "forward": MODEL_BUDGET}
     m = Machine(project, Tape(entry.kind), scope, entry.node, budgets.get(entry.kind, FUNCTION_BUDGET), lessons)
     if entry.kind not in ("script", "training"):
-        m.remote_share = CONNECTED_SHARE if entry.only_connects else REMOTE_SHARE
+        m.share, m.remote_share = (REMOTE_SHARE, CONNECTED_SHARE) if entry.only_connects else (m.share, REMOTE_SHARE)
     sets_flags = entry.owner and any("inplace" in method.assigned_attributes for method in methods_of(entry.owner))
     if entry.kind not in ("script", "training") and not in_full and not sets_flags:
         m.stand_ins = set()
-    outcome = Outcome(entry, m.tape)
+    outcome = Outcome(entry, m.tape, in_full=in_full)
     try:
         if is_script:
             statements.run_block(m, module.body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from inplace_lint.syntax import ir
@@ -12,6 +13,7 @@ from inplace_lint.syntax import ir
 class Lessons:
     """Keys other than plain functions also describe the arguments, since those decide what a callee does."""
 
+    may_act: Callable[[str, ir.ClassDef], bool]  # what the syntax of a class, and of all that it names, allows
     idle: dict[ir.Function, int] = field(default_factory=dict)  # how long each ran without touching a tensor
     costly: dict[ir.Function, int] = field(default_factory=dict)  # how long each ran without finishing
     productive: set[ir.Function] = field(default_factory=set)  # has made a layer, so is never taken for idle

@@ -17,6 +17,7 @@ _PLAIN_DATA = re.compile(
 )
 _TAKES_INPLACE = re.compile(r"(?i)elu|dropout|silu|mish|hard|threshold|act|swish")
 _HARMLESS_METHODS = frozenset(("requires_grad_", "share_memory_", "detach_", "clip_grad_norm_"))
+_FACTORY = re.compile(r"(new_)?(empty|zeros|ones|full|randn?|arange|eye)(_like)?")
 _INITIALISER = re.compile("normal|uniform|constant|zeros|ones|init")
 _SIGNALS = frozenset(("inference_mode", "backward", "grad", "load_state_dict", "addcmul", "addcdiv", "addmm"))
 _OWN_RANGE = ("softplus", "sigmoid", "softmax", "exp", "tanh", "relu", "clamp", "tensor")  # whatever they are given
@@ -39,6 +40,7 @@ def outline(function: ir.Function) -> Outline:
     found = Outline(
         writes=not _SIGNALS.isdisjoint(function.calls), sets_flags="inplace" in function.assigned_attributes
     )
+    constants: set[str] = set()
     defaults = (param.default for param in function.params if param.default is not None)
     for node in (node for part in (*defaults, *function.body) for node in walk(part)):
         if isinstance(node, ir.Name):
@@ -48,11 +50,25 @@ def outline(function: ir.Function) -> Outline:
         elif isinstance(node, (ir.AugAssign, ir.Assign, ir.Call)):
             found.needs_range |= isinstance(node, ir.Call) and _needs_range(node)
             found.sets_flags |= isinstance(node, ir.Call) and _sets_flag(node)
+            if isinstance(node, ir.Assign) and _is_made_from_nothing(node.value):
+                constants.update(target.id for target in node.targets if isinstance(target, ir.Name))
             for target in _written(node):
                 is_plain = bool(_PLAIN_DATA.search(last_name(target).lower()))
+                is_plain |= _is_made_from_nothing(target) or (
+                    isinstance(node, ir.Call) and last_name(target) in constants
+                )
                 found.writes |= not is_plain
                 found.writes_plain_data |= is_plain
     return found
+
+
+def _is_made_from_nothing(node: ir.Expr) -> bool:
+    """Such as `x.new_empty(shape).bernoulli_(p)`."""
+    while isinstance(node, ir.Call):
+        if _FACTORY.fullmatch(last_name(node.func)):
+            return True
+        node = node.func.value if isinstance(node.func, ir.Attribute) else node.func
+    return False
 
 
 def _written(node: ir.AugAssign | ir.Assign | ir.Call) -> list[ir.Expr]:
@@ -71,7 +87,8 @@ def _written(node: ir.AugAssign | ir.Assign | ir.Call) -> list[ir.Expr]:
 
 def _needs_range(call: ir.Call) -> bool:
     callee = call.func
-    if call.args and isinstance(call.args[0], ir.Call) and last_name(call.args[0].func) in _OWN_RANGE:
+    operand = call.args[0] if call.args else callee.value if isinstance(callee, ir.Attribute) else None
+    if isinstance(operand, ir.Call) and last_name(operand.func) in _OWN_RANGE:
         return False
     is_method = isinstance(callee, ir.Attribute) and last_name(callee.value) not in ("math", "np", "self", "logger")
     return is_method and last_name(callee) in _RANGE_SENSITIVE
@@ -104,6 +121,8 @@ def last_name(node: ir.Expr) -> str:
 def acts(function: ir.Function) -> bool:
     """Whether a function's own code may write to a tensor, keep a graph or leave an op's domain."""
     own = outline(function)
+    if function.name == "__init__":  # its powers are scales, and its plain data is sizes
+        return own.writes or own.sets_flags
     return own.writes or own.writes_plain_data or acts_on_others(function) or may_go_non_finite(function)
 
 

@@ -12,50 +12,15 @@ from inplace_lint.syntax import ir
 TRAINING_CALLS = frozenset(("backward", "manual_backward", "zero_grad", "grad"))
 _DRIVER_NAME = re.compile(r"_?(main|run|train|fit|learn)(_|$)")
 _QUERY_NAME = re.compile(r"_*(is|has|use|can|should)_|.*_(available|enabled)$")
-_MODE_CALLS = frozenset(
-    [
-        "no_grad",
-        "enable_grad",
-        "set_grad_enabled",
-        "inference_mode",
-        "autocast",
-        "checkpoint",
-        "clone",
-        "detach",
-        "deepcopy",
-        "eval",
-        "requires_grad_",
-        "contextmanager",
-        "property",
-        "staticmethod",
-        "classmethod",
-    ]
-)
+_MODE_CALLS = frozenset((
+    "no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast", "checkpoint", "clone", "detach",
+    "deepcopy", "eval", "requires_grad_", "contextmanager", "property", "staticmethod", "classmethod",
+))  # fmt: skip
 # Names of torch ops that code with no tensor in it also calls.
-_EVERYDAY_WORDS = frozenset(
-    [
-        "add",
-        "all",
-        "any",
-        "bool",
-        "float",
-        "index",
-        "int",
-        "log",
-        "max",
-        "min",
-        "range",
-        "round",
-        "select",
-        "set",
-        "sort",
-        "split",
-        "sub",
-        "sum",
-        "type",
-        "values",
-    ]
-)
+_EVERYDAY_WORDS = frozenset((
+    "add", "all", "any", "bool", "float", "index", "int", "log", "max", "min", "range", "round", "select", "set",
+    "sort", "split", "sub", "sum", "type", "values",
+))  # fmt: skip
 _STEP_NAME = re.compile(
     r"backward|backprop|optimi[sz]e|^step$|(grad\w*|optim\w*|train)_step|update_(param|net|weight|model)"
 )

@@ -27,7 +27,10 @@ class Suspects:
         self._verdicts: dict[tuple[ir.ClassDef | ir.Function, int], bool] = {}
 
     def includes(self, path: str, cls: ir.ClassDef) -> bool:
-        return self.acts_itself(path, cls) or self._may_act(path, cls, MAX_HOPS)
+        return self.acts_itself(path, cls) or self.may_act(path, cls)
+
+    def may_act(self, path: str, cls: ir.ClassDef) -> bool:
+        return self._may_act(path, cls, MAX_HOPS)
 
     def acts_itself(self, path: str, cls: ir.ClassDef) -> bool:
         return any(acts(method) for file, method in self._methods(path, cls) if file == path)

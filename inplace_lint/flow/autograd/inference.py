@@ -12,85 +12,22 @@ from inplace_lint.flow.tape import UNKNOWN_MODULE, Tensor
 from inplace_lint.flow.values import ABSENT, Args, Dict, External, Optimizer, Seq, Unknown, Value, tuple_of
 from inplace_lint.ops import table
 
-_MODULE_METHODS = frozenset(
-    [
-        "parameters",
-        "named_parameters",
-        "modules",
-        "named_modules",
-        "children",
-        "state_dict",
-        "load_state_dict",
-        "train",
-        "eval",
-    ]
-)
+_MODULE_METHODS = frozenset((
+    "parameters", "named_parameters", "modules", "named_modules", "children", "state_dict", "load_state_dict",
+    "train", "eval",
+))  # fmt: skip
 _CONVERSIONS = frozenset(["to", "cuda", "cpu", "float", "half", "double", "type", "bfloat16", "requires_grad_"])
 # Strings, dicts, sets, loggers and data frames have methods with these names too.
-_COMMON_METHODS = frozenset(
-    [
-        "add",
-        "values",
-        "indices",
-        "log",
-        "sort",
-        "split",
-        "index",
-        "select",
-        "equal",
-        "resize",
-        "sub",
-        "put",
-        "take",
-        "new",
-        "where",
-        "map_",
-        "set_",
-        "apply_",
-        "count_nonzero",
-        "coalesce",
-        "storage",
-        "align_as",
-        "rename",
-        "scatter",
-        "gather",
-    ]
-)
-_NUMPY_METHODS = frozenset(
-    [
-        "sum",
-        "mean",
-        "std",
-        "var",
-        "prod",
-        "max",
-        "min",
-        "argmax",
-        "argmin",
-        "argsort",
-        "all",
-        "any",
-        "cumsum",
-        "cumprod",
-        "reshape",
-        "transpose",
-        "swapaxes",
-        "squeeze",
-        "flatten",
-        "ravel",
-        "clip",
-        "dot",
-        "repeat",
-        "item",
-        "tolist",
-        "round",
-        "diagonal",
-        "trace",
-        "nonzero",
-        "conj",
-        "numpy",
-    ]
-)
+_COMMON_METHODS = frozenset((
+    "add", "values", "indices", "log", "sort", "split", "index", "select", "equal", "resize", "sub", "put", "take",
+    "new", "where", "map_", "set_", "apply_", "count_nonzero", "coalesce", "storage", "align_as", "rename", "scatter",
+    "gather",
+))  # fmt: skip
+_NUMPY_METHODS = frozenset((
+    "sum", "mean", "std", "var", "prod", "max", "min", "argmax", "argmin", "argsort", "all", "any", "cumsum",
+    "cumprod", "reshape", "transpose", "swapaxes", "squeeze", "flatten", "ravel", "clip", "dot", "repeat", "item",
+    "tolist", "round", "diagonal", "trace", "nonzero", "conj", "numpy",
+))  # fmt: skip
 _NETWORK_NAME = re.compile(r"^(net_?[A-Za-z]?|model|network|generator|discriminator|encoder|decoder|critic|actor)$")
 _OPTIMIZER_NAME = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
 

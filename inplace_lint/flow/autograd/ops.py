@@ -47,19 +47,8 @@ _TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
 )
 # Under autocast these work on a half-precision copy of a float32 weight.
 _CASTING = (
-    "linear",
-    "conv",
-    "matmul",
-    "mm",
-    "einsum",
-    "prelu",
-    "cell",
-    "attention",
-    "transformer",
-    "lstm",
-    "gru",
-    "rnn",
-)
+    "linear", "conv", "matmul", "mm", "einsum", "prelu", "cell", "attention", "transformer", "lstm", "gru", "rnn",
+)  # fmt: skip
 _DIMENSION_NAME = re.compile(r"dim|axis|^[a-z]$")
 _SWITCHES = ("inplace", "training", "train")
 

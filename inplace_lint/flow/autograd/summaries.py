@@ -1,4 +1,4 @@
-"""Stand-ins for submodules that an earlier entry point of the same file found harmless.
+"""Stand-ins for submodules that their syntax, or an earlier entry point of the file, shows to be harmless.
 
 A stand-in is an unknown module, so it hides what the real one saves and returns. That is checked afterwards: if
 anything on the tape could depend on it, the entry point runs again with the real modules.
@@ -12,6 +12,7 @@ from inplace_lint.flow.tape import Op, Tensor, Write
 from inplace_lint.flow.values import (
     Args,
     Class,
+    Dict,
     External,
     Function,
     Instance,
@@ -48,13 +49,36 @@ def _trait(value: Value) -> object:
     return frozenset(filter(None, (_trait(option) for _, option in options))) if options[0][1] is not value else None
 
 
-def stand_in(m: Machine, cls: Class, kind: object) -> Unknown | None:
-    if m.stand_ins is None or not m.module_depth or not m.lessons.harmless_modules.get(kind):
+def _is_inert(m: Machine, value: Value) -> bool:
+    """Whether a class, or an argument for one, plainly brings no write with it."""
+    if isinstance(value, Class):
+        node, scope = value.node, value.scope
+        return node is None or scope is None or not (scope.is_model or m.lessons.may_act(scope.path, node))
+    if isinstance(value, Partial):
+        return "inplace" not in value.args.keywords and _is_inert(m, value.function)
+    parts = value.items if isinstance(value, Seq) else [option for _, option in alternatives(value)]
+    if parts and parts[0] is not value:
+        return all(_is_inert(m, part) for part in parts)
+    return not isinstance(value, (Function, Dict)) and not _is_layer(value)
+
+
+def stand_in(m: Machine, cls: Class, args: Args, kind: object) -> Unknown | None:
+    if m.stand_ins is None or not m.module_depth:
+        return None
+    is_harmless = m.lessons.harmless_modules.get(kind)
+    if is_harmless is None:
+        given = (*args.positional, *args.keywords.values())
+        is_harmless = _is_inert(m, cls) and all(_is_inert(m, value) for value in given)
+    if not is_harmless:
         return None
     module = Unknown(cls.name, is_module=True, in_module=True)
     m.stand_ins.add(inference.weights_of(m, module, is_certain=True).storage)
     m.last_effect = m.steps
     return module
+
+
+def _is_layer(value: Value) -> bool:
+    return isinstance(value, Instance) and "training" in value.attributes
 
 
 def learn(m: Machine, module: Instance, start: int, first_op: int, first_write: int, stores: int) -> None:
@@ -90,17 +114,17 @@ def may_have_hidden_a_hazard(m: Machine) -> bool:
     tape, stand_ins = m.tape, m.stand_ins
     if not stand_ins:
         return False
-    if m.may_have_written:
+    if any(
+        write.tensor.storage.role == "parameter" and write.op.grad_mode and write.op.tracked for write in tape.writes
+    ):
         return True
     calls = {op for op in tape.ops if op.form is None and any(e.tensor.storage in stand_ins for e in op.inputs)}
-    given = {edge.tensor.storage for op in calls for edge in op.inputs}
-    for write in tape.writes:
-        tensor = write.tensor
-        may_be_rejected = write.clobbers or tensor.protection or (write.leaf and write.op.grad_mode)
-        if tensor.storage in given or _origin(tensor) in calls or may_be_rejected:
-            return True
     if not calls:
         return False
+    given = {edge.tensor.storage for op in calls for edge in op.inputs}
+    for write in tape.writes:
+        if write.clobbers or write.tensor.protection or write.tensor.storage in given or _origin(write.tensor) in calls:
+            return True
     first = min(op.time for op in calls)
     is_reused = len(tape.backwards) > 1 or any(not backward.assumed for backward in tape.backwards)
-    return is_reused or any(op.time > first and _depends_on_range(op) for op in tape.ops)
+    return is_reused or m.may_have_written or any(op.time > first and _depends_on_range(op) for op in tape.ops)

@@ -23,21 +23,10 @@ from inplace_lint.flow.values import (
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Form
 
-METADATA = frozenset(
-    [
-        "shape",
-        "device",
-        "dtype",
-        "ndim",
-        "is_cuda",
-        "is_leaf",
-        "is_sparse",
-        "layout",
-        "grad_fn",
-        "is_meta",
-        "is_quantized",
-    ]
-)
+METADATA = frozenset((
+    "shape", "device", "dtype", "ndim", "is_cuda", "is_leaf", "is_sparse", "layout", "grad_fn", "is_meta",
+    "is_quantized",
+))  # fmt: skip
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
 _DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
 _VIEW = Form(result="view", differentiable=("self",))

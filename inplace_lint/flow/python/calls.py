@@ -157,7 +157,7 @@ def instantiate(m: Machine, cls: Class, args: Args) -> Value:
     if "enum.Enum" in cls.lineage:
         return args.get(0)
     kind = summaries.kind_of(cls, args) if cls.node and MODULE.external in cls.lineage else None
-    if kind and (stand_in := summaries.stand_in(m, cls, kind)):
+    if kind and (stand_in := summaries.stand_in(m, cls, args, kind)):
         return stand_in
     instance = Instance(cls, m.path, m.site(), kind=kind)
     initialise(m, instance, args)

@@ -23,6 +23,7 @@ MAX_EXACT_PASSES = 48
 MAX_EXACT_TRAINING_PASSES = 4
 MAX_TRAINING_PASSES = 8  # over known elements, which may each be another network
 MAX_LOOP_STEPS = 4000
+MAX_LAYER_LOOP_STEPS = 400  # after that, only the last pass of a range is run
 _TRAINING_CALLS = ("backward", "step", "zero_grad", "manual_backward")
 
 
@@ -55,7 +56,8 @@ class _Run:
         return bool(self.backward_sites) or (not self.m.module_depth and _mentions_training(self.node))
 
     def is_costly(self) -> bool:
-        return self.m.steps - self.first_step > MAX_LOOP_STEPS
+        is_in_model = self.m.module_depth and not self.backward_sites
+        return self.m.steps - self.first_step > (MAX_LAYER_LOOP_STEPS if is_in_model else MAX_LOOP_STEPS)
 
     def widen_counters(self) -> None:
         for variables, name in self.m.counters[self.first_counter :]:
@@ -193,7 +195,7 @@ def _run_stream(run: _Run, stream: Stream, body: Callable[[Value], None]) -> Non
         if not isinstance(length, int) or (length > MAX_EXACT_TRAINING_PASSES and _is_long_training(run, length)):
             _later_passes(run, visit, length)
             return
-        if 2 <= run.passes < length and (length > MAX_EXACT_PASSES or (length > 8 and run.is_costly())):
+        if 2 <= run.passes < length and (length > MAX_EXACT_PASSES or (length > 3 and run.is_costly())):
             visit(length - 1)
             return
 
