@@ -15,6 +15,8 @@ from inplace_lint.syntax import ir
 
 _SCALAR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(int|float|bool|str|None|\|)+\]?")
 _TENSOR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(None\|)?(torch\.)?(Float)?Tensor(\|None)?\]?")
+# Callers pass these when they want no gradients, so they keep their defaults.
+_FOR_INFERENCE = re.compile(r"inplace|cache|past_key|layer_past|inference|incremental")
 _SETTINGS_TYPE = re.compile(r"\w*(Config|Cfg|Args|Arguments|Options|Params|Settings)")
 _NO_GRADIENT_TYPE = re.compile(r"(Long|Bool|Int)Tensor|ndarray|Config")
 
@@ -39,8 +41,10 @@ def option(m: Machine, param: ir.Param, relaxed: bool) -> Value:
 
 def argument(m: Machine, param: ir.Param, relaxed: bool = False) -> Value:
     annotation, default = param.annotation or "", param.default
+    if default is not None and _FOR_INFERENCE.search(param.name):
+        return ABSENT
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
-        return option(m, param, relaxed) if param.name != "inplace" else ABSENT
+        return option(m, param, relaxed)
     if _SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
     value = unknowns.argument(param.name)

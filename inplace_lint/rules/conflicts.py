@@ -85,7 +85,15 @@ def _freed_before(tape: Tape, op: Op, time: int) -> Iterator[tuple[Guard, Backwa
 
 @shared
 def stale_saves(tape: Tape) -> Iterator[Stale]:
-    """For each write, the save that it breaks with the least doubt."""
+    """For each write, the save that it breaks with the least doubt. Those that need the fewest options come first."""
+    return iter(sorted(_stale_saves(tape), key=lambda stale: _changed_defaults(tape, stale)))
+
+
+def _changed_defaults(tape: Tape, stale: Stale) -> int:
+    return sum(not tape.guards.both(stale.guard, default) for default in tape.defaults)
+
+
+def _stale_saves(tape: Tape) -> Iterator[Stale]:
     settled: set[object] = set()
     for write in tape.writes:
         place = (write.op.site.node, write.op.layer_site and write.op.layer_site.node, _caller_node(write.op.site))
@@ -94,7 +102,8 @@ def stale_saves(tape: Tape) -> Iterator[Stale]:
         found = [stale for save in write.clobbers[-MAX_SAVES_TRIED:] if (stale := _first_use(tape, save, write))]
         if found:
             best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
-            settled.update([place] if best.certain and not best.unchecked and not best.carry else [])
+            is_plain = best.certain and not best.unchecked and not best.carry
+            settled.update([place] if is_plain and not _changed_defaults(tape, best) else [])
             yield best
 
 

@@ -179,7 +179,8 @@ def exists(m: Machine, owner: Value, name: str) -> Guard:
     if isinstance(owner, External):
         return ALWAYS if externals.is_modelled(f"{owner.name}.{name}") else m.guards.fresh()
     if isinstance(owner, Unknown):
-        return conditions.ask(m, owner.facts, ("has", name))
+        answer = conditions.ask(m, owner.facts, ("has", name))
+        return conditions.agreeing_with_default(m, owner, answer, lambda it: conditions.certain(hasattr(it, name)))
     if isinstance(owner, Tensor):
         return conditions.certain(tensors.has_attribute(owner, name))
     return conditions.certain(find(m, owner, name) is not ABSENT)

@@ -21,6 +21,7 @@ from inplace_lint.flow.values import (
     Stream,
     Unknown,
     Value,
+    alternatives,
     tuple_of,
 )
 
@@ -257,12 +258,18 @@ def _quantifier(wanted: bool) -> NativeFunction:
     return quantify
 
 
+def _is_size(value: Value) -> bool:
+    return all(isinstance(v, Unknown) and v.parent and v.parent.name == "shape" for _, v in alternatives(value))
+
+
 def _extreme(pick: Callable[[list[float]], float]) -> NativeFunction:
     def extreme(m: Machine, args: Args) -> Value:
         items = iteration.as_seq(m, args.get(0)) if len(args.positional) == 1 else Seq("list", args.positional)
         numbers = [n for item in items.items if isinstance(n := conditions.settled(item), (int, float))]
         if numbers and len(numbers) == len(items.items) and not items.open and not args.keywords:
             return pick(numbers)
+        if pick is min and numbers == [0] and all(item == 0 or _is_size(item) for item in items.items):
+            return 0
         result = unknowns.opaque_call(m, Args([items]))
         result.scalar = result.origin is None and bool(numbers)
         return result

@@ -108,7 +108,8 @@ def _isinstance(m: Machine, args: Args) -> Value:
             return conditions.certain(value.storage.role == "parameter")
         if isinstance(value, External):
             return conditions.ask(m, m.externals.derive(value.name), parent)
-        return _is_subclass(m, _type_of(conditions.settled(value)), parent)
+        answer = _is_subclass(m, _type_of(conditions.settled(value)), parent)
+        return conditions.agreeing_with_default(m, value, answer, check) if isinstance(value, Unknown) else answer
 
     return m.boolean(conditions.across(m, args.get(0), check))
 

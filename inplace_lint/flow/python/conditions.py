@@ -127,6 +127,13 @@ def equals(m: Machine, facts: Facts, constant: object) -> Guard:
     return answer
 
 
+def agreeing_with_default(m: Machine, value: Unknown, answer: Guard, of_default: Callable[[Value], Guard]) -> Guard:
+    """An answer about an unknown, made to agree with its default on the paths where it has that value."""
+    if not isinstance(value.default, LITERALS):
+        return answer
+    return m.select(equals(m, value.facts, value.default), of_default(value.default), answer)
+
+
 def _ordered(m: Machine, op: str, facts: Facts, constant: float) -> Guard:
     if facts.base is not None:
         return _ordered(m, op, facts.base, constant - facts.offset)

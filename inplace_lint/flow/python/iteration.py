@@ -148,6 +148,9 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
         return [Unknown() if part is ABSENT else part for part in parts]
     if isinstance(value, Seq) and star is None and len(value.items) == count and Maybe not in map(type, value.items):
         return value.items
+    if isinstance(value, Unknown) and value.tensor is not None and not value.tensor.was_read and star is None:
+        # Only an annotation calls it a tensor, and tuples of tensors are often annotated so.
+        return [unknowns.part(value, ("item", place), value.name) for place in range(count)]
     items = as_seq(m, value, count)
     if star is None:
         return [subscripts.element(m, items, place) for place in range(count)]

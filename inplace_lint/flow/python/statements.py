@@ -31,7 +31,7 @@ def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
         if not m.path:
             return
         m.spend()
-        frame.statement = statement
+        frame.statement = m.node = statement
         _RUNNERS[type(statement)](m, statement)
 
 
@@ -60,6 +60,7 @@ def _assign_item(m: Machine, target: ir.Subscript, owner: Value, index: Value, v
 
 
 def _unpack(m: Machine, target: ir.Collection, value: Value) -> None:
+    m.node = target
     star = next((i for i, item in enumerate(target.items) if isinstance(item, ir.Starred)), None)
     for item, part in zip(target.items, iteration.unpacked(m, value, len(target.items), star), strict=True):
         assign(m, item.value if isinstance(item, ir.Starred) else item, part)

@@ -278,7 +278,7 @@ class _Walker:
         if node is self._write:
             value = self._change()
         self._values[node] = value
-        self.steps += len(value) // 8
+        self.steps += min(len(value) // 8, 2)
         return value
 
     def _value(self, node: ir.Node) -> Origins:
