@@ -88,6 +88,8 @@ def _is_surprising(write: Write) -> bool:
     tensor, site = write.tensor, write.op.site
     if not tensor.proven or tensor.storage.role in ("parameter", "buffer"):
         return False
+    if tensor.storage.role == "foreign" and tensor.made_by is None and not tensor.history.doubt:
+        return False  # nothing shows where it came from
     if write.kind == "augmented":
         # `row += 1` on a view, and `v /= n` on a loop's element, are meant to reach the owner.
         return not tensor.is_view and _result_is_used(write) and isinstance(site.node, ir.AugAssign)
