@@ -143,7 +143,14 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
     """The values for `count` targets, of which the one at `star` takes the rest."""
     if isinstance(value, Choice):
         rows: list[tuple[Guard, list[Value]]] = []
-        m.fork(value, lambda v: rows.append((m.path, unpacked(m, v, count, star))) if _fits(v, count, star) else None)
+        # Where a tuple is one of the options, some test that was not understood keeps a lone tensor away.
+        expects_tuple = any(isinstance(option, Seq) for _, option in value.options)
+
+        def unpack(option: Value) -> None:
+            if _fits(option, count, star) and not (expects_tuple and record.is_proven(option)):
+                rows.append((m.path, unpacked(m, option, count, star)))
+
+        m.fork(value, unpack)
         parts = [m.join([(guard, row[place]) for guard, row in rows], m.path) for place in range(count)]
         return [Unknown() if part is ABSENT else part for part in parts]
     if isinstance(value, Seq) and star is None and len(value.items) == count and Maybe not in map(type, value.items):

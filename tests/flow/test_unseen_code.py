@@ -1,4 +1,4 @@
-"""Work that is skipped or given up must neither hide a hazard nor invent one."""
+"""Code that is skipped, given up or unknown must neither hide a hazard nor invent one."""
 
 import inplace_lint
 
@@ -82,6 +82,24 @@ for weight in model.parameters():
 """
     assert codes(tmp_path, source.format(optimizer="")) == []
     assert codes(tmp_path, source.format(optimizer="torch.optim.SGD(model.parameters())")) == ["IPL103"]
+
+
+def test_a_head_that_gives_a_tuple_or_a_tensor_is_unpacked_as_the_tuple(tmp_path):
+    source = """
+from spread import widen
+
+class Forecaster(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.config, self.fc = config, nn.Linear(4, 4)
+
+    def forward(self, x):
+        out = (self.fc(x), self.fc(x)) if self.config.loss == "nll" else self.fc(x)
+        return widen(out) if self.config.distribution else out
+"""
+    spread = "def widen(parts):\n    mean, scale = parts\n    scale += 1\n    return mean, scale\n"
+    assert codes(tmp_path, source, spread=spread) == []
+    assert codes(tmp_path, source.replace("(self.fc(x), self.fc(x))", "self.fc(x)"), spread=spread) == ["IPL104"]
 
 
 def test_layers_built_from_mmcv_configs(tmp_path):
