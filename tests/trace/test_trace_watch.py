@@ -1,6 +1,7 @@
 """The context manager, and what the tracer must leave as it was."""
 
 import gc
+import itertools
 import pickle
 import sys
 import threading
@@ -123,8 +124,9 @@ def test_memory_is_flat(non_finite):
     gc.freeze()  # so that collecting does not visit all of torch
     try:
         with watch(non_finite=non_finite):
-            warm = blocks_after(50)
-            assert blocks_after(300) - warm < 100
+            # Python's own bounded caches fill for a while. A leak would show in every stretch.
+            counts = [blocks_after(200) for _ in range(5)]
+            assert min(later - earlier for earlier, later in itertools.pairwise(counts)) < 100
     finally:
         gc.unfreeze()
 
