@@ -45,10 +45,6 @@ class Outcome:
     failure: Exception | None = None
 
 
-def tapes(path: str, project: Project) -> Iterator[Tape]:
-    return (outcome.tape for outcome in outcomes(path, project))
-
-
 def outcomes(path: str, project: Project) -> Iterator[Outcome]:
     """Run a file's entry points, callers before helpers. A helper that has been reached is not entered again."""
     module = project.module(path)
@@ -61,12 +57,13 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
     for entry in entries_of(module):
         if entry.kind != "forward" and isinstance(entry.node, ir.Function) and (path, entry.node) in reached:
             continue
-        if _can_be_skipped(path, entry, suspects):
-            continue
         if entry.kind == "function" and entry.owner in cut_short and serves_forward(entry):
             entry = replace(entry, kind="loss")
-        if entry.kind == "forward" and entry.owner is not None:
-            entry = replace(entry, only_connects=not suspects.acts_itself(path, entry.owner))
+        if entry.kind == "forward" and (owner := entry.owner) is not None:
+            entry = replace(entry, only_connects=not suspects.acts_itself(path, owner))
+            has_backward = any(method.name == "backward" for method in methods_of(owner))
+            if entry.only_connects and not has_backward and not suspects.may_act(path, owner):
+                continue
         outcome = _run(path, project, module, entry, lessons)
         if outcome is None:
             continue
@@ -78,14 +75,6 @@ def outcomes(path: str, project: Project) -> Iterator[Outcome]:
             relaxed := _run(path, project, module, replace(entry, relaxed=True), lessons, in_full=outcome.in_full)
         ):
             yield relaxed
-
-
-def _can_be_skipped(path: str, entry: Entry, suspects: Suspects) -> bool:
-    if entry.kind == "forward" and entry.owner is not None:
-        return not any(method.name == "backward" for method in methods_of(entry.owner)) and not suspects.includes(
-            path, entry.owner
-        )
-    return False
 
 
 def _is_worth_relaxing(outcome: Outcome) -> bool:
@@ -105,9 +94,9 @@ def _run(
     m = Machine(project, Tape(entry.kind), scope, entry.node, budgets.get(entry.kind, FUNCTION_BUDGET), lessons)
     if entry.kind not in ("script", "training"):
         m.share, m.remote_share = (REMOTE_SHARE, CONNECTED_SHARE) if entry.only_connects else (m.share, REMOTE_SHARE)
-    sets_flags = entry.owner and any("inplace" in method.assigned_attributes for method in methods_of(entry.owner))
-    if entry.kind not in ("script", "training") and not in_full and not sets_flags:
-        m.stand_ins = set()
+        sets_flags = entry.owner and any("inplace" in method.assigned_attributes for method in methods_of(entry.owner))
+        if not in_full and not sets_flags:
+            m.stand_ins = set()
     outcome = Outcome(entry, m.tape, in_full=in_full)
     try:
         if is_script:

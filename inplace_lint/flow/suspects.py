@@ -26,9 +26,6 @@ class Suspects:
         self._found: dict[tuple[str, str], _Definition | str | None] = {}
         self._verdicts: dict[tuple[ir.ClassDef | ir.Function, int], bool] = {}
 
-    def includes(self, path: str, cls: ir.ClassDef) -> bool:
-        return self.acts_itself(path, cls) or self.may_act(path, cls)
-
     def may_act(self, path: str, cls: ir.ClassDef) -> bool:
         return self._may_act(path, cls, MAX_HOPS)
 

@@ -105,6 +105,14 @@ class Tensor:
     was_read: bool = False
     attributes: dict[str, object] | None = None
 
+    @property
+    def storage_maker(self) -> Op | None:
+        """The op that made the tensor of which this one is an alias."""
+        tensor = self
+        while tensor.base is not None:
+            tensor = tensor.base
+        return tensor.made_by
+
 
 @dataclass(slots=True, eq=False)
 class Input:

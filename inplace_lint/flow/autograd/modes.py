@@ -94,9 +94,8 @@ def _checkpoint(m: Machine, args: Args) -> Value:
 
 
 def _made_since(tensor: Tensor, time: int) -> bool:
-    while tensor.base is not None:
-        tensor = tensor.base
-    return tensor.made_by is not None and tensor.made_by.time > time
+    maker = tensor.storage_maker
+    return maker is not None and maker.time > time
 
 
 @implements("torch.utils.checkpoint.checkpoint_sequential")

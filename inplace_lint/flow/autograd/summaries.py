@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from inplace_lint.flow.autograd import inference
 from inplace_lint.flow.machine import Machine
-from inplace_lint.flow.tape import Op, Tensor, Write
+from inplace_lint.flow.tape import Op, Write
 from inplace_lint.flow.values import (
     Args,
     Class,
@@ -92,14 +92,8 @@ def learn(m: Machine, module: Instance, start: int, first_op: int, first_write: 
         )
 
 
-def _origin(tensor: Tensor) -> Op | None:
-    while tensor.base is not None:
-        tensor = tensor.base
-    return tensor.made_by
-
-
 def _is_private(write: Write, start: int) -> bool:
-    tensor, maker = write.tensor, _origin(write.tensor)
+    tensor, maker = write.tensor, write.tensor.storage_maker
     is_sound = not (write.clobbers or write.leaf or tensor.protection)
     return is_sound and maker is not None and maker.time > start and maker.form is not None
 
@@ -123,7 +117,8 @@ def may_have_hidden_a_hazard(m: Machine) -> bool:
         return False
     given = {edge.tensor.storage for op in calls for edge in op.inputs}
     for write in tape.writes:
-        if write.clobbers or write.tensor.protection or write.tensor.storage in given or _origin(write.tensor) in calls:
+        tensor = write.tensor
+        if write.clobbers or tensor.protection or tensor.storage in given or tensor.storage_maker in calls:
             return True
     first = min(op.time for op in calls)
     is_reused = len(tape.backwards) > 1 or any(not backward.assumed for backward in tape.backwards)

@@ -30,11 +30,11 @@ def call(m: Machine, function: Function, args: Args) -> Value:
 
 
 def _leash(m: Machine, function: Function) -> int:
+    if m.tape.kind in ("script", "training"):
+        return LONG_LEASH
     is_near = (
         function.scope.path == m.home or function.node.name == "__init__" or relevance.handles_tensors(function.node)
     )
-    if m.tape.kind in ("script", "training"):
-        return LONG_LEASH
     return MODEL_LEASH if is_near else SHORT_LEASH
 
 

@@ -56,7 +56,7 @@ def _lineage(tensor: Tensor) -> list[Tensor]:
 
 def _making(tensor: Tensor) -> list[Site]:
     """The op that made a tensor's storage, and the calls that led to it."""
-    maker = _lineage(tensor)[-1].made_by
+    maker = tensor.storage_maker
     return wording.chain(maker.site) if maker else []
 
 
