@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.checker import Checker
+from inplace_lint.engine.drafts import Draft, FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.locations import fixes_for, locate
@@ -13,16 +14,16 @@ from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
 from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Related
-from inplace_lint.rules.changes import ordinals
-from inplace_lint.rules.drafts import Draft, FileResult, Spot
+from inplace_lint.fix.changes import ordinals
 from inplace_lint.sources.source import SourceError
+from inplace_lint.syntax.spot import Spot
 
 _NEGLIGIBLE_SHARE = 0.1  # checking this much more code costs no more than working out which of it matters
 
 
 def analyze(request: Request) -> Analysis:
     """The findings that have a location in a target, exactly as a run over the whole project would give them."""
-    from inplace_lint.rules.merge import merge
+    from inplace_lint.engine.merge import merge
 
     files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
     setup = Setup(files.importable(), request.root, request.source_roots, request.codes)

@@ -8,12 +8,12 @@ from contextlib import closing
 from msgspec import Struct
 
 from inplace_lint.engine.cache import Cache, digest
+from inplace_lint.engine.drafts import FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.modules import Modules
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Worker, WorkerError
-from inplace_lint.rules.drafts import FileResult
 from inplace_lint.sources.source import SourceError
 
 

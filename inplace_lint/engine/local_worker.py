@@ -75,7 +75,7 @@ class LocalWorker:
 
     def survey(self, text: str) -> Survey:
         def work() -> Survey:
-            from inplace_lint.flow.relevance import may_have_entry_points
+            from inplace_lint.entries.relevance import may_have_entry_points
             from inplace_lint.syntax.quick import surely_parses
 
             relevant = may_have_entry_points(text)
@@ -101,7 +101,7 @@ class LocalWorker:
             return module
 
         def work() -> Checked:
-            from inplace_lint.rules.run import check_file
+            from inplace_lint.engine.drafting import check_file
 
             project = RecordingProject(self._resolver, load)
             return Checked(check_file(path, project, self._codes), project.questions())

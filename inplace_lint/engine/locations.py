@@ -12,9 +12,9 @@ from inplace_lint.engine.files import Files
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import Worker, WorkerError
 from inplace_lint.findings import FileError, Fix, Location
-from inplace_lint.rules.changes import Remedy
-from inplace_lint.rules.drafts import Spot
+from inplace_lint.fix.changes import Remedy
 from inplace_lint.sources.source import SourceError
+from inplace_lint.syntax.spot import Spot
 
 
 def locate(

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
-from inplace_lint.rules.drafts import FileResult
+from inplace_lint.engine.drafts import FileResult
 from inplace_lint.syntax.span import Span
 
 

@@ -17,6 +17,12 @@ IS_GIVEN = "<given>"  # present and not None
 MISSING = "<missing>"  # not passed
 UNKNOWN = "<unknown>"  # passed, not a tensor, and of unknown value
 
+# The attributes of a tensor that hold none of its values.
+METADATA = frozenset((
+    "shape", "device", "dtype", "ndim", "is_cuda", "is_leaf", "is_sparse", "layout", "grad_fn", "is_meta",
+    "is_quantized",
+))  # fmt: skip
+
 RESULT = "result"  # the saved first output; later ones are `result1`, `result2`, ...
 
 Result = Literal[

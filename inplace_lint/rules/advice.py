@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from inplace_lint.flow import graph
-from inplace_lint.flow.tape import LOAD_STATE, Backward, History, Op, Save, Site, Tape, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.conflicts import Freed, Stale, passes
 from inplace_lint.syntax import ir
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import Freed, Stale, passes
+from inplace_lint.tape.events import LOAD_STATE, Backward, History, Op, Save, Site, Tape, Write
 
 
 def for_step(tape: Tape, stale: Stale) -> str:

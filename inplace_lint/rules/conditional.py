@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from inplace_lint.flow.tape import Tape
 from inplace_lint.rules.checks import inference_tensor_saved, leaf_write, protected_view_write
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.rules.writes import Evidence, Fault, Kind, faults, overwritten
+from inplace_lint.tape.events import Tape
 
 _STORIES: dict[Kind, Callable[[Fault], Hazard]] = {
     "value": overwritten,
@@ -30,6 +30,6 @@ def conditional_hazards(tape: Tape, evidence: Evidence) -> Iterator[Hazard]:
 def _assumption(tape: Tape, fault: Fault) -> str:
     involved = tape.guards.variables(fault.guard)
     for doubt, name in tape.doubts.items():
-        if doubt in involved and tape.guards.both(fault.guard, doubt) and doubt not in tape.settled:
+        if doubt in involved and tape.guards.both(fault.guard, doubt) and doubt not in tape.resolved:
             return f"if `{name}` needs a gradient" if name.isidentifier() else "if its input needs a gradient"
     return "if this function's result is backpropagated"

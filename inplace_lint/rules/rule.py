@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from inplace_lint.findings import Level, Role
-    from inplace_lint.flow.guards import Guard
-    from inplace_lint.flow.tape import Backward, FunctionCall, Op, Read, Save, Site, Tape, Write
     from inplace_lint.syntax import ir
+    from inplace_lint.tape.events import Backward, FunctionCall, Op, Read, Save, Site, Tape, Write
+    from inplace_lint.tape.guards import Guard
     from inplace_lint.witness import Witness
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from inplace_lint.flow.tape import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
+from inplace_lint.engine.drafts import REACHED_THROUGH
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
-from inplace_lint.rules.conflicts import passes
-from inplace_lint.rules.drafts import REACHED_THROUGH
 from inplace_lint.rules.rule import Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
+from inplace_lint.tape.conflicts import passes
+from inplace_lint.tape.events import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
 
 MAX_CALL_SITES = 4
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from inplace_lint.flow import graph
-from inplace_lint.flow.guards import NEVER, Guard
-from inplace_lint.flow.tape import Backward, Read, Save, Tape, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.conflicts import Stale, judged, shared, stale_saves
 from inplace_lint.rules.rule import Hazard
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
+from inplace_lint.tape.events import Backward, Read, Save, Tape, Write
+from inplace_lint.tape.guards import NEVER, Guard
 
 MAX_WRITES_TRIED = 12  # at one place; later passes of a loop have larger guards and add nothing
 

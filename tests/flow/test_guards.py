@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from inplace_lint.flow.guards import ALWAYS, NEVER, Guards
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guards
 
 WORLDS = list(itertools.product([False, True], repeat=7))
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from inplace_lint.numerics import intervals
 from inplace_lint.ops import arithmetic, spellings, table
 from inplace_lint.ops.precision import LIMITS, rounded
-from inplace_lint.rules.numerics import intervals
 from inplace_lint.verify.arithmetic import TEMPLATES
 
 FINITE, BAD_GRADIENT, BAD_VALUE = "finite", "non-finite gradient", "non-finite value"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.guards import Guard
-from inplace_lint.flow.tape import Backward, Op, Tape
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.conflicts import Carry, freed_graphs
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
 from inplace_lint.syntax import ir
+from inplace_lint.tape.conflicts import Carry, freed_graphs
+from inplace_lint.tape.events import Backward, Op, Tape
+from inplace_lint.tape.guards import Guard
 
 DOC = """\
 ## What it finds

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Op, Read, Tape, Tensor, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.conflicts import judged, shared
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
+from inplace_lint.tape.conflicts import judged, shared
+from inplace_lint.tape.events import Op, Read, Tape, Tensor, Write
 
 DOC = """\
 ## What it finds

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import LEGACY_OVERLOAD, Tape
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax import ir
+from inplace_lint.tape.events import LEGACY_OVERLOAD, Tape
 
 DOC = """\
 ## What it finds

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Tape
-from inplace_lint.rules.numerics import remedies
-from inplace_lint.rules.numerics.cases import case_at
-from inplace_lint.rules.numerics.sinks import Numerics
+from inplace_lint.numerics.sinks import Numerics
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import case_at
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Site, Tape
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.conflicts import Freed, freed_graphs
 from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.tape.conflicts import Freed, freed_graphs
+from inplace_lint.tape.events import Site, Tape
 
 DOC = """\
 ## What it finds

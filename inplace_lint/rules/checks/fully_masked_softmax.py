@@ -6,25 +6,17 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from inplace_lint.flow.tape import Op, Tape
-from inplace_lint.rules.numerics import phrasing, protection
-from inplace_lint.rules.numerics.cases import value_case
-from inplace_lint.rules.numerics.lifting import kind_of
-from inplace_lint.rules.numerics.reaching import Cause, Point
-from inplace_lint.rules.numerics.sinks import Numerics
-from inplace_lint.rules.numerics.slices import Slice
-from inplace_lint.rules.numerics.terms import (
-    CONSTANTS,
-    EITHER,
-    FREE,
-    NETWORK,
-    NUMBER,
-    Term,
-    below,
-    unmoved,
-)
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.numerics.reaching import Cause, Point
+from inplace_lint.numerics.sinks import Numerics
+from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, NUMBER, Term, below, unmoved
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite.cases import value_case
+from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
 from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
 ## What it finds

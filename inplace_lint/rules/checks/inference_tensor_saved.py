@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Tape
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import Fault, faults_of
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds

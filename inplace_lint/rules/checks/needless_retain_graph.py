@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow import graph
-from inplace_lint.flow.tape import Backward, Tape
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax import ir
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, Tape
 
 DOC = """\
 ## What it finds

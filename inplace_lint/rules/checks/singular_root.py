@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Op, Tape
-from inplace_lint.rules.numerics import protection, remedies
-from inplace_lint.rules.numerics.cases import case_at, normalizes
-from inplace_lint.rules.numerics.lifting import kind_of
-from inplace_lint.rules.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
-from inplace_lint.rules.numerics.sinks import Numerics, Sink
-from inplace_lint.rules.numerics.terms import (
-    CONSTANTS,
-    unmoved,
-)
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import CONSTANTS, unmoved
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import case_at, normalizes
 from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule
+from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
 ## What it finds

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import LOAD_STATE, Tape
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, stale_hazard
+from inplace_lint.tape.events import LOAD_STATE, Tape
 
 DOC = """\
 ## What it finds

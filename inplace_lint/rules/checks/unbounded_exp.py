@@ -8,20 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from inplace_lint.flow.tape import Tape
-from inplace_lint.rules.numerics import phrasing, remedies
-from inplace_lint.rules.numerics.cases import case_at
-from inplace_lint.rules.numerics.reaching import Cause, Point
-from inplace_lint.rules.numerics.sinks import Numerics
-from inplace_lint.rules.numerics.terms import (
-    CONSTANTS,
-    EITHER,
-    FREE,
-    NETWORK,
-    Term,
-    unmoved,
-)
+from inplace_lint.numerics.reaching import Cause, Point
+from inplace_lint.numerics.sinks import Numerics
+from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, Term, unmoved
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import case_at
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds

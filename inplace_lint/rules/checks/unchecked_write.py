@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Tape, Unchecked
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.conflicts import Stale
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, stale_hazard
+from inplace_lint.tape.conflicts import Stale
+from inplace_lint.tape.events import Tape, Unchecked
 
 DOC = """\
 ## What it finds

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.guards import ALWAYS, Guard
-from inplace_lint.flow.tape import FunctionCall, Tape, Write
 from inplace_lint.rules import wording
-from inplace_lint.rules.conflicts import judged
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.conflicts import judged
+from inplace_lint.tape.events import FunctionCall, Tape, Write
+from inplace_lint.tape.guards import ALWAYS, Guard
 
 DOC = """\
 ## What it finds

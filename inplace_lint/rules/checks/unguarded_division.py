@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Op, Tape
-from inplace_lint.rules.numerics import phrasing, protection, remedies
-from inplace_lint.rules.numerics.cases import case_at, value_case
-from inplace_lint.rules.numerics.reaching import SATURATING, Cause, Point
-from inplace_lint.rules.numerics.sinks import Numerics, Sink
-from inplace_lint.rules.numerics.slices import Slice
-from inplace_lint.rules.numerics.terms import (
-    below,
-    unmoved,
-)
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.reaching import SATURATING, Cause, Point
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import below, unmoved
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import case_at, value_case
+from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
 ## What it finds

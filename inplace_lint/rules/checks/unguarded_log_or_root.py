@@ -5,20 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Op, Tape
-from inplace_lint.rules.numerics import phrasing, remedies
-from inplace_lint.rules.numerics.cases import Case, case_at, normalizes
-from inplace_lint.rules.numerics.lifting import kind_of
-from inplace_lint.rules.numerics.reaching import SATURATING
-from inplace_lint.rules.numerics.sinks import Numerics, Sink
-from inplace_lint.rules.numerics.terms import (
-    CONSTANTS,
-    EITHER,
-    NUMBER,
-    Term,
-)
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.numerics.reaching import SATURATING
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import CONSTANTS, EITHER, NUMBER, Term
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
 ## What it finds

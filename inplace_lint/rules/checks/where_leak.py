@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Op, Tape
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.numerics.ranges import Ranges
+from inplace_lint.numerics.reaching import Cause, Point
+from inplace_lint.numerics.sinks import Numerics, Sink, sink_of
+from inplace_lint.numerics.terms import COMPARISONS, CONSTANTS, FREE, NETWORK, NUMBER, Term, below
 from inplace_lint.ops.precision import LIMITS
-from inplace_lint.rules.numerics import phrasing, remedies
-from inplace_lint.rules.numerics.cases import Case, gradient_case
-from inplace_lint.rules.numerics.lifting import kind_of
-from inplace_lint.rules.numerics.ranges import Ranges
-from inplace_lint.rules.numerics.reaching import Cause, Point
-from inplace_lint.rules.numerics.sinks import Numerics, Sink, sink_of
-from inplace_lint.rules.numerics.slices import Slice
-from inplace_lint.rules.numerics.terms import (
-    COMPARISONS,
-    CONSTANTS,
-    FREE,
-    NETWORK,
-    NUMBER,
-    Term,
-    below,
-)
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite.cases import Case, gradient_case
+from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
 ## What it finds

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.flow.tape import Tape
 from inplace_lint.rules.conditional import conditional_hazards
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds

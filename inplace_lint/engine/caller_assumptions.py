@@ -1,0 +1,35 @@
+"""What a hazard assumes about the callers and the settings of its entry point."""
+
+from __future__ import annotations
+
+from inplace_lint.entries.run import Outcome
+from inplace_lint.ops.schema import RESULT
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.syntax.spot import Spot
+from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Tape
+
+_NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
+
+
+def caller_assumptions(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
+    """The entered function whose real callers can overrule a hazard, and whether any caller does."""
+    if outcome.method is None:
+        return None, False
+    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
+    last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
+    is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
+    speculative = is_repeat or hazard.rests_on_arguments or rule.code in _NEEDS_ASSUMED_CALLER
+    # Whether a change to an argument matters depends on what the caller passes, and does with the result.
+    speculative |= rule.code == "IPL302" and hazard.write is not None and bool(hazard.write.tensor.history.doubt)
+    # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
+    if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
+        return None, False
+    return Spot(outcome.method[0], outcome.method[1].at), speculative
+
+
+def condition(tape: Tape, hazard: Hazard) -> str:
+    """Words for the defaults that must change for a hazard to happen."""
+    changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
+    if hazard.save and hazard.save.slot == RESULT and hazard.save.op.name in SAVE_RESULT_UNDER_CUDNN:
+        changed.insert(0, "it runs on a GPU")
+    return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""

@@ -1,0 +1,82 @@
+"""Findings before they have positions. These records cross processes and go into the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from inplace_lint.findings import MAX_LOCATIONS, Role
+from inplace_lint.fix.changes import Remedy
+from inplace_lint.syntax.spot import Spot
+from inplace_lint.witness import Witness
+
+REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
+
+
+class DraftLabel(Struct, frozen=True):
+    role: Role
+    message: str
+    spot: Spot
+
+
+class Draft(Struct, frozen=True):
+    """A finding at `spot`. Drafts with one code and `cause` are one finding.
+
+    `entry` is the function that the analysis entered on its own to find it. A `speculative` draft rests on a
+    guess about that function's callers, so it yields to a real caller.
+    """
+
+    code: str
+    message: str
+    label: str
+    help: str
+    spot: Spot
+    cause: Spot
+    related: tuple[DraftLabel, ...] = ()
+    entry: Spot | None = None
+    speculative: bool = False
+    witness: Witness | None = None
+    remedy: Remedy | None = None
+
+    def with_labels(self, labels: Iterable[DraftLabel]) -> Draft:
+        """Add labels, as far as they fit. A place may be named twice only for the main events of a story."""
+        related = list(self.related)
+        for label in labels:
+            is_named = label.spot == self.spot or any(label.spot == other.spot for other in related)
+            if len(related) < MAX_LOCATIONS - 1 and not (is_named and label.role in ("via", "defined")):
+                related.append(label)
+        return replace(self, related=tuple(related))
+
+    def with_remedy_of(self, other: Remedy | None) -> Draft:
+        """A fix is safe only if it is on every tape that has the hazard."""
+        if self.remedy is None or not self.remedy.safe or other == self.remedy:
+            return self
+        return replace(self, remedy=replace(self.remedy, safe=False))
+
+    def with_calls_of(self, labels: Iterable[DraftLabel]) -> Draft:
+        """Add the other calls that lead to this cause."""
+        return self.with_labels(label for label in labels if label.message == REACHED_THROUGH)
+
+
+class Failure(Struct, frozen=True):
+    """An internal failure in the entry point at `spot`."""
+
+    spot: Spot
+    message: str
+
+
+class FileResult(Struct, frozen=True):
+    """All that the entry points of one file gave. It depends only on what they asked of the `Project`.
+
+    `called` and `called_without_grad` list the functions that they reached with gradients on and off.
+    """
+
+    drafts: tuple[Draft, ...] = ()
+    called: tuple[Spot, ...] = ()
+    called_without_grad: tuple[Spot, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    entry_points: int = 0
+    exhausted: int = 0
+    steps: int = 0

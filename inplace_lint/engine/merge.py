@@ -1,0 +1,42 @@
+"""Turn the drafts of all files into one list, with one finding for each cause."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from inplace_lint.engine.drafts import Draft, FileResult
+from inplace_lint.syntax.spot import Spot
+
+# One write, or one op, can answer to several rules of a family. The earliest here explains it best.
+_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104, 303, 106, 302, 151)]
+_NUMBER_RULES = [f"IPL{number}" for number in (404, 405, 403, 402, 401, 453, 452, 451, 454)]
+_FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, "number")
+_PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
+
+
+def merge(results: Mapping[str, FileResult]) -> list[Draft]:
+    with_grad = {spot for result in results.values() for spot in result.called}
+    without_grad = {spot for result in results.values() for spot in result.called_without_grad}
+
+    def is_overruled(draft: Draft) -> bool:
+        if draft.entry in with_grad:
+            return draft.speculative
+        return draft.entry in without_grad
+
+    drafts = [draft for path in sorted(results) for draft in results[path].drafts if not is_overruled(draft)]
+    drafts.sort(key=_rank)
+    merged: dict[tuple[str, Spot], Draft] = {}
+    for draft in drafts:
+        key = (_FAMILIES.get(draft.code, draft.code), draft.cause)
+        if key not in merged:
+            merged[key] = draft
+        elif merged[key].code == draft.code:
+            merged[key] = merged[key].with_calls_of(draft.related)
+    return list(merged.values())
+
+
+def _rank(draft: Draft) -> tuple[int, bool, bool, bool]:
+    """Prefer the telling that assumes least: a real backward, and no change to the defaults."""
+    precedence = _PRECEDENCE.index(draft.code) if draft.code in _PRECEDENCE else 0
+    is_assumed = any(label.role == "backward" and "any backward" in label.message for label in draft.related)
+    return precedence, draft.speculative, ", when `" in draft.message, is_assumed

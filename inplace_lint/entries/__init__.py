@@ -1,0 +1,1 @@
+"""Which entry points a file has, and how each one runs."""

@@ -1,0 +1,88 @@
+"""Find the `inplace=True` behind a write, as near to the guilty layer as it can be turned off."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inplace_lint.fix.changes import Change, Rearrange, Replace
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.templates import replacement
+from inplace_lint.ops import table
+from inplace_lint.rules import wording
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Site, Write
+
+
+def switch_off(scene: TapeIndex, write: Write) -> tuple[Change, list[Write]] | None:
+    """The change, and every write on the tape that it takes out of place."""
+    origin = _origin(write)
+    governed = [each for each in scene.tape.writes if each.kind == "activation" and _origin(each).node is origin.node]
+    if write.flag_site is not None:
+        return _assignment_off(scene, write.flag_site, write, governed)
+    row, call = table.row(write.op.name), origin.node
+    if row is None or not isinstance(call, ir.Call):
+        return None
+    is_named = _callee(call) == wording.op_name(write.op) or (isinstance(call.func, ir.Name) and row.layer is not None)
+    if not is_named and all(keyword.name != "inplace" for keyword in call.keywords):
+        return None
+    found = _argument_off(origin, "inplace", row.params if row.layer is None else row.layer.options)
+    if found is None:
+        return None
+    change, edited = found
+    return change, [each for each in governed if any(part.node is edited for part in wording.chain(_origin(each)))]
+
+
+def _origin(write: Write) -> Site:
+    return write.flag_site or write.op.layer_site or write.op.site
+
+
+def _callee(call: ir.Call) -> str | None:
+    return call.func.attr if isinstance(call.func, ir.Attribute) else getattr(call.func, "id", None)
+
+
+def _argument_off(site: Site, name: str, positional: Sequence[str]) -> tuple[Change, ir.Call] | None:
+    """Pass False as `name`. A helper that only hands the flag on is left as it is, for its other callers."""
+    call = site.node
+    if not isinstance(call, ir.Call):
+        return None
+    value = next((keyword.value for keyword in call.keywords if keyword.name == name), None)
+    if value is None:
+        if any(isinstance(arg, ir.Starred) for arg in call.args) or any(k.name is None for k in call.keywords):
+            return None
+        if name not in positional[: len(call.args)]:  # a default, or a `partial`, turned it on
+            return Rearrange(site.path, call.at, added=(f"{name}=False",)), call
+        value = call.args[positional.index(name)]
+    return _in_the_caller(site, value) or (Replace(site.path, value.at, ("False",)), call)
+
+
+def _in_the_caller(site: Site, value: ir.Node) -> tuple[Change, ir.Call] | None:
+    function, caller = site.function, site.caller
+    if function is None or caller is None or not isinstance(value, ir.Name) or not isinstance(caller.node, ir.Call):
+        return None
+    params = [param for param in function.params if param.name not in ("self", "cls")]
+    is_direct = function.name in (_callee(caller.node), "__init__") and not _passes_self(caller.node)
+    uses = sum(isinstance(node, ir.Name) and node.id == value.id for node in walk(function))
+    if not is_direct or uses > 1 or all(param.name != value.id for param in params):
+        return None
+    return _argument_off(caller, value.id, [param.name for param in params if param.kind == "positional"])
+
+
+def _passes_self(call: ir.Call) -> bool:
+    return any(isinstance(arg, ir.Name) and arg.id == "self" for arg in call.args[:1])
+
+
+def _assignment_off(
+    scene: TapeIndex, flag: Site, write: Write, governed: list[Write]
+) -> tuple[Change, list[Write]] | None:
+    """`layer.inplace = True`, in a sweep over several kinds of layer, is narrowed to spare the guilty kind."""
+    statement, made = flag.statement, write.op.layer_site
+    if not (isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Attribute)):
+        return None
+    alike = [each for each in governed if each.op.name == write.op.name]
+    constructor = made.node if made is not None and made.path == flag.path else None
+    can_narrow = len(alike) < len(governed) and isinstance(statement.value, ir.Const)
+    if can_narrow and isinstance(constructor, ir.Call) and _callee(constructor) == wording.op_name(write.op):
+        holes = {"layer": target.value, "kind": constructor.func}
+        return replacement(scene, flag.path, statement.value, "not isinstance({layer}, {kind})", holes), alike
+    return Replace(flag.path, statement.value.at, ("False",)), governed

@@ -1,1 +1,0 @@
-"""Interpret the IR over a model of torch, and record what happens on a tape."""

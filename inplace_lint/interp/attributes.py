@@ -1,0 +1,229 @@
+"""Reading and assigning attributes."""
+
+from __future__ import annotations
+
+from inplace_lint.interp import calls, conditions, containers, externals, imports, scopes, strings, unknowns
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Context,
+    Descriptor,
+    Dict,
+    Function,
+    Instance,
+    Native,
+    Partial,
+    ProjectModule,
+    Seq,
+    Super,
+    Unknown,
+    bound,
+)
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.torchmodel import modules, record, tensors
+
+
+def get(m: Machine, owner: Value, name: str) -> Value:
+    """An attribute. One that cannot be found is an unknown, and the same unknown each time."""
+    if isinstance(owner, Unknown):
+        return unknowns.attribute(m, owner, name)
+    if isinstance(owner, Choice):
+        if (method := tensors.shared_method(owner, name)) is not None:
+            return method
+        return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, name))
+    value = find(m, owner, name)
+    if value is not ABSENT:
+        return value
+    if isinstance(owner, Instance):
+        return _missing(m, owner, name)
+    if isinstance(owner, ProjectModule):
+        return imports.module_scope(m, owner.path).variables.setdefault(f"<{name}>", Unknown(name))
+    return Unknown(name)
+
+
+def find(m: Machine, owner: Value, name: str) -> Value:
+    """An attribute that is known to exist, or ABSENT."""
+    if isinstance(owner, Instance):
+        return _of_instance(m, owner, name)
+    if isinstance(owner, Tensor):
+        return tensors.attribute(m, owner, name)
+    if isinstance(owner, External):
+        return externals.named(m, f"{owner.name}.{name}")
+    if isinstance(owner, ProjectModule):
+        return imports.module_member(m, owner, name)
+    if isinstance(owner, Class):
+        if name in ("__name__", "__qualname__"):
+            return owner.name
+        return _bind(m, _inherited(m, owner.mro, name), None, owner)
+    if isinstance(owner, Super):
+        return _of_super(m, owner, name)
+    if isinstance(owner, (Seq, Dict)):
+        return containers.attribute(m, owner, name)
+    if isinstance(owner, str):
+        return strings.method(owner, name)
+    return _of_callable(owner, name)
+
+
+def _of_callable(owner: Value, name: str) -> Value:
+    if isinstance(owner, Function):
+        return owner.node.name if name == "__name__" else (owner.attributes or {}).get(name, ABSENT)
+    if isinstance(owner, Descriptor) and name == "setter":
+        return Native(lambda _, args: Descriptor("property", owner.function, args.get(0)))
+    if isinstance(owner, Partial) and name in ("func", "keywords"):
+        return owner.function if name == "func" else Dict(dict(owner.args.keywords.items()))
+    if isinstance(owner, (Native, Partial, Context)) and name == "__call__":
+        return owner
+    return ABSENT
+
+
+def defines(cls: Class, name: str) -> bool:
+    scope = cls.scope
+    if scope is None:
+        return name in cls.natives
+    return name in scope.variables or (scope.pending is not None and name in scope.pending)
+
+
+def _inherited(m: Machine, mro: list[Class], name: str) -> Value:
+    for cls in mro:
+        if cls.scope is None:
+            if name in cls.natives:
+                return cls.natives[name]
+        elif defines(cls, name) and (value := scopes.member(m, cls.scope, name)) is not ABSENT:
+            return value
+    return ABSENT
+
+
+def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
+    if isinstance(value, Function) or (isinstance(value, Native) and value.binds):
+        return value if instance is None else bound(value, instance)
+    if isinstance(value, Descriptor):
+        if value.kind == "property":
+            return value if instance is None else calls.call_with(m, value.function, instance)
+        return value.function if value.kind == "static" else bound(value.function, cls)
+    if isinstance(value, Choice):
+        return m.fork(value, lambda option: _bind(m, option, instance, cls))
+    return value
+
+
+def _of_instance(m: Machine, owner: Instance, name: str) -> Value:
+    value = m.narrow(owner.attributes.get(name, ABSENT))
+    if value is not ABSENT:
+        return value
+    value = _inherited(m, owner.cls.mro, name)
+    if value is not ABSENT:
+        return _bind(m, value, owner, owner.cls)
+    if name == "__class__":
+        return owner.cls
+    if name == "__dict__":
+        return containers.attribute_view(owner)
+    if isinstance(owner.contents, Dict):
+        # Dict subclasses in research code nearly always expose their keys as attributes.
+        value = m.narrow(owner.contents.entries.get(name, ABSENT))
+    if value is ABSENT and owner.contents is not None:
+        return containers.attribute(m, owner.contents, name)
+    return value
+
+
+def _missing(m: Machine, owner: Instance, name: str) -> Value:
+    if owner.guessed is None:
+        owner.guessed = {}
+    if name in owner.guessed:
+        return owner.guessed[name]
+    guess = owner.guessed[name] = Unknown(name, in_module=modules.is_module(owner) and name.startswith("_"))
+    fallback = _inherited(m, owner.cls.mro, "__getattr__")
+    if isinstance(fallback, Function) and not modules.is_module(owner):
+        value = calls.call_with(m, fallback, owner, name)
+        if not isinstance(value, Unknown):
+            del owner.guessed[name]
+            return value
+    return guess
+
+
+def _of_super(m: Machine, owner: Super, name: str) -> Value:
+    receiver = owner.receiver
+    cls = receiver.cls if isinstance(receiver, Instance) else receiver
+    if not isinstance(cls, Class) or owner.after not in cls.mro:
+        return ABSENT
+    instance = receiver if isinstance(receiver, Instance) else None
+    value = _inherited(m, cls.mro[cls.mro.index(owner.after) + 1 :], name)
+    if value is ABSENT and name == "__setattr__" and instance is not None:
+        return Native(lambda m, args: _store_plainly(m, instance, args))
+    if value is ABSENT and instance is not None and instance.contents is not None:
+        return containers.attribute(m, instance.contents, name)
+    return _bind(m, value, instance, cls)
+
+
+def _store_plainly(m: Machine, instance: Instance, args: Args) -> Value:
+    if isinstance(name := args.get(0), str):
+        store(m, instance, name, args.get(1))
+    return None
+
+
+def exists(m: Machine, owner: Value, name: str) -> Guard:
+    """The guard of `hasattr`."""
+    if isinstance(owner, Choice):
+        return conditions.across(m, owner, lambda option: exists(m, option, name))
+    if isinstance(owner, Instance):
+        if name in owner.attributes:
+            return conditions.across(m, owner.attributes[name], lambda _: ALWAYS)
+        if any(defines(cls, name) for cls in owner.cls.mro) or find(m, owner, name) is not ABSENT:
+            return ALWAYS
+        is_open = owner.cls.opaque or any(defines(cls, "__getattr__") for cls in owner.cls.mro)
+        return conditions.ask(m, m.externals.derive(owner), name) if is_open else NEVER
+    if isinstance(owner, External):
+        return ALWAYS if externals.is_modelled(f"{owner.name}.{name}") else m.guards.fresh()
+    if isinstance(owner, Unknown):
+        answer = conditions.ask(m, owner.facts, ("has", name))
+        return conditions.agreeing_with_default(m, owner, answer, lambda it: conditions.certain(hasattr(it, name)))
+    if isinstance(owner, Tensor):
+        return conditions.certain(tensors.has_attribute(owner, name))
+    return conditions.certain(find(m, owner, name) is not ABSENT)
+
+
+def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
+    m.effects += name != "data"
+    if isinstance(owner, Instance):
+        if name not in owner.attributes:
+            declared = next((c for c in owner.cls.mro if c.scope and defines(c, name)), None)
+            descriptor = _inherited(m, [declared], name) if declared else None
+            if isinstance(descriptor, Descriptor) and descriptor.setter is not None:
+                calls.call_with(m, descriptor.setter, owner, value)
+                return
+        store(m, owner, name, value)
+    elif isinstance(owner, Choice):
+        m.fork(owner, lambda option: assign(m, option, name, value))
+    elif isinstance(owner, Unknown):
+        unknowns.assign_attribute(m, owner, name, value)
+    elif isinstance(owner, Tensor):
+        tensors.assign_attribute(m, owner, name, value)
+    elif isinstance(owner, Dict):
+        owner.entries[name] = m.updated(owner.entries.get(name, ABSENT), value, owner.created_under)
+    elif isinstance(owner, Function):
+        owner.attributes = {**(owner.attributes or {}), name: value}
+    elif isinstance(owner, (Class, ProjectModule)):
+        scope = owner.scope if isinstance(owner, Class) else imports.module_scope(m, owner.path)
+        if scope is not None:
+            scopes.member(m, scope, name)
+            scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
+
+
+def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
+    if name == "__dict__":
+        return
+    m.effects += 1
+    if isinstance(owner.contents, Dict) and not modules.is_module(owner) and name in owner.contents.entries:
+        assign(m, owner.contents, name, value)
+        return
+    old = owner.attributes.get(name, ABSENT)
+    if old is ABSENT and m.path not in (owner.created_under, ALWAYS):
+        old = owner.guessed.get(name, ABSENT) if owner.guessed else ABSENT
+        if old is ABSENT:
+            old = _bind(m, _inherited(m, owner.cls.mro, name), None, owner.cls)
+            old = bound(old, owner) if isinstance(old, Function) else old
+    owner.attributes[name] = m.updated(old, value, owner.created_under)
+    if modules.is_module(owner):
+        m.module_stores += record.is_tensor(value)
+        modules.adopt(m, owner, name, value)

@@ -1,0 +1,278 @@
+"""Turn tests into guards, so that the same question about an unknown always gets the same answer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import (
+    Class,
+    Dict,
+    GuardedElement,
+    Instance,
+    LazySequence,
+    Seq,
+    SymbolicInfo,
+    Unknown,
+    alternatives,
+)
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import LITERALS, Choice, External, Value
+
+ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+MAX_UNDECIDED = 3  # options of one value; each can double the size of the answer
+_TENSOR_TYPES = {"torch.Tensor", "torch.autograd.Variable"}  # code from before they merged tests for the second
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def certain(value: bool) -> Guard:
+    return ALWAYS if value else NEVER
+
+
+def ask(m: Machine, facts: SymbolicInfo, question: object) -> Guard:
+    answer = facts.answers.get(question)
+    if answer is None:
+        answer = facts.answers[question] = m.guards.fresh()
+    return answer
+
+
+def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
+    """The guard under which a test holds for whichever option a value takes."""
+    guards, result, undecided = m.guards, NEVER, 0
+    for guard, option in alternatives(value):
+        answer = test(option)
+        undecided += answer > ALWAYS
+        if undecided > MAX_UNDECIDED:
+            return guards.fresh()
+        result = guards.either(result, guards.both(guard, answer))
+    return guards.simplified(result, m.path) if undecided > 1 else result
+
+
+def pinned_value(value: Value) -> Value:
+    """The integer that a loop has assumed for an unknown, if it has."""
+    if isinstance(value, Unknown) and value.known is not None:
+        pinned = (value.known.base or value.known).pinned
+        if pinned is not None:
+            return pinned + value.known.offset
+    return value
+
+
+def facts_of(m: Machine, value: Value) -> SymbolicInfo | None:
+    if isinstance(value, Unknown):
+        return value.facts
+    return m.externals.derive(value.name) if isinstance(value, External) else None
+
+
+def truth(m: Machine, value: Value) -> Guard:
+    value = pinned_value(value)
+    if isinstance(value, LITERALS):
+        return certain(bool(value))
+    if isinstance(value, Choice):
+        return across(m, value, lambda option: truth(m, option))
+    if (facts := facts_of(m, value)) is not None:
+        if "truth" not in facts.answers:
+            # Zero stands for every false value but None.
+            is_none = NEVER if isinstance(value, Unknown) and _is_present(value) else equals(m, facts, None)
+            facts.answers["truth"] = m.guards.negate(m.guards.either(is_none, equals(m, facts, 0)))
+        return facts.answers["truth"]
+    if isinstance(value, Instance) and value.contents is not None:
+        value = value.contents
+    if isinstance(value, (Seq, Dict)):
+        return _not_empty(m, value)
+    if isinstance(value, LazySequence):
+        return truth(m, value.length)
+    if not isinstance(value, Tensor):
+        return ALWAYS
+    return m.guards.fresh() if value.storage.flag is None else truth(m, m.narrow(value.storage.flag))
+
+
+def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
+    result = NEVER
+    for item in container.items if isinstance(container, Seq) else container.entries.values():
+        present = item.guard if isinstance(item, GuardedElement) else across(m, item, lambda _: ALWAYS)
+        result = m.guards.either(result, present)
+        if result == ALWAYS:
+            return result
+    return m.guards.either(result, m.guards.fresh()) if container.open else result
+
+
+def _is_present(unknown: Unknown) -> bool:
+    """Whether an unknown has already been used in a way that None would not survive."""
+    return unknown.origin is not None and unknown.parent is None
+
+
+def equals(m: Machine, facts: SymbolicInfo, constant: object) -> Guard:
+    """An unknown equals at most one constant, so each new one excludes those before it."""
+    if facts.base is not None:
+        if not isinstance(constant, (int, float)):
+            return NEVER
+        return equals(m, facts.base, constant - facts.offset)
+    if facts.at_least is not None and not (isinstance(constant, (int, float)) and constant >= facts.at_least):
+        return NEVER
+    answer = facts.answers.get(("==", constant))
+    if answer is None:
+        answer = facts.answers["==", constant] = m.guards.without(m.guards.fresh(), facts.equal_to_any)
+        facts.equal_to_any = m.guards.either(facts.equal_to_any, answer)
+    return answer
+
+
+def agreeing_with_default(m: Machine, value: Unknown, answer: Guard, of_default: Callable[[Value], Guard]) -> Guard:
+    """An answer about an unknown, made to agree with its default on the paths where it has that value."""
+    if not isinstance(value.default, LITERALS):
+        return answer
+    return m.select(equals(m, value.facts, value.default), of_default(value.default), answer)
+
+
+def _ordered(m: Machine, op: str, facts: SymbolicInfo, constant: float) -> Guard:
+    if facts.base is not None:
+        return _ordered(m, op, facts.base, constant - facts.offset)
+    guards = m.guards
+    equal = equals(m, facts, constant)
+    is_above = facts.at_least is not None and facts.at_least >= constant
+    above = guards.without(ALWAYS if is_above else ask(m, facts, (">", constant)), equal)
+    if op in (">", "<="):
+        return above if op == ">" else guards.negate(above)
+    not_below = guards.either(above, equal)
+    return not_below if op == ">=" else guards.negate(not_below)
+
+
+def _difference(left: SymbolicInfo, right: SymbolicInfo) -> tuple[SymbolicInfo | None, int, bool]:
+    """Restate `left ? right` as `subject ? constant`. The flag says that the sides were swapped."""
+    left_base, right_base = left.base or left, right.base or right
+    if left_base is right_base:
+        return None, right.offset - left.offset, False
+    if ("-", left_base) in right_base.derived:
+        return right_base.derived["-", left_base], left.offset - right.offset, True
+    return left_base.derive(("-", right_base)), right.offset - left.offset, False
+
+
+def ordering(m: Machine, op: str, left: Value, right: Value) -> Guard:
+    left, right = pinned_value(left), pinned_value(right)
+    if isinstance(left, Choice):
+        return across(m, left, lambda option: ordering(m, op, option, right))
+    if isinstance(right, Choice):
+        return across(m, right, lambda option: ordering(m, op, left, option))
+    if isinstance(left, (int, float)) and isinstance(right, (int, float)):
+        return certain(ORDERINGS[op](left, right))
+    left_facts, right_facts = facts_of(m, left), facts_of(m, right)
+    if left_facts is not None and right_facts is not None:
+        subject, constant, swapped = _difference(left_facts, right_facts)
+        if subject is None:
+            return certain(ORDERINGS[op](0, constant))
+        return _ordered(m, _MIRRORED[op] if swapped else op, subject, constant)
+    if left_facts is not None and isinstance(right, (int, float)):
+        return _ordered(m, op, left_facts, right)
+    if right_facts is not None and isinstance(left, (int, float)):
+        return _ordered(m, _MIRRORED[op], right_facts, left)
+    return m.guards.fresh()
+
+
+def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -> Guard:
+    left, right = pinned_value(left), pinned_value(right)
+    if isinstance(left, Choice):
+        return across(m, left, lambda option: equality(m, option, right, identity=identity))
+    if isinstance(right, Choice):
+        return across(m, right, lambda option: equality(m, left, option, identity=identity))
+    if left is right:
+        return ALWAYS
+    if isinstance(left, LITERALS) and isinstance(right, LITERALS):
+        return certain(left == right and (not identity or type(left) is type(right)))
+    if isinstance(right, Unknown) and not isinstance(left, Unknown):
+        left, right = right, left
+    if isinstance(left, Unknown):
+        return _unknown_equality(m, left, right)
+    if isinstance(left, External) or isinstance(right, External):
+        return _external_equality(m, left, right)
+    if isinstance(left, Tensor) and isinstance(right, Tensor):
+        return certain(left.history is right.history and left.is_view == right.is_view)
+    if not identity and isinstance(left, Seq) and isinstance(right, Seq):
+        return _sequence_equality(m, left, right)
+    if not identity and isinstance(left, Dict) and isinstance(right, Dict):
+        return m.guards.fresh()
+    return NEVER
+
+
+def _unknown_equality(m: Machine, left: Unknown, right: Value) -> Guard:
+    if isinstance(right, Unknown):
+        subject, constant, _ = _difference(left.facts, right.facts)
+        return certain(constant == 0) if subject is None else equals(m, subject, constant)
+    if right is True:
+        return truth(m, left)
+    if right is None and _is_present(left):
+        return NEVER
+    if isinstance(right, Seq) and not right.items:
+        return equals(m, left.facts, 0)
+    return equals(m, left.facts, right)
+
+
+def _external_equality(m: Machine, left: Value, right: Value) -> Guard:
+    if not isinstance(left, External):
+        left, right = right, left
+    assert isinstance(left, External)
+    if isinstance(right, External):
+        return certain(left == right or {left.name, right.name} == _TENSOR_TYPES)
+    if right is None or isinstance(right, (Class, Instance, Tensor)):
+        return NEVER
+    return equals(m, m.externals.derive(left.name), right)
+
+
+def _sequence_equality(m: Machine, left: Seq, right: Seq) -> Guard:
+    if not left.items or not right.items:
+        return m.guards.negate(m.guards.either(truth(m, left), truth(m, right)))
+    if left.open or right.open or any(isinstance(item, GuardedElement) for item in left.items + right.items):
+        return m.guards.fresh()
+    if len(left.items) != len(right.items):
+        return NEVER
+    m.spend(len(left.items))
+    return m.guards.all_of(*(equality(m, a, b) for a, b in zip(left.items, right.items, strict=True)))
+
+
+def membership(m: Machine, item: Value, container: Value) -> Guard:
+    if isinstance(container, Choice):
+        return across(m, container, lambda option: membership(m, item, option))
+    if isinstance(item, Choice):
+        return across(m, item, lambda option: membership(m, option, container))
+    if isinstance(container, Instance) and container.contents is not None:
+        container = container.contents
+    if isinstance(container, str) and isinstance(item, str):
+        return certain(item in container)
+    if isinstance(container, Dict):
+        return _has_key(m, container, item)
+    if isinstance(container, Seq) and (len(container.items) <= 32 or not isinstance(item, Unknown)):
+        result = m.guards.fresh() if container.open else NEVER
+        m.spend(len(container.items) // 8)
+        for element in container.items:
+            guard, value = (element.guard, element.value) if isinstance(element, GuardedElement) else (ALWAYS, element)
+            result = m.guards.either(result, m.guards.both(guard, equality(m, item, value)))
+        return result
+    if (facts := facts_of(m, container)) is not None:
+        return ask(m, facts, ("contains", item.facts if isinstance(item, Unknown) else item))
+    return ask(m, item.facts, ("in", container)) if isinstance(item, Unknown) else m.guards.fresh()
+
+
+def key_of(value: Value) -> object:
+    """A value as a dictionary key."""
+    value = pinned_value(value)
+    return tuple(map(key_of, value.items)) if isinstance(value, Seq) and value.kind == "tuple" else value
+
+
+def _has_key(m: Machine, container: Dict, item: Value) -> Guard:
+    key = key_of(item)
+    if key in container.entries:
+        return across(m, container.entries[key], lambda _: ALWAYS)
+    if isinstance(item, Unknown) and (container.entries or container.is_global):
+        if len(container.entries) <= 8 and not container.open and not container.is_global:
+            return membership(m, item, Seq("list", list(container.entries)))
+        return ask(m, item.facts, ("in", container))
+    # A module's table may be filled by code that has not been run.
+    if container.open or (container.is_global and not container.entries):
+        return ask(m, m.externals.derive(container), key)
+    return NEVER

@@ -1,0 +1,145 @@
+"""`def` and `class` statements, and their decorators."""
+
+from __future__ import annotations
+
+from inplace_lint.entries import relevance
+from inplace_lint.interp import calls, expressions, externals, scopes
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.registry import MODULE
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Context,
+    Descriptor,
+    Function,
+    Instance,
+    Native,
+    Partial,
+    Scope,
+    Unknown,
+)
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import unparse
+from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.tape.operands import Choice, External, Value
+
+DECORATOR_STEPS = 150
+_RECORD_DECORATORS = ("dataclass", "define", "attr.s")
+
+
+def enclosing(scope: Scope) -> Scope:
+    """A method does not see the names of its class body."""
+    return scope.parent if scope.kind == "class" and scope.parent else scope
+
+
+def make_function(m: Machine, node: ir.Function) -> Function:
+    scope = m.frame.scope
+    owner = scope.owner if scope.kind == "class" else m.frame.function.owner if m.frame.function else None
+    function = Function(node, enclosing(scope), owner)
+    if scope.kind == "function":  # other defaults cannot change, so they wait until a call needs them
+        for param in node.params:
+            if param.default is not None:
+                function.defaults[param.name] = expressions.evaluate(m, param.default)
+    return function
+
+
+def define_function(m: Machine, node: ir.Function) -> None:
+    value: Value = make_function(m, node)
+    for decorator in reversed(node.decorators):
+        if not _is_bookkeeping(m, decorator):
+            value = _decorated(m, decorator, value)
+    scopes.store(m, node.name, value)
+
+
+def _is_bookkeeping(m: Machine, decorator: ir.Expr) -> bool:
+    """Whether a decorator from another file only documents, validates, logs or registers a function."""
+    name = decorator.func if isinstance(decorator, ir.Call) else decorator
+    maker = expressions.evaluate(m, name) if isinstance(name, ir.Name) else None
+    is_remote = isinstance(maker, Function) and maker.scope.path != m.frame.scope.path and not maker.scope.is_model
+    return is_remote and isinstance(maker, Function) and not relevance.may_alter_autograd(maker.node)
+
+
+def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
+    """A decorator that is unknown, or takes long, is taken to leave the function as it is."""
+    result = _attempt_decorator(m, decorator, value)
+    if isinstance(result, Choice):
+        result = next((option for _, option in result.options if isinstance(option, Function)), value)
+    return result if isinstance(result, (Function, Descriptor, Native, Partial, Instance)) else value
+
+
+def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int = DECORATOR_STEPS) -> Value:
+    restore, budget = m.snapshot(), m.budget
+    m.limit_to(min(budget, m.steps + steps))
+    try:
+        callee = expressions.evaluate(m, decorator)
+        if isinstance(callee, Unknown) or (isinstance(callee, External) and not externals.is_modelled(callee.name)):
+            return value
+        m.node = decorator
+        return calls.call(m, callee, Args([value]))
+    except OutOfBudget:
+        if m.steps > budget or m.steps <= m.budget:
+            raise
+        restore()
+        return value
+    finally:
+        m.limit_to(budget)
+
+
+def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:
+    """Run a definition's decorators for their side effects."""
+    value = scopes.member(m, scope, definition.name)
+    if isinstance(value, (Class, Function)):
+        for decorator in reversed(definition.decorators):
+            _register(m, scope, decorator, value)
+
+
+def _register(m: Machine, scope: Scope, decorator: ir.Expr, value: Value) -> None:
+    scopes.at_import_time(m, scope, decorator, lambda: _attempt_decorator(m, decorator, value, 5 * DECORATOR_STEPS))
+
+
+def define_class(m: Machine, node: ir.ClassDef) -> None:
+    outer = m.frame.scope
+    bases = [base for expression in node.bases if (base := externals.as_base(_base_value(m, expression)))]
+    pending = scopes.statements_by_name(node)
+    scope = Scope(
+        outer.path, enclosing(outer), created_under=m.path, kind="class", pending=pending, is_model=outer.is_model
+    )
+    cls = scope.owner = Class(node.name, node, scope)
+    cls.mro = [cls, *_linearised(bases)]
+    cls.opaque = any(ancestor.opaque for ancestor in cls.mro)
+    if cls.opaque and MODULE not in cls.mro and _looks_like_module(cls):
+        cls.mro.append(MODULE)
+    cls.lineage = frozenset(ancestor.external for ancestor in cls.mro if ancestor.external)
+    cls.is_record = "typing.NamedTuple" in cls.lineage or any(
+        word in unparse(decorator) for decorator in node.decorators for word in _RECORD_DECORATORS
+    )
+    scopes.store(m, node.name, cls)
+
+
+def _base_value(m: Machine, expression: ir.Expr) -> Value:
+    value = expressions.evaluate(m, expression.value if isinstance(expression, ir.Subscript) else expression)
+    return value.options[0][1] if isinstance(value, Choice) else value
+
+
+def _looks_like_module(cls: Class) -> bool:
+    has_forward = any(c.scope and c.scope.pending and "forward" in c.scope.pending for c in cls.mro)
+    return has_forward and not any(c.external.endswith("Function") for c in cls.mro)
+
+
+def _linearised(bases: list[Class]) -> list[Class]:
+    """Each ancestor at its last place in a depth-first walk, which is C3's order for ordinary hierarchies."""
+    walked = [ancestor for base in bases for ancestor in base.mro]
+    return list(reversed(dict.fromkeys(reversed(walked))))
+
+
+def decorate_with(context: Context, function: Value) -> Value:
+    """A context manager used as a decorator."""
+    if isinstance(function, Descriptor):
+        return Descriptor(function.kind, decorate_with(context, function.function))
+
+    def wrapper(m: Machine, args: Args) -> Value:
+        results: list[Value] = []
+        context.around(lambda _: results.append(calls.call(m, function, args)))
+        return results[0] if results else Unknown()
+
+    return Native(wrapper, binds=True)

@@ -1,0 +1,146 @@
+"""Dotted names from outside the project: implemented natively, in the op table, in `models/`, or unknown."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from inplace_lint.interp import calls, registry, scopes, unknowns
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Args, Class, Scope, Unknown
+from inplace_lint.ops import spellings, table
+from inplace_lint.syntax import ir
+from inplace_lint.tape.operands import ABSENT, External, Value
+from inplace_lint.torchmodel import foreign, layers, ops
+
+_MODELS = Path(__file__).parent.parent / "torchmodel" / "models"
+# A model defines the names of a package by their last part, wherever the package exports them.
+_MODEL_OF_PACKAGE = {
+    "torch.distributions": "distributions",
+    "torch": "torch",
+    "torchvision.transforms": "transforms",
+    "lightning": "lightning",
+    "pytorch_lightning": "lightning",
+    "lightning_fabric": "lightning",
+    "accelerate": "accelerate",
+    "mmcv": "mmcv",
+    "mmengine": "mmcv",
+    "einops.layers": "einops",
+    "apex.amp": "apex",
+    "argparse": "stdlib",
+    "types": "stdlib",
+    "collections": "stdlib",
+    "contextlib": "stdlib",
+    "functools": "stdlib",
+    "itertools": "stdlib",
+    "operator": "stdlib",
+}
+_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"^torch\.nn\.(modules(\.[a-z_]+)?|parameter)\.(?=_?[A-Z])", "torch.nn."),
+        (r"^torch\.optim\.[a-z_]+\.(?=[A-Z])(?<!lr_scheduler\.)(?<!swa_utils\.)", "torch.optim."),
+        (r"^torch\.autograd\.(function|variable)\.", "torch.autograd."),
+        (r"^torch\.autograd\.(grad_mode\.)?(?=no_grad|enable_grad|set_grad_enabled|inference_mode)", "torch."),
+        (r"^torch\.functional\.F\b", "torch.nn.functional"),
+        (r"^torch\.Tensor\.", "Tensor."),
+        (r"^builtins\.", ""),
+    )
+]
+_CONSTANTS: dict[str, Value] = {
+    **{f"{module}.{name}": getattr(math, name) for module in ("math", "numpy", "torch") for name in ("pi", "e", "inf")},
+    "numpy.newaxis": None,
+    "sys.float_info.epsilon": sys.float_info.epsilon,
+    # The imports under it are the only static account of a lazily loaded package.
+    "typing.TYPE_CHECKING": True,
+}
+_PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
+
+
+@cache
+def _canonical(name: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        name = pattern.sub(replacement, name)
+    return name
+
+
+@cache
+def _model_module(model: str) -> ir.Module:
+    from inplace_lint.syntax.parse import parse  # keeps libcst out of runs that need no model
+
+    return parse((_MODELS / f"{model}.model").read_text(encoding="utf-8")).module
+
+
+@cache
+def _model_names(model: str) -> frozenset[str]:
+    text = (_MODELS / f"{model}.model").read_text(encoding="utf-8")
+    return frozenset("".join(groups) for groups in re.findall(r"^(?:(?:class|def) (\w+)|(\w+) = )", text, re.M))
+
+
+@cache
+def _model_defining(name: str) -> str | None:
+    model = next((model for package, model in _MODEL_OF_PACKAGE.items() if name.startswith(package + ".")), None)
+    return model if model and name.rpartition(".")[2] in _model_names(model) else None
+
+
+def model_member(m: Machine, model: str, name: str) -> Value:
+    scope = m.modules.get(model)
+    if scope is None:
+        pending = scopes.statements_by_name(_model_module(model))
+        scope = m.modules[model] = Scope(model, kind="module", pending=pending, is_model=True)
+    return scopes.member(m, scope, name)
+
+
+def is_modelled(name: str) -> bool:
+    name = _canonical(name)
+    return bool(name in registry.FUNCTIONS or name in registry.CLASSES or table.row(name) or _model_defining(name))
+
+
+def named(m: Machine, name: str) -> Value:
+    name = _canonical(name)
+    if name in _CONSTANTS:
+        return _CONSTANTS[name]
+    if name in registry.FUNCTIONS:
+        return External(name)
+    if (model := _model_defining(name)) and (value := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
+        return value
+    return known_class(name) or External(name)
+
+
+def known_class(name: str) -> Class | None:
+    return registry.CLASSES.get(name) or layers.torch_class(name)
+
+
+def as_base(value: Value) -> Class | None:
+    """A base class, however little is known about it."""
+    if isinstance(value, Class):
+        return value
+    name = value.name if isinstance(value, External) else "unknown"
+    if name in ("object", "abc.ABC", "typing.Generic", "typing.Protocol"):
+        return None
+    return registry.CLASSES.get(name) or registry.external_class(name, opaque=True)
+
+
+def call_external(m: Machine, callee: External, args: Args) -> Value:
+    name = callee.name
+    if (native := registry.FUNCTIONS.get(name)) is not None:
+        return native(m, args)
+    if (row := table.row(name)) is not None:
+        return ops.call_row(m, row, args)
+    if name in registry.CLASSES:
+        return calls.call(m, registry.CLASSES[name], args)
+    if name.startswith("torch.nn.init."):
+        return ops.initialise(m, args)
+    if name.startswith("torch._foreach_"):
+        return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)
+    if (spelling := spellings.spelling(name)) and (value := foreign.call(m, spelling, args)) is not ABSENT:
+        return value
+    if name.startswith(("numpy.", "math.", "random.", "os.", "time.")) and not _PREDICATE.search(name):
+        return Unknown(scalar=not name.startswith(("numpy.", "random.")))
+    result = unknowns.opaque_call(m, args)
+    if _PREDICATE.search(name):
+        result.known = m.externals.derive((name, *args.positional))
+    return result

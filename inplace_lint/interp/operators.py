@@ -1,0 +1,191 @@
+"""Arithmetic, augmented assignment and comparison."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from inplace_lint.interp import attributes, calls, conditions, containers, iteration, strings
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.torchmodel import ops, record
+
+MAX_INTEGER = 2**62
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "@": operator.matmul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+}
+_SPECIAL_NAMES = {symbol: function.__name__.rstrip("_") for symbol, function in _OPERATORS.items()}
+_NEGATED = {"!=": "==", "is not": "is", "not in": "in"}
+
+
+def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
+    left, right = conditions.pinned_value(left), conditions.pinned_value(right)
+    if isinstance(left, (int, float)) and isinstance(right, (int, float)):
+        return _of_numbers(op, left, right)
+    if isinstance(left, str) and op == "%":
+        return strings.formatted(m, left, right)
+    if _is_tensor_arithmetic(left, right):
+        return ops.operator(m, op, left, right)
+    if op in "&|^" and bool in (type(left), type(right)):
+        return _of_flags(m, op, conditions.truth(m, left), conditions.truth(m, right))
+    if isinstance(left, Choice):
+        return m.fork(left, lambda option: ABSENT if option is None else binary(m, op, option, right))
+    if isinstance(right, Choice):
+        return m.fork(right, lambda option: ABSENT if option is None else binary(m, op, left, option))
+    for receiver, other, prefix in ((left, right, ""), (right, left, "r")):
+        if isinstance(receiver, Instance):
+            method = attributes.find(m, receiver, f"__{prefix}{_SPECIAL_NAMES[op]}__")
+            if method is not ABSENT:
+                return calls.call_with(m, method, other)
+    if isinstance(left, (Seq, Dict)) or isinstance(right, Seq):
+        return _of_containers(m, op, left, right)
+    if isinstance(left, str) or isinstance(right, str):
+        return strings.joined(m, [left, right]) if op == "+" else Unknown(scalar=True)
+    return _of_unknowns(m, op, left, right)
+
+
+def _is_tensor_arithmetic(left: Value, right: Value) -> bool:
+    if isinstance(left, (Seq, Instance, str)) or isinstance(right, (Seq, Instance, str)):
+        return False
+    return record.is_tensor(left) or record.is_tensor(right)
+
+
+def _of_flags(m: Machine, op: str, left: Guard, right: Guard) -> Value:
+    both, either = m.guards.both(left, right), m.guards.either(left, right)
+    return m.boolean(both if op == "&" else either if op == "|" else m.guards.without(either, both))
+
+
+def _of_numbers(op: str, left: float, right: float) -> Value:
+    if op in ("**", "<<") and abs(right) > 64:
+        return Unknown(scalar=True)
+    try:
+        result = _OPERATORS[op](left, right)
+    except (ArithmeticError, TypeError, ValueError):
+        return Unknown(scalar=True)
+    is_usable = isinstance(result, float) or (isinstance(result, int) and abs(result) < MAX_INTEGER)
+    value: Value = result
+    return value if is_usable else Unknown(scalar=True)
+
+
+def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
+    if isinstance(left, Dict) and op == "|":
+        merged = containers.copied(m, left)
+        assert isinstance(merged, Dict)
+        containers.update(m, merged, right)
+        return merged
+    sequence, other = (left, right) if isinstance(left, Seq) else (right, left)
+    if not isinstance(sequence, Seq):
+        return Unknown()
+    if op in ("+", "|"):
+        first, second = iteration.as_seq(m, left), iteration.as_seq(m, right)
+        return Seq(sequence.kind, first.items + second.items, m.path, first.open or second.open)
+    if op != "*":
+        return Unknown()
+    items = iteration.present(m, sequence.items)
+    if isinstance(other, int) and other * len(items) <= iteration.MAX_ELEMENTS:
+        return Seq(sequence.kind, items * other, m.path, sequence.open)
+    result = Seq(sequence.kind, items * iteration.ASSUMED_LENGTH, m.path, open=True)
+    if len(items) == 1 and isinstance(items[0], LITERALS):
+        result.more = lambda _: items[0]
+    return result
+
+
+def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
+    if record.may_be_tensor(left) or record.may_be_tensor(right):
+        result = ops.operator(m, op, left, right)
+    else:
+        result = Unknown(scalar=all(not isinstance(side, Unknown) or side.scalar for side in (left, right)))
+    if isinstance(result, Unknown):
+        result.known = _derived_facts(op, left, right)
+        defaults = [side.default if isinstance(side, Unknown) else side for side in (left, right)]
+        if isinstance(defaults[0], (int, float)) and isinstance(defaults[1], (int, float)):
+            result.default = _of_numbers(op, defaults[0], defaults[1])
+    return result
+
+
+def _derived_facts(op: str, left: Value, right: Value) -> SymbolicInfo | None:
+    if op == "+" and isinstance(left, int):
+        left, right = right, left
+    if isinstance(left, Unknown):
+        facts = left.facts
+        if op in ("+", "-") and isinstance(right, int):
+            return SymbolicInfo(base=facts.base or facts, offset=facts.offset + (right if op == "+" else -right))
+        key = _identity(right.facts) if isinstance(right, Unknown) else right
+        return (facts.base or facts).derive((op, facts.offset, key))
+    return right.facts.derive((left, op)) if isinstance(right, Unknown) else None
+
+
+def _identity(facts: SymbolicInfo) -> object:
+    return facts.base or facts, facts.offset
+
+
+def unary(m: Machine, op: str, operand: Value) -> Value:
+    operand = conditions.pinned_value(operand)
+    if op == "+":
+        return operand
+    if record.is_tensor(operand) or record.may_be_tensor(operand):
+        return ops.call_named(m, "Tensor.neg" if op == "-" else "Tensor.__invert__", operand)
+    if isinstance(operand, Choice):
+        return m.fork(operand, lambda option: unary(m, op, option))
+    return binary(m, "-", 0 if op == "-" else -1, operand)
+
+
+def augmented(m: Machine, op: str, target: Value, operand: Value) -> Value:
+    if isinstance(target, Choice):
+        return m.fork(target, lambda option: ABSENT if option is None else augmented(m, op, option, m.narrow(operand)))
+    target = conditions.pinned_value(target)
+    if isinstance(target, Seq) and target.kind != "tuple" and op in ("+", "|"):
+        containers.extend(m, target, operand)
+        return target
+    if isinstance(target, Dict) and op == "|":
+        containers.update(m, target, operand)
+        return target
+    if isinstance(target, Instance):
+        method = attributes.find(m, target, f"__i{_SPECIAL_NAMES[op]}__")
+        if method is not ABSENT:
+            return calls.call_with(m, method, operand)
+    elif record.is_tensor(target) or (record.may_be_tensor(target) and not isinstance(operand, (Seq, str))):
+        return ops.augmented(m, op, target, operand)
+    return binary(m, op, target, operand)
+
+
+def compare(m: Machine, op: str, left: Value, right: Value) -> Value:
+    is_elementwise = op in ops.COMPARISONS and not any(
+        isinstance(side, (str, Seq)) or side is None for side in (left, right)
+    )
+    if is_elementwise and (record.is_tensor(left) or record.is_tensor(right)):
+        return ops.comparison(m, op, left, right)
+    guard = _guard_of(m, op, left, right)
+    if guard not in (ALWAYS, NEVER) and op in conditions.ORDERINGS and record.may_be_tensor(left):
+        mask = ops.comparison(m, op, left, right)
+        if isinstance(mask, Unknown):
+            mask.facts.answers["truth"] = guard
+        return mask
+    return m.boolean(guard)
+
+
+def _guard_of(m: Machine, op: str, left: Value, right: Value) -> Guard:
+    if op in _NEGATED:
+        return m.guards.negate(_guard_of(m, _NEGATED[op], left, right))
+    if op in conditions.ORDERINGS:
+        return conditions.ordering(m, op, left, right)
+    if op != "in":
+        return conditions.equality(m, left, right, identity=op == "is")
+    if isinstance(right, Instance) and (method := attributes.find(m, right, "__contains__")) is not ABSENT:
+        return conditions.truth(m, calls.call_with(m, method, left))
+    return conditions.membership(m, left, right)

@@ -1,0 +1,169 @@
+"""Names. A module's or class's statements run only when a name that they bind is wanted.
+
+So an entry point reads only the files that it needs, and starts from a world that no other one has touched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+from inplace_lint.interp import imports, statements
+from inplace_lint.interp.machine import Frame, Machine, Modes
+from inplace_lint.interp.values import Deferred, Dict, Scope, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.tape.guards import ALWAYS
+from inplace_lint.tape.operands import ABSENT, Choice, Value
+
+STAR = "*"
+_CONFIGURING_METHODS = ("add", "update", "append", "extend", "register", "set", "eval", "requires_grad_")
+
+
+def lookup(m: Machine, name: str) -> Value:
+    scope: Scope | None = m.frame.scope
+    module = m.frame.scope
+    while scope is not None:
+        value = member(m, scope, name)
+        if value is not ABSENT:
+            return value
+        module, scope = scope, scope.parent
+    value = imports.from_stars(m, module, name)
+    if value is ABSENT:
+        value = imports.builtin(name)
+    if value is ABSENT:
+        if name in module.variables:  # bound on other paths only
+            return Unknown(name)
+        value = Unknown(name)
+    module.variables[name] = value
+    return value
+
+
+def member(m: Machine, scope: Scope, name: str) -> Value:
+    """A name of one scope, or ABSENT."""
+    if scope.pending is not None and name in scope.pending:
+        _run_pending(m, scope, name)
+    value = scope.variables.get(name, ABSENT)
+    if isinstance(value, Deferred):
+        scope.variables[name] = ABSENT  # an import cycle ends here
+        value = scope.variables[name] = value.resolve()
+    if isinstance(value, Choice):
+        value = m.narrow(value)
+        if isinstance(value, Deferred) or (
+            isinstance(value, Choice) and any(isinstance(option, Deferred) for _, option in value.options)
+        ):
+            return m.fork(value, lambda option: option.resolve() if isinstance(option, Deferred) else option)
+    return value
+
+
+def home_of(scope: Scope, name: str) -> Scope:
+    """The scope that an assignment to a name changes."""
+    if scope.outer_names is None or name not in scope.outer_names:
+        return scope
+    is_global = scope.outer_names[name]
+    while scope.parent is not None:
+        scope = scope.parent
+        if not is_global and name in scope.variables:
+            break
+    return scope
+
+
+def store(m: Machine, name: str, value: Value) -> None:
+    frame = m.frame
+    scope = home_of(frame.scope, name)
+    within = frame.live
+    if scope is not frame.scope:
+        member(m, scope, name)
+        m.effects += 1
+        within = scope.created_under
+    if scope.kind != "function" and isinstance(value, Dict):
+        value.is_global = True
+    scope.variables[name] = value if m.path == within else m.updated(scope.variables.get(name, ABSENT), value, within)
+
+
+def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[], Value]) -> Value:
+    """Run an action as if its module were being imported, whatever is running now."""
+    restore = m.snapshot()
+    m.path = scope.created_under if scope.kind == "class" else ALWAYS
+    m.frame, m.modes, m.loop_pass, m.module_depth, m.catching = Frame(scope, node, m.path), Modes(), None, 0, 0
+    try:
+        return action()
+    finally:
+        restore()
+
+
+def _run_pending(m: Machine, scope: Scope, name: str) -> None:
+    assert scope.pending is not None
+    if scope.started is None:
+        scope.started = set()
+    if name in scope.started:
+        return
+    scope.started.add(name)
+    for statement in scope.pending[name]:
+        if statement not in scope.started:
+            scope.started.add(statement)
+            _run_one(m, scope, statement)
+
+
+def _run_one(m: Machine, scope: Scope, statement: ir.Stmt) -> None:
+    at_import_time(m, scope, statement, lambda: statements.run_block(m, (statement,)))
+
+
+def is_main_guard(statement: ir.Stmt) -> bool:
+    match statement:
+        case ir.If(test=ir.Compare(left=ir.Name(id="__name__"), comparators=(ir.Const(value="__main__"),))):
+            return True
+    return False
+
+
+@lru_cache(maxsize=4096)
+def statements_by_name(owner: ir.Module | ir.ClassDef) -> dict[str, tuple[ir.Stmt, ...]]:
+    """The statements that bind or configure each name, in order."""
+    found: dict[str, list[ir.Stmt]] = {}
+    for statement in _flattened(owner.body, set()):
+        for name in dict.fromkeys(_names_touched(statement)):
+            found.setdefault(name, []).append(statement)
+    return {name: tuple(group) for name, group in found.items()}
+
+
+def _flattened(body: Iterable[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]:
+    """Open `try` and the `if`s that choose between imports or definitions. The first alternative wins."""
+    for statement in body:
+        if is_main_guard(statement):
+            continue
+        if isinstance(statement, ir.Try):
+            yield from _flattened(statement.body + statement.orelse, shadowed)
+        elif isinstance(statement, ir.If) and any(map(_is_definition, statement.body + statement.orelse)):
+            preferred = list(_flattened(statement.body, shadowed))
+            yield from preferred
+            yield from _flattened(statement.orelse, shadowed.union(*map(_names_touched, preferred)))
+        elif not shadowed or shadowed.isdisjoint(_names_touched(statement)):
+            yield statement
+
+
+def _is_definition(statement: ir.Stmt) -> bool:
+    return isinstance(statement, (ir.Import, ir.ImportFrom, ir.Function, ir.ClassDef, ir.Try))
+
+
+def _names_touched(node: ir.Node) -> Iterator[str]:
+    match node:
+        case ir.Function(name=name) | ir.ClassDef(name=name) | ir.Name(id=name):
+            yield name
+        case ir.Import(module=module, alias=alias):
+            yield alias or module.partition(".")[0]
+        case ir.ImportFrom(name=name, alias=alias):
+            yield alias or name
+        case ir.Assign(targets=parts) | ir.Collection(items=parts):
+            for part in parts:
+                yield from _names_touched(part)
+        case ir.Declare(value=None):
+            pass
+        case ir.Declare(target=inner) | ir.AugAssign(target=inner):
+            yield from _names_touched(inner)
+        case ir.Attribute(value=inner) | ir.Subscript(value=inner) | ir.Starred(value=inner):
+            yield from _names_touched(inner)
+        case ir.Evaluate(value=ir.Call(func=ir.Attribute(value=inner, attr=attr))):
+            if attr.startswith(_CONFIGURING_METHODS):
+                yield from _names_touched(inner)
+        case ir.If(body=body, orelse=orelse):
+            for statement in body + orelse:
+                yield from _names_touched(statement)

@@ -1,0 +1,251 @@
+"""Reading, assigning and deleting items."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from inplace_lint.interp import attributes, calls, conditions, imports, iteration, unknowns
+from inplace_lint.interp.machine import MAX_OPTIONS, Machine
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Dict,
+    GuardedElement,
+    Instance,
+    LazySequence,
+    ProjectModule,
+    Seq,
+    Unknown,
+    alternatives,
+)
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue, Value
+from inplace_lint.torchmodel import modules, tensors
+
+MAX_SHADOWED_KEYS = 3
+
+
+def get(m: Machine, owner: Value, index: Value) -> Value:
+    index = conditions.pinned_value(index)
+    if isinstance(owner, Choice):
+        return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, index))
+    if isinstance(owner, Tensor):
+        return tensors.index(m, owner, index)
+    if isinstance(index, Choice):
+        return m.fork(index, lambda option: get(m, owner, option))
+    if isinstance(owner, Unknown):
+        return unknowns.item(m, owner, index)
+    if isinstance(owner, Seq):
+        return _of_sequence(m, owner, index)
+    if isinstance(owner, Dict):
+        value = entry(m, owner, index)
+        return _missing_entry(m, owner, index) if value is ABSENT else value
+    if isinstance(owner, Instance):
+        return _of_instance(m, owner, index)
+    if isinstance(owner, ProjectModule) and isinstance(index, str):  # `globals()` or a module's `__dict__`
+        return attributes.get(m, owner, index)
+    if isinstance(owner, LazySequence) and not isinstance(index, SliceValue):
+        return owner.element(index, index) if isinstance(index, int) and index >= 0 else Unknown(scalar=True)
+    if isinstance(owner, (LazySequence, str)):
+        picked = _of_sequence(m, iteration.as_seq(m, owner), index)
+        if isinstance(owner, str) and isinstance(picked, Seq):
+            return Unknown(scalar=True) if picked.open else "".join(map(str, picked.items))
+        return picked
+    if isinstance(owner, External) and isinstance(index, LITERALS):
+        return Unknown(known=m.externals.derive((owner.name, index)))
+    return owner if isinstance(owner, Class) else Unknown()
+
+
+def _of_instance(m: Machine, owner: Instance, index: Value) -> Value:
+    if owner.cls.is_record and isinstance(owner.contents, Dict):
+        if isinstance(index, str):
+            return get(m, owner.contents, index)
+        fields = [value for value in owner.contents.entries.values() if value is not None]
+        return (
+            fields[0] if index == 0 and fields and _is_never_none(fields[0]) else unknowns.opaque_call(m, Args(fields))
+        )
+    method = attributes.find(m, owner, "__getitem__")
+    if method is not ABSENT:
+        return calls.call_with(m, method, index)
+    return attributes.get(m, owner, index) if isinstance(index, str) else Unknown()
+
+
+def _is_never_none(value: Value) -> bool:
+    return all(option is not None for _, option in alternatives(value))
+
+
+def _of_sequence(m: Machine, owner: Seq, index: Value) -> Value:
+    if isinstance(index, int):
+        return element(m, owner, index)
+    if isinstance(index, SliceValue):
+        bounds: tuple[Any, ...] = (index.lower, index.upper, index.step)
+        items = iteration.present(m, owner.items)
+        if all(bound is None or isinstance(bound, int) for bound in bounds) and index.step != 0:
+            is_exact = not any(isinstance(item, GuardedElement) for item in items)
+            if is_exact or (index.lower in (None, 0) and index.upper is None):
+                return Seq(owner.kind, items[slice(*bounds)], m.path, owner.open, owner.more)
+        return unknowns.opaque_call(m, Args(items))
+    if isinstance(index, Unknown) and 0 < len(owner.items) <= MAX_OPTIONS and not owner.open:
+        places = _places(m, index, len(owner.items))
+        return _or_unknown(m.narrow(m.join([(guard, element(m, owner, k)) for k, guard in places], m.path)))
+    return owner.more(0) if owner.more else Unknown()
+
+
+def _places(m: Machine, index: Unknown, count: int) -> list[tuple[int, Guard]]:
+    return [(place, conditions.equals(m, index.facts, place)) for place in range(count)]
+
+
+def _or_unknown(value: Value) -> Value:
+    return Unknown() if value is ABSENT else value
+
+
+def positions(m: Machine, items: list[Value], place: int) -> list[tuple[Guard, int]]:
+    """Which stored elements can be at a place, given that those before it may be absent."""
+    order = range(len(items)) if place >= 0 else range(len(items) - 1, -1, -1)
+    wanted = place if place >= 0 else -place - 1
+    guards = m.guards
+    counts: dict[int, Guard] = {0: m.path}  # how many elements have been passed, and when
+    found = []
+    for position in order:
+        item = items[position]
+        here = item.guard if isinstance(item, GuardedElement) else ALWAYS
+        following: dict[int, Guard] = {}
+        for count, guard in counts.items():
+            if taken := guards.both(guard, here):
+                if count == wanted:
+                    found.append((taken, position))
+                else:
+                    following[count + 1] = guards.either(following.get(count + 1, NEVER), taken)
+            if skipped := guards.without(guard, here):
+                following[count] = guards.either(following.get(count, NEVER), skipped)
+        m.spend(len(following) // 2)
+        if not (counts := following):
+            break
+    return found
+
+
+def bare(item: Value) -> Value:
+    return item.value if isinstance(item, GuardedElement) else item
+
+
+def element(m: Machine, owner: Seq, place: int) -> Value:
+    items = owner.items
+    if owner.more is not None and not 0 <= place < len(items):
+        return owner.more(place)
+    if GuardedElement in map(type, items):
+        return _or_unknown(m.join([(guard, bare(items[k])) for guard, k in positions(m, items, place)], m.path))
+    return _or_unknown(m.narrow(items[place])) if -len(items) <= place < len(items) else Unknown()
+
+
+def entry(m: Machine, owner: Dict, index: Value) -> Value:
+    """A dict's value for a key, or ABSENT."""
+    key = conditions.key_of(index)
+    may_be_registry = owner.is_global and owner.factory is None and key not in owner.entries
+    if may_be_registry and isinstance(key, str) and (key, "searched") not in m.externals.derive(owner).derived:
+        m.externals.derive(owner).derive((key, "searched"))
+        imports.run_registrations(m, key)
+    if key in owner.entries or not isinstance(index, Unknown):
+        return m.narrow(owner.entries.get(key, ABSENT))
+    keys = [key for key in owner.entries if isinstance(key, LITERALS)]
+    if keys and len(keys) == len(owner.entries) <= MAX_OPTIONS:
+        return m.narrow(m.join([(conditions.equality(m, index, key), owner.entries[key]) for key in keys], m.path))
+    if isinstance(index.default, str):
+        return entry(m, owner, index.default)
+    return ABSENT
+
+
+def _missing_entry(m: Machine, owner: Dict, index: Value) -> Value:
+    if owner.factory is None:
+        return Unknown(known=m.externals.derive(owner).derive(conditions.key_of(index)))
+    value = calls.call_with(m, owner.factory)
+    assign(m, owner, index, value)
+    return value
+
+
+def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
+    index = conditions.pinned_value(index)
+    if isinstance(owner, Choice):
+        m.fork(owner, lambda option: assign(m, option, index, value))
+    elif isinstance(owner, Tensor):
+        tensors.assign_index(m, owner, index, value)
+    elif isinstance(index, Choice):
+        m.fork(index, lambda option: assign(m, owner, option, value))
+    elif isinstance(owner, Unknown):
+        unknowns.assign_item(m, owner, index, value)
+    elif isinstance(owner, Dict):
+        _assign_entry(m, owner, index, value)
+    elif isinstance(owner, Seq):
+        _assign_element(m, owner, index, value)
+    elif isinstance(owner, Instance) and (method := attributes.find(m, owner, "__setitem__")) is not ABSENT:
+        calls.call_with(m, method, index, value)
+        if modules.is_module(owner):
+            modules.adopt(m, owner, "", value)
+
+
+def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
+    key = conditions.key_of(index)
+    m.effects += 1
+    if isinstance(index, Unknown) and key not in owner.entries:
+        # The key may be any that is there. Following that is affordable in a small dict only.
+        owner.open = True
+        for other in list(owner.entries) if len(owner.entries) <= MAX_SHADOWED_KEYS else ():
+            if isinstance(other, LITERALS):
+                m.under(conditions.equality(m, index, other), partial(_assign_entry, m, owner, other, value))
+    owner.entries[key] = m.updated(owner.entries.get(key, ABSENT), value, owner.created_under)
+    if owner.entries[key] is ABSENT:
+        del owner.entries[key]
+
+
+def _assign_element(m: Machine, owner: Seq, index: Value, value: Value) -> None:
+    items = owner.items
+    m.effects += 1
+    targets: list[tuple[Guard, int]] = []
+    if isinstance(index, int):
+        targets = positions(m, items, index)
+    elif isinstance(index, Unknown) and len(items) <= MAX_OPTIONS:
+        targets = [(guard, place) for place, guard in _places(m, index, len(items))]
+    elif (
+        isinstance(index, SliceValue)
+        and index.lower is index.upper is None
+        and m.guards.implies(owner.created_under, m.path)
+    ):
+        items[:] = iteration.as_seq(m, value).items
+    else:
+        items[:] = [Unknown() for _ in items]
+    entry = m.path
+    for guard, position in targets:
+        m.path = m.guards.both(entry, guard)
+        if m.path:
+            old = items[position]
+            if isinstance(old, GuardedElement):
+                items[position] = GuardedElement(old.guard, m.updated(old.value, value, old.guard))
+            else:
+                items[position] = m.updated(old, value, owner.created_under)
+    m.path = entry
+
+
+def delete(m: Machine, owner: Value, index: Value) -> None:
+    if isinstance(owner, Instance):
+        owner = owner.contents
+    if isinstance(owner, Choice):
+        m.fork(owner, lambda option: delete(m, option, index))
+    elif isinstance(owner, Dict) and conditions.key_of(index) in owner.entries:
+        _assign_entry(m, owner, index, ABSENT)
+    elif isinstance(owner, Seq):
+        # Dropping too much is the safe error: what is left behind could seem to carry an old graph.
+        whole = [(m.path, position) for position in range(len(owner.items))]
+        remove(m, owner, positions(m, owner.items, index) if isinstance(index, int) else whole)
+        owner.open |= isinstance(index, Unknown)
+
+
+def remove(m: Machine, owner: Seq, targets: list[tuple[Guard, int]]) -> None:
+    m.effects += 1
+    for guard, position in sorted(targets, key=lambda target: -target[1]):
+        item = owner.items[position]
+        left = m.guards.without(item.guard if isinstance(item, GuardedElement) else owner.created_under, guard)
+        if left:
+            owner.items[position] = GuardedElement(left, bare(item))
+        else:
+            del owner.items[position]

@@ -1,0 +1,268 @@
+"""The interpreter's values. Numbers, strings, booleans and None stand for themselves; tensors are in `tape`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import History, Site, Storage, Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import Choice, Symbol, Value
+
+if TYPE_CHECKING:
+    from inplace_lint.interp.machine import Machine
+
+
+@dataclass(slots=True, eq=False)
+class GuardedElement:
+    """An element that its sequence holds only under a guard."""
+
+    guard: Guard
+    value: Value
+
+
+@dataclass(slots=True, eq=False)
+class SymbolicInfo:
+    """What the program has asked about an unknown, so that the same question gets the same guard.
+
+    An unknown integer may be `base` plus `offset`. It is `pinned` once a loop has assumed a value for it.
+    """
+
+    answers: dict[object, Guard] = field(default_factory=dict)
+    derived: dict[object, SymbolicInfo] = field(default_factory=dict)
+    equal_to_any: Guard = NEVER
+    base: SymbolicInfo | None = None
+    offset: int = 0
+    at_least: int | None = None
+    pinned: int | None = None
+
+    def derive(self, key: object) -> SymbolicInfo:
+        facts = self.derived.get(key)
+        if facts is None:
+            facts = self.derived[key] = SymbolicInfo()
+        return facts
+
+
+@dataclass(slots=True, eq=False)
+class Unknown(Symbol):
+    """A symbol that grows attributes and items on first use."""
+
+    parent: Unknown | None = None
+    members: dict[object, Value] | None = None
+    known: SymbolicInfo | None = None
+    weights: Tensor | None = None
+    is_module: bool = False
+    in_module: bool = False  # stored on an `nn.Module`, or part of something that is
+    optimizer: Optimizer | None = None
+    field_defaults: dict[str, Value] | None = None  # from the class that it is annotated with
+
+    @property
+    def facts(self) -> SymbolicInfo:
+        if self.known is None:
+            self.known = SymbolicInfo()
+        return self.known
+
+    def as_tensor(self) -> Tensor:
+        if self.tensor is None:
+            storage = Storage("foreign", self.name)
+            history = History(self.origin, self.origin.tracked) if self.origin else History()
+            self.tensor = Tensor(storage, storage, history, self.origin, proven=False)
+        return self.tensor
+
+
+@dataclass(slots=True, eq=False)
+class Seq:
+    """A list, tuple or set, made under `created_under`. An `open` one has more elements, which `more` may supply."""
+
+    kind: Literal["list", "tuple", "set"]
+    items: list[Value]
+    created_under: Guard = ALWAYS
+    open: bool = False
+    more: Callable[[int], Value] | None = None
+    fields: tuple[str, ...] = ()
+    cursor: int = 0  # for `next`
+
+
+@dataclass(slots=True, eq=False)
+class Dict:
+    """Keys are literals, tuples of keys, or other values by identity. An `open` one has keys that are not known."""
+
+    entries: dict[object, Value]
+    created_under: Guard = ALWAYS
+    open: bool = False
+    factory: Value = None
+    is_global: bool = False
+    has_attributes: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class LazySequence:
+    """An iterable whose elements are made on demand, from the pass's number and its index, which may be unknown."""
+
+    element: Callable[[int, Value], Value]
+    length: Value
+    cursor: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Generator:
+    """A generator runs when it is consumed, and hands each value to the consumer."""
+
+    run: Callable[[Callable[[Value], None]], object]
+    rest: Seq | None = None  # what `next` has left
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    """Variables. A module's or class's `pending` statements run only when a name that they bind is wanted."""
+
+    path: str
+    parent: Scope | None = None
+    variables: dict[str, Value] = field(default_factory=dict)
+    created_under: Guard = ALWAYS
+    kind: Literal["module", "class", "function"] = "function"
+    pending: dict[str, tuple[ir.Stmt, ...]] | None = None
+    started: set[object] | None = None
+    outer_names: dict[str, bool] | None = None
+    owner: Class | None = None
+    is_model: bool = False  # one of our models of third-party code
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    node: ir.Function
+    scope: Scope
+    owner: Class | None = None
+    defaults: dict[str, Value] = field(default_factory=dict)
+    attributes: dict[str, Value] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Descriptor:
+    kind: Literal["static", "class", "property"]
+    function: Value
+    setter: Value = None
+
+
+@dataclass(slots=True, eq=False)
+class Args:
+    positional: list[Value]
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+    def get(self, index: int, name: str = "", default: Value = None) -> Value:
+        if index < len(self.positional):
+            value = self.positional[index]
+            return value.value if isinstance(value, GuardedElement) else value
+        return self.keywords.get(name, default)
+
+    def after(self, count: int) -> Args:
+        return Args(self.positional[count:], self.keywords)
+
+
+NativeFunction: TypeAlias = Callable[["Machine", Args], Value]
+
+
+@dataclass(slots=True, eq=False)
+class Native:
+    """A callable that the interpreter implements. `binds` makes it a method when a class holds it."""
+
+    call: NativeFunction
+    binds: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Partial:
+    """A callable with leading arguments: a bound method, or `functools.partial`."""
+
+    function: Value
+    args: Args
+
+
+@dataclass(slots=True, eq=False)
+class Context:
+    """A context manager, which also works as a decorator. `around` runs the body that it is given."""
+
+    around: Callable[[Callable[[Value], None]], object]
+
+
+@dataclass(slots=True, eq=False)
+class Class:
+    """A class of the project, with a `scope`, or one from outside, with its `external` name and `natives`.
+
+    `lineage` holds the external names in the whole MRO. An `opaque` class has a base that is not modelled.
+    """
+
+    name: str
+    node: ir.ClassDef | None = None
+    scope: Scope | None = None
+    external: str = ""
+    natives: dict[str, Value] = field(default_factory=dict)
+    mro: list[Class] = field(default_factory=list)
+    lineage: frozenset[str] = frozenset()
+    opaque: bool = False
+    is_record: bool = False  # a dataclass or a NamedTuple
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    """`guessed` holds attributes that were read but never seen assigned. `contents` is a container's elements."""
+
+    cls: Class
+    created_under: Guard
+    site: Site
+    attributes: dict[str, Value] = field(default_factory=dict)
+    guessed: dict[str, Value] | None = None
+    contents: Seq | Dict | None = None
+    optimizer: Optimizer | None = None
+    flag_site: Site | None = None
+    kind: object = None  # of a module, for `summaries`
+
+
+@dataclass(slots=True, eq=False)
+class Optimizer:
+    """`weights` is None until something shows what an unknown optimizer steps."""
+
+    name: str | None
+    weights: list[tuple[Guard, Tensor]] | None
+    options: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Super:
+    after: Class
+    receiver: Value
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectModule:
+    path: str
+
+
+@dataclass(slots=True, eq=False)
+class Deferred:
+    """An import that is resolved when its name is first read."""
+
+    resolve: Callable[[], Value]
+
+
+def bound(function: Value, receiver: Value) -> Partial:
+    return Partial(function, Args([receiver]))
+
+
+def tuple_of(*items: Value) -> Seq:
+    return Seq("tuple", list(items))
+
+
+def alternatives(value: Value) -> list[tuple[Guard, Value]]:
+    """A value as guarded options, whether or not it is a choice."""
+    if isinstance(value, Choice):
+        return value.options
+    if isinstance(value, GuardedElement) and not isinstance(value.value, Choice):
+        return [(value.guard, value.value)]
+    return [(ALWAYS, value)]
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, (int, float))

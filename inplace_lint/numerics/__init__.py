@@ -1,0 +1,1 @@
+"""The values that the ops on a tape can take."""

@@ -1,0 +1,109 @@
+"""What the author does around a sink to make it safe: a test before it, or a repair after it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from inplace_lint.numerics.lifting import kind_of, row_name
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Input, Op, Site, Tape
+
+MAX_OPS_AHEAD = 120
+MAX_DISTANCE = 6
+MAX_FILTER_DISTANCE = 2
+_MASK_PARAMS = ("mask", "condition", "index")
+_FILTERS = ("where", "masked_fill", "setitem", "clamp", "maximum", "minimum", "subset")
+_ENDS = (None, "sum", "mean", "norm", "product", "layer")  # past these, the elements can no longer be told apart
+_TESTS = ("isfinite", "isnan", "isinf", "nan_to_num")
+_SIZES = frozenset(("shape", "size", "numel", "nelement", "len"))
+_METADATA = _SIZES | {"dim", "ndim", "dtype", "device", "isinstance", "is_tensor", "is_floating_point", "requires_grad"}
+_MODULES = frozenset(("self", "torch", "th", "F", "np", "tf", "math"))
+
+
+def uses(tape: Tape, op: Op) -> Iterator[tuple[Op, Input, list[Op]]]:
+    """The ops that soon take an op's result, elementwise: each with the input that does, and the ops between."""
+    routes: dict[Op | None, list[Op]] = {op: []}
+    start = bisect_right(tape.ops, op.time, key=lambda each: each.time)
+    for later in tape.ops[start : start + MAX_OPS_AHEAD]:
+        for edge in later.inputs:
+            writers = [write.op for write in edge.tensor.storage.writes[-4:] if write.time < later.time]
+            source = next((each for each in (edge.tensor.made_by, *writers) if each in routes), None)
+            if source is not None:
+                yield later, edge, routes[source]
+                if len(routes[source]) < MAX_DISTANCE and kind_of(later) not in _ENDS:
+                    routes.setdefault(later, [*routes[source], later])
+
+
+def is_repaired(tape: Tape, op: Op) -> bool:
+    """Whether the elements of the result that are not finite are found and replaced."""
+    for later, edge, route in uses(tape, op):
+        is_found = edge.param in _MASK_PARAMS and any(kind_of(each) in ("test", "eq", "ne") for each in route)
+        if is_found or "nan_to_num" in row_name(later):
+            return True
+    return op.form is None and _is_repaired_by_name(op.site)
+
+
+def is_filtered(tape: Tape, op: Op) -> bool:
+    """Whether some elements of the result are dropped or limited. That mends a value, and not its gradient."""
+    return any(
+        kind_of(later) in _FILTERS or (kind_of(later) == "part" and len(later.inputs) > 1)
+        for later, _, route in uses(tape, op)
+        if sum(kind_of(each) != "view" for each in route) <= MAX_FILTER_DISTANCE
+    )
+
+
+def _is_repaired_by_name(site: Site) -> bool:
+    """Methods of NumPy arrays are unknown calls, which lose the way from a result to its repair."""
+    function, statement = site.function, site.statement
+    if function is None:
+        return False
+    if "errstate" in function.calls:
+        return True
+    names = _names(statement.targets[0]) if isinstance(statement, ir.Assign) else set()
+    calls = (node for node in walk(function) if isinstance(node, ir.Call) and _last_name(node) in _TESTS)
+    return any(not names.isdisjoint(_names(argument)) for call in calls for argument in call.args)
+
+
+def is_tested(site: Site, subjects: list[ir.Node], *, by_size: bool = False) -> bool:
+    """Whether a condition on the way to a site looks at the values, or the size, of a name in `subjects`."""
+    names = {name for subject in subjects for name in _names(subject)}
+    if site.function is None:
+        return False
+    for node in walk(site.function):
+        if node is site.node:
+            break
+        if isinstance(node, (ir.If, ir.IfExp, ir.While, ir.Assert)):
+            tested = _measured(node.test) if by_size else _names(node.test)
+            if not names.isdisjoint(tested):
+                return True
+    return False
+
+
+def _last_name(node: ir.Node) -> str:
+    """The `size` of `x.size` and `x.size(0)`, or the `len` of `len(x)`."""
+    if isinstance(node, ir.Call):
+        return node.func.id if isinstance(node.func, ir.Name) else _last_name(node.func)
+    return node.attr if isinstance(node, ir.Attribute) else ""
+
+
+def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
+    """The variables whose values an expression uses. `x.shape` and `x is None` use none."""
+    skipped: set[ir.Node] = set()
+    names = set()
+    for part in walk(node):
+        is_identity = isinstance(part, ir.Compare) and part.ops[0] in ("is", "is not")
+        if is_identity or (of_values and _last_name(part) in _METADATA):
+            skipped.update(walk(part))
+        elif isinstance(part, ir.Name) and part not in skipped and part.id not in _MODULES:
+            names.add(part.id)
+        elif isinstance(part, ir.Attribute) and part not in skipped and getattr(part.value, "id", "") == "self":
+            names.add(f"self.{part.attr}")
+    return names
+
+
+def _measured(node: ir.Node) -> set[str]:
+    """The variables whose size an expression uses."""
+    sizes = (part for part in walk(node) if _last_name(part) in _SIZES)
+    return {name for size in sizes for name in _names(size, of_values=False)}

@@ -1,0 +1,1 @@
+"""Wording, proposed fixes and witnesses that the IPL4 rules share."""

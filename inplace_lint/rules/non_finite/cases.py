@@ -1,0 +1,156 @@
+"""A sink at an input where it fails. A case is made only if nothing that the author wrote prevents it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.numerics.reaching import Point
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import unmoved
+from inplace_lint.rules import wording
+from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite.slices import Slice
+from inplace_lint.rules.rule import Hazard, Label, Proposal
+from inplace_lint.tape.events import Backward, Op, Tape
+from inplace_lint.tape.guards import NEVER, Guard
+
+_TENSORFLOW_TRAINING = frozenset(("minimize", "compute_gradients", "gradients", "gradient"))
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """`of_gradient` says that the value is finite and only its gradient is not."""
+
+    sink: Sink
+    point: Point
+    slice: Slice
+    guard: Guard
+    of_gradient: bool
+    rests_on_arguments: bool
+
+    @property
+    def outcome(self) -> str:
+        name = phrasing.sink_name(self.sink)
+        if self.of_gradient:
+            return f"the gradient of {name} can be infinite or NaN"
+        argument = self.slice.argument
+        if self.sink.family == "log" and argument in self.sink.poles:
+            return f"{name} can be -inf"
+        if self.sink.family == "division":
+            return f"{name} can be infinite or NaN"
+        is_undefined = argument is not None and math.isfinite(argument) and self.sink.is_outside_domain(argument)
+        return f"{name} can be {'NaN' if is_undefined and self.sink.family != 'exp' else 'infinite'}"
+
+    @property
+    def where(self) -> str:
+        return phrasing.where_it_happens(self.sink, self.point)
+
+    def hazard(
+        self, message: str, label: str, help: str, remedy: Proposal | None, related: Iterable[Label] = ()
+    ) -> Hazard:
+        sink, library = self.sink, self.sink.term.library
+        notes = (f"this is {library} code; its arithmetic was replayed in torch",) if library else ()
+        return Hazard(
+            sink.op.site,
+            message,
+            label,
+            help,
+            self.guard,
+            [*related, *phrasing.origin_labels(sink, self.point), *wording.layer_labels(sink.op)],
+            op=sink.op,
+            witness=self.slice.witness(of_gradient=self.of_gradient, notes=notes),
+            remedy=remedy,
+            rests_on_arguments=self.rests_on_arguments,
+        )
+
+
+def case_at(numerics: Numerics, sink: Sink, point: Point, *, needs_gradient: bool = False) -> Case | None:
+    """The case of a sink whose own value or slope is not finite at a point."""
+    piece = Slice(numerics, sink, point)
+    argument = piece.argument
+    if argument is None or not (argument in sink.poles or sink.is_outside_domain(argument) or math.isinf(argument)):
+        return None
+    if argument in sink.poles and sink.has_finite_value_at_pole:
+        return gradient_case(numerics, piece, sink.op)
+    if needs_gradient or protection.is_filtered(numerics.tape, sink.op):
+        return gradient_case(numerics, piece, sink.op) if sink.has_bad_slope(argument) else None
+    return value_case(numerics, piece)
+
+
+def value_case(numerics: Numerics, piece: Slice) -> Case | None:
+    guard = _possible(numerics.tape, piece.point.guard)
+    if not guard or _is_protected(numerics.tape, piece):
+        return None
+    return Case(piece.sink, piece.point, piece, guard, False, _rests_on_arguments(piece))
+
+
+def gradient_case(numerics: Numerics, piece: Slice, last: Op) -> Case | None:
+    """`last` is the op that computes the slice's root, which a backward must reach."""
+    tape, guards = numerics.tape, numerics.tape.guards
+    is_trained = piece.sink.term.library == "TensorFlow" and _is_trained_by_tensorflow(last)
+    if not piece.passes_gradient(all_tracked=is_trained) or not (is_trained or _is_tensor_code(tape, piece.sink)):
+        return None
+    reached = last.guard if is_trained else NEVER
+    for backward in tape.backwards:
+        if backward.time > last.time:
+            reached = guards.either(reached, _reaching(tape, backward, piece.sink.op))
+    guard = guards.both(reached, piece.point.guard)
+    if not (possible := _possible(tape, guard)) or _is_protected(tape, piece):
+        return None
+    is_assumed = not tape.beyond_doubt(tape.feasible(guard)) or _rests_on_arguments(piece)
+    return Case(piece.sink, piece.point, piece, possible, True, is_assumed)
+
+
+def normalizes(numerics: Numerics, sink: Sink, point: Point) -> bool:
+    """`x / sqrt(sum(x ** 2))` with no epsilon at all is `x / x.norm()`, which IPL451 reports."""
+    if point.kinds != {"square"} or len(point.causes) > 1:
+        return False
+    vector = unmoved(point.causes[0].subject)
+    divisions = (later for later, _, _ in protection.uses(numerics.tape, sink.op) if kind_of(later) == "div")
+    return any(tuple(map(unmoved, numerics.lifter.result(op).operands)) == (vector, sink.term) for op in divisions)
+
+
+def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:
+    """When a backward runs an op. Exact guards are dear in a deep model, so they are used only if already known."""
+    if backward.reached is not None:
+        return backward.reached.get(op, NEVER)
+    pending = [root.source for root in backward.roots if root.flows]
+    seen = set(pending)
+    while pending and op not in seen:
+        if (current := pending.pop()) is not None and current.time > op.time:
+            sources = {edge.source for edge in current.inputs if edge.flows} - seen
+            seen |= sources
+            pending += sources
+    return tape.guards.both(backward.guard, op.tracked) if op in seen else NEVER
+
+
+def _possible(tape: Tape, guard: Guard) -> Guard:
+    """An op on arrays shows that its operands are arrays, so any argument may need a gradient."""
+    return tape.feasible(tape.guards.assuming(guard, lambda variable: variable in tape.doubts or None))
+
+
+def _is_tensor_code(tape: Tape, sink: Sink) -> bool:
+    """`(a ** 2 + b ** 2) ** 0.5` may be about plain numbers."""
+    if sink.term.library is not None:
+        return sink.term.library == "TensorFlow"
+    return tape.kind != "function" or any(edge.tensor.proven for edge in sink.op.inputs)
+
+
+def _is_trained_by_tensorflow(op: Op) -> bool:
+    functions = (site.function for site in wording.chain(op.site))
+    return any(function and not _TENSORFLOW_TRAINING.isdisjoint(function.calls) for function in functions)
+
+
+def _rests_on_arguments(piece: Slice) -> bool:
+    return not piece.point.is_constructed
+
+
+def _is_protected(tape: Tape, piece: Slice) -> bool:
+    sink = piece.sink
+    argument = phrasing.argument_node(sink)
+    subjects = phrasing.operand_nodes(sink.op) if argument is None else [argument]
+    return protection.is_repaired(tape, sink.op) or protection.is_tested(sink.op.site, subjects)

@@ -1,0 +1,163 @@
+"""The user's expression at one input: evaluated here to make sure of a finding, and written out as its witness."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from inplace_lint.numerics.ranges import Ranges
+from inplace_lint.numerics.reaching import Point
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import CLAMPS, CONSTANTS, EITHER, Term, below, unmoved
+from inplace_lint.ops.arithmetic import plain_name
+from inplace_lint.witness import Arithmetic, Backward, Loss, Observe, Place, Source, Step, Value, Witness
+
+_ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
+_OF_PAIRS = frozenset(("softmax", "var", "std", "spread"))
+_NOT_REPLAYED = frozenset(("test", "wave", "normalize"))
+# Their backward puts zero where their result is zero, whatever comes in.
+_ABSORBING = frozenset(("relu", "relu6", "std", "cdist"))
+
+
+class Slice:
+    """The terms from a point's inputs up to `root`. Whatever else they use gets an ordinary value."""
+
+    def __init__(self, numerics: Numerics, sink: Sink, point: Point, root: Term | None = None) -> None:
+        self.sink, self.point, self.root = sink, point, root or sink.term
+        self.choices = dict(point.choices)
+        self.ordinary: dict[Term, float] = {}
+        self._inputs, self._ranges = point.inputs, numerics.ranges
+        self._needed = {self.root, sink.term, *point.through}
+        self._order: dict[Term, None] = {}
+        self._visit(self.root)
+        self.values = self._at(self._inputs)
+
+    def _visit(self, term: Term) -> None:
+        if term in self._order:
+            return
+        if term not in self._inputs and term.kind not in CONSTANTS:
+            if term.kind in (EITHER, "join") and term not in self.choices:
+                self.choices[term] = max(term.operands, key=self._depends_on_input)
+            is_needed = term in self._needed or term in self.choices or self._depends_on_input(term)
+            if is_needed and term.operands and term.kind not in _NOT_REPLAYED:
+                for operand in self._operands(term):
+                    self._visit(operand)
+            else:
+                low, high = self._ranges.of(term)
+                self.ordinary[term] = min(max(1.0, low), high)
+        self._order[term] = None
+
+    def _depends_on_input(self, term: Term) -> bool:
+        return any(each in self._inputs for each in below(term, limit=24))
+
+    def _operands(self, term: Term) -> tuple[Term, ...]:
+        return (self.choices[term],) if term in self.choices else term.operands
+
+    def _at(self, inputs: Mapping[Term, float]) -> Ranges:
+        return Ranges({**self.ordinary, **inputs}, self.choices)
+
+    @property
+    def argument(self) -> float | None:
+        return self.values.value_of(self.sink.argument)
+
+    def is_finite_up_to(self, term: Term) -> bool:
+        computed = (each for each in below(term) if each in self._order and each.kind not in CONSTANTS)
+        return all(math.isfinite(end) for each in computed for end in self.values.of(each))
+
+    def feeds(self, term: Term) -> bool:
+        """Whether a term takes the sink's result elementwise, with nothing between that stops its gradient."""
+        if term is self.sink.term:
+            return True
+        is_open = (
+            term in self._order and term not in self.ordinary and term.kind not in ("where", "detach", "sum", "mean")
+        )
+        return is_open and any(map(self.feeds, self._operands(term)))
+
+    def passes_gradient(self, *, all_tracked: bool = False) -> bool:
+        """Whether a NaN that the sink sends backwards gets to something that needs a gradient."""
+        passing: set[Term] = set()
+        for term in self._order:
+            if term.kind in CONSTANTS or term.kind == "detach" or not (term.tracked or all_tracked):
+                continue
+            if self.values.value_of(term) == 0 and _absorbs(term):
+                continue
+            operands = self._operands(term)
+            if term in self._inputs or term in self.ordinary:
+                passing.add(term)
+            elif term.kind == "where" and term not in self.choices:
+                mask = self.values.value_of(operands[0])
+                passing.update([term] * (mask is not None and operands[1 if mask else 2] in passing))
+            elif term.kind in CLAMPS and self.values.of(term) != self.values.of(operands[0]):
+                passing.update([term] * (operands[1] in passing))
+            elif not passing.isdisjoint(operands):
+                passing.add(term)
+        return self.sink.term in passing
+
+    def witness(self, *, of_gradient: bool, notes: tuple[str, ...] = ()) -> Witness:
+        control = self._control()
+        if control is None:
+            return Witness(obstacle="no input was found at which the expression is finite")
+        numbers: dict[Term, int] = {}
+        steps: list[Step] = []
+        leaves = []
+        for term in self._order:
+            number = len(steps)
+            if term in self._inputs or term in self.ordinary:
+                steps.append(self._source(term, number, control, of_gradient))
+                leaves.append(number)
+            elif term.kind in CONSTANTS:
+                steps.append(Arithmetic(number, "number", value=_stored(term.low)))
+            elif term in self.choices or term.kind in ("view", "part"):
+                number = numbers[self._operands(term)[0]]
+            else:
+                place = Place("primary") if term is self.sink.term else None
+                steps.append(Arithmetic(number, term.kind, tuple(numbers[o] for o in term.operands), place=place))
+            numbers[term] = number
+        root, loss = numbers[self.root], len(steps)
+        if of_gradient:
+            steps += [Loss(loss, (root,)), Backward(loss), Observe(gradients=tuple(leaves))]
+        else:
+            steps.append(Observe(values=(root,)))
+        change = "unmasks one element" if self.sink.family == "softmax" else "takes an ordinary input"
+        return Witness(tuple(steps), "non_finite", change, notes)
+
+    def _source(self, term: Term, number: int, control: Mapping[Term, float], needs_grad: bool) -> Source:
+        """A row of two equal elements, or of one beside a zero for an op that compares them."""
+        sink, kinds = self.sink, {cause.kind for cause in self.point.causes if cause.subject is term}
+        dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
+        if "single" in kinds:
+            return Source(number, "constant", (1.0,), (1.0, 2.0), (1, -1), dtype)
+        value = float(self._inputs[term] if term in self._inputs else self.ordinary[term])
+        mild = float(control.get(term, value))
+        if kinds & _OF_PAIRS:
+            values, controls = (value, 0.0), (mild, 0.0)
+        else:
+            values, controls = (value, value), (mild, value if sink.family == "softmax" else mild)
+        is_variable = needs_grad and (term.tracked or sink.term.library == "TensorFlow")
+        changed = controls if controls != values else ()
+        return Source(number, "leaf" if is_variable else "constant", values, changed, (1, 2), dtype)
+
+    def _control(self) -> dict[Term, float] | None:
+        sink = self.sink
+        if sink.family == "softmax":
+            return {term: 1 - value for term, value in self._inputs.items()}
+        for ordinary in _ORDINARY:
+            inputs = dict.fromkeys(self._inputs, ordinary)
+            values = self._at(inputs)
+            value = values.value_of(sink.argument)
+            is_inside = value is not None and value not in sink.poles and not sink.is_outside_domain(value)
+            computed = (term for term in self._order if term.kind not in CONSTANTS)
+            if is_inside and all(math.isfinite(end) for term in computed for end in values.of(term)):
+                return inputs
+        return None
+
+
+def _absorbs(term: Term) -> bool:
+    term = unmoved(term)
+    while term.kind in ("mul", "div") and term.operands[1].kind in CONSTANTS:
+        term = unmoved(term.operands[0])
+    return term.op is not None and (term.kind in _ABSORBING or plain_name(term.op.name) in _ABSORBING)
+
+
+def _stored(value: float) -> Value:
+    return value if math.isfinite(value) else str(value)

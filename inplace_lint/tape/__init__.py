@@ -1,0 +1,1 @@
+"""The tape, its guards, and the queries that rules share."""

@@ -1,0 +1,207 @@
+"""The two ways in which a backward finds a saved tensor unusable: it was written to, or it was freed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import wraps
+from typing import TypeVar, cast
+
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Tape, Unchecked, Write
+from inplace_lint.tape.guards import NEVER, Guard
+
+T = TypeVar("T")
+MAX_SAVES_TRIED = 12
+
+
+def shared(query: Callable[[Tape], Iterator[T]]) -> Callable[[Tape], list[T]]:
+    """Answer a query once for each tape, however many rules ask."""
+
+    @wraps(query)
+    def answer(tape: Tape) -> list[T]:
+        if query not in tape.answers:
+            tape.answers[query] = list(query(tape))
+        return cast("list[T]", tape.answers[query])
+
+    return answer
+
+
+@dataclass(frozen=True, slots=True)
+class Carry:
+    """`binding` kept a graph that `earlier` had used, and the next pass of a loop built on it."""
+
+    binding: Binding
+    earlier: Backward
+
+
+@dataclass(frozen=True, slots=True)
+class Stale:
+    """A save, then a write, then a backward that needs the save. A `certain` one needs no argument's gradient."""
+
+    save: Save
+    write: Write
+    backward: Backward
+    guard: Guard
+    certain: bool
+    carry: Carry | None
+
+    @property
+    def unchecked(self) -> Unchecked | None:
+        """Why torch would not notice."""
+        if self.save.tensor.counter is not self.write.tensor.counter:
+            return "data"
+        # A write through `.data` is still checked against saves of that same `.data` tensor.
+        is_own_counter = self.write.tensor.counter is not self.write.tensor.storage
+        return self.save.unchecked or (None if is_own_counter else self.write.unchecked)
+
+
+@dataclass(frozen=True, slots=True)
+class Freed:
+    """`backward` runs `op`, whose saved tensors `earlier` freed."""
+
+    op: Op
+    earlier: Backward
+    backward: Backward
+    guard: Guard
+    carry: Carry | None
+
+
+def judged(tape: Tape, guard: Guard) -> tuple[Guard, bool]:
+    """The feasible part of a guard, and whether it holds beyond doubt. If it does, only that part is given."""
+    guard = tape.feasible(guard)
+    certain = tape.beyond_doubt(guard) if guard else NEVER
+    if certain and tape.doubts:
+        doubts = [doubt for doubt in tape.doubts if doubt not in tape.resolved]
+        certain = tape.guards.all_of(certain, *map(tape.guards.negate, doubts))
+    return certain or guard, bool(certain)
+
+
+def _freed_before(tape: Tape, op: Op, time: int) -> Iterator[tuple[Guard, Backward]]:
+    for earlier in tape.backwards:
+        if op.time < earlier.time < time and (guard := graph.reached(tape.guards, earlier).get(op)):
+            yield tape.guards.without(guard, earlier.retains), earlier
+
+
+@shared
+def stale_saves(tape: Tape) -> Iterator[Stale]:
+    """For each write, the save that it breaks with the least doubt. Those that need the fewest options come first."""
+    return iter(sorted(_stale_saves(tape), key=lambda stale: _changed_defaults(tape, stale)))
+
+
+def _changed_defaults(tape: Tape, stale: Stale) -> int:
+    return sum(not tape.guards.both(stale.guard, default) for default in tape.defaults)
+
+
+def _stale_saves(tape: Tape) -> Iterator[Stale]:
+    settled: set[object] = set()
+    for write in tape.writes:
+        place = (write.op.site.node, write.op.layer_site and write.op.layer_site.node, _caller_node(write.op.site))
+        if not write.clobbers or not write.tensor.proven or place in settled:
+            continue
+        found = [stale for save in write.clobbers[-MAX_SAVES_TRIED:] if (stale := _first_use(tape, save, write))]
+        if found:
+            best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
+            is_plain = best.certain and not best.unchecked and not best.carry
+            settled.update([place] if is_plain and not _changed_defaults(tape, best) else [])
+            yield best
+
+
+def _caller_node(site: Site) -> object:
+    return site.caller and site.caller.node
+
+
+def _first_use(tape: Tape, save: Save, write: Write) -> Stale | None:
+    guards, doubtful = tape.guards, None
+    for backward in tape.backwards:
+        if backward.time < write.time or not (reach := graph.reached(guards, backward).get(save.op)):
+            continue
+        guard = guards.all_of(save.guard, write.guard, reach)
+        for freed, _ in _freed_before(tape, save.op, backward.time):
+            guard = guards.without(guard, freed)
+        guard, certain = judged(tape, guard)
+        if guard and (certain or doubtful is None):
+            doubtful = Stale(save, write, backward, guard, certain, _carry(tape, save.op, backward, guard))
+            if certain:
+                break
+    return doubtful
+
+
+@shared
+def freed_graphs(tape: Tape) -> Iterator[Freed]:
+    """For each pair of backward calls, the first op that the later one would fail on."""
+    guards = tape.guards
+    freed: dict[Op, list[tuple[Guard, Backward]]] = {}
+    seen: set[object] = set()
+    for backward in tape.backwards if len(tape.backwards) > 1 else ():
+        for op, reach in graph.reached(guards, backward).items():
+            if not op.keeps:
+                continue
+            for earlier_guard, earlier in freed.get(op, ()):
+                pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
+                if pair not in seen:
+                    guard, certain = judged(tape, guards.all_of(op.keeps, reach, earlier_guard))
+                    if certain or (guard and _shares_doubts(tape, op, earlier)):
+                        seen.add(pair)
+                        yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard))
+            if frees := guards.without(reach, backward.retains):
+                freed.setdefault(op, []).append((frees, backward))
+
+
+def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:
+    """Whether an op saves for every reason that a backward's root may have to need a gradient, which it must."""
+    if backward.assumed or op.form is None:
+        return False
+    own = tape.guards.variables(op.keeps)
+    roots = [root.flows for root in backward.roots]
+    if any(judged(tape, flows)[1] for flows in roots):
+        return False
+    reasons = [tape.guards.variables(flows).intersection(tape.doubts) for flows in roots]
+    return any(doubts and doubts <= own for doubts in reasons)
+
+
+def passes(site: Site) -> dict[object, Pass]:
+    """The pass that each enclosing loop was on."""
+    found, current = {}, site.loop_pass
+    while current is not None:
+        found[current.run], current = current, current.outer
+    return found
+
+
+def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None:
+    now, then = passes(backward.site), passes(op.site)
+    run = next((run for run in then if run in now and then[run].index < now[run].index), None)
+    if run is None:
+        return None
+
+    def is_earlier(site: Site) -> bool:
+        current = passes(site).get(run)
+        return current is not None and current.index < now[run].index
+
+    for earlier in reversed(tape.backwards):
+        if is_earlier(earlier.site) and tape.guards.both(graph.reached(tape.guards, earlier).get(op, NEVER), guard):
+            binding = _crossing(tape, op, backward, is_earlier)
+            return Carry(binding, earlier) if binding else None
+    return None
+
+
+def _crossing(tape: Tape, op: Op, backward: Backward, is_earlier: Callable[[Site], bool]) -> Binding | None:
+    """The assignment through which a later pass reached an op."""
+    ops = graph.reached(tape.guards, backward)
+    downstream = {op}
+    for later in reversed(ops):
+        if any(edge.flows and edge.source in downstream for edge in later.inputs):
+            downstream.add(later)
+    edges = backward.roots + [edge for later in ops if not is_earlier(later.site) for edge in later.inputs]
+    bindings = [
+        binding
+        for edge in edges
+        if edge.flows and edge.source in downstream and edge.source is not None and is_earlier(edge.source.site)
+        for binding in edge.source.bindings or ()
+        if is_earlier(binding.site)
+    ]
+    return max(reversed(bindings), key=lambda binding: (binding.stored, -depth(binding.site)), default=None)
+
+
+def depth(site: Site) -> int:
+    return 0 if site.caller is None else 1 + depth(site.caller)

@@ -1,0 +1,295 @@
+"""The tape: what one entry point did to tensors, in order. The interpreter writes it and the rules read it.
+
+Both sides of an unknown branch are on the same tape, so every event has a guard. Events can happen in one run
+only if the conjunction of their guards is possible.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from inplace_lint.ops.schema import Form
+from inplace_lint.syntax import ir
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
+
+# Ops that are not rows of the table.
+UNKNOWN_CALL = "<unknown call>"  # gradients flow through it, and it saves nothing
+UNKNOWN_MODULE = "<unknown module>"  # the same, and it saves its `weight`
+CUSTOM_FUNCTION = "<custom Function>"  # saves what it passed to `save_for_backward`
+BACKWARD_HOOK = "<full backward hook>"  # wraps a module's inputs and outputs in protected views
+GRADIENT = "<gradient>"  # a result of `autograd.grad(create_graph=True)`
+DATA = "Tensor.data"
+LEGACY_OVERLOAD = "<legacy overload>"  # a key of `Op.args`: the call was spelled like `add_(scalar, tensor)`
+SPELLING = "<spelling>"  # another: the TensorFlow or NumPy call that an unknown call matched
+# Writes that are not rows of the table.
+OPTIMIZER_STEP = "<optimizer step>"
+LOAD_STATE = "<load_state_dict>"
+SET_DATA = "<assignment to .data>"
+
+SAVE_RESULT_UNDER_CUDNN = ("torch.nn.GRU", "torch.nn.RNN")  # the table is probed on the CPU, where they do not
+MAX_RULED_OUT_NODES = 200
+
+Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
+WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", "state"]
+Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
+
+
+@dataclass(slots=True, eq=False)
+class Pass:
+    """One pass of one run of a loop. `loop` is None when the analysis itself repeats an entry point."""
+
+    run: object
+    loop: Site | None
+    index: int
+    outer: Pass | None
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """A node as it ran: inside which `statement` and `function`, called from where, and on which loop pass."""
+
+    node: ir.Node
+    statement: ir.Node
+    path: str
+    function: ir.Function | None
+    caller: Site | None
+    loop_pass: Pass | None
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    """Memory that tensors share. A `foreign` one was made by code that the analysis did not see."""
+
+    role: Literal["value", "parameter", "buffer", "foreign"] = "value"
+    name: str = ""
+    inference: Guard = NEVER
+    inference_site: Site | None = None
+    flag: object = None  # the value of a one-element tensor, where it is followed
+    saves: list[Save] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class History:
+    """A tensor's place in the graph. Views share their base's, because a write to either changes both."""
+
+    op: Op | None = None
+    needs_grad: Guard = NEVER
+    leaf: Guard = NEVER  # a leaf that requires grad
+    has_grad: Guard = NEVER
+    defined: Site | None = None
+    doubt: Guard = NEVER  # the variable that `needs_grad` started as, for an argument or an unknown module
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    """A handle on a storage. A write whose result is used gives a new handle, so stale names can be told apart.
+
+    `made_by` gave this handle as its output number `output`, and `base` is the tensor that it aliases, if any.
+    Tensors with one `counter` share a version. One that is not `proven` may really be a number or an array.
+    """
+
+    storage: Storage
+    counter: object
+    history: History
+    made_by: Op | None = None
+    output: int = 0
+    base: Tensor | None = None
+    proven: bool = True
+    is_view: bool = False
+    partial: bool = False  # covers only some of the storage
+    layout: Literal["contiguous", "sliced", "permuted"] = "contiguous"
+    protection: Protection | None = None
+    protected_by: Op | None = None
+    superseded: list[Write] | None = None
+    was_read: bool = False
+    attributes: dict[str, object] | None = None
+
+    @property
+    def storage_maker(self) -> Op | None:
+        """The op that made the tensor of which this one is an alias."""
+        tensor = self
+        while tensor.base is not None:
+            tensor = tensor.base
+        return tensor.made_by
+
+
+@dataclass(slots=True, eq=False)
+class Input:
+    """A tensor given to an op as `param`, under `guard`. A list, or a choice between tensors, gives several.
+
+    `needs_grad` and `source` are the tensor's history at the time. Gradients reach it under `flows`.
+    """
+
+    param: str
+    tensor: Tensor
+    guard: Guard
+    needs_grad: Guard
+    source: Op | None
+    flows: Guard
+
+
+@dataclass(slots=True, eq=False)
+class Binding:
+    """An assignment, or an `append`, that kept an op's result. `stored` means on an object or in a container."""
+
+    site: Site
+    target: ir.Node
+    stored: bool
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """One call of an op. `name` is a row of the table or one of the constants above.
+
+    `args` holds every argument by name, with a layer's options: a literal, a tensor or one of `operands`.
+    `tracked` is when autograd records the op, and `keeps` is when it holds
+    a tensor for its backward. Operators are named as methods: `2 - x` is `Tensor.__rsub__` of `x`.
+    """
+
+    time: int
+    site: Site
+    guard: Guard
+    grad_mode: Guard
+    name: str
+    form: Form | None
+    args: dict[str, object]
+    inputs: list[Input]
+    tracked: Guard = NEVER
+    keeps: Guard = NEVER
+    saves: list[Save] = field(default_factory=list)
+    layer_site: Site | None = None  # the constructor call of the layer that ran
+    chained: bool = False  # a `Sequential` called that layer, so `site` is the call of the `Sequential`
+    bindings: list[Binding] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Save:
+    """`op` keeps `tensor`, which is its argument or its result `slot`, for its backward."""
+
+    time: int
+    op: Op
+    slot: str
+    tensor: Tensor
+    guard: Guard
+    unchecked: Unchecked | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    """`op` changes `tensor`'s storage. One optimizer step is one op with a write for each weight.
+
+    `leaf` is when the tensor was a leaf that requires grad, or a view of one. `discarded` means that nothing
+    takes the op's result, so the change itself is what the author wanted.
+    """
+
+    time: int
+    op: Op
+    kind: WriteKind
+    tensor: Tensor
+    guard: Guard
+    leaf: Guard = NEVER
+    inference_mode: Guard = NEVER
+    unchecked: Unchecked | None = None
+    changes_values: bool = True  # `unsqueeze_` bumps the version and changes none
+    discarded: bool = False
+    result: Tensor | None = None
+    flag_site: Site | None = None  # an assignment that turned a layer's `inplace` on
+    clobbers: list[Save] = field(default_factory=list)  # the saves of this storage that came before
+
+
+@dataclass(slots=True, eq=False)
+class Backward:
+    """A backward pass from `roots`. An `assumed` one stands for the caller of a `forward` or a loss.
+
+    `targets` is its `inputs=`, if it has any. It frees what it reaches except under `retains`.
+    """
+
+    time: int
+    site: Site
+    guard: Guard
+    roots: list[Input]
+    retains: Guard = NEVER
+    targets: list[Input] | None = None
+    api: Literal["backward", "grad"] = "backward"
+    creates_graph: bool = False
+    allows_unused: bool = True
+    assumed: bool = False
+    reached: dict[Op, Guard] | None = None  # filled on demand by `graph.reached`
+
+
+@dataclass(slots=True, eq=False)
+class Read:
+    """A use of a handle after a write superseded it, or of a protected view after its base was written."""
+
+    time: int
+    site: Site
+    guard: Guard
+    tensor: Tensor
+    op: Op | None
+
+
+@dataclass(slots=True, eq=False)
+class FunctionCall:
+    """The body of a custom Function's `forward` or `backward`, which ran between two times."""
+
+    phase: Literal["forward", "backward"]
+    name: str
+    start: int
+    end: int
+    arguments: list[Input]
+    dirty: set[Storage]
+
+
+EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "function"]
+
+
+@dataclass(slots=True, eq=False)
+class Tape:
+    """`doubts` are guard variables that stand for "this argument, or this unknown callee, needs a gradient".
+
+    `resolved` holds the doubts that have an answer: true given later evidence, false while the argument is not even
+    known to be a tensor. `impossible` paths raise, or fall off an exhaustive chain. `defaults` words the guards
+    under which a constructor's argument has its default.
+    """
+
+    kind: EntryKind
+    guards: Guards = field(default_factory=Guards)
+    ops: list[Op] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    backwards: list[Backward] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    inference_saves: list[Save] = field(default_factory=list)
+    function_calls: list[FunctionCall] = field(default_factory=list)
+    doubts: dict[Guard, str] = field(default_factory=dict)  # with the argument's or callee's name
+    resolved: dict[Guard, bool] = field(default_factory=dict)
+    impossible: list[Guard] = field(default_factory=list)
+    defaults: dict[Guard, str] = field(default_factory=dict)
+    complete: bool = True  # False when the budget ran out
+    answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
+    _resolved_impossible: list[Guard] | None = None
+
+    def feasible(self, guard: Guard) -> Guard:
+        """The part of a guard that a real run can take."""
+        guards = self.guards
+        if guard > ALWAYS and self.resolved:
+            guard = guards.assuming(guard, self.resolved.get)
+        if guard > ALWAYS and self.impossible:
+            involved = guards.variables(guard)
+            for path in self._ruled_out():
+                if guard and not involved.isdisjoint(guards.variables(path)):
+                    guard = guards.without(guard, path)
+        return guard
+
+    def _ruled_out(self) -> list[Guard]:
+        if self._resolved_impossible is None:
+            paths = (
+                path for path in dict.fromkeys(self.impossible) if not self.guards.is_larger(path, MAX_RULED_OUT_NODES)
+            )
+            self._resolved_impossible = [self.guards.assuming(path, self.resolved.get) for path in paths]
+        return self._resolved_impossible
+
+    def beyond_doubt(self, guard: Guard) -> Guard:
+        """The part of a feasible guard that holds even if no argument needs a gradient."""
+        return self.guards.assuming(guard, lambda variable: False if variable in self.doubts else None)

@@ -1,0 +1,77 @@
+"""Which ops a backward runs."""
+
+from __future__ import annotations
+
+import heapq
+
+from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, History, Input, Op
+from inplace_lint.tape.guards import NEVER, Guard, Guards
+
+
+def reached(guards: Guards, backward: Backward) -> dict[Op, Guard]:
+    """The ops that a backward runs, latest first, each with the guard under which it does."""
+    if backward.reached is None:
+        found = _upstream(guards, backward)
+        backward.reached = found if backward.targets is None else _leading_to(guards, found, backward.targets)
+        if not backward.reached and backward.targets and not backward.allows_unused:
+            backward.reached = _leading_to(guards, found, _hidden_links(found))
+    return backward.reached
+
+
+def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
+    """The leaves whose gradients a backward computes."""
+    wanted = None if backward.targets is None else {target.tensor.history for target in backward.targets}
+    found: dict[History, Guard] = {}
+    edges = [(backward.guard, root) for root in backward.roots]
+    edges += [(guard, edge) for op, guard in reached(guards, backward).items() for edge in op.inputs]
+    for guard, edge in edges:
+        history = edge.tensor.history
+        if edge.flows and history.leaf and (wanted is None or history in wanted):
+            found[history] = guards.either(found.get(history, NEVER), guards.both(guard, edge.flows))
+    return found
+
+
+def _upstream(guards: Guards, backward: Backward) -> dict[Op, Guard]:
+    arriving: dict[Op, Guard] = {}
+    pending: list[tuple[int, Op]] = []  # times are unique, so ops are never compared
+
+    def follow(edges: list[Input], guard: Guard) -> None:
+        for edge in edges:
+            source = edge.source
+            if source is not None and edge.flows and (path := guards.both(guard, edge.flows)):
+                if source not in arriving:
+                    heapq.heappush(pending, (-source.time, source))
+                arriving[source] = guards.either(arriving.get(source, NEVER), path)
+
+    follow(backward.roots, backward.guard)
+    found: dict[Op, Guard] = {}
+    while pending:
+        op = heapq.heappop(pending)[1]
+        found[op] = arriving[op]
+        follow(op.inputs, found[op])
+    return found
+
+
+def _hidden_links(found: dict[Op, Guard]) -> list[Input]:
+    """Torch rejects targets that the result does not depend on, so the last unknown code must have used them."""
+    unknown = (op for op in found if op.name == UNKNOWN_MODULE)
+    last = next(unknown, None)
+    return [
+        edge for op in found for edge in op.inputs if last and edge.source and edge.source.site.node is last.site.node
+    ]
+
+
+def _leading_to(guards: Guards, found: dict[Op, Guard], targets: list[Input]) -> dict[Op, Guard]:
+    """With `inputs=`, torch runs only the ops that lie on a path to one of them."""
+    wanted: dict[tuple[History, Op | None], Guard] = {}
+    for target in targets:
+        key = (target.tensor.history, target.source)
+        wanted[key] = guards.either(wanted.get(key, NEVER), target.guard)
+    leads: dict[Op | None, Guard] = {}
+    for op in reversed(found):
+        guard = NEVER
+        for edge in op.inputs:
+            onward = guards.either(wanted.get((edge.tensor.history, edge.source), NEVER), leads.get(edge.source, NEVER))
+            guard = guards.either(guard, guards.both(edge.flows, onward))
+        leads[op] = guard
+    return {op: path for op, guard in found.items() if (path := guards.both(guard, leads[op]))}

@@ -1,0 +1,58 @@
+"""What an op's arguments can be on the tape, besides literals and tensors. The interpreter's values extend these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from inplace_lint.tape.events import Op, Tensor
+from inplace_lint.tape.guards import Guard
+
+Value: TypeAlias = object
+LITERALS = (bool, int, float, str, type(None))
+ABSENT: Value = object()
+
+
+@dataclass(slots=True, eq=False)
+class Choice:
+    """One of several values. The guards exclude each other, and where none holds the value is unbound."""
+
+    options: list[tuple[Guard, Value]]
+
+
+@dataclass(slots=True, eq=False)
+class Symbol:
+    """A value that is not known. It keeps its identity, and gets a `tensor` when it is first used as one.
+
+    Gradients reach `origin` through it. A `scalar` is known not to be a tensor. `default` is what it is unless the
+    user says otherwise, as for a command-line flag.
+    """
+
+    name: str = ""
+    scalar: bool = False
+    default: Value = ABSENT
+    origin: Op | None = None
+    maybe_needs_grad: bool = False
+    tensor: Tensor | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Items:
+    """A list or a tuple, as it was when the op ran. An `open` one had more elements."""
+
+    items: tuple[Value, ...]
+    open: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class SliceValue:
+    lower: Value
+    upper: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True)
+class External:
+    """A dotted name from outside the project."""
+
+    name: str

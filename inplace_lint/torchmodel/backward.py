@@ -1,0 +1,86 @@
+"""`backward`, `torch.autograd.backward` and `torch.autograd.grad`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from inplace_lint.interp import conditions, iteration
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.registry import implements
+from inplace_lint.interp.values import Args, Generator, GuardedElement, Seq, Unknown
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import GRADIENT, Backward, Read, Site
+from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.operands import Choice, Value
+from inplace_lint.torchmodel import record
+
+_LENIENT = frozenset(("allow_unused", "materialize_grads"))
+
+
+def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["backward", "grad"]) -> Backward:
+    """`args` starts at `retain_graph`."""
+    creates = conditions.truth(m, args.get(1, "create_graph", False))
+    retain = args.get(0, "retain_graph", args.keywords.get("retain_variables"))
+    retains = conditions.across(m, retain, lambda flag: creates if flag is None else conditions.truth(m, flag))
+    event = Backward(m.tick(), m.site(), m.path, record.inputs_of(m, "root", roots), retains, api=api)
+    event.creates_graph = bool(creates)
+    event.allows_unused = api == "backward" or len(args.positional) > 3 or not _LENIENT.isdisjoint(args.keywords)
+    if targets is not None:
+        listed = iteration.as_seq(m, targets) if isinstance(targets, Generator) else targets
+        event.targets = record.inputs_of(m, "target", listed)
+    m.tape.backwards.append(event)
+    for root in event.roots:
+        root.tensor.was_read = True
+        _admit_doubts(m, root.flows)
+    m.spend(len(graph.reached(m.guards, event)) // 4)
+    return event
+
+
+def _admit_doubts(m: Machine, needs_grad: Guard) -> None:
+    """What is backpropagated needs a gradient. If nothing else explains that, its unknown sources are tensors."""
+    settled = m.tape.resolved
+    if needs_grad > ALWAYS and not m.guards.assuming(needs_grad, settled.get):
+        for doubt in m.guards.variables(needs_grad):
+            if settled.get(doubt) is False:
+                del settled[doubt]
+
+
+def from_tensors(m: Machine, roots: Value, args: Args) -> Value:
+    event = _record(m, roots, args, args.keywords.get("inputs"), "backward")
+    for history, guard in graph.leaves_reached(m.guards, event).items():
+        history.has_grad = m.guards.either(history.has_grad, guard)
+    return None
+
+
+@implements("torch.autograd.backward")
+def _backward(m: Machine, args: Args) -> Value:
+    return from_tensors(m, args.get(0, "tensors"), args.after(2))
+
+
+@implements("torch.autograd.grad")
+def _grad(m: Machine, args: Args) -> Value:
+    targets = args.get(1, "inputs", Unknown())
+    if isinstance(targets, Generator):
+        targets = iteration.as_seq(m, targets)
+    event = _record(m, args.get(0, "outputs"), args.after(3), targets, "grad")
+    creates = conditions.truth(m, args.get(4, "create_graph", False))
+    edges = [record.new_input(m, "outputs", m.guards.both(r.guard, creates), r.tensor) for r in event.roots]
+    op = record.record_op(m, GRADIENT, None, {}, edges)
+    if not isinstance(targets, (Seq, Choice)) or record.is_tensor(targets):
+        more = None if record.is_tensor(targets) else lambda number: record.new_tensor(m, op, number)
+        return Seq("tuple", [record.new_tensor(m, op)], open=more is not None, more=more)
+    gradients: list[Value] = []
+    for number, item in enumerate(iteration.as_seq(m, targets).items):
+        gradient = record.new_tensor(m, op, number)
+        gradients.append(GuardedElement(item.guard, gradient) if isinstance(item, GuardedElement) else gradient)
+    return Seq("tuple", gradients)
+
+
+def assume_backward(m: Machine, value: Value, site: Site) -> None:
+    """Stand in for the caller that backpropagates what an entry point returned."""
+    roots = record.inputs_of(m, "root", value)
+    for root in roots:
+        root.tensor.was_read = True
+        if root.tensor.superseded:
+            m.tape.reads.append(Read(m.tick(), site, root.guard, root.tensor, None))
+    m.tape.backwards.append(Backward(m.tick(), site, m.path, roots, assumed=True))

@@ -1,0 +1,64 @@
+"""The classes of `torch.nn`, made from their rows in the op table."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from inplace_lint.interp import conditions, registry
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Args, Class, Instance
+from inplace_lint.ops import table
+from inplace_lint.ops.schema import Layer, Row
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.guards import ALWAYS
+from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.torchmodel import modules, ops, record
+
+# Private bases that code tests with `isinstance`.
+_FAMILIES = {"BatchNorm": "_BatchNorm", "Conv": "_ConvNd", "Dropout": "_DropoutNd", "InstanceNorm": "_InstanceNorm"}
+for _name in ("_Loss", "_WeightedLoss", *_FAMILIES.values()):
+    registry.known_class(f"torch.nn.{_name}", registry.MODULE)
+
+
+@cache
+def torch_class(name: str) -> Class | None:
+    row = table.row(name)
+    if row is None or row.layer is None:
+        return None
+    layer = row.layer
+    family = next((base for word, base in _FAMILIES.items() if word in name), None)
+    cls = registry.external_class(name, registry.CLASSES[f"torch.nn.{family}"] if family else registry.MODULE)
+    modules.method(cls, "__init__")(lambda m, instance, args: _initialise(m, instance, row, layer, args))
+    modules.method(cls, "forward")(lambda m, instance, args: _forward(m, instance, row, layer, args))
+    modules.method(cls, "reset_parameters", "flatten_parameters")(lambda *_: None)
+    return cls
+
+
+def _initialise(m: Machine, instance: Instance, row: Row, layer: Layer, args: Args) -> None:
+    options: dict[str, Value] = {**row.defaults, **dict(zip(layer.options, args.positional, strict=False))}
+    options.update(args.keywords)
+    options.pop("training", None)
+    stored = instance.attributes
+    stored.update(options)
+    for name, switch in (*layer.weights.items(), *layer.buffers.items()):
+        tensor = record.new_weight(m, name, conditions.certain(name in layer.weights))
+        tensor.storage.role = "parameter" if name in layer.weights else "buffer"
+        exists = ALWAYS if switch is None else conditions.truth(m, options.get(switch, True))
+        stored[name] = m.join([(exists, tensor), (m.guards.negate(exists), None)], ALWAYS)
+
+
+def _forward(m: Machine, instance: Instance, row: Row, layer: Layer, args: Args) -> Value:
+    if row.name == "torch.nn.Identity":
+        return args.get(0, "input")
+    stored = instance.attributes
+    bound: dict[str, Value] = {}
+    for name in (*layer.options, *row.defaults, *layer.weights, *layer.buffers):
+        value = stored.get(name, ABSENT)
+        if isinstance(value, Choice):
+            value = m.narrow(value)
+        if value is not ABSENT:
+            bound[name] = value
+        if isinstance(value, Tensor):
+            m.users.setdefault(value.history, m.outer_module)
+    bound.update(ops.bind(row, args))
+    return ops.apply(m, row, bound, layer=instance)

@@ -1,0 +1,112 @@
+"""Grad mode, inference mode, autocast, saved-tensor hooks and checkpointing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
+from inplace_lint.interp.machine import Machine, Modes
+from inplace_lint.interp.registry import FUNCTIONS, implements
+from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.guards import NEVER
+from inplace_lint.tape.operands import Value
+from inplace_lint.torchmodel import record
+
+
+def _context(m: Machine, args: Args, change: Callable[[Modes], Modes]) -> Value:
+    def around(body: Callable[[Value], None]) -> None:
+        with m.switched(change(m.modes)):
+            body(None)
+
+    target = args.get(0)
+    is_bare_decorator = isinstance(target, (Function, Native, Descriptor))
+    return definitions.decorate_with(Context(around), target) if is_bare_decorator else Context(around)
+
+
+FUNCTIONS["torch.no_grad"] = lambda m, args: _context(m, args, lambda modes: replace(modes, grad=NEVER))
+FUNCTIONS["torch.enable_grad"] = lambda m, args: _context(
+    m, args, lambda modes: replace(modes, grad=m.guards.negate(modes.inference))
+)
+FUNCTIONS["torch.is_grad_enabled"] = lambda m, _: m.boolean(m.modes.grad)
+FUNCTIONS["torch.is_inference_mode_enabled"] = lambda m, _: m.boolean(m.modes.inference)
+FUNCTIONS["torch.is_autocast_enabled"] = lambda m, _: m.boolean(m.modes.autocast)
+
+
+@implements("torch.set_grad_enabled")
+def _set_grad_enabled(m: Machine, args: Args) -> Value:
+    wanted = conditions.truth(m, args.get(0, "mode"))
+    statement = m.frame.statement
+    if isinstance(statement, ir.Evaluate) and statement.value is m.node:
+        m.modes = replace(m.modes, grad=m.select(m.path, wanted, m.modes.grad))
+    return _context(m, Args([]), lambda modes: replace(modes, grad=wanted))
+
+
+@implements("torch.inference_mode")
+def _inference_mode(m: Machine, args: Args) -> Value:
+    on, site = conditions.truth(m, args.get(0, "mode", True)), m.site()
+    return _context(m, args, lambda modes: replace(modes, grad=m.guards.negate(on), inference=on, inference_site=site))
+
+
+@implements("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
+def _autocast(m: Machine, args: Args) -> Value:
+    first = args.get(0)
+    on = conditions.truth(m, args.keywords.get("enabled", first if isinstance(first, bool) else True))
+    return _context(m, Args([]), lambda modes: replace(modes, autocast=on))
+
+
+@implements("torch.autograd.graph.saved_tensors_hooks")
+def _saved_tensors_hooks(m: Machine, args: Args) -> Value:
+    """Hooks switch the version check off. Whether a write matters then depends on whether `pack` copies."""
+    probe = record.new_tensor(m)
+    with m.without_grad():
+        packed = calls.call_with(m, args.get(0, "pack_hook"), probe)
+    shares = any(tensor.storage is probe.storage for _, tensor in record.tensors_in(m, packed))
+    return _context(m, Args([]), lambda modes: replace(modes, unchecked="hooks", copies_saves=not shares))
+
+
+@implements("torch.autograd.graph.save_on_cpu", "torch.autograd.graph.allow_mutation_on_saved_tensors")
+def _copying_hooks(m: Machine, _: Args) -> Value:
+    return _context(m, Args([]), lambda modes: replace(modes, copies_saves=True))
+
+
+@implements("torch.utils.checkpoint.checkpoint")
+def _checkpoint(m: Machine, args: Args) -> Value:
+    """The function runs again during the backward, so what it made and saved is safe from later writes."""
+    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
+    inner = Args(args.positional[1:], {key: value for key, value in args.keywords.items() if key not in own})
+    is_reentrant = args.keywords.get("use_reentrant") is not False
+    start, first_op, first_write = m.time, len(m.tape.ops), len(m.tape.writes)
+    with m.switched(m.modes if is_reentrant else replace(m.modes, unchecked="checkpoint")):
+        result = calls.call(m, args.get(0, "function"), inner)
+    last_save = 0
+    for op in m.tape.ops[first_op:]:
+        for save in op.saves:
+            storage, last_save = save.tensor.storage, save.time
+            if save in storage.saves and _made_since(save.tensor, start):
+                storage.saves.remove(save)
+    if not is_reentrant:  # the second run stops at the last save, so writes after it are not repeated
+        for write in m.tape.writes[first_write:]:
+            if write.time > max(start, last_save):
+                write.clobbers = [save for save in write.clobbers if save.time < start]
+    return result
+
+
+def _made_since(tensor: Tensor, time: int) -> bool:
+    maker = tensor.storage_maker
+    return maker is not None and maker.time > time
+
+
+@implements("torch.utils.checkpoint.checkpoint_sequential")
+def _checkpoint_sequential(m: Machine, args: Args) -> Value:
+    def run(m: Machine, inner: Args) -> Value:
+        value = inner.get(0)
+        for layer in iteration.as_seq(m, args.get(0, "functions")).items:
+            value = calls.call_with(m, subscripts.bare(layer), value)
+        return value
+
+    return _checkpoint(
+        m, Args([Native(run), args.get(2, "input")], {"use_reentrant": args.keywords.get("use_reentrant")})
+    )

@@ -1,0 +1,286 @@
+"""Apply a row of the op table: pick its form, record what it saves and writes, and build its results."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from inplace_lint.interp import conditions, iteration, subscripts, unknowns
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
+from inplace_lint.ops import table
+from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import (
+    LEGACY_OVERLOAD,
+    SAVE_RESULT_UNDER_CUDNN,
+    History,
+    Input,
+    Op,
+    Site,
+    Tensor,
+    WriteKind,
+)
+from inplace_lint.tape.guards import ALWAYS, NEVER
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.torchmodel import flags, record, results
+
+_METHODS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "//": "floor_divide",
+    "%": "remainder",
+    "**": "pow",
+    "@": "matmul",
+    "&": "__and__",
+    "|": "__or__",
+    "^": "__xor__",
+}
+_REFLECTED = {"-": "__rsub__", "/": "__rtruediv__", "//": "__rfloordiv__", "%": "__rmod__", "**": "__rpow__"}
+COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+# Their scalars are keyword-only, so any further positional argument is the overload from before torch 1.5.
+_TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
+    ("addcmul", "addcdiv", "addmm", "addmv", "addr", "addbmm", "baddbmm"), 3
+)
+# Under autocast these work on a half-precision copy of a float32 weight.
+_CASTING = (
+    "linear", "conv", "matmul", "mm", "einsum", "prelu", "cell", "attention", "transformer", "lstm", "gru", "rnn",
+)  # fmt: skip
+_DIMENSION_NAME = re.compile(r"dim|axis|^[a-z]$")
+_SWITCHES = ("inplace", "training", "train")
+
+
+def call_named(m: Machine, name: str, *arguments: Value, kind: WriteKind = "method") -> Value:
+    row = table.row(name)
+    args = Args(list(arguments))
+    return unknowns.opaque_call(m, args) if row is None else apply(m, row, bind(row, args), kind=kind, proves=False)
+
+
+def call_row(m: Machine, row: Row, args: Args, *, proves: bool = True) -> Value:
+    return apply(m, row, bind(row, args), proves=proves)
+
+
+def operator(m: Machine, symbol: str, left: Value, right: Value) -> Value:
+    if record.is_tensor(left) or record.may_be_tensor(left) or (symbol == "@" and isinstance(left, Unknown)):
+        return call_named(m, f"Tensor.{_METHODS.get(symbol)}", left, right)
+    return call_named(m, f"Tensor.{_REFLECTED.get(symbol) or _METHODS.get(symbol)}", right, left)
+
+
+def comparison(m: Machine, symbol: str, left: Value, right: Value) -> Value:
+    if not (record.is_tensor(left) or record.may_be_tensor(left)):
+        symbol, left, right = _MIRRORED.get(symbol, symbol), right, left
+    return call_named(m, f"Tensor.{COMPARISONS[symbol]}", left, right)
+
+
+def augmented(m: Machine, symbol: str, target: Value, operand: Value) -> Value:
+    name = _METHODS.get(symbol, "")
+    if symbol == "@":  # Tensor has no `__imatmul__`
+        return operator(m, symbol, target, operand)
+    in_place = name.replace("__", "__i", 1) if name.startswith("__") else f"{name}_"
+    return call_named(m, f"Tensor.{in_place}", target, operand, kind="augmented")
+
+
+def initialise(m: Machine, args: Args) -> Value:
+    """A function of `torch.nn.init`, which fills a tensor with gradients off."""
+    target = args.get(0, "tensor")
+    if record.is_tensor(target):
+        with m.without_grad():
+            call_named(m, "Tensor.normal_", target)
+    return target
+
+
+def for_each_tensor(m: Machine, name: str, args: Args) -> Value:
+    """`torch._foreach_add_` and its relatives."""
+    columns = [iteration.as_seq(m, arg) if isinstance(arg, (Seq, Choice)) else arg for arg in args.positional]
+    row, outputs = table.row(f"Tensor.{name}"), Seq("list", [], m.path)
+    if row is None or not columns or not isinstance(columns[0], Seq):
+        return unknowns.opaque_call(m, args)
+    for place, first in enumerate(columns[0].items):
+        rest = [
+            subscripts.bare(c.items[place]) if isinstance(c, Seq) and place < len(c.items) else c for c in columns[1:]
+        ]
+        bound = bind(row, Args([None, *rest[: len(row.params) - 1]], args.keywords))
+
+        def one(tensor: Value, bound: dict[str, Value] = bound) -> None:
+            outputs.items.append(apply(m, row, {**bound, "self": tensor}))
+
+        iteration.visit_element(m, first, one)
+    return outputs
+
+
+def bind(row: Row, args: Args) -> dict[str, Value]:
+    positional, params = args.positional, row.params
+    bound: dict[str, Value] = {}
+    count = _TENSOR_COUNTS.get(row.name.rpartition(".")[2].rstrip("_"))
+    if count is not None and len(positional) > count:
+        bound[LEGACY_OVERLOAD] = True
+        first = 1 if is_number(positional[0]) else 0
+        positional = [positional[first], *positional[1 - count :]]
+    for place, param in enumerate(params):
+        if param[0] == "*":
+            bound[param[1:]] = Seq("tuple", positional[place:])
+        elif place < len(positional):
+            bound[param] = subscripts.bare(positional[place])
+    bound.update(args.keywords)
+    return bound
+
+
+@cache
+def _deciding_params(name: str) -> tuple[str, ...]:
+    row = table.row(name)
+    return tuple(dict.fromkeys(param for form in row.forms for param in form.when)) if row else ()
+
+
+def _describe(row: Row, args: dict[str, Value], param: str) -> object:
+    value = args.get(param, ABSENT)
+    if value is ABSENT:
+        return MISSING
+    if isinstance(value, LITERALS):
+        return value
+    if isinstance(value, Seq) and value.items and all(isinstance(item, int) for item in value.items):
+        return tuple(value.items)
+    if param not in row.tensors:
+        return UNKNOWN
+    if isinstance(value, Unknown) and param == "dim":  # `x.max(dim)` against `x.max(other)`
+        is_number = value.scalar or value.default is not ABSENT or _DIMENSION_NAME.search(value.name)
+        return IS_TENSOR if record.is_tensor(value) or value.origin is not None or not is_number else UNKNOWN
+    return UNKNOWN if isinstance(value, Unknown) and value.scalar else IS_TENSOR
+
+
+def _undecided(m: Machine, row: Row, args: dict[str, Value]) -> tuple[str, Choice] | None:
+    """An argument that picks between forms and has more than one possible value."""
+    for param in _deciding_params(row.name):
+        value = args.get(param)
+        if isinstance(value, (Choice, Unknown)):
+            value = m.narrow(value)
+            if param in _SWITCHES:
+                value = m.boolean(conditions.truth(m, value))
+            elif param == "max_norm" and isinstance(value, Unknown):
+                value = None
+            elif param == "p" and isinstance(value, Unknown) and args.get("inplace") and "Tensor" not in row.name:
+                rate = conditions.truth(m, value)
+                value = m.narrow(Choice([(m.guards.negate(rate), 0), (rate, 0.5)]))
+            args[param] = value
+            if isinstance(value, Choice) and not record.is_tensor(value):
+                return param, value
+    return None
+
+
+def apply(
+    m: Machine,
+    row: Row,
+    args: dict[str, Value],
+    *,
+    kind: WriteKind = "method",
+    layer: Instance | None = None,
+    proves: bool = True,
+) -> Value:
+    """`proves` says that the call would fail unless its first argument were a tensor."""
+
+    def with_argument(param: str, value: Value) -> Value:
+        return apply(m, row, {**args, param: value}, kind=kind, layer=layer, proves=proves)
+
+    if len(row.forms) > 1 and (undecided := _undecided(m, row, args)):
+        return m.fork(undecided[1], lambda option: with_argument(undecided[0], option))
+    form = table.select_form(row, lambda param: _describe(row, args, param))
+    first = row.tensors[0] if row.tensors else ""
+    subject = args.get(first)
+    if isinstance(subject, Choice) and (form.result not in ("fresh", "python") or first in form.writes):
+        return m.fork(subject, lambda option: ABSENT if option is None else with_argument(first, option))
+    inputs = _inputs(m, row, form, args, proves)
+    if not proves and kind == "method" and not inputs:
+        return Unknown()
+    op = record.record_op(m, row.name, form, args, inputs)
+    if layer is not None:
+        op.layer_site, op.chained = layer.site, m.chain_call is m.node
+    if op.tracked:
+        op.keeps = m.guards.both(op.guard, record.need_of(m, op, form.keeps))
+        _save_inputs(m, op, form)
+    written = _write(m, op, form, "activation" if args.get("inplace") else kind, layer.flag_site if layer else None)
+    proven = proves or any(edge.tensor.proven for edge in inputs)
+    outputs, value = results.build(m, op, form, written, proven=proven)
+    if len(outputs) == 1:
+        flags.follow(m, op, outputs[0], is_written=written is not None)
+    elif row.name == "Tensor.item" and inputs and (flag := flags.value_of(m, inputs[0].tensor)) is not ABSENT:
+        return flag
+    if op.tracked:
+        for number, output in enumerate(outputs):
+            slot = f"{RESULT}{number or ''}"
+            if slot in form.saves:
+                record.record_save(m, op, slot, output, record.need_of(m, op, form.saves[slot]))
+        if row.name in SAVE_RESULT_UNDER_CUDNN:
+            record.record_save(m, op, RESULT, outputs[0], op.keeps)
+    return value
+
+
+def _inputs(m: Machine, row: Row, form: Form, args: dict[str, Value], proves: bool) -> list[Input]:
+    inputs = []
+    params = row.tensors if row.layer is None else (*row.tensors, *row.layer.weights, *row.layer.buffers)
+    proves_all = proves and ".nn." in row.name
+    for place, param in enumerate(params):
+        value = args.get(param)
+        if isinstance(value, LITERALS):
+            continue
+        is_sure = proves_all or (proves and place == 0 and param != "data") or param == "tensors"
+        assume = is_sure or place == 0 or param in form.saves
+        for guard, tensor in record.tensors_in(m, value, assume=assume):
+            if is_sure and not tensor.proven:
+                record.prove(m, tensor)
+            inputs.append(record.new_input(m, param, guard, tensor, differentiable=param in form.differentiable))
+    return inputs
+
+
+@cache
+def _casts_weights(name: str) -> bool:
+    return any(word in name.rpartition(".")[2].lower() for word in _CASTING)
+
+
+def _save_inputs(m: Machine, op: Op, form: Form) -> None:
+    guards = m.guards
+    cast = m.modes.autocast if m.modes.autocast and _casts_weights(op.name) else NEVER
+    for edge in op.inputs:
+        causes = form.saves.get(edge.param)
+        if causes is not None:
+            besides = edge if form.saves_others_only else None
+            guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))
+            if cast and edge.tensor.storage.role in ("parameter", "buffer"):
+                guard = guards.without(guard, cast)
+            record.record_save(m, op, edge.param, edge.tensor, guard)
+
+
+def _is_discarded(m: Machine) -> bool:
+    statement = m.frame.statement
+    return isinstance(statement, ir.Evaluate) and statement.value is m.node
+
+
+def _write(m: Machine, op: Op, form: Form, kind: WriteKind, flag_site: Site | None) -> Tensor | None:
+    """Record the op's writes. Gives the handle that it returns, if that is what it wrote to."""
+    result = None
+    if (out := op.args.get("out")) is not None:
+        for guard, tensor in record.tensors_in(m, out, assume=True):
+            record.prove(m, tensor)
+            record.record_write(m, op, "out", tensor, guard).discarded = True
+            result = tensor if guard == ALWAYS and form.outputs == 1 else None
+    for edge in op.inputs[:]:
+        if edge.param not in form.writes:
+            continue
+        tensor, is_result = edge.tensor, form.result == "same" and edge is op.inputs[0]
+        if not is_result:  # running statistics, or weights renormalised for `max_norm`
+            if tensor.storage.saves:
+                record.record_write(m, op, "state", tensor, edge.guard).leaf = NEVER
+            continue
+        write = record.record_write(m, op, kind, tensor, edge.guard)
+        write.changes_values, write.flag_site = not form.metadata_only, flag_site
+        write.discarded = kind == "item" or _is_discarded(m)
+        result = tensor
+        if kind in ("augmented", "activation") and not write.discarded:
+            result = record.alias(tensor, op)
+            tensor.superseded = [*(tensor.superseded or ()), write]
+            if not tensor.proven:  # it may be a number, which `+=` leaves as it was
+                result.history = History(tensor.history.op, tensor.history.needs_grad)
+        write.result = result
+        record.continue_history(m, op, result)
+    return result

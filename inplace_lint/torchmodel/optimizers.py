@@ -1,0 +1,173 @@
+"""Optimizers, and other writes to a whole set of weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import (
+    Args,
+    Dict,
+    Function,
+    Generator,
+    Instance,
+    LazySequence,
+    Native,
+    Optimizer,
+    Partial,
+    Seq,
+    Unknown,
+)
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Tensor, Unchecked, WriteKind
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import LITERALS, Choice, Value
+from inplace_lint.torchmodel import record
+
+Weights = list[tuple[Guard, Tensor]]
+
+OPTIMIZER = registry.known_class("torch.optim.Optimizer")
+_BUILT_IN = "SGD Adam AdamW Adamax Adagrad Adadelta Adafactor ASGD LBFGS Muon NAdam RAdam RMSprop Rprop SparseAdam"
+for _name in _BUILT_IN.split():
+    registry.known_class(f"torch.optim.{_name}", OPTIMIZER)
+
+
+def weights_in(m: Machine, value: Value) -> Weights:
+    """The tensors in a list of parameters or of parameter groups."""
+    return [(guard, tensor) for guard, tensor in record.tensors_in(m, value, depth=-1) if tensor.proven]
+
+
+@registry.method(OPTIMIZER, "__init__")
+def _initialise(m: Machine, args: Args) -> Value:
+    instance = args.get(0)
+    if isinstance(instance, Instance):
+        name = next(cls.external for cls in instance.cls.mro if OPTIMIZER in cls.mro and cls.external)
+        options = {key: value for key, value in args.keywords.items() if key != "params"}
+        instance.optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
+        instance.attributes["param_groups"] = Seq("list", [], instance.created_under)
+        given = args.get(1, "params")
+        listed = iteration.as_seq(m, given)
+        if any(isinstance(subscripts.bare(item), Dict) for item in listed.items):
+            for item in listed.items:
+                iteration.visit_element(m, item, lambda group: _add_group(m, Args([instance, group])))
+        else:
+            _add_group(m, Args([instance, Dict({"params": given if isinstance(given, Unknown) else listed}, m.path)]))
+        if not instance.optimizer.weights:
+            instance.optimizer.weights = None
+        _note_own_step(m, instance)
+    return None
+
+
+@registry.method(OPTIMIZER, "add_param_group")
+def _add_group(m: Machine, args: Args) -> Value:
+    instance, group = args.get(0), args.get(1, "param_group")
+    if isinstance(instance, Instance) and instance.optimizer is not None and isinstance(group, Dict):
+        if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice)):
+            group.entries["params"] = iteration.as_seq(m, listed)
+        group.open = True
+        weights = [(m.guards.both(g, m.path), w) for g, w in weights_in(m, group.entries.get("params"))]
+        instance.optimizer.weights = [*(instance.optimizer.weights or ()), *weights]
+        m.stepped.update(weight.history for _, weight in weights)
+        if isinstance(groups := instance.attributes.get("param_groups"), Seq):
+            containers.append(m, groups, group)
+    return None
+
+
+def _note_own_step(m: Machine, instance: Instance) -> None:
+    """A subclass's `step` loops over every weight. Following that would cost much and say only that it steps."""
+    method = attributes.find(m, instance, "step")
+    function = method.function if isinstance(method, Partial) else None
+    optimizer = instance.optimizer
+    if optimizer and optimizer.weights and isinstance(function, Function) and "step" not in function.node.calls:
+        optimizer.options["writes_data"] = _writes_through_data(function.node)
+        instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
+
+
+@lru_cache(maxsize=64)
+def _writes_through_data(function: ir.Function) -> bool:
+    for node in walk(function):
+        match node:
+            case ir.Attribute(value=ir.Attribute(value=ir.Name(), attr="data"), attr=name) if name.endswith("_"):
+                return True
+    return False
+
+
+@registry.method(OPTIMIZER, "step")
+def _step(m: Machine, args: Args) -> Value:
+    instance = args.get(0)
+    return step(m, instance.optimizer, args.after(1)) if isinstance(instance, Instance) and instance.optimizer else None
+
+
+@registry.method(OPTIMIZER, "zero_grad")
+def _zero_grad(m: Machine, args: Args) -> Value:
+    instance = args.get(0)
+    if isinstance(instance, Instance) and instance.optimizer:
+        zero_grad(m, instance.optimizer, args.after(1))
+    return None
+
+
+def zero_grad(m: Machine, optimizer: Optimizer, args: Args) -> Value:
+    cleared = m.guards.both(m.path, conditions.truth(m, args.get(0, "set_to_none", True)))
+    m.spend(len(optimizer.weights or ()) // 8)
+    for guard, weight in optimizer.weights or ():
+        weight.history.has_grad = m.guards.without(weight.history.has_grad, m.guards.both(cleared, guard))
+    return None
+
+
+def step(m: Machine, optimizer: Optimizer, args: Args) -> Value:
+    closure, loss = args.get(0, "closure"), None
+    if isinstance(closure, (Function, Partial)):
+        with m.switched(replace(m.modes, grad=ALWAYS)):
+            loss = calls.call_with(m, closure)
+    if optimizer.weights is None:
+        _adopt(m, optimizer)
+    options = {key: value for key, value in optimizer.options.items() if isinstance(value, LITERALS)}
+    unchecked: Unchecked | None = "fused" if options.get("fused") else None
+    unchecked = "data" if options.pop("writes_data", False) else unchecked
+    stepped = [(m.guards.both(guard, w.history.has_grad), w) for guard, w in optimizer.weights or ()]
+    _write_all(m, OPTIMIZER_STEP, {**options, "optimizer": optimizer.name}, "step", stepped, unchecked)
+    return loss
+
+
+def _adopt(m: Machine, optimizer: Optimizer) -> None:
+    """An optimizer with unknown weights has those of the last backward, if only one module's are unclaimed."""
+    last = next((event for event in reversed(m.tape.backwards) if event.api == "backward"), None)
+    if last is None:
+        return
+    by_module: dict[int, Weights] = {}
+    leaves = graph.leaves_reached(m.guards, last)
+    used = {edge.tensor.history: edge.tensor for op in graph.reached(m.guards, last) for edge in op.inputs}
+    for history, weight in used.items():
+        user = m.users.get(history)
+        is_candidate = not history.doubt or (isinstance(user, Unknown) and user.is_module)
+        is_candidate |= m.tape.resolved.get(history.doubt, False)
+        if history in leaves and history not in m.stepped and user is not None and is_candidate:
+            by_module.setdefault(id(user), []).append((ALWAYS, weight))
+    if len(by_module) == 1:
+        optimizer.weights = next(iter(by_module.values()))
+        m.stepped.update(weight.history for _, weight in optimizer.weights)
+        m.tape.resolved.update({w.history.doubt: True for _, w in optimizer.weights if w.history.doubt})
+
+
+def load_state(m: Machine, weights: Weights) -> None:
+    for _, tensor in weights:
+        tensor.storage.flag = None if tensor.storage.flag is None else Unknown()
+    _write_all(m, LOAD_STATE, {}, "state", weights, None)
+
+
+def _write_all(
+    m: Machine, name: str, args: dict[str, Value], kind: WriteKind, weights: Weights, unchecked: Unchecked | None
+) -> None:
+    op: Op | None = None
+    m.spend(len(weights) // 4)
+    for guard, weight in weights:
+        if weight.storage.saves and m.guards.both(guard, m.path):
+            if op is None:
+                with m.without_grad():
+                    op = record.record_op(m, name, None, args, [])
+            write = record.record_write(m, op, kind, weight, guard)
+            write.leaf, write.unchecked, write.discarded = NEVER, unchecked, True

@@ -1,0 +1,260 @@
+"""Put ops, saves and writes on the tape, and find the tensors in the interpreter's values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq, Unknown
+from inplace_lint.ops.schema import Form
+from inplace_lint.ops.spellings import Spelling
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Binding, History, Input, Op, Read, Save, Storage, Tensor, Write, WriteKind
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceValue, Symbol, Value
+
+MAX_NESTING = 3
+MAX_GRADIENT_NODES = 24
+_OPERANDS = frozenset((*LITERALS, Tensor, Unknown, External, SliceValue, Spelling, type(Ellipsis)))
+MAX_SAVES_KEPT = 24  # of one storage; a later write clobbers the newest ones too
+
+
+def is_tensor(value: Value) -> bool:
+    """Whether a value is known to be a tensor, on some path at least."""
+    if isinstance(value, Tensor):
+        return True
+    if isinstance(value, Unknown):
+        return value.tensor is not None and value.tensor.proven
+    return isinstance(value, Choice) and any(is_tensor(option) for _, option in value.options)
+
+
+def may_be_tensor(value: Value) -> bool:
+    """Whether an unknown is worth following as a tensor."""
+    if not isinstance(value, Unknown) or value.scalar:
+        return False
+    return value.maybe_needs_grad or value.origin is not None or value.tensor is not None
+
+
+def new_tensor(m: Machine, op: Op | None = None, output: int = 0, *, tracked: bool = True) -> Tensor:
+    storage = Storage()
+    if m.modes.inference:
+        storage.inference, storage.inference_site = m.modes.inference, m.modes.inference_site
+    history = History(op, op.tracked) if op is not None and tracked and op.tracked else History()
+    return Tensor(storage, storage, history, op, output)
+
+
+def new_weight(m: Machine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
+    storage = Storage("parameter", name)
+    return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site()))
+
+
+def new_doubt(m: Machine, name: str) -> Guard:
+    doubt = m.guards.fresh(is_branch=False)
+    m.tape.doubts[doubt] = name
+    return doubt
+
+
+def as_tensor(m: Machine, value: Tensor | Unknown) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if value.tensor is None and value.origin is None and value.maybe_needs_grad:
+        history = value.as_tensor().history
+        history.needs_grad = history.doubt = new_doubt(m, value.name)
+        m.tape.resolved[history.doubt] = False
+    return value.tensor or value.as_tensor()
+
+
+def as_value(tensor: Tensor) -> Value:
+    return tensor if tensor.proven else Unknown(tensor=tensor)
+
+
+def prove(m: Machine, tensor: Tensor | None) -> None:
+    """Note that something is a tensor, and so is whatever it was made from alone."""
+    while tensor is not None and not tensor.proven:
+        tensor.proven = True
+        if m.tape.resolved.get(tensor.history.doubt) is False:
+            del m.tape.resolved[tensor.history.doubt]
+        op = tensor.made_by
+        is_sole = op is not None and op.form is not None and len(op.inputs) == 1
+        tensor = tensor.base or (op.inputs[0].tensor if op is not None and is_sole else None)
+
+
+def tensors_in(
+    m: Machine, value: Value, *, assume: bool = False, guard: Guard = ALWAYS, depth: int = 0
+) -> Iterator[tuple[Guard, Tensor]]:
+    """The tensors that a value is or holds. With `assume`, any unknown that could be one counts."""
+    if isinstance(value, Tensor):
+        yield guard, value
+    elif isinstance(value, Unknown):
+        if may_be_tensor(value) or (assume and not value.scalar):
+            yield guard, as_tensor(m, value)
+    elif isinstance(value, (Choice, GuardedElement)):
+        for inner, option in value.options if isinstance(value, Choice) else [(value.guard, value.value)]:
+            if m.guards.both(both := m.guards.both(guard, inner), m.path):
+                yield from tensors_in(m, option, assume=assume, guard=both, depth=depth)
+    elif depth < MAX_NESTING:
+        for part in _parts(value):
+            yield from tensors_in(m, part, assume=assume, guard=guard, depth=depth + 1)
+
+
+def _parts(value: Value) -> list[Value]:
+    if isinstance(value, Seq):
+        return value.items or ([value.more(0)] if value.more else [])
+    if isinstance(value, Items):
+        return list(value.items)
+    if isinstance(value, Dict):
+        return list(value.entries.values())
+    if isinstance(value, Instance) and "training" not in value.attributes:
+        is_data = value.cls.is_record or value.contents is not None or value.cls.opaque
+        return [*value.attributes.values(), value.contents] if is_data else []
+    return []
+
+
+def new_input(m: Machine, param: str, guard: Guard, tensor: Tensor, *, differentiable: bool = True) -> Input:
+    history = tensor.history
+    flows = m.guards.both(guard, history.needs_grad) if differentiable else NEVER
+    return Input(param, tensor, guard, history.needs_grad, history.op, flows)
+
+
+def inputs_of(m: Machine, param: str, value: Value, *, assume: bool = False) -> list[Input]:
+    return [new_input(m, param, guard, tensor) for guard, tensor in tensors_in(m, value, assume=assume)]
+
+
+def carriers(m: Machine, args: Args) -> list[Input]:
+    """The arguments through which gradients can flow."""
+    values = (*args.positional, *args.keywords.values())
+    return [edge for value in values for edge in inputs_of(m, "input", value) if edge.flows]
+
+
+def _frozen_arguments(args: dict[str, Value]) -> dict[str, Value]:
+    if _OPERANDS.issuperset(map(type, args.values())):
+        return args
+    return {param: frozen(value) for param, value in args.items()}
+
+
+def frozen(value: Value, depth: int = 0) -> Value:
+    """A value as an operand, which the rest of the program cannot change."""
+    if type(value) in _OPERANDS:
+        return value
+    if isinstance(value, Choice):
+        return Choice([(guard, frozen(option, depth)) for guard, option in value.options])
+    if isinstance(value, GuardedElement):
+        return frozen(Choice([(value.guard, value.value)]), depth)
+    if isinstance(value, Seq) and depth < MAX_NESTING:
+        return Items(tuple([frozen(item, depth + 1) for item in value.items]), value.open)
+    return Symbol()
+
+
+def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], inputs: list[Input]) -> Op:
+    m.spend()
+    guards, grad = m.guards, m.modes.grad
+    op = Op(m.tick(), m.site(), m.path, grad, name, form, _frozen_arguments(args), inputs)
+    needed = NEVER
+    for edge in inputs:
+        if grad != ALWAYS:
+            edge.flows = guards.both(edge.flows, grad)
+        needed = guards.either(needed, edge.flows)
+        tensor = edge.tensor
+        tensor.was_read = True
+        if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
+            m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
+    op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
+    if needed == ALWAYS or (needed and any(edge.tensor.proven and edge.param != "weight" for edge in inputs)):
+        m.last_effect = m.steps
+    m.tape.ops.append(op)
+    return op
+
+
+def _with_few_doubts(m: Machine, needed: Guard) -> Guard:
+    """Each unknown callee adds a reason why a result may need a gradient. The oldest and the newest stand for all."""
+    guards = m.guards
+    if not guards.is_larger(needed, MAX_GRADIENT_NODES):
+        return needed
+    doubts = sorted(variable for variable in guards.variables(needed) if variable in m.tape.doubts)
+    dropped = doubts[1:-2]
+    return guards.assuming(needed, lambda doubt: m.tape.resolved.get(doubt, False) if doubt in dropped else None)
+
+
+def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Input | None = None) -> Guard:
+    """When some of an op's arguments need a gradient."""
+    needed = NEVER
+    for edge in op.inputs:
+        if edge.flows and edge.param in params and edge is not besides:
+            needed = m.guards.either(needed, edge.flows)
+    return needed
+
+
+def record_save(m: Machine, op: Op, slot: str, tensor: Tensor, guard: Guard) -> None:
+    guard = m.guards.both(guard, op.guard)
+    if not guard or m.modes.copies_saves:
+        return
+    storage, m.has_saves = tensor.storage, True
+    save = Save(m.tick(), op, slot, tensor, guard, m.modes.unchecked)
+    op.saves.append(save)
+    storage.saves.append(save)
+    if len(storage.saves) > MAX_SAVES_KEPT:
+        del storage.saves[MAX_SAVES_KEPT // 2]
+    if storage.inference:
+        m.tape.inference_saves.append(save)
+
+
+def record_write(m: Machine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
+    storage, both = tensor.storage, m.guards.both
+    write = Write(m.tick(), op, kind, tensor, both(m.path, guard), tensor.history.leaf, m.modes.inference)
+    if tensor.history.doubt and storage.role == "parameter" and tensor.history not in m.stepped:
+        write.leaf = NEVER  # unseen code may have frozen an unknown module, as it does an averaged copy
+    write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
+    if tensor.counter is not storage:
+        write.unchecked = "data"
+    m.effects += bool(op.grad_mode and (op.tracked or tensor.protection)) or bool(storage.inference)
+    storage.writes.append(write)
+    m.tape.writes.append(write)
+    return write
+
+
+def continue_history(m: Machine, op: Op, tensor: Tensor) -> None:
+    """After a tracked write, gradients reach a tensor's old history through the op that wrote to it."""
+    history, guards = tensor.history, m.guards
+    active = guards.both(op.guard, op.grad_mode)
+    if not guards.both(active, op.tracked) or history.leaf == ALWAYS:
+        return
+    if active != ALWAYS:
+        # Where the write did not happen, the op must be a plain link to what was there before.
+        for edge in op.inputs:
+            edge.flows = guards.both(edge.flows, active)
+        if history.needs_grad:
+            skipped = guards.without(history.needs_grad, active)
+            op.inputs.append(Input("<unwritten>", tensor, NEVER, history.needs_grad, history.op, skipped))
+    history.op = op
+    history.needs_grad = guards.either(history.needs_grad, guards.both(active, op.tracked))
+
+
+def alias(tensor: Tensor, op: Op, output: int = 0) -> Tensor:
+    """Another handle on a tensor's storage, with all its properties."""
+    return Tensor(
+        tensor.storage,
+        tensor.counter,
+        tensor.history,
+        op,
+        output,
+        tensor,
+        tensor.proven,
+        tensor.is_view,
+        tensor.partial,
+        tensor.layout,
+        tensor.protection,
+        tensor.protected_by,
+    )
+
+
+def note_binding(m: Machine, value: Value, target: ir.Node, *, stored: bool) -> None:
+    """Remember who keeps a graph inside a loop, in case it turns out to be carried into the next pass."""
+    if m.loop_pass is None or m.frame.scope.is_model or isinstance(value, (int, float, str, Instance)):
+        return
+    if isinstance(value, Unknown) and value.tensor is None:
+        sources = [value.origin]
+    else:
+        sources = [tensor.history.op for _, tensor in tensors_in(m, value, depth=MAX_NESTING - 1)]
+    for op in sources:
+        if op is not None:
+            op.bindings = [*(op.bindings or ())[-6:], Binding(m.site(m.frame.statement), target, stored)]

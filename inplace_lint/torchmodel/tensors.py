@@ -1,0 +1,277 @@
+"""A tensor's attributes, methods and indexing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from inplace_lint.interp import conditions, unknowns
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.registry import implements
+from inplace_lint.interp.values import Args, LazySequence, Native, Seq, Unknown
+from inplace_lint.ops import table
+from inplace_lint.ops.schema import METADATA, Form
+from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import Choice, SliceValue, Value
+from inplace_lint.torchmodel import backward, ops, record, results
+
+_TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
+_DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
+_VIEW = Form(result="view", differentiable=("self",))
+_DETACHED = Form(result="view")
+
+
+def has_attribute(tensor: Tensor, name: str) -> bool:
+    builtin = name in METADATA or name in ("data", "grad", "requires_grad") or is_method(name)
+    return builtin or name in (tensor.attributes or ())
+
+
+def is_method(name: str) -> bool:
+    return name in _METHODS or name in _DEVICE_MOVES or table.row(f"Tensor.{name}") is not None
+
+
+def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
+    if name == "data":
+        return record.as_value(_detached(m, tensor, DATA))
+    if name == "requires_grad":
+        m.last_effect = m.steps  # the answer may be what makes a write safe
+        return m.boolean(tensor.history.needs_grad)
+    if name in _TRANSPOSES:
+        return ops.call_named(m, "Tensor.t", tensor)
+    if is_method(name):
+        return Native(lambda m, args: call_method(m, tensor, name, args))
+    value = _stored(m, tensor, name)
+    if isinstance(value, Unknown) and not value.scalar and name in ("real", "imag", "tensor"):
+        value.origin = tensor.history.op
+    if name == "grad" and tensor.history.leaf and isinstance(value, Tensor):
+        has_grad = tensor.history.has_grad
+        return m.narrow(m.join([(has_grad, value), (m.guards.negate(has_grad), None)], m.path))
+    return value
+
+
+def _stored(m: Machine, tensor: Tensor, name: str) -> Value:
+    if tensor.attributes is None:
+        tensor.attributes = {}
+    if name not in tensor.attributes:
+        is_gradient = name == "grad" and tensor.history.leaf
+        tensor.attributes[name] = record.new_tensor(m) if is_gradient else Unknown(name, scalar=name in METADATA)
+    return tensor.attributes[name]
+
+
+def size(m: Machine, tensor: Tensor, dim: Value) -> Value:
+    shape = _stored(m, tensor, "shape")
+    return shape if dim is None or not isinstance(shape, Unknown) else unknowns.item(m, shape, dim)
+
+
+def shared_method(owner: Choice, name: str) -> Value | None:
+    """A method of a choice between tensors. One op then takes all the options, so they do not multiply."""
+    if name in _METHODS or not is_method(name) or not record.is_tensor(owner):
+        return None
+    if not all(isinstance(option, (Tensor, Unknown, int, float)) or option is None for _, option in owner.options):
+        return None
+    return Native(lambda m, args: call_method(m, owner, name, args))
+
+
+def call_method(m: Machine, receiver: Value, name: str, args: Args, *, proves: bool = True) -> Value:
+    if name in _METHODS and isinstance(receiver, (Tensor, Unknown)):
+        tensor = record.as_tensor(m, receiver)
+        if proves:
+            record.prove(m, tensor)
+        return _METHODS[name](m, tensor, args)
+    if name in _DEVICE_MOVES:
+        name, args = "to", Args([name])
+    row = table.row(f"Tensor.{name}")
+    assert row is not None
+    return ops.call_row(m, row, Args([receiver, *args.positional], args.keywords), proves=proves)
+
+
+def _unary_op(m: Machine, name: str, form: Form, tensor: Tensor) -> Op:
+    edge = record.new_input(m, "self", ALWAYS, tensor, differentiable=bool(form.differentiable))
+    return record.record_op(m, name, form, {"self": tensor}, [edge])
+
+
+def _detached(m: Machine, tensor: Tensor, name: str = "Tensor.detach") -> Tensor:
+    result = record.alias(tensor, _unary_op(m, name, _DETACHED, tensor))
+    result.history, result.is_view = History(), False
+    if result.protection != "expanded":
+        result.protection = result.protected_by = None
+    if name == DATA:
+        result.counter = object()
+    return result
+
+
+def _detach_in_place(m: Machine, tensor: Tensor, _: Args) -> Value:
+    history = tensor.history
+    history.needs_grad = m.guards.without(history.needs_grad, m.path)
+    history.leaf = m.guards.without(history.leaf, m.path)
+    return tensor
+
+
+def set_requires_grad(m: Machine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
+    guards, history = m.guards, tensor.history
+    m.effects, m.last_effect = m.effects + 1, m.steps
+    if tensor.is_view and not history.needs_grad:  # the view becomes a leaf of its own
+        history = tensor.history = History()
+        tensor.is_view, tensor.protection, tensor.protected_by = False, None, None
+    here = guards.both(m.path, where)
+    if history.defined is None and not history.needs_grad and tensor.made_by is not None:
+        here = guards.either(here, guards.negate(tensor.made_by.guard))  # it does not exist on those paths
+    computed = NEVER if history.op is None else guards.without(history.needs_grad, history.leaf)
+    history.leaf = m.select(here, guards.without(wanted, computed), history.leaf)
+    history.needs_grad = m.select(here, guards.either(wanted, computed), history.needs_grad)
+    history.defined = history.defined or m.site()
+
+
+def _requires_grad(m: Machine, tensor: Tensor, args: Args) -> Value:
+    set_requires_grad(m, tensor, conditions.truth(m, args.get(0, "requires_grad", True)))
+    return tensor
+
+
+def _backward(m: Machine, tensor: Tensor, args: Args) -> Value:
+    return backward.from_tensors(m, tensor, args.after(1))
+
+
+def assign_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
+    if name == "requires_grad":
+        record.prove(m, tensor)
+        set_requires_grad(m, tensor, conditions.truth(m, value))
+    elif name == "grad":
+        given = conditions.across(m, value, lambda option: conditions.certain(option is not None))
+        tensor.history.has_grad = m.select(m.path, given, tensor.history.has_grad)
+    elif name == "data":
+        _replace_data(m, tensor, value)
+    else:
+        tensor.attributes = {**(tensor.attributes or {}), name: value}
+
+
+def _replace_data(m: Machine, tensor: Tensor, value: Value) -> None:
+    """An op that saved this very tensor sees the new values. Saved results and views keep the old memory."""
+    if not tensor.storage.saves or any(t.storage is tensor.storage for _, t in record.tensors_in(m, value)):
+        return
+    write = record.record_write(m, _unary_op(m, SET_DATA, _DETACHED, tensor), "state", tensor)
+    write.leaf, write.unchecked, write.discarded = NEVER, "data", True
+    write.clobbers = [
+        save
+        for save in write.clobbers
+        if save.tensor is tensor and save.op is not tensor.made_by and _is_direct(save.op)
+    ]
+
+
+def _is_direct(op: Op) -> bool:
+    """Linear saves a transposed view of its weight, which does not follow an assignment to `.data`."""
+    return "linear" not in op.name.lower()
+
+
+def _is_basic(part: Value) -> bool:
+    if isinstance(part, Unknown):
+        return part.scalar
+    if isinstance(part, Choice):
+        return all(_is_basic(option) for _, option in part.options)
+    return isinstance(part, SliceValue) or part is None or part is Ellipsis or type(part) is int
+
+
+def index(m: Machine, owner: Tensor | Unknown, key: Value) -> Value:
+    """Basic indexing gives a view. An index that may be a tensor is taken to copy."""
+    parts = key.items if isinstance(key, Seq) and key.kind == "tuple" else [key]
+    if not all(map(_is_basic, parts)):
+        return ops.call_named(m, "Tensor.__getitem__", owner, key)
+    tensor = record.as_tensor(m, owner)
+    op = _unary_op(m, "Tensor.__getitem__", _VIEW, tensor)
+    op.args["index"] = record.frozen(key)
+    result = results.view(m, op, tensor)
+    narrowing = [place for place, part in enumerate(parts) if not _keeps_all(part)]
+    if narrowing:
+        results.select_part(result, is_leading=narrowing == [0])
+    return record.as_value(result)
+
+
+def _keeps_all(part: Value) -> bool:
+    if isinstance(part, SliceValue):
+        return part.lower is part.upper is part.step is None
+    return part is None or part is Ellipsis
+
+
+def assign_index(m: Machine, owner: Tensor | Unknown, key: Value, value: Value) -> None:
+    ops.call_named(m, "Tensor.__setitem__", owner, key, value, kind="item")
+
+
+def rows(m: Machine, value: Value) -> LazySequence:
+    """Iterating over a tensor unbinds it."""
+    assert isinstance(value, (Tensor, Unknown))
+    tensor = record.as_tensor(m, value)
+    op = _unary_op(m, "Tensor.unbind", Form(result="protected", outputs=-1, differentiable=("self",)), tensor)
+
+    def element(number: int, _: Value) -> Value:
+        row = results.view(m, op, tensor, number, "iteration")
+        results.select_part(row, is_leading=True)
+        return row
+
+    return LazySequence(element, size(m, tensor, 0))
+
+
+def duplicate(m: Machine, tensor: Tensor) -> Tensor:
+    """What `deepcopy` makes."""
+    storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
+    return Tensor(storage, storage, History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt))
+
+
+@implements("torch.nn.Parameter", "torch.nn.UninitializedParameter")
+def _parameter(m: Machine, args: Args) -> Value:
+    weight = record.new_weight(m, "", conditions.truth(m, args.get(1, "requires_grad", True)))
+    data = args.get(0, "data")
+    if isinstance(data, Tensor):
+        weight.made_by = data.made_by if not data.storage.writes else None
+        if data.protection == "expanded":
+            weight.protection, weight.protected_by = "expanded", data.protected_by
+    return weight
+
+
+@implements("torch.autograd.Variable")
+def _variable(m: Machine, args: Args) -> Value:
+    def wrap(data: Value) -> Value:
+        tensor = record.as_tensor(m, data if isinstance(data, (Tensor, Unknown)) else Unknown())
+        record.prove(m, tensor)
+        result = _detached(m, tensor)
+        set_requires_grad(m, result, conditions.truth(m, args.get(1, "requires_grad", False)))
+        return result
+
+    return m.fork(args.get(0, "data"), wrap)
+
+
+@implements("torch.detach")
+def _detach(m: Machine, args: Args) -> Value:
+    return m.fork(args.get(0, "input"), lambda t: call_method(m, t, "detach", Args([])) if record.is_tensor(t) else t)
+
+
+@implements("torch.Tensor", "torch.from_numpy", "torch.nn.Buffer")
+@implements(
+    *(f"torch.{cuda}{kind}Tensor" for cuda in ("", "cuda.") for kind in ("Float", "Long", "Byte", "Bool", "Int"))
+)
+def _constructor(m: Machine, args: Args) -> Value:
+    data = args.get(0)
+    return data if isinstance(data, Tensor) else record.new_tensor(m)
+
+
+def _described(m: Machine, tensor: Tensor, name: str) -> Value:
+    return _stored(m, tensor, name) if name in METADATA else unknowns.item(m, _metadata(m, tensor), name)
+
+
+def _metadata(m: Machine, tensor: Tensor) -> Unknown:
+    value = _stored(m, tensor, "layout")
+    return value if isinstance(value, Unknown) else Unknown(scalar=True)
+
+
+_METHODS: dict[str, Callable[[Machine, Tensor, Args], Value]] = {
+    "detach": lambda m, tensor, _: _detached(m, tensor),
+    "detach_": _detach_in_place,
+    "requires_grad_": _requires_grad,
+    "backward": _backward,
+    "size": lambda m, tensor, args: size(m, tensor, args.get(0, "dim")),
+    "dim": lambda m, tensor, _: _described(m, tensor, "ndim"),
+    "numel": lambda m, tensor, _: _described(m, tensor, "numel"),
+    "is_inference": lambda m, tensor, _: m.boolean(tensor.storage.inference),
+    "new": lambda m, *_: record.new_tensor(m),
+    "share_memory_": lambda _, tensor, __: tensor,
+    "register_hook": lambda *_: Unknown(),
+    "retain_grad": lambda *_: None,
+}
