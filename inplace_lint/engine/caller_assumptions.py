@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from inplace_lint.entries.run import Outcome
+from inplace_lint.engine.drafts import DraftNote
+from inplace_lint.entries.enter import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Tape
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Site, Storage, Tape
 
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
@@ -29,7 +31,43 @@ def caller_assumptions(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Sp
 
 def condition(tape: Tape, hazard: Hazard) -> str:
     """Words for the defaults that must change for a hazard to happen."""
+    changed = _changed_defaults(tape, hazard)
+    return f", when {' and '.join(changed[:3])}" if changed else ""
+
+
+def rank(tape: Tape, hazard: Hazard) -> tuple[bool, bool]:
+    """Lower for a telling that assumes less: no change to the defaults, and a real backward."""
+    return bool(_changed_defaults(tape, hazard)), hazard.backward is not None and hazard.backward.assumed
+
+
+def assumptions(hazard: Hazard, outcome: Outcome) -> tuple[DraftNote, ...]:
+    """The guesses that a hazard rests on."""
+    tape = outcome.tape
+    events = [event for event in (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op) if event]
+    last = max((event.time for event in events), default=0)
+    gaps = [gap for gap in tape.gaps if gap.touched and gap.time <= last]
+    involved = _storages_on_path(tape, hazard) if gaps else set()
+    notes = [
+        _note("gap", "the code that was skipped here leaves these tensors as they were", gap.site)
+        for gap in gaps
+        if not involved.isdisjoint(gap.touched)
+    ]
+    return tuple(dict.fromkeys(notes))
+
+
+def _note(kind: str, message: str, site: Site) -> DraftNote:
+    return DraftNote(kind, message, Spot(site.path, site.node.at))
+
+
+def _storages_on_path(tape: Tape, hazard: Hazard) -> set[Storage]:
+    ops = [event.op for event in (hazard.write, hazard.save) if event] + ([hazard.op] if hazard.op else [])
+    ops += graph.reached(tape.guards, hazard.backward) if hazard.backward else ()
+    own = {event.tensor.storage for event in (hazard.write, hazard.save, hazard.read) if event}
+    return own.union(edge.tensor.storage for op in ops for edge in op.inputs)
+
+
+def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:
     changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
     if hazard.save and hazard.save.slot == RESULT and hazard.save.op.name in SAVE_RESULT_UNDER_CUDNN:
         changed.insert(0, "it runs on a GPU")
-    return f", when {' and '.join(dict.fromkeys(changed[:3]))}" if changed else ""
+    return list(dict.fromkeys(changed))

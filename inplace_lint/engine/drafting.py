@@ -3,57 +3,107 @@
 from __future__ import annotations
 
 import traceback
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from inplace_lint.engine.caller_assumptions import caller_assumptions, condition
-from inplace_lint.engine.drafts import Draft, DraftLabel, Failure, FileResult
-from inplace_lint.entries.run import Outcome, outcomes
+from inplace_lint.engine.caller_assumptions import assumptions, caller_assumptions, condition, rank
+from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, Failure, FileResult
+from inplace_lint.entries.enter import Outcome
+from inplace_lint.entries.run import Runner
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.slicing import slice_witness
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.tape.events import Site
-from inplace_lint.tape.guards import MAX_DIAGRAM_NODES, OutOfBudget
+from inplace_lint.tape.budget import STEPS
+from inplace_lint.tape.events import Gap, Site
+from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.torchmodel.summaries.memo import Library, Reuse, Shared
 
 
-def check_file(path: str, project: Project, codes: frozenset[str]) -> FileResult:
+@dataclass(frozen=True)
+class Effort:
+    """How files are checked. `Reuse.NONE` inlines every call."""
+
+    steps: int = STEPS
+    reuse: Reuse = Reuse.MODULES
+    shared: Shared = field(default_factory=Shared)
+
+
+def check_file(path: str, project: Project, codes: frozenset[str], effort: Effort) -> FileResult:
+    module = project.module(path)
+    if module is None:
+        return FileResult()
     rules = [rule for code, rule in all_rules().items() if code in codes]
+    library = Library(effort.shared, follows_softmax="IPL454" in codes)
+    runner = Runner(path, module, project, library, effort.steps)
     drafts: dict[object, Draft] = {}
     failures: list[Failure] = []
     called: dict[Spot, bool] = {}
-    entry_points = exhausted = steps = 0
-    for outcome in outcomes(path, project):
-        failure = outcome.failure
+    gaps: dict[DraftNote, None] = {}
+    entry_points = cut_short = steps = 0
+    for first in runner.outcomes(effort.reuse):
+        outcome = first
         try:
-            if failure is None:
-                _draft_all(outcome, project, rules, drafts)
-        except OutOfBudget:
-            outcome.tape.complete = False
+            outcome, hazards = _judge(runner, first, rules)
+            _draft_all(outcome, hazards, project, drafts)
         except Exception as error:  # one entry point's failure must not hide the others' findings
-            failure = error
-        if failure is not None:
-            failures.append(Failure(Spot(path, outcome.entry.node.at), _describe(failure)))
+            outcome.failure = error
+        if outcome.failure is not None:
+            failures.append(Failure(Spot(path, outcome.entry.node.at), _describe(outcome.failure)))
         for (file, function), with_grad in outcome.called.items():
             spot = Spot(file, function.at)
             called[spot] = with_grad or called.get(spot, False)
-        entry_points, exhausted, steps = (
-            entry_points + 1,
-            exhausted + (not outcome.tape.complete),
-            steps + outcome.steps,
-        )
+        gaps.update(dict.fromkeys(DraftNote(gap.kind, gap.message, _spot(gap.site)) for gap in outcome.tape.gaps))
+        entry_points, cut_short, steps = entry_points + 1, cut_short + bool(outcome.tape.gaps), steps + outcome.steps
     return FileResult(
         tuple(drafts.values()),
         tuple(spot for spot, with_grad in called.items() if with_grad),
         tuple(spot for spot, with_grad in called.items() if not with_grad),
         tuple(failures),
+        tuple(gaps),
         entry_points,
-        exhausted,
+        cut_short,
         steps,
     )
+
+
+def _judge(runner: Runner, outcome: Outcome, rules: list[Rule]) -> tuple[Outcome, list[tuple[Rule, Hazard]]]:
+    """A hazard is told from a run without summaries. If that is cut short, those of procedures may stay."""
+    hazards = _hazards(outcome, rules)
+    if not hazards or not outcome.is_summarised:
+        return outcome, hazards
+    steps, exact = outcome.steps, outcome
+    for reuse in (Reuse.PROCEDURES,) if outcome.tape.gaps else (Reuse.NONE, Reuse.PROCEDURES):
+        exact = runner.run(outcome.entry, reuse) or exact
+        steps = exact.steps = steps + exact.steps
+        if not exact.tape.gaps:
+            break
+    return exact, _hazards(exact, rules)
+
+
+def _hazards(outcome: Outcome, rules: list[Rule]) -> list[tuple[Rule, Hazard]]:
+    tape, found = outcome.tape, []
+    if outcome.failure is not None or not (tape.ops or tape.backwards):
+        return []
+    tape.budget.grant(tape.budget.size // 2)
+    for rule in rules:
+        try:
+            for hazard in rule.check(tape):
+                found.append((rule, hazard))
+        except OutOfBudget:
+            _leave_gap(outcome, f"the budget ran out while {rule.code} looked for hazards")
+            tape.budget.grant(tape.budget.size // len(rules))
+    return found
+
+
+def _leave_gap(outcome: Outcome, message: str) -> None:
+    tape = outcome.tape
+    site = tape.backwards[-1].site if tape.backwards else tape.ops[-1].site
+    tape.gaps.append(Gap(0, site, "fuel", message))
 
 
 def _describe(error: Exception) -> str:
@@ -61,41 +111,49 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
 
 
-def _draft_all(outcome: Outcome, project: Project, rules: list[Rule], drafts: dict[object, Draft]) -> None:
-    tape = outcome.tape
-    tape.guards.limit = 2 * MAX_DIAGRAM_NODES  # the interpreter may have used up its own share
-    first_hazards: dict[object, tuple[str, Hazard]] = {}
-    drafted_before = set(drafts)
-    for rule in rules:
-        for hazard in rule.check(tape):
-            entry, speculative = caller_assumptions(rule, hazard, outcome)
-            site = hazard.site
-            cause = Spot(site.path, _cause(site).at)
-            key: object = (rule.code, cause, entry, speculative)
-            labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
-            first_hazards.setdefault(key, (rule.code, hazard))
-            if key in drafts:
-                drafts[key] = drafts[key].with_calls_of(labels)
-            else:
-                message = hazard.message + condition(tape, hazard)
-                witness = hazard.witness or slice_witness(rule.code, hazard, tape)
-                draft = Draft(
-                    rule.code, message, hazard.label, hazard.help, _spot(site), cause, (), entry, speculative, witness
-                )
-                drafts[key] = draft.with_labels(labels)
-    if first_hazards:
-        from inplace_lint.fix.remedies import (
-            TapeIndex,  # most runs find nothing
-            remedy_for,  # most runs find nothing
-        )
+def _draft_all(
+    outcome: Outcome, hazards: list[tuple[Rule, Hazard]], project: Project, drafts: dict[object, Draft]
+) -> None:
+    if not hazards:
+        return
+    from inplace_lint.fix.remedies import TapeIndex, remedy_for  # most runs find nothing
 
-        scene = TapeIndex(tape, project)
-        for key, (code, hazard) in first_hazards.items():
-            known = drafts[key].remedy
-            if key not in drafted_before:
-                drafts[key] = replace(drafts[key], remedy=remedy_for(code, hazard, scene))
-            elif known is not None and known.safe:
-                drafts[key] = drafts[key].with_remedy_of(remedy_for(code, hazard, scene))
+    tape, index = outcome.tape, TapeIndex(outcome.tape, project)
+    seen: set[object] = set()
+    for rule, hazard in hazards:
+        tape.budget.grant(tape.budget.size)
+        entry, speculative = caller_assumptions(rule, hazard, outcome)
+        site, notes = hazard.site, assumptions(hazard, outcome)
+        cause, is_doubtful = Spot(site.path, _cause(site).at), any(note.kind == "gap" for note in notes)
+        key = (rule.code, cause, entry, speculative, is_doubtful)
+        labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
+        known = drafts.get(key)
+        if known is not None:
+            drafts[key] = known.with_calls_of(labels)
+            if key not in seen and known.remedy is not None and known.remedy.safe:
+                drafts[key] = drafts[key].with_remedy_of(remedy_for(rule.code, hazard, index))
+        else:
+            message = hazard.message + condition(tape, hazard)
+            witness = hazard.witness or slice_witness(rule.code, hazard, tape)
+            remedy = remedy_for(rule.code, hazard, index)
+            if remedy is not None and tape.gaps:  # what was skipped may rely on the write
+                remedy = replace(remedy, safe=False)
+            drafts[key] = Draft(
+                rule.code,
+                message,
+                hazard.label,
+                hazard.help,
+                _spot(site),
+                cause,
+                (),
+                entry,
+                speculative,
+                witness,
+                remedy,
+                notes,
+                rank(tape, hazard),
+            ).with_labels(labels)
+        seen.add(key)
 
 
 def _spot(site: Site) -> Spot:

@@ -21,6 +21,14 @@ class DraftLabel(Struct, frozen=True):
     spot: Spot
 
 
+class DraftNote(Struct, frozen=True):
+    """A gap or an assumption."""
+
+    kind: str
+    message: str
+    spot: Spot
+
+
 class Draft(Struct, frozen=True):
     """A finding at `spot`. Drafts with one code and `cause` are one finding.
 
@@ -39,6 +47,12 @@ class Draft(Struct, frozen=True):
     speculative: bool = False
     witness: Witness | None = None
     remedy: Remedy | None = None
+    assumptions: tuple[DraftNote, ...] = ()
+    rank: tuple[bool, ...] = ()  # lower for a telling that assumes less
+
+    @property
+    def rests_on_gap(self) -> bool:
+        return any(note.kind == "gap" for note in self.assumptions)
 
     def with_labels(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add labels, as far as they fit. A place may be named twice only for the main events of a story."""
@@ -77,6 +91,7 @@ class FileResult(Struct, frozen=True):
     called: tuple[Spot, ...] = ()
     called_without_grad: tuple[Spot, ...] = ()
     failures: tuple[Failure, ...] = ()
+    gaps: tuple[DraftNote, ...] = ()
     entry_points: int = 0
-    exhausted: int = 0
+    exhausted: int = 0  # entry points with a gap
     steps: int = 0

@@ -6,6 +6,7 @@ The parser and the interpreter are imported at first use, so that a run pays onl
 from __future__ import annotations
 
 import gc
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
@@ -21,10 +22,12 @@ from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
 if TYPE_CHECKING:
+    from inplace_lint.engine.drafting import Effort
     from inplace_lint.syntax.parse import Parsed
 
 T = TypeVar("T")
 
+_HAS_CODE = re.compile(r"\w\(|[-+*/]=")  # a file with no definition, call or write has no entry point
 _KEPT_IR_BYTES = 24 * 2**20  # as encoded; in memory it takes a few times that
 _KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without parsing again
 
@@ -70,15 +73,15 @@ class LocalWorker:
     def __init__(self, resolver: Resolver, codes: frozenset[str]) -> None:
         self._resolver = resolver
         self._codes = codes
+        self._effort: Effort | None = None
         self._modules: Recent[ir.Module] = Recent(_KEPT_IR_BYTES)
         self._trees: Recent[Parsed] = Recent(_KEPT_TREE_CHARACTERS)
 
     def survey(self, text: str) -> Survey:
         def work() -> Survey:
-            from inplace_lint.entries.relevance import may_have_entry_points
             from inplace_lint.syntax.quick import surely_parses
 
-            relevant = may_have_entry_points(text)
+            relevant = bool(_HAS_CODE.search(text))
             return Survey(relevant, not relevant and surely_parses(text))
 
         return _perform(work)
@@ -101,10 +104,11 @@ class LocalWorker:
             return module
 
         def work() -> Checked:
-            from inplace_lint.engine.drafting import check_file
+            from inplace_lint.engine.drafting import Effort, check_file
 
             project = RecordingProject(self._resolver, load)
-            return Checked(check_file(path, project, self._codes), project.questions())
+            self._effort = self._effort or Effort()
+            return Checked(check_file(path, project, self._codes, self._effort), project.questions())
 
         return _perform(work)
 

@@ -35,8 +35,7 @@ def merge(results: Mapping[str, FileResult]) -> list[Draft]:
     return list(merged.values())
 
 
-def _rank(draft: Draft) -> tuple[int, bool, bool, bool]:
-    """Prefer the telling that assumes least: a real backward, and no change to the defaults."""
+def _rank(draft: Draft) -> tuple[object, ...]:
+    """Prefer the telling that assumes least."""
     precedence = _PRECEDENCE.index(draft.code) if draft.code in _PRECEDENCE else 0
-    is_assumed = any(label.role == "backward" and "any backward" in label.message for label in draft.related)
-    return precedence, draft.speculative, ", when `" in draft.message, is_assumed
+    return draft.rests_on_gap, precedence, draft.speculative, draft.rank

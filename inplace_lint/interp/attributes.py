@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp import calls, conditions, containers, externals, imports, scopes, strings, unknowns
-from inplace_lint.interp.machine import Machine
+from inplace_lint.interp import calls, conditions, containers, imports, scopes, strings, unknowns
+from inplace_lint.interp.machine import OBJECT, Machine
 from inplace_lint.interp.values import (
     Args,
     Class,
     Context,
+    Deferred,
     Descriptor,
     Dict,
     Function,
@@ -20,10 +21,8 @@ from inplace_lint.interp.values import (
     Unknown,
     bound,
 )
-from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
-from inplace_lint.torchmodel import modules, record, tensors
 
 
 def get(m: Machine, owner: Value, name: str) -> Value:
@@ -31,7 +30,7 @@ def get(m: Machine, owner: Value, name: str) -> Value:
     if isinstance(owner, Unknown):
         return unknowns.attribute(m, owner, name)
     if isinstance(owner, Choice):
-        if (method := tensors.shared_method(owner, name)) is not None:
+        if (method := m.host.attribute(m, owner, name)) is not ABSENT:
             return method
         return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, name))
     value = find(m, owner, name)
@@ -48,23 +47,23 @@ def find(m: Machine, owner: Value, name: str) -> Value:
     """An attribute that is known to exist, or ABSENT."""
     if isinstance(owner, Instance):
         return _of_instance(m, owner, name)
-    if isinstance(owner, Tensor):
-        return tensors.attribute(m, owner, name)
     if isinstance(owner, External):
-        return externals.named(m, f"{owner.name}.{name}")
+        return m.host.external(m, f"{owner.name}.{name}")
     if isinstance(owner, ProjectModule):
         return imports.module_member(m, owner, name)
     if isinstance(owner, Class):
         if name in ("__name__", "__qualname__"):
             return owner.name
-        return _bind(m, _inherited(m, owner.mro, name), None, owner)
+        return _bind(m, inherited(m, owner.mro, name), None, owner)
     if isinstance(owner, Super):
         return _of_super(m, owner, name)
     if isinstance(owner, (Seq, Dict)):
         return containers.attribute(m, owner, name)
     if isinstance(owner, str):
         return strings.method(owner, name)
-    return _of_callable(owner, name)
+    if isinstance(owner, (Function, Descriptor, Native, Partial, Context)):
+        return _of_callable(owner, name)
+    return ABSENT if isinstance(owner, (Unknown, Choice)) else m.host.attribute(m, owner, name)
 
 
 def _of_callable(owner: Value, name: str) -> Value:
@@ -86,7 +85,12 @@ def defines(cls: Class, name: str) -> bool:
     return name in scope.variables or (scope.pending is not None and name in scope.pending)
 
 
-def _inherited(m: Machine, mro: list[Class], name: str) -> Value:
+def names_of(cls: Class) -> set[str]:
+    """All that a class defines or inherits."""
+    return {name for it in cls.mro for name in ((it.scope.pending or ()) if it.scope else it.natives)}
+
+
+def inherited(m: Machine, mro: list[Class], name: str) -> Value:
     for cls in mro:
         if cls.scope is None:
             if name in cls.natives:
@@ -109,10 +113,12 @@ def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
 
 
 def _of_instance(m: Machine, owner: Instance, name: str) -> Value:
-    value = m.narrow(owner.attributes.get(name, ABSENT))
+    value = owner.attributes.get(name, ABSENT)
+    if isinstance(value, (Choice, Deferred)):
+        value = value.resolve() if isinstance(value, Deferred) else m.narrow(value)
     if value is not ABSENT:
         return value
-    value = _inherited(m, owner.cls.mro, name)
+    value = inherited(m, owner.cls.mro, name)
     if value is not ABSENT:
         return _bind(m, value, owner, owner.cls)
     if name == "__class__":
@@ -132,9 +138,10 @@ def _missing(m: Machine, owner: Instance, name: str) -> Value:
         owner.guessed = {}
     if name in owner.guessed:
         return owner.guessed[name]
-    guess = owner.guessed[name] = Unknown(name, in_module=modules.is_module(owner) and name.startswith("_"))
-    fallback = _inherited(m, owner.cls.mro, "__getattr__")
-    if isinstance(fallback, Function) and not modules.is_module(owner):
+    guess = owner.guessed[name] = Unknown(name)
+    m.host.inherit(owner, guess)
+    fallback = inherited(m, owner.cls.mro, "__getattr__")
+    if isinstance(fallback, Function) and not owner.cls.managed:
         value = calls.call_with(m, fallback, owner, name)
         if not isinstance(value, Unknown):
             del owner.guessed[name]
@@ -148,7 +155,7 @@ def _of_super(m: Machine, owner: Super, name: str) -> Value:
     if not isinstance(cls, Class) or owner.after not in cls.mro:
         return ABSENT
     instance = receiver if isinstance(receiver, Instance) else None
-    value = _inherited(m, cls.mro[cls.mro.index(owner.after) + 1 :], name)
+    value = inherited(m, cls.mro[cls.mro.index(owner.after) + 1 :], name)
     if value is ABSENT and name == "__setattr__" and instance is not None:
         return Native(lambda m, args: _store_plainly(m, instance, args))
     if value is ABSENT and instance is not None and instance.contents is not None:
@@ -174,31 +181,30 @@ def exists(m: Machine, owner: Value, name: str) -> Guard:
         is_open = owner.cls.opaque or any(defines(cls, "__getattr__") for cls in owner.cls.mro)
         return conditions.ask(m, m.externals.derive(owner), name) if is_open else NEVER
     if isinstance(owner, External):
-        return ALWAYS if externals.is_modelled(f"{owner.name}.{name}") else m.guards.fresh()
+        return ALWAYS if m.host.is_modelled(f"{owner.name}.{name}") else m.guards.fresh()
     if isinstance(owner, Unknown):
-        answer = conditions.ask(m, owner.facts, ("has", name))
-        return conditions.agreeing_with_default(m, owner, answer, lambda it: conditions.certain(hasattr(it, name)))
-    if isinstance(owner, Tensor):
-        return conditions.certain(tensors.has_attribute(owner, name))
+        has = conditions.ask(m, owner.facts, ("has", name))
+        return conditions.agreeing_with_default(m, owner, has, lambda it: conditions.certain(hasattr(it, name)))
+    if (answer := m.host.operate(m, "hasattr", owner, name)) is not ABSENT:
+        return conditions.truth(m, answer)
     return conditions.certain(find(m, owner, name) is not ABSENT)
 
 
 def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
-    m.effects += name != "data"
     if isinstance(owner, Instance):
         if name not in owner.attributes:
             declared = next((c for c in owner.cls.mro if c.scope and defines(c, name)), None)
-            descriptor = _inherited(m, [declared], name) if declared else None
+            descriptor = inherited(m, [declared], name) if declared else None
             if isinstance(descriptor, Descriptor) and descriptor.setter is not None:
                 calls.call_with(m, descriptor.setter, owner, value)
                 return
         store(m, owner, name, value)
     elif isinstance(owner, Choice):
         m.fork(owner, lambda option: assign(m, option, name, value))
+    elif m.host.assign_attribute(m, owner, name, value):
+        return
     elif isinstance(owner, Unknown):
-        unknowns.assign_attribute(m, owner, name, value)
-    elif isinstance(owner, Tensor):
-        tensors.assign_attribute(m, owner, name, value)
+        unknowns.assign_part(m, owner, name, name, value)
     elif isinstance(owner, Dict):
         owner.entries[name] = m.updated(owner.entries.get(name, ABSENT), value, owner.created_under)
     elif isinstance(owner, Function):
@@ -207,23 +213,25 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
         scope = owner.scope if isinstance(owner, Class) else imports.module_scope(m, owner.path)
         if scope is not None:
             scopes.member(m, scope, name)
+            m.note_global_store(scope.path, name if scope.kind == "module" else "", value)
             scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
 
 
 def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
     if name == "__dict__":
         return
-    m.effects += 1
-    if isinstance(owner.contents, Dict) and not modules.is_module(owner) and name in owner.contents.entries:
+    if isinstance(owner.contents, Dict) and not owner.cls.managed and name in owner.contents.entries:
         assign(m, owner.contents, name, value)
         return
     old = owner.attributes.get(name, ABSENT)
     if old is ABSENT and m.path not in (owner.created_under, ALWAYS):
         old = owner.guessed.get(name, ABSENT) if owner.guessed else ABSENT
         if old is ABSENT:
-            old = _bind(m, _inherited(m, owner.cls.mro, name), None, owner.cls)
+            old = _bind(m, inherited(m, owner.cls.mro, name), None, owner.cls)
             old = bound(old, owner) if isinstance(old, Function) else old
-    owner.attributes[name] = m.updated(old, value, owner.created_under)
-    if modules.is_module(owner):
-        m.module_stores += record.is_tensor(value)
-        modules.adopt(m, owner, name, value)
+    if owner.cls.managed:
+        m.host.adopt(m, owner, name, value)
+    if owner.site.function is None and not owner.cls.managed and owner is not m.frame.receiver:
+        m.note_global_store(owner.site.path, OBJECT)
+    value = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)
+    owner.attributes[name] = old if isinstance(old, Deferred) and isinstance(value, Choice) else value

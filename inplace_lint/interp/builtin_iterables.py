@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from inplace_lint.interp import calls, conditions, iteration, operators, subscripts, unknowns
+from inplace_lint.interp import calls, conditions, iteration, operators, subscripts
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import FUNCTIONS, implements
 from inplace_lint.interp.values import (
@@ -21,7 +21,6 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, Value
-from inplace_lint.torchmodel import record
 
 
 @implements("range", "xrange", "tqdm.trange", "tqdm.auto.trange")
@@ -158,7 +157,7 @@ def _filter(m: Machine, args: Args) -> Value:
 def _collector(kind: Literal["list", "tuple", "set"]) -> NativeFunction:
     def collect(m: Machine, args: Args) -> Value:
         source = args.get(0, "iterable", tuple_of())
-        if isinstance(source, Unknown) and not record.is_tensor(source):
+        if isinstance(source, Unknown) and not m.host.owns(source):
             return source
         result = iteration.as_seq(m, source)
         result.kind = kind
@@ -240,10 +239,10 @@ def _sum(m: Machine, args: Args) -> Value:
         total = m.updated(total, operators.binary(m, "+", m.narrow(total), item), created_under)
 
     items = iteration.as_seq(m, args.get(0))
-    if not any(record.is_tensor(subscripts.bare(item)) for item in items.items) and (
+    if not any(m.host.owns(subscripts.bare(item)) for item in items.items) and (
         items.open or any(isinstance(item, GuardedElement) for item in items.items)
     ):
-        return unknowns.opaque_call(m, Args([items]))
+        return m.host.opaque_call(m, Args([items]))
     _each(m, items, add)
     return total
 
@@ -273,7 +272,7 @@ def _extreme(pick: Callable[[list[float]], float]) -> NativeFunction:
             return pick(numbers)
         if pick is min and numbers == [0] and all(item == 0 or _is_size(item) for item in items.items):
             return 0
-        result = unknowns.opaque_call(m, Args([items]))
+        result = m.host.opaque_call(m, Args([items]))
         result.scalar = result.origin is None and bool(numbers)
         return result
 

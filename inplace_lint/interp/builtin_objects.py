@@ -1,4 +1,4 @@
-"""Builtins and standard-library functions that inspect, convert, copy or wrap objects."""
+"""Builtins and standard-library functions that inspect, convert or wrap objects."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from inplace_lint.interp import attributes, calls, conditions, containers, imports, iteration, scopes, unknowns
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.registry import FUNCTIONS, implements
+from inplace_lint.interp.registry import FUNCTIONS, HOST_TYPES, implements
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -18,7 +18,6 @@ from inplace_lint.interp.values import (
     Dict,
     Function,
     Generator,
-    GuardedElement,
     Instance,
     LazySequence,
     Native,
@@ -29,15 +28,12 @@ from inplace_lint.interp.values import (
     Super,
     Unknown,
 )
-from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue, Value
-from inplace_lint.torchmodel import ops, record, tensors
 
-_TENSOR_TYPES = ("torch.Tensor", "torch.autograd.Variable", "torch.FloatTensor")
-_ABSTRACT_TYPES = {
+_ABSTRACT_TYPES: dict[str, tuple[str, ...]] = {
     "Sequence": ("list", "tuple", "str"),
-    "Iterable": ("list", "tuple", "set", "dict", "str", "torch.Tensor"),
+    "Iterable": ("list", "tuple", "set", "dict", "str"),
     "Mapping": ("dict",),
     "MutableMapping": ("dict",),
     "OrderedDict": ("dict",),
@@ -53,13 +49,13 @@ _ABSTRACT_TYPES = {
 }
 
 
-def _type_of(value: Value) -> Value:
+def _type_of(m: Machine, value: Value) -> Value:
     if isinstance(value, Instance):
         return value.cls
     if isinstance(value, LITERALS):
         return External(type(value).__name__)
-    if record.is_tensor(value):
-        return External("torch.Tensor")
+    if m.host.owns(value):
+        return m.host.operate(m, "type", value)
     if isinstance(value, Seq):
         return External(value.kind)
     if isinstance(value, Partial) and (value.args.keywords or isinstance(value.function, Class)):
@@ -78,7 +74,7 @@ def _is_subclass(m: Machine, cls: Value, parent: Value) -> Guard:
         return m.guards.negate(m.guards.all_of(*misses))
     if isinstance(cls, Unknown):
         # The builtin types exclude each other, which `equals` provides.
-        if isinstance(parent, External) and ("." not in parent.name or parent.name == "torch.Tensor"):
+        if isinstance(parent, External) and ("." not in parent.name or HOST_TYPES.get(parent.name) == parent.name):
             return conditions.equals(m, cls.facts, parent)
         return conditions.ask(m, cls.facts, parent)
     if isinstance(parent, Class):
@@ -88,7 +84,8 @@ def _is_subclass(m: Machine, cls: Value, parent: Value) -> Guard:
         return m.guards.fresh() if isinstance(cls, Class) else NEVER
     names = cls.lineage if isinstance(cls, Class) else {cls.name} if isinstance(cls, External) else set()
     last = parent.name.rpartition(".")[2]
-    accepted = ("torch.Tensor",) if parent.name in _TENSOR_TYPES else _ABSTRACT_TYPES.get(last, (parent.name,))
+    accepted = _ABSTRACT_TYPES.get(last, (HOST_TYPES.get(parent.name, parent.name),))
+    accepted += tuple(HOST_TYPES) if last == "Iterable" else ()
     if last == "Callable" and isinstance(cls, Class):
         return conditions.certain(any(attributes.defines(ancestor, "__call__") for ancestor in cls.mro))
     return conditions.certain(parent.name == "object" or not names.isdisjoint(accepted))
@@ -99,20 +96,21 @@ def _isinstance(m: Machine, args: Args) -> Value:
     parent = args.get(1)
 
     def check(value: Value) -> Guard:
-        if isinstance(value, Tensor) and parent == External("torch.nn.Parameter"):
-            return conditions.certain(value.storage.role == "parameter")
+        if (known := m.host.operate(m, "isinstance", value, parent)) is not ABSENT:
+            return conditions.truth(m, known)
         if isinstance(value, External):
             return conditions.ask(m, m.externals.derive(value.name), parent)
-        answer = _is_subclass(m, _type_of(conditions.pinned_value(value)), parent)
+        answer = _is_subclass(m, _type_of(m, conditions.pinned_value(value)), parent)
         return conditions.agreeing_with_default(m, value, answer, check) if isinstance(value, Unknown) else answer
 
     return m.boolean(conditions.across(m, args.get(0), check))
 
 
-FUNCTIONS["torch.is_tensor"] = lambda m, args: _isinstance(m, Args([args.get(0), External("torch.Tensor")]))
 FUNCTIONS["inspect.isclass"] = lambda m, args: _isinstance(m, Args([args.get(0), External("type")]))
 FUNCTIONS["callable"] = lambda m, args: _isinstance(m, Args([args.get(0), External("typing.Callable")]))
-FUNCTIONS["type"] = lambda m, args: m.fork(args.get(0), _type_of) if len(args.positional) == 1 else Unknown()
+FUNCTIONS["type"] = lambda m, args: (
+    m.fork(args.get(0), lambda it: _type_of(m, it)) if len(args.positional) == 1 else Unknown()
+)
 FUNCTIONS["bool"] = lambda m, args: m.boolean(conditions.truth(m, args.get(0)))
 FUNCTIONS["typing.cast"] = lambda _, args: args.get(1)
 FUNCTIONS["slice"] = lambda _, a: SliceValue(
@@ -140,8 +138,8 @@ def _len(m: Machine, args: Args) -> Value:
             return containers.length(m, value)
         if isinstance(value, Instance) and (method := attributes.find(m, value, "__len__")) is not ABSENT:
             return calls.call_with(m, method)
-        if isinstance(value, Tensor):
-            return tensors.size(m, value, 0)
+        if (size := m.host.operate(m, "len", value)) is not ABSENT:
+            return size
         if isinstance(value, (LazySequence, str)):
             return len(value) if isinstance(value, str) else value.length
         return unknowns.length(value if isinstance(value, Unknown) else Unknown())
@@ -153,8 +151,8 @@ def _converter(convert: Callable[..., Any], keeps_facts: bool = False) -> Native
     def apply(m: Machine, args: Args) -> Value:
         def of(value: Value) -> Value:
             value, rest = conditions.pinned_value(value), args.positional[1:]
-            if record.is_tensor(value):
-                ops.call_named(m, "Tensor.item", value)
+            if m.host.owns(value):
+                m.host.operate(m, "float", value)
             elif isinstance(value, Unknown) and keeps_facts:
                 return Unknown(scalar=True, known=value.facts, default=value.default)
             elif all(isinstance(item, LITERALS) for item in (value, *rest)):
@@ -178,8 +176,8 @@ for _name in ("sqrt", "log", "log2", "log10", "exp", "ceil", "floor", "cos", "si
 @implements("abs")
 def _abs(m: Machine, args: Args) -> Value:
     value = args.get(0)
-    if record.is_tensor(value) or record.may_be_tensor(value):
-        return ops.call_named(m, "Tensor.abs", value)
+    if (result := m.host.operate(m, "abs", value)) is not ABSENT:
+        return result
     return abs(value) if isinstance(value, (int, float)) else Unknown()
 
 
@@ -277,53 +275,6 @@ def _field(m: Machine, args: Args) -> Value:
     if "default_factory" in args.keywords:
         return Descriptor("property", Native(lambda m, _: calls.call_with(m, args.keywords["default_factory"])))
     return args.keywords.get("default", Unknown())
-
-
-@implements("copy.copy")
-def _copy(m: Machine, args: Args) -> Value:
-    value = args.get(0)
-    if isinstance(value, Instance):
-        return Instance(value.cls, m.path, value.site, dict(value.attributes), contents=value.contents)
-    return containers.copied(m, value) if isinstance(value, (Seq, Dict)) else value
-
-
-@implements("copy.deepcopy")
-def deep_copy(m: Machine, args: Args) -> Value:
-    copies: dict[int, Value] = {}
-
-    def copy(value: Value) -> Value:
-        if id(value) in copies:
-            return copies[id(value)]
-        result = value
-        if isinstance(value, Instance):
-            m.last_effect = m.steps
-            m.spend()
-            result = copies[id(value)] = Instance(value.cls, m.path, value.site, flag_site=value.flag_site)
-            result.attributes = {name: copy(member) for name, member in value.attributes.items()}
-            contents = copy(value.contents)
-            result.contents = contents if isinstance(contents, (Seq, Dict)) else None
-        elif isinstance(value, (Seq, Dict)):
-            result = copies[id(value)] = containers.copied(m, value)
-            if isinstance(result, Seq):
-                result.items = [copy(item) for item in result.items]
-            else:
-                result.entries = {key: copy(item) for key, item in result.entries.items()}
-        elif isinstance(value, Choice):
-            result = Choice([(guard, copy(option)) for guard, option in value.options])
-        elif isinstance(value, GuardedElement):
-            result = GuardedElement(value.guard, copy(value.value))
-        elif isinstance(value, Partial):
-            result = Partial(value.function, Args([copy(item) for item in value.args.positional], value.args.keywords))
-        elif isinstance(value, Tensor):
-            result = copies[id(value)] = tensors.duplicate(m, value)
-        elif isinstance(value, Unknown) and not value.scalar:
-            result = copies[id(value)] = Unknown(value.name, known=value.facts, default=value.default)
-            result.is_module, result.in_module = value.is_module, value.in_module
-            if value.weights is not None:
-                result.weights = tensors.duplicate(m, value.weights)
-        return result
-
-    return copy(args.get(0))
 
 
 @implements("inplace_lint.unknown")

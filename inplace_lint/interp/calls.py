@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from inplace_lint.interp import attributes, definitions, expressions, externals, scopes, shortcuts, statements, unknowns
+from inplace_lint.interp import (
+    attributes,
+    definitions,
+    expressions,
+    scopes,
+    statements,
+    subscripts,
+)
 from inplace_lint.interp.machine import Frame, Machine
-from inplace_lint.interp.registry import MODULE
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -24,12 +30,14 @@ from inplace_lint.interp.values import (
     Unknown,
 )
 from inplace_lint.syntax import ir
-from inplace_lint.tape.guards import NEVER
+from inplace_lint.syntax.walk import last_name
+from inplace_lint.tape.guards import NEVER, OutOfBudget
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
-from inplace_lint.torchmodel import modules, summaries
 
-MAX_DEPTH = 60
-MAX_RECURSION = 6  # a container's or a wrapper's `forward` nests without being recursive
+MAX_DEPTH = 120
+MAX_RECURSION = 16
+RECURSION_ROUNDS = 2
+_DISTINCT = (Instance, Seq, Dict, Function, Class)
 
 
 def call(m: Machine, callee: Value, args: Args) -> Value:
@@ -40,13 +48,11 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Function):
         if callee.node.is_generator:
             return Generator(lambda consume: call_function(m, callee, args, consume))
-        return shortcuts.call(m, callee, args)
+        return m.host.call_function(m, callee, args)
     if isinstance(callee, Native):
         return callee.call(m, args)
-    if isinstance(callee, External):
-        return externals.call_external(m, callee, args)
-    if isinstance(callee, Unknown):
-        return unknowns.call_unknown(m, callee, args)
+    if isinstance(callee, (External, Unknown)):
+        return m.host.call(m, callee, args)
     if isinstance(callee, Class):
         return instantiate(m, callee, args)
     if isinstance(callee, Choice):
@@ -57,7 +63,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
         return definitions.decorate_with(callee, args.get(0))
     if isinstance(callee, Descriptor):
         return call(m, callee.function, args)
-    return unknowns.opaque_call(m, args)
+    return m.host.opaque_call(m, args)
 
 
 def call_with(m: Machine, callee: Value, *arguments: Value) -> Value:
@@ -70,20 +76,28 @@ def call_method(m: Machine, receiver: Value, name: str, *arguments: Value) -> Va
 
 def call_function(m: Machine, function: Function, args: Args, on_yield: Callable[[Value], None] | None = None) -> Value:
     node, outer = function.node, function.scope
-    if len(m.active) >= MAX_DEPTH or m.active.count(node) >= MAX_RECURSION:
-        return unknowns.opaque_call(m, args, node)
-    scope = Scope(outer.path, outer, _bound_parameters(m, function, args), m.path, is_model=outer.is_model)
-    caller, path, applied = m.frame, m.path, m.node
+    if len(m.active) >= MAX_DEPTH:
+        m.leave_gap("depth", f"calls nest more than {MAX_DEPTH} deep here", [*args.positional, *args.keywords.values()])
+        return m.host.opaque_call(m, args, node)
+    if node in m.active and _repeats_itself(m, node, args):
+        return m.host.opaque_call(m, args, node)
+    scope = Scope(outer.path, outer, bound_parameters(m, function, args), m.path, is_model=outer.is_model)
+    caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
     receiver = args.get(0, default=caller.receiver)
-    frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield=on_yield)
-    grad_was_on = bool(m.guards.both(m.modes.grad, path))
+    frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller)
+    if not outer.is_model:
+        m.note_call(outer.path, node)
     m.active.append(node)
-    statements.run_block(m, node.body)
+    try:
+        statements.run_block(m, node.body)
+    except OutOfBudget:
+        if not m.gives_up(first_step, is_outermost=caller.outer is None and caller.function is None):
+            raise
+        m.restore(saved)
+        return _given_up(m, frame, node)
     m.active.pop()
     if m.path:
         frame.returns.append((m.path, None))
-    if not outer.is_model:
-        m.called[outer.path, node] = grad_was_on or m.called.get((outer.path, node), False)
     m.frame, m.path, m.node = caller, path, applied
     if frame.raised and m.catching:
         caller.raised = m.guards.either(caller.raised, frame.raised if not frame.returns else NEVER)
@@ -91,7 +105,43 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
         return frame.returns[0][1]
     result = m.join(frame.returns, path)
     # A function that always raises is abstract, or wants arguments that the analysis could not supply.
-    return unknowns.opaque_call(m, args) if result is ABSENT else result
+    return m.host.opaque_call(m, args) if result is ABSENT else result
+
+
+def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
+    """A recursion that nothing known steers is followed for two rounds, or one on plain data."""
+
+    def steering(given: Args) -> list[object]:
+        values = (*given.positional, *given.keywords.values())
+        return [value for value in values if isinstance(value, _DISTINCT) or type(value) is str]
+
+    rounds, same, wanted = 0, 0, steering(args)
+    frame: Frame | None = m.frame
+    while frame is not None:
+        if frame.args is not None and frame.function is not None and frame.function.node is node:
+            rounds += frame.receiver is args.get(0) or not isinstance(frame.receiver, Instance)
+            same += steering(frame.args) == wanted
+        frame = frame.outer
+    is_plain = all(subscripts.is_plain_data(m, value) for value in (*args.positional, *args.keywords.values()))
+    is_repeat = same >= (1 if is_plain else RECURSION_ROUNDS)
+    if not is_repeat and rounds >= MAX_RECURSION and not is_plain:
+        m.leave_gap("depth", f"`{node.name}` was followed for only {MAX_RECURSION} rounds", [*args.positional])
+    return is_repeat or rounds >= MAX_RECURSION
+
+
+def _given_up(m: Machine, frame: Frame, node: ir.Function) -> Value:
+    """What the call has made so far may be part of its result, and the lists that it holds may have grown."""
+    held = list(frame.scope.variables.values())
+    m.leave_gap("fuel", f"the budget ran out in `{node.name}`, and the rest of this call was skipped", held)
+    for value in held:
+        if isinstance(grown := value.contents if isinstance(value, Instance) else value, Seq) and grown.kind == "list":
+            grown.items.append(Unknown())
+            grown.open = True
+    return m.host.opaque_call(m, Args(held), node)
+
+
+def is_static(node: ir.Function) -> bool:
+    return any(last_name(decorator) in ("staticmethod", "classmethod") for decorator in node.decorators)
 
 
 def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
@@ -108,7 +158,7 @@ def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
     return function.defaults[param.name]
 
 
-def _bound_parameters(m: Machine, function: Function, args: Args) -> dict[str, Value]:
+def bound_parameters(m: Machine, function: Function, args: Args) -> dict[str, Value]:
     variables: dict[str, Value] = {}
     positional, keywords = args.positional, args.keywords
     used = 0
@@ -144,29 +194,24 @@ def _or_default(m: Machine, value: Value, function: Function, param: ir.Param) -
 def instantiate(m: Machine, cls: Class, args: Args) -> Value:
     if "enum.Enum" in cls.lineage:
         return args.get(0)
-    kind = summaries.kind_of(cls, args) if cls.node and MODULE.external in cls.lineage else None
-    if kind and (stand_in := summaries.stand_in(m, cls, args, kind)):
-        return stand_in
-    instance = Instance(cls, m.path, m.site(), kind=kind)
+    if cls.managed:
+        return m.host.instantiate(m, cls, args)
+    instance = Instance(cls, m.path, m.site())
     initialise(m, instance, args)
     return instance
 
 
 def initialise(m: Machine, instance: Instance, args: Args) -> None:
     cls = instance.cls
-    is_module = modules.is_module(instance)
-    if is_module:
-        instance.attributes["training"], m.last_effect = True, m.steps
-        m.made_layers += 1
-    elif "dict" in cls.lineage or "list" in cls.lineage:
+    if not cls.managed and ("dict" in cls.lineage or "list" in cls.lineage):
         instance.contents = Dict({}, m.path) if "dict" in cls.lineage else Seq("list", [], m.path)
-    m.module_depth += is_module
+    m.managed_depth += cls.managed
     maker = next((c for c in cls.mro if c.is_record or attributes.defines(c, "__init__")), None)
     if maker is not None and maker.is_record and not attributes.defines(maker, "__init__"):
         _fill_record(m, instance, args)
     elif maker is not None:
         call(m, attributes.get(m, instance, "__init__"), args)
-    m.module_depth -= is_module
+    m.managed_depth -= cls.managed
 
 
 def record_fields(cls: Class) -> list[str]:

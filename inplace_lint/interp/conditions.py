@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.registry import HOST_TYPES
 from inplace_lint.interp.values import (
     Class,
     Dict,
@@ -18,9 +19,8 @@ from inplace_lint.interp.values import (
     Unknown,
     alternatives,
 )
-from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -29,8 +29,8 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 MAX_UNDECIDED = 3  # options of one value; each can double the size of the answer
-_TENSOR_TYPES = {"torch.Tensor", "torch.autograd.Variable"}  # code from before they merged tests for the second
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MAX_SEARCHED = 32
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def certain(value: bool) -> Guard:
@@ -89,9 +89,8 @@ def truth(m: Machine, value: Value) -> Guard:
         return _not_empty(m, value)
     if isinstance(value, LazySequence):
         return truth(m, value.length)
-    if not isinstance(value, Tensor):
-        return ALWAYS
-    return m.guards.fresh() if value.storage.flag is None else truth(m, m.narrow(value.storage.flag))
+    answer = m.host.operate(m, "bool", value)
+    return ALWAYS if answer is ABSENT else truth(m, answer)
 
 
 def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
@@ -105,7 +104,7 @@ def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
 
 
 def _is_present(unknown: Unknown) -> bool:
-    """Whether an unknown has already been used in a way that None would not survive."""
+    """Whether an unknown is the result of an op, and so not None."""
     return unknown.origin is not None and unknown.parent is None
 
 
@@ -167,11 +166,11 @@ def ordering(m: Machine, op: str, left: Value, right: Value) -> Guard:
         subject, constant, swapped = _difference(left_facts, right_facts)
         if subject is None:
             return certain(ORDERINGS[op](0, constant))
-        return _ordered(m, _MIRRORED[op] if swapped else op, subject, constant)
+        return _ordered(m, MIRRORED[op] if swapped else op, subject, constant)
     if left_facts is not None and isinstance(right, (int, float)):
         return _ordered(m, op, left_facts, right)
     if right_facts is not None and isinstance(left, (int, float)):
-        return _ordered(m, _MIRRORED[op], right_facts, left)
+        return _ordered(m, MIRRORED[op], right_facts, left)
     return m.guards.fresh()
 
 
@@ -191,8 +190,8 @@ def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -
         return _unknown_equality(m, left, right)
     if isinstance(left, External) or isinstance(right, External):
         return _external_equality(m, left, right)
-    if isinstance(left, Tensor) and isinstance(right, Tensor):
-        return certain(left.history is right.history and left.is_view == right.is_view)
+    if m.host.operate(m, "is", left, right) is True:
+        return ALWAYS
     if not identity and isinstance(left, Seq) and isinstance(right, Seq):
         return _sequence_equality(m, left, right)
     if not identity and isinstance(left, Dict) and isinstance(right, Dict):
@@ -218,8 +217,8 @@ def _external_equality(m: Machine, left: Value, right: Value) -> Guard:
         left, right = right, left
     assert isinstance(left, External)
     if isinstance(right, External):
-        return certain(left == right or {left.name, right.name} == _TENSOR_TYPES)
-    if right is None or isinstance(right, (Class, Instance, Tensor)):
+        return certain(HOST_TYPES.get(left.name, left.name) == HOST_TYPES.get(right.name, right.name))
+    if right is None or isinstance(right, (Class, Instance)) or m.host.owns(right):
         return NEVER
     return equals(m, m.externals.derive(left.name), right)
 
@@ -246,7 +245,7 @@ def membership(m: Machine, item: Value, container: Value) -> Guard:
         return certain(item in container)
     if isinstance(container, Dict):
         return _has_key(m, container, item)
-    if isinstance(container, Seq) and (len(container.items) <= 32 or not isinstance(item, Unknown)):
+    if isinstance(container, Seq) and _is_worth_searching(container, item):
         result = m.guards.fresh() if container.open else NEVER
         m.spend(len(container.items) // 8)
         for element in container.items:
@@ -256,6 +255,14 @@ def membership(m: Machine, item: Value, container: Value) -> Guard:
     if (facts := facts_of(m, container)) is not None:
         return ask(m, facts, ("contains", item.facts if isinstance(item, Unknown) else item))
     return ask(m, item.facts, ("in", container)) if isinstance(item, Unknown) else m.guards.fresh()
+
+
+def _is_worth_searching(container: Seq, item: Value) -> bool:
+    """Each unknown or optional element can double the size of the answer."""
+    if isinstance(item, (Instance, Class)):
+        return True
+    undecided = sum(isinstance(element, (GuardedElement, Unknown, Choice)) for element in container.items)
+    return undecided <= MAX_UNDECIDED and (len(container.items) <= MAX_SEARCHED or not isinstance(item, Unknown))
 
 
 def key_of(value: Value) -> object:
@@ -268,11 +275,11 @@ def _has_key(m: Machine, container: Dict, item: Value) -> Guard:
     key = key_of(item)
     if key in container.entries:
         return across(m, container.entries[key], lambda _: ALWAYS)
-    if isinstance(item, Unknown) and (container.entries or container.is_global):
-        if len(container.entries) <= 8 and not container.open and not container.is_global:
+    if isinstance(item, Unknown) and (container.entries or container.home):
+        if len(container.entries) <= 8 and not container.open and not container.home:
             return membership(m, item, Seq("list", list(container.entries)))
         return ask(m, item.facts, ("in", container))
     # A module's table may be filled by code that has not been run.
-    if container.open or (container.is_global and not container.entries):
+    if container.open or (container.home and not container.entries):
         return ask(m, m.externals.derive(container), key)
     return NEVER

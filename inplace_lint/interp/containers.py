@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from inplace_lint.interp import conditions, iteration, registry, subscripts
-from inplace_lint.interp.machine import MAX_OPTIONS, Machine
+from inplace_lint.interp.machine import MAX_PLAIN_OPTIONS, Machine
 from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Native, Seq, Unknown, tuple_of
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
-from inplace_lint.torchmodel import record
 
 
 def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
@@ -29,14 +28,14 @@ def attribute_view(instance: Instance) -> Dict:
 
 
 def append(m: Machine, owner: Seq, value: Value) -> None:
-    m.effects += 1
+    if owner.home:
+        m.note_global_store(owner.home, "", value)
     owner.items.append(iteration.guarded(m, m.path, value, owner.created_under))
-    record.note_binding(m, value, m.node, stored=True)
+    m.host.note_binding(m, value, m.node, stored=True)
 
 
 def extend(m: Machine, owner: Seq, values: Value) -> None:
     extra = iteration.as_seq(m, values)
-    m.effects += 1
     owner.items += [iteration.guarded(m, m.path, item, owner.created_under) for item in extra.items]
     owner.open |= extra.open
 
@@ -44,7 +43,7 @@ def extend(m: Machine, owner: Seq, values: Value) -> None:
 def length(m: Machine, owner: Seq | Dict) -> Value:
     items = iteration.present(m, owner.items if isinstance(owner, Seq) else keys(m, owner).items)
     optional = [item.guard for item in items if isinstance(item, GuardedElement)]
-    if owner.open or len(optional) >= MAX_OPTIONS:
+    if owner.open or len(optional) >= MAX_PLAIN_OPTIONS:
         return conditions.pinned_value(Unknown(scalar=True, known=m.externals.derive((owner, len(items)))))
     counts: dict[int, Guard] = {len(items) - len(optional): ALWAYS}
     for here in optional:
@@ -127,7 +126,6 @@ def _pop_element(m: Machine, owner: Seq, index: Value) -> Value:
 
 def _insert(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     place = index if isinstance(index, int) else len(owner.items)
-    m.effects += 1
     owner.items.insert(place, iteration.guarded(m, m.path, value, owner.created_under))
 
 

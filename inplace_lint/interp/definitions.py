@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from inplace_lint.entries import relevance
-from inplace_lint.interp import calls, expressions, externals, scopes
+from inplace_lint import conventions
+from inplace_lint.interp import calls, expressions, registry, scopes
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.registry import MODULE
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -19,12 +18,8 @@ from inplace_lint.interp.values import (
     Unknown,
 )
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.unparse import unparse
-from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.operands import Choice, External, Value
-
-DECORATOR_STEPS = 150
-_RECORD_DECORATORS = ("dataclass", "define", "attr.s")
 
 
 def enclosing(scope: Scope) -> Scope:
@@ -45,44 +40,23 @@ def make_function(m: Machine, node: ir.Function) -> Function:
 
 def define_function(m: Machine, node: ir.Function) -> None:
     value: Value = make_function(m, node)
-    for decorator in reversed(node.decorators):
-        if not _is_bookkeeping(m, decorator):
+    for decorator in reversed(node.decorators) if m.runs_decorators else ():
+        maker = decorator.func if isinstance(decorator, ir.Call) else decorator
+        if not (isinstance(maker, ir.Name) and m.host.is_transparent(m, expressions.evaluate(m, maker))):
             value = _decorated(m, decorator, value)
     scopes.store(m, node.name, value)
 
 
-def _is_bookkeeping(m: Machine, decorator: ir.Expr) -> bool:
-    """Whether a decorator from another file only documents, validates, logs or registers a function."""
-    name = decorator.func if isinstance(decorator, ir.Call) else decorator
-    maker = expressions.evaluate(m, name) if isinstance(name, ir.Name) else None
-    is_remote = isinstance(maker, Function) and maker.scope.path != m.frame.scope.path and not maker.scope.is_model
-    return is_remote and isinstance(maker, Function) and not relevance.may_alter_autograd(maker.node)
-
-
 def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
-    """A decorator that is unknown, or takes long, is taken to leave the function as it is."""
-    result = _attempt_decorator(m, decorator, value)
+    """An unknown decorator is taken to leave the function as it is."""
+    callee = expressions.evaluate(m, decorator)
+    if isinstance(callee, Unknown) or (isinstance(callee, External) and not m.host.is_modelled(callee.name)):
+        return value
+    m.node = decorator
+    result = calls.call(m, callee, Args([value]))
     if isinstance(result, Choice):
         result = next((option for _, option in result.options if isinstance(option, Function)), value)
     return result if isinstance(result, (Function, Descriptor, Native, Partial, Instance)) else value
-
-
-def _attempt_decorator(m: Machine, decorator: ir.Expr, value: Value, steps: int = DECORATOR_STEPS) -> Value:
-    restore, budget = m.snapshot(), m.budget
-    m.limit_to(min(budget, m.steps + steps))
-    try:
-        callee = expressions.evaluate(m, decorator)
-        if isinstance(callee, Unknown) or (isinstance(callee, External) and not externals.is_modelled(callee.name)):
-            return value
-        m.node = decorator
-        return calls.call(m, callee, Args([value]))
-    except OutOfBudget:
-        if m.steps > budget or m.steps <= m.budget:
-            raise
-        restore()
-        return value
-    finally:
-        m.limit_to(budget)
 
 
 def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:
@@ -94,12 +68,12 @@ def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Functi
 
 
 def _register(m: Machine, scope: Scope, decorator: ir.Expr, value: Value) -> None:
-    scopes.at_import_time(m, scope, decorator, lambda: _attempt_decorator(m, decorator, value, 5 * DECORATOR_STEPS))
+    scopes.at_import_time(m, scope, decorator, lambda: _decorated(m, decorator, value))
 
 
 def define_class(m: Machine, node: ir.ClassDef) -> None:
     outer = m.frame.scope
-    bases = [base for expression in node.bases if (base := externals.as_base(_base_value(m, expression)))]
+    bases = [base for expression in node.bases if (base := registry.as_base(_base_value(m, expression)))]
     pending = scopes.statements_by_name(node)
     scope = Scope(
         outer.path, enclosing(outer), created_under=m.path, kind="class", pending=pending, is_model=outer.is_model
@@ -107,11 +81,12 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
     cls = scope.owner = Class(node.name, node, scope)
     cls.mro = [cls, *_linearised(bases)]
     cls.opaque = any(ancestor.opaque for ancestor in cls.mro)
-    if cls.opaque and MODULE not in cls.mro and _looks_like_module(cls):
-        cls.mro.append(MODULE)
+    if cls.opaque and (implied := m.host.implied_base(cls)):
+        cls.mro.append(implied)
+    cls.managed = any(ancestor.managed for ancestor in cls.mro)
     cls.lineage = frozenset(ancestor.external for ancestor in cls.mro if ancestor.external)
     cls.is_record = "typing.NamedTuple" in cls.lineage or any(
-        word in unparse(decorator) for decorator in node.decorators for word in _RECORD_DECORATORS
+        conventions.RECORD_DECORATOR.search(dotted_name(decorator)) for decorator in node.decorators
     )
     scopes.store(m, node.name, cls)
 
@@ -119,11 +94,6 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
 def _base_value(m: Machine, expression: ir.Expr) -> Value:
     value = expressions.evaluate(m, expression.value if isinstance(expression, ir.Subscript) else expression)
     return value.options[0][1] if isinstance(value, Choice) else value
-
-
-def _looks_like_module(cls: Class) -> bool:
-    has_forward = any(c.scope and c.scope.pending and "forward" in c.scope.pending for c in cls.mro)
-    return has_forward and not any(c.external.endswith("Function") for c in cls.mro)
 
 
 def _linearised(bases: list[Class]) -> list[Class]:

@@ -87,7 +87,7 @@ def _call(m: Machine, node: ir.Call) -> Value:
 
 def _keywords_of(m: Machine, value: Value) -> dict[str, Value]:
     if isinstance(value, Unknown):
-        return {"**": value} if value.origin else {}
+        return {"**": value} if m.host.carries(value) else {}
     merged = Dict({}, m.path)
     containers.update(m, merged, value)
     entries = ((key, m.narrow(entry)) for key, entry in merged.entries.items())
@@ -190,7 +190,9 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
     def run(consume: Callable[[Value], None]) -> None:
         scope = Scope(outer.scope.path, outer.scope, created_under=m.path, is_model=outer.scope.is_model)
         before = m.frame
-        m.frame = Frame(scope, outer.statement, m.path, outer.function, outer.caller, outer.receiver, on_yield=consume)
+        m.frame = Frame(
+            scope, outer.statement, m.path, outer.function, outer.caller, outer.receiver, consume, None, before
+        )
         _run_clause(m, node, 0, first)
         m.frame = before
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 
-from inplace_lint.interp import definitions, externals, scopes
+from inplace_lint.interp import definitions, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Deferred, ProjectModule, Scope, Unknown
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.operands import ABSENT, External, Value
 
@@ -33,7 +36,7 @@ def find_module(m: Machine, scope: Scope, name: str, level: int = 0) -> Value:
     path = None if scope.is_model else m.project.resolve(scope.path, name, level)
     if path is not None:
         return ProjectModule(path)
-    return Unknown(name) if level else externals.named(m, name)
+    return Unknown(name) if level else m.host.external(m, name)
 
 
 def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
@@ -42,8 +45,7 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
     value = scopes.member(m, scope, name)
     if value is not ABSENT:
         return value
-    is_package = module.path.endswith("__init__.py") or not module.path.endswith(".py")
-    path = m.project.submodule(module.path, name) if is_package else None
+    path = _submodule(m.project, module.path, name)
     return ProjectModule(path) if path else from_stars(m, scope, name)
 
 
@@ -52,8 +54,6 @@ def from_stars(m: Machine, scope: Scope, name: str) -> Value:
     stars = scopes.statements_by_name(module).get(scopes.STAR, ()) if module else ()
     if not stars or name.startswith("_") or name in _BUILTIN_NAMES:
         return ABSENT
-    if scope.started is None:
-        scope.started = set()
     if (scopes.STAR, name) in scope.started:  # a cycle, or a search that has already failed
         return ABSENT
     scope.started.add((scopes.STAR, name))
@@ -64,8 +64,8 @@ def from_stars(m: Machine, scope: Scope, name: str) -> Value:
         source, value = find_module(m, scope, star.module, star.level), ABSENT
         if isinstance(source, ProjectModule):
             value = module_member(m, source, name)
-        elif isinstance(source, External) and externals.is_modelled(f"{source.name}.{name}"):
-            value = externals.named(m, f"{source.name}.{name}")
+        elif isinstance(source, External) and m.host.is_modelled(f"{source.name}.{name}"):
+            value = m.host.external(m, f"{source.name}.{name}")
         if value is not ABSENT:
             scope.variables[name] = value
             return value
@@ -84,7 +84,7 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
     def resolve() -> Value:
         source = find_module(m, scope, node.module, node.level)
         if isinstance(source, External):
-            return externals.named(m, f"{source.name}.{node.name}")
+            return m.host.external(m, f"{source.name}.{node.name}")
         value = module_member(m, source, node.name) if isinstance(source, ProjectModule) else ABSENT
         return Unknown(node.name) if value is ABSENT else value
 
@@ -92,35 +92,51 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         scopes.store(m, node.alias or node.name, Deferred(resolve))
 
 
-def run_registrations(m: Machine, key: str) -> None:
-    """Run the decorators that may have put `key` in a registry, in the modules that have been imported."""
-    for path in _imported_modules(m):
+def run_registrations(m: Machine, key: str) -> bool:
+    """Run the decorators that may have put `key` in a registry. Tells whether all imported modules were searched."""
+    paths = _imported_modules(m)
+    for path in islice(paths, MAX_REGISTRY_MODULES):
+        m.spend()
         module = m.project.module(path)
-        for definition in module.body if module else ():
-            if isinstance(definition, (ir.ClassDef, ir.Function)) and _may_register(definition, key):
-                definitions.run_decorators(m, module_scope(m, path), definition)
+        for definition in _registrations(module).get(key.lower(), ()) if module else ():
+            definitions.run_decorators(m, module_scope(m, path), definition)
+    return next(paths, None) is None
 
 
-def _may_register(definition: ir.ClassDef | ir.Function, key: str) -> bool:
-    if definition.decorators and definition.name.lower() == key.lower():
-        return True
-    nodes = (node for decorator in definition.decorators for node in walk(decorator))
-    return any(isinstance(node, ir.Const) and node.value == key for node in nodes)
+@lru_cache(maxsize=4096)
+def _registrations(module: ir.Module) -> dict[str, list[ir.ClassDef | ir.Function]]:
+    """The decorated definitions, by their names and by each string in their decorators."""
+    found: dict[str, list[ir.ClassDef | ir.Function]] = {}
+    for definition in module.body:
+        if isinstance(definition, (ir.ClassDef, ir.Function)) and definition.decorators:
+            nodes = (node for decorator in definition.decorators for node in walk(decorator))
+            texts = (node.value for node in nodes if isinstance(node, ir.Const) and isinstance(node.value, str))
+            for key in {text.lower() for text in (definition.name, *texts)}:
+                found.setdefault(key, []).append(definition)
+    return found
 
 
 def _imported_modules(m: Machine) -> Iterator[str]:
     queue = [path for path, scope in m.modules.items() if not scope.is_model]
-    for count, path in enumerate(queue):
-        if count == MAX_REGISTRY_MODULES:
-            return
+    seen = set(queue)
+    for path in queue:
         yield path
         module = m.project.module(path)
         for statement in module.body if module else ():
-            found: list[str | None] = []
-            if isinstance(statement, ir.Import):
-                found = [m.project.resolve(path, statement.module, 0)]
-            elif isinstance(statement, ir.ImportFrom):
-                source = m.project.resolve(path, statement.module, statement.level)
-                is_package = source is not None and (source.endswith("__init__.py") or not source.endswith(".py"))
-                found = [source, m.project.submodule(source, statement.name) if source and is_package else None]
-            queue += [other for other in found if other and other not in queue]
+            for other in _imported_by(m.project, path, statement):
+                if other and other not in seen:
+                    seen.add(other)
+                    queue.append(other)
+
+
+def _imported_by(project: Project, path: str, statement: ir.Stmt) -> list[str | None]:
+    if isinstance(statement, ir.Import):
+        return [project.resolve(path, statement.module, 0)]
+    if isinstance(statement, ir.ImportFrom) and (source := project.resolve(path, statement.module, statement.level)):
+        return [source, _submodule(project, source, statement.name)]
+    return []
+
+
+def _submodule(project: Project, path: str, name: str) -> str | None:
+    is_package = path.endswith("__init__.py") or not path.endswith(".py")
+    return project.submodule(path, name) if is_package else None

@@ -9,7 +9,6 @@ from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Dict, Generator, GuardedElement, Instance, LazySequence, Seq, Unknown
 from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, Value
-from inplace_lint.torchmodel import record, tensors
 
 ASSUMED_LENGTH = 2
 MAX_ELEMENTS = 64
@@ -26,8 +25,8 @@ def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choi
         return Seq("list", list(value[:MAX_ELEMENTS]), open=len(value) > MAX_ELEMENTS)
     if isinstance(value, Instance):
         return _of_instance(m, value)
-    if record.is_tensor(value):
-        return tensors.rows(m, value)
+    if isinstance(rows := m.host.operate(m, "iter", value), LazySequence):
+        return rows
     return _of_unknown(m, value if isinstance(value, Unknown) else Unknown())
 
 
@@ -139,7 +138,7 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
         expects_tuple = any(isinstance(option, Seq) for _, option in value.options)
 
         def unpack(option: Value) -> None:
-            if _fits(option, count, star) and not (expects_tuple and record.is_tensor(option)):
+            if _fits(option, count, star) and not (expects_tuple and m.host.owns(option)):
                 rows.append((m.path, unpacked(m, option, count, star)))
 
         m.fork(value, unpack)
@@ -152,9 +151,8 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
         and GuardedElement not in map(type, value.items)
     ):
         return value.items
-    if isinstance(value, Unknown) and value.tensor is not None and not value.tensor.was_read and star is None:
-        # Only an annotation calls it a tensor, and tuples of tensors are often annotated so.
-        return [unknowns.part(value, ("item", place), value.name) for place in range(count)]
+    if isinstance(value, Unknown) and star is None and m.host.operate(m, "may_be_tuple", value) is True:
+        return [unknowns.part(m, value, ("item", place), value.name) for place in range(count)]
     items = as_seq(m, value, count)
     if star is None:
         return [subscripts.element(m, items, place) for place in range(count)]

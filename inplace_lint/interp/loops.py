@@ -1,8 +1,9 @@
 """Loops. How many passes stand for a loop depends on what it does.
 
 A loop over known elements runs in full. One of unknown length that builds or applies layers is assumed to have
-exactly two passes, so that tests such as `i == n - 1` stay consistent with each other. A training loop has one
-exact pass and then one or two with unknown counters, so that `if step > 1000` is entered too.
+exactly two passes, so that tests such as `i == n - 1` stay consistent with each other. A loop that reaches a
+milestone or follows a schedule has one exact pass and then one or two with unknown counters, so that
+`if step > 1000` is entered too. Such a pass also stands for the middle of a long range.
 """
 
 from __future__ import annotations
@@ -11,21 +12,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from inplace_lint import conventions
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements
 from inplace_lint.interp.machine import LoopExits, Machine
 from inplace_lint.interp.values import Generator, LazySequence, Seq, SymbolicInfo, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass
-from inplace_lint.tape.guards import ALWAYS, NEVER
+from inplace_lint.tape.guards import ALWAYS, NEVER, OutOfBudget
 from inplace_lint.tape.operands import Choice, Value
 
 MAX_EXACT_PASSES = 48
-MAX_EXACT_TRAINING_PASSES = 4
-MAX_TRAINING_PASSES = 8  # over known elements, which may each be another network
-MAX_LOOP_STEPS = 4000
-MAX_LAYER_LOOP_STEPS = 400  # after that, only the last pass of a range is run
-_TRAINING_CALLS = ("backward", "step", "zero_grad", "manual_backward")
+MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
+MAX_WHILE_ROUNDS = 8
 
 
 class _Run:
@@ -36,29 +35,43 @@ class _Run:
         self.node = node
         self.site = m.site(node)
         self.passes = 0
-        self.first_step = m.steps
         self.first_counter = len(m.counters)
-        self.backward_sites: set[ir.Node] = set()
-        self.found_new_backward = False
+        self.milestones: set[ir.Node] = set()
+        self.found_new_milestone = False
+        self.is_cut = False
+        self._first_step, self._grants = m.budget.spent, m.grants_left
 
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
-        m.spend()
-        outer, seen = m.loop_pass, len(m.tape.backwards)
+        if not self.is_cut and m.grants_left < self._grants:  # the last pass was too much already
+            self._cut()
+        if self.is_cut:
+            return
+        saved, outer, seen, exits = m.save(), m.loop_pass, len(m.milestones), m.frame.loop
         m.loop_pass = Pass(self, self.site, self.passes, outer)
-        body()
+        try:
+            m.spend()
+            body()
+        except OutOfBudget:
+            if not m.gives_up(self._first_step):
+                raise
+            m.restore(saved)
+            m.frame.loop = exits
+            self._cut()
         m.loop_pass = outer
         self.passes += 1
-        sites = {backward.site.node for backward in m.tape.backwards[seen:]}
-        self.found_new_backward = not sites <= self.backward_sites
-        self.backward_sites |= sites
+        reached = m.milestones[seen:]
+        self.found_new_milestone = not self.milestones.issuperset(reached)
+        self.milestones.update(reached)
 
-    def trains(self) -> bool:
-        return bool(self.backward_sites) or (not self.m.module_depth and _mentions_training(self.node))
+    def _cut(self) -> None:
+        m, self.is_cut = self.m, True
+        variables = m.frame.scope.variables
+        used = [variables.get(node.id) for node in walk(self.node) if isinstance(node, ir.Name)]
+        m.leave_gap("loop", "the budget ran out in this loop, and its later passes were skipped", used, self.node)
 
-    def is_costly(self) -> bool:
-        is_in_model = self.m.module_depth and not self.backward_sites
-        return self.m.steps - self.first_step > (MAX_LAYER_LOOP_STEPS if is_in_model else MAX_LOOP_STEPS)
+    def is_open_ended(self) -> bool:
+        return bool(self.milestones) or (not self.m.managed_depth and _has_schedule(self.node))
 
     def widen_counters(self) -> None:
         for variables, name in self.m.counters[self.first_counter :]:
@@ -69,10 +82,25 @@ class _Run:
 
 
 @lru_cache(maxsize=1024)
-def _mentions_training(loop: ir.Node) -> bool:
-    return any(
-        isinstance(node, ir.Attribute) and (node.attr in _TRAINING_CALLS or node.attr.startswith(("train_", "update")))
-        for node in walk(loop)
+def _has_schedule(loop: ir.Node) -> bool:
+    """Whether later passes may do what the first ones do not, as under `if step > 100` or `if step % 4 == 3`."""
+    for node in walk(loop):
+        match node:
+            case ir.If(test=test) if any(map(_is_threshold, walk(test))):
+                return True
+            case ir.Attribute(attr=name) if conventions.TRAINING_CALL.match(name):
+                return True
+    return False
+
+
+def _is_threshold(node: ir.Node) -> bool:
+    match node:
+        case ir.Compare(left=ir.BinOp(op="%")):
+            return True
+        case ir.Compare(comparators=(ir.Const(value=int(bound)),)):
+            return bound > 1
+    return (
+        isinstance(node, ir.Compare) and node.ops in ((">",), (">=",)) and not isinstance(node.comparators[0], ir.Const)
     )
 
 
@@ -126,7 +154,7 @@ def run_while(m: Machine, node: ir.While) -> None:
     outer, exits = frame.loop, LoopExits()
     frame.loop = exits
     run, entry, finished = _Run(m, node), m.path, NEVER
-    while m.path:
+    while m.path and not run.is_cut:
         frame.statement = node
         staying = m.guards.both(m.path, expressions.test(m, node.test))
         is_exact = staying == m.path == entry and not isinstance(node.test, ir.Const)
@@ -138,7 +166,7 @@ def run_while(m: Machine, node: ir.While) -> None:
         if run.passes == 0:
             statements.rule_out(m, finished, entry)
         run.one_pass(lambda: _run_body(m, node.body, exits))
-        if run.trains() and (not is_exact or run.passes >= MAX_EXACT_TRAINING_PASSES - 1):
+        if run.is_open_ended() and (not is_exact or run.passes >= MAX_EXACT_ROUNDS - 1):
             run.widen_counters()
     frame.loop = outer
     m.path = m.guards.either(m.path, finished)
@@ -146,10 +174,10 @@ def run_while(m: Machine, node: ir.While) -> None:
 
 
 def _wants_another(run: _Run, is_exact: bool) -> bool:
-    if run.found_new_backward and run.passes < MAX_TRAINING_PASSES:
+    if run.found_new_milestone and run.passes < MAX_WHILE_ROUNDS:
         return True
-    limit = MAX_EXACT_TRAINING_PASSES if run.trains() else MAX_EXACT_PASSES
-    return is_exact and run.passes < limit and not run.is_costly()
+    limit = MAX_EXACT_ROUNDS if run.is_open_ended() else MAX_EXACT_PASSES
+    return is_exact and run.passes < limit
 
 
 def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value], None]) -> None:
@@ -159,7 +187,7 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
     run = _Run(m, node)
 
     def visit(item: Value) -> None:
-        if not run.backward_sites or run.passes < MAX_TRAINING_PASSES:
+        if not run.is_cut:
             run.one_pass(lambda: iteration.visit_element(m, item, body))
 
     if isinstance(source, Generator):
@@ -168,7 +196,7 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
         for item in iteration.as_seq(m, source).items:
             visit(item)
     else:
-        _run_stream(run, source, body)
+        _run_lazy_sequence(run, source, body)
 
 
 def _consume(m: Machine, generator: Generator, visit: Callable[[Value], None]) -> None:
@@ -182,27 +210,28 @@ def _consume(m: Machine, generator: Generator, visit: Callable[[Value], None]) -
     generator.run(consume)
 
 
-def _run_stream(run: _Run, stream: LazySequence, body: Callable[[Value], None]) -> None:
+def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], None]) -> None:
     m = run.m
 
     def visit(index: Value) -> None:
         run.one_pass(lambda: body(stream.element(run.passes, index)))
 
-    length = iteration.expected_length(m, stream, pin=bool(m.module_depth))
-    while not isinstance(length, int) or run.passes < length:
+    length = iteration.expected_length(m, stream, pin=bool(m.managed_depth))
+    while not run.is_cut and (not isinstance(length, int) or run.passes < length):
         visit(run.passes)
-        if not isinstance(length, int) and not run.trains():
+        if not isinstance(length, int) and not run.is_open_ended():
             length = iteration.expected_length(m, stream, pin=True)
-        if not isinstance(length, int) or (length > MAX_EXACT_TRAINING_PASSES and _is_long_training(run, length)):
+        if not isinstance(length, int) or (length > MAX_EXACT_ROUNDS and _has_many_rounds(run, length)):
             _later_passes(run, visit, length)
             return
-        if 2 <= run.passes < length and (length > MAX_EXACT_PASSES or (length > 3 and run.is_costly())):
+        if run.passes == 2 and length > MAX_EXACT_PASSES:
+            visit(_counter(run.passes))
             visit(length - 1)
             return
 
 
-def _is_long_training(run: _Run, length: int) -> bool:
-    return bool(run.backward_sites) or (length > MAX_EXACT_PASSES and run.trains())
+def _has_many_rounds(run: _Run, length: int) -> bool:
+    return bool(run.milestones) or (length > MAX_EXACT_PASSES and run.is_open_ended())
 
 
 def _later_passes(run: _Run, visit: Callable[[Value], None], length: Value) -> None:
@@ -218,5 +247,5 @@ def _later_passes(run: _Run, visit: Callable[[Value], None], length: Value) -> N
         run.widen_counters()
         index = _counter(run.passes)
         visit(index)
-        if not run.found_new_backward:
+        if not run.found_new_milestone:
             return

@@ -2,54 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inplace_lint.entries.lessons import Lessons
-from inplace_lint.interp.values import Function, Scope, SymbolicInfo, Unknown, alternatives
+from inplace_lint.interp.host import Host
+from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
-from inplace_lint.tape.events import UNKNOWN_CALL, History, Input, Op, Pass, Site, Storage, Tape, Tensor, Unchecked
-from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, OutOfBudget
+from inplace_lint.tape.events import (
+    Gap,
+    GapKind,
+    Pass,
+    Site,
+    Tape,
+)
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
-MAX_OPTIONS = 8
+OBJECT = "<object>"
+MAX_OPTIONS = 32
+MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
-CONJUNCTIONS_PER_STEP = 4
-REVIEW_STEPS = 30
-
-
-@dataclass(slots=True, eq=False)
-class OptionalCall:
-    """A running call that is given up after `leash` steps without touching a tensor, or after its `share`."""
-
-    first_step: int
-    time: int
-    leash: int
-    share: int
-    excused: int = 0
-
-
-@dataclass(eq=False)
-class GivenUp(Exception):
-    call: OptionalCall
-    is_idle: bool
+MAX_GRANTS = 5  # of more steps, each after giving up the call or loop that used the last ones
+GRANT_SHARE = 8
 
 
 def _is_count(value: Value) -> bool:
     return type(value) in (int, float) or (isinstance(value, Unknown) and value.scalar)
-
-
-def _is_plain(value: Value) -> bool:
-    """Whether a value can be forgotten at no cost to the tape."""
-    if isinstance(value, Unknown):
-        return value.scalar or not (
-            value.origin or value.tensor or value.weights or value.optimizer or value.maybe_needs_grad
-        )
-    return type(value) in LITERALS
 
 
 @dataclass(slots=True, eq=False)
@@ -68,107 +49,109 @@ class Frame:
     function: Function | None = None
     caller: Site | None = None
     receiver: Value = None
+    on_yield: Callable[[Value], None] | None = None
+    args: Args | None = None
+    outer: Frame | None = None  # the caller's
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
     loop: LoopExits | None = None
-    on_yield: Callable[[Value], None] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Modes:
-    """Torch's thread-local switches, each as the guard under which it is on."""
-
-    grad: Guard = ALWAYS
-    inference: Guard = NEVER
-    inference_site: Site | None = None
-    autocast: Guard = NEVER
-    unchecked: Unchecked | None = None
-    copies_saves: bool = False
 
 
 class Machine:
     """`path` is the guard of the code that is running, and `node` is the expression being applied."""
 
-    def __init__(
-        self, project: Project, tape: Tape, scope: Scope, start: ir.Node, budget: int, lessons: Lessons
-    ) -> None:
-        self.lessons = lessons
-        self.home = scope.path
+    def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node) -> None:
+        self.host = host
         self.project = project
         self.tape = tape
         self.guards = tape.guards
+        self.budget = tape.budget
+        self.spend = tape.budget.spend
+        self.grants_left = MAX_GRANTS
         self.path: Guard = ALWAYS
         self.frame = Frame(scope, start, ALWAYS)
         self.node: ir.Node = start
-        self.modes = Modes()
         self.loop_pass: Pass | None = None
         self.time = 0
-        self.steps = 0
-        self.budget = budget
-        self.share = self.remote_share = budget // 2
-        self._next_review = 0
-        self._charged = 0
-        self.last_effect = 0  # the step at which a tensor or a layer was last made
-        self.optional_calls: list[OptionalCall] = []
-        self.gave_up = False  # on a call that was doing something
-        self.answers: dict[Function, Value] = {}
-        self.effects = 0  # counts the changes that can outlast a call
-        self.module_stores = 0
-        self.made_layers = 0
-        self.has_saves = False
-        self.may_have_written = False  # to a result that is not known to be a tensor
-        self.stand_ins: set[Storage] | None = None  # their weights, or None if this run may use none
         self.modules: dict[str, Scope] = {scope.path: scope}
         self.active: list[ir.Function] = []
-        self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
         self.externals = SymbolicInfo()
-        self.module_depth = 0  # how many `nn.Module` constructors and calls are running
-        self.outer_module: Value = None
-        self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
-        self.users: dict[History, Value] = {}  # the outermost module that used each weight
-        self.stepped: set[History] = set()  # weights that have a known optimizer
+        self.managed_depth = 0  # how many constructors and calls of managed objects are running
+        self.milestones: list[ir.Node] = []  # where the host saw a round of work end; loops follow them
         self.counters: list[tuple[dict[Any, Value], object]] = []
+        self.global_stores: list[tuple[str, str]] = []
+        self.registered: list[Value] = []  # the values of those stores
+        self.configured: set[str] = set()  # modules whose settings have changed, as opposed to their caches
+        self.is_importing = False
+        self.runs_decorators = True
         self.catching = 0
         self.last_return: Site | None = None
 
-    def spend(self, steps: int = 1) -> None:
-        self.steps += steps
-        if self.steps > self._next_review:
-            self._review()
+    def save(self) -> tuple[Any, ...]:
+        return (
+            self.frame,
+            self.path,
+            self.node,
+            self.loop_pass,
+            self.managed_depth,
+            self.catching,
+            self.is_importing,
+            len(self.active),
+        )
 
-    def limit_to(self, budget: int) -> None:
-        self.budget = budget
-        self._next_review = min(self._next_review, budget)
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        (
+            self.frame,
+            self.path,
+            self.node,
+            self.loop_pass,
+            self.managed_depth,
+            self.catching,
+            self.is_importing,
+            depth,
+        ) = saved
+        del self.active[depth:]
 
-    def _review(self) -> None:
-        work = self.guards.work // CONJUNCTIONS_PER_STEP
-        self.steps, self._charged = self.steps + work - self._charged, work
-        if self.steps > self.budget:
-            raise OutOfBudget
-        self._next_review = min(self.steps + REVIEW_STEPS, self.budget)
-        last_backward = self.tape.backwards[-1].time if self.tape.backwards else -1
-        leash = 0
-        for call in reversed(self.optional_calls):
-            used, leash = self.steps - call.first_step, max(leash, call.leash)
-            is_idle = call.first_step >= self.last_effect and used > leash
-            if is_idle or (used - call.excused > call.share and call.time > last_backward):
-                # It was this call that used up the leashes and the shares of its callers.
-                self.last_effect = self.steps
-                for caller in self.optional_calls:
-                    caller.excused += used
-                raise GivenUp(call, is_idle)
+    def reset_for_import(self) -> None:
+        self.loop_pass, self.managed_depth, self.catching, self.is_importing = None, 0, 0, True
 
-    def snapshot(self) -> Callable[[], None]:
-        """A function that puts the machine back at this point of the program, for abandoning a call."""
-        state = self.frame, self.path, self.node, self.modes, self.loop_pass, self.module_depth, self.catching
-        outer, depth, optional = self.outer_module, len(self.active), len(self.optional_calls)
+    def note_call(self, path: str, function: ir.Function) -> None:
+        """A function of the project is about to run."""
 
-        def restore() -> None:
-            self.frame, self.path, self.node, self.modes, self.loop_pass, self.module_depth, self.catching = state
-            self.outer_module = outer
-            del self.active[depth:], self.optional_calls[optional:]
+    def note_global_store(self, path: str, name: str, value: Value = None) -> None:
+        """`name` is that of a module's variable, OBJECT, or empty when a container of the module takes a value."""
+        if not self.is_importing:
+            self.global_stores.append((path, name))
+            self.registered.append(value)
+            if name == OBJECT or (name and (path != self.frame.scope.path or type(value) in (bool, str))):
+                self.configured.add(path)
 
-        return restore
+    def gives_up(self, first_step: int, *, is_outermost: bool = False) -> bool:
+        """When the budget has run out, whether to leave the call or loop that began at a step, and go on after it.
+
+        The innermost one that used most of the steps is left. The last grant is kept for the outermost call.
+        """
+        budget = self.budget
+        is_culprit = budget.spent - max(first_step, budget.granted_at) > (budget.limit - budget.granted_at) // 2
+        if self.grants_left < (1 if is_outermost else 2) or not (is_culprit or is_outermost):
+            return False
+        self.grants_left -= 1
+        budget.grant(budget.size // GRANT_SHARE)
+        return True
+
+    def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], node: ir.Node | None = None) -> None:
+        self.tape.gaps.append(Gap(self.tick(), self.site(node), kind, message, self.host.storages(self, reachable)))
+
+    def is_plain(self, value: Value) -> bool:
+        """Whether an unknown in place of a value costs only precision, and loses no event."""
+        if isinstance(value, Unknown):
+            return value.scalar or not self.host.carries(value)
+        return type(value) in LITERALS
+
+    def is_discarded(self) -> bool:
+        """Whether nothing takes the result of the running expression."""
+        statement = self.frame.statement
+        return type(statement) is ir.Evaluate and statement.value is self.node
 
     def tick(self) -> int:
         self.time += 1
@@ -183,17 +166,6 @@ class Machine:
             return replace(frame.caller, loop_pass=self.loop_pass)
         function = frame.function.node if frame.function else None
         return Site(node or self.node, frame.statement, frame.scope.path, function, frame.caller, self.loop_pass)
-
-    @contextmanager
-    def switched(self, modes: Modes) -> Iterator[None]:
-        before, self.modes = self.modes, modes
-        try:
-            yield
-        finally:
-            self.modes = before
-
-    def without_grad(self) -> Any:
-        return self.switched(replace(self.modes, grad=NEVER))
 
     def narrow(self, value: Value) -> Value:
         """A value without the options that the current path rules out."""
@@ -228,30 +200,19 @@ class Machine:
             return options[0][1]
         if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
             return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
-        if all(_is_plain(value) for _, value in options) and any(
-            guards.is_larger(g, MAX_CHOICE_NODES) for g, _ in options
-        ):
-            return Unknown(scalar=all(_is_count(value) for _, value in options))
-        if len(options) > MAX_OPTIONS:
-            options[MAX_OPTIONS - 1 :] = [self._blurred(options[MAX_OPTIONS - 1 :])]
+        if all(self.is_plain(value) for _, value in options):
+            if len(options) > MAX_PLAIN_OPTIONS or any(guards.is_larger(g, MAX_CHOICE_NODES) for g, _ in options):
+                return Unknown(scalar=all(_is_count(value) for _, value in options))
+        elif len(options) > MAX_OPTIONS:
+            options[MAX_OPTIONS - 1 :] = [self._blended(options[MAX_OPTIONS - 1 :])]
         return Choice(options)
 
-    def _blurred(self, options: list[tuple[Guard, Value]]) -> tuple[Guard, Value]:
-        """One unknown for several options. Gradients still reach each of them."""
-        guards, rest, tracked = self.guards, NEVER, NEVER
-        inputs = []
-        for guard, value in options:
-            rest = guards.either(rest, guard)
-            tensor = value.as_tensor() if isinstance(value, Unknown) and value.origin else value
-            tensor = tensor.tensor if isinstance(tensor, Unknown) else tensor
-            if isinstance(tensor, Tensor) and (flows := guards.both(guard, tensor.history.needs_grad)):
-                inputs.append(Input("input", tensor, guard, tensor.history.needs_grad, tensor.history.op, flows))
-                tracked = guards.either(tracked, flows)
-        if not inputs:
-            return rest, Unknown()
-        op = Op(self.tick(), self.site(), rest, ALWAYS, UNKNOWN_CALL, None, {}, inputs, tracked)
-        self.tape.ops.append(op)
-        return rest, Unknown(origin=op)
+    def _blended(self, options: list[tuple[Guard, Value]]) -> tuple[Guard, Value]:
+        if lost := [value for _, value in options if not self.is_plain(value)]:
+            self.leave_gap(
+                "choices", f"this can be more than {MAX_OPTIONS} things, and the rest were not followed", lost
+            )
+        return self.guards.any_of(guard for guard, _ in options), self.host.blend(self, options)
 
     def updated(self, old: Value, new: Value, within: Guard) -> Value:
         """What a place that exists on the paths `within` holds once the current path has stored `new` in it."""

@@ -11,7 +11,6 @@ from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
-from inplace_lint.torchmodel import ops, record
 
 MAX_INTEGER = 2**62
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -30,6 +29,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">>": operator.rshift,
 }
 _SPECIAL_NAMES = {symbol: function.__name__.rstrip("_") for symbol, function in _OPERATORS.items()}
+_ELEMENTWISE = frozenset(("<", "<=", ">", ">=", "==", "!="))
 _NEGATED = {"!=": "==", "is not": "is", "not in": "in"}
 
 
@@ -39,8 +39,9 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
         return _of_numbers(op, left, right)
     if isinstance(left, str) and op == "%":
         return strings.formatted(m, left, right)
-    if _is_tensor_arithmetic(left, right):
-        return ops.operator(m, op, left, right)
+    is_arithmetic = not isinstance(left, (Seq, Instance, str)) and not isinstance(right, (Seq, Instance, str))
+    if is_arithmetic and (m.host.owns(left) or m.host.owns(right)):
+        return m.host.operate(m, op, left, right)
     if op in "&|^" and bool in (type(left), type(right)):
         return _of_flags(m, op, conditions.truth(m, left), conditions.truth(m, right))
     if isinstance(left, Choice):
@@ -57,12 +58,6 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
     if isinstance(left, str) or isinstance(right, str):
         return strings.joined(m, [left, right]) if op == "+" else Unknown(scalar=True)
     return _of_unknowns(m, op, left, right)
-
-
-def _is_tensor_arithmetic(left: Value, right: Value) -> bool:
-    if isinstance(left, (Seq, Instance, str)) or isinstance(right, (Seq, Instance, str)):
-        return False
-    return record.is_tensor(left) or record.is_tensor(right)
 
 
 def _of_flags(m: Machine, op: str, left: Guard, right: Guard) -> Value:
@@ -106,9 +101,7 @@ def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
 
 
 def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
-    if record.may_be_tensor(left) or record.may_be_tensor(right):
-        result = ops.operator(m, op, left, right)
-    else:
+    if (result := m.host.operate(m, op, left, right)) is ABSENT:
         result = Unknown(scalar=all(not isinstance(side, Unknown) or side.scalar for side in (left, right)))
     if isinstance(result, Unknown):
         result.known = _derived_facts(op, left, right)
@@ -138,8 +131,8 @@ def unary(m: Machine, op: str, operand: Value) -> Value:
     operand = conditions.pinned_value(operand)
     if op == "+":
         return operand
-    if record.is_tensor(operand) or record.may_be_tensor(operand):
-        return ops.call_named(m, "Tensor.neg" if op == "-" else "Tensor.__invert__", operand)
+    if (result := m.host.operate(m, "neg" if op == "-" else "invert", operand)) is not ABSENT:
+        return result
     if isinstance(operand, Choice):
         return m.fork(operand, lambda option: unary(m, op, option))
     return binary(m, "-", 0 if op == "-" else -1, operand)
@@ -159,23 +152,29 @@ def augmented(m: Machine, op: str, target: Value, operand: Value) -> Value:
         method = attributes.find(m, target, f"__i{_SPECIAL_NAMES[op]}__")
         if method is not ABSENT:
             return calls.call_with(m, method, operand)
-    elif record.is_tensor(target) or (record.may_be_tensor(target) and not isinstance(operand, (Seq, str))):
-        return ops.augmented(m, op, target, operand)
+    elif (result := m.host.operate(m, f"{op}=", target, operand)) is not ABSENT:
+        return result
     return binary(m, op, target, operand)
 
 
 def compare(m: Machine, op: str, left: Value, right: Value) -> Value:
-    is_elementwise = op in ops.COMPARISONS and not any(
+    is_elementwise = op in _ELEMENTWISE and not any(
         isinstance(side, (str, Seq)) or side is None for side in (left, right)
     )
-    if is_elementwise and (record.is_tensor(left) or record.is_tensor(right)):
-        return ops.comparison(m, op, left, right)
+    if is_elementwise and (m.host.owns(left) or m.host.owns(right)):
+        return m.host.operate(m, op, left, right)
     guard = _guard_of(m, op, left, right)
-    if guard not in (ALWAYS, NEVER) and op in conditions.ORDERINGS and record.may_be_tensor(left):
-        mask = ops.comparison(m, op, left, right)
+    if (
+        guard not in (ALWAYS, NEVER)
+        and op in conditions.ORDERINGS
+        and isinstance(left, Unknown)
+        and m.host.carries(left)
+    ):
+        mask = m.host.operate(m, op, left, right)
         if isinstance(mask, Unknown):
             mask.facts.answers["truth"] = guard
-        return mask
+        if mask is not ABSENT:
+            return mask
     return m.boolean(guard)
 
 

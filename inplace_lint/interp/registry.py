@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from inplace_lint.interp.values import Class, Native, NativeFunction
-from inplace_lint.tape.operands import Value
+from inplace_lint.tape.operands import External, Value
 
 F = TypeVar("F", bound=NativeFunction)
 
 FUNCTIONS: dict[str, NativeFunction] = {}
 CLASSES: dict[str, Class] = {}
+HOST_TYPES: dict[str, str] = {}  # each spelling of a type of the host's objects, with its main one
 
 
 def implements(*names: str) -> Callable[[F], F]:
@@ -27,7 +28,7 @@ def implements(*names: str) -> Callable[[F], F]:
 def external_class(name: str, base: Class | None = None, *, opaque: bool = False) -> Class:
     """A class from outside the project. It holds no state, so entry points can share it."""
     cls = Class(name.rpartition(".")[2], external=name, opaque=opaque)
-    cls.mro = [cls, *(base.mro if base else ())]
+    cls.mro, cls.managed = [cls, *(base.mro if base else ())], bool(base and base.managed)
     cls.lineage = frozenset(ancestor.external for ancestor in cls.mro)
     return cls
 
@@ -35,9 +36,6 @@ def external_class(name: str, base: Class | None = None, *, opaque: bool = False
 def known_class(name: str, base: Class | None = None) -> Class:
     cls = CLASSES[name] = external_class(name, base)
     return cls
-
-
-MODULE = known_class("torch.nn.Module")
 
 
 def method(cls: Class, *names: str) -> Callable[[F], F]:
@@ -49,3 +47,13 @@ def method(cls: Class, *names: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def as_base(value: Value) -> Class | None:
+    """A base class, however little is known about it."""
+    if isinstance(value, Class):
+        return value
+    name = value.name if isinstance(value, External) else "unknown"
+    if name in ("object", "abc.ABC", "typing.Generic", "typing.Protocol"):
+        return None
+    return CLASSES.get(name) or external_class(name, opaque=True)

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from inplace_lint.interp import imports, statements
-from inplace_lint.interp.machine import Frame, Machine, Modes
-from inplace_lint.interp.values import Deferred, Dict, Scope, Unknown
+from inplace_lint.interp.machine import Frame, Machine
+from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import ABSENT, Choice, Value
 
 STAR = "*"
-_CONFIGURING_METHODS = ("add", "update", "append", "extend", "register", "set", "eval", "requires_grad_")
 
 
 def lookup(m: Machine, name: str) -> Value:
@@ -73,28 +72,28 @@ def store(m: Machine, name: str, value: Value) -> None:
     within = frame.live
     if scope is not frame.scope:
         member(m, scope, name)
-        m.effects += 1
         within = scope.created_under
-    if scope.kind != "function" and isinstance(value, Dict):
-        value.is_global = True
+        if scope.kind == "module":
+            m.note_global_store(scope.path, name, value)
+    if scope.kind != "function" and isinstance(value, (Dict, Seq)):
+        value.home = scope.path
     scope.variables[name] = value if m.path == within else m.updated(scope.variables.get(name, ABSENT), value, within)
 
 
 def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[], Value]) -> Value:
     """Run an action as if its module were being imported, whatever is running now."""
-    restore = m.snapshot()
+    saved = m.save()
+    m.reset_for_import()
     m.path = scope.created_under if scope.kind == "class" else ALWAYS
-    m.frame, m.modes, m.loop_pass, m.module_depth, m.catching = Frame(scope, node, m.path), Modes(), None, 0, 0
+    m.frame = Frame(scope, node, m.path, outer=m.frame)
     try:
         return action()
     finally:
-        restore()
+        m.restore(saved)
 
 
 def _run_pending(m: Machine, scope: Scope, name: str) -> None:
     assert scope.pending is not None
-    if scope.started is None:
-        scope.started = set()
     if name in scope.started:
         return
     scope.started.add(name)
@@ -116,12 +115,15 @@ def is_main_guard(statement: ir.Stmt) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def statements_by_name(owner: ir.Module | ir.ClassDef) -> dict[str, tuple[ir.Stmt, ...]]:
+def statements_by_name(owner: ir.Module | ir.ClassDef | ir.Function) -> dict[str, tuple[ir.Stmt, ...]]:
     """The statements that bind or configure each name, in order."""
     found: dict[str, list[ir.Stmt]] = {}
     for statement in _flattened(owner.body, set()):
         for name in dict.fromkeys(_names_touched(statement)):
-            found.setdefault(name, []).append(statement)
+            # A call may configure an object, but not a function or a module: `main(args)`, `torch.manual_seed(0)`.
+            is_object = name in found and not isinstance(found[name][-1], (ir.Import, ir.Function))
+            if is_object or not isinstance(statement, ir.Evaluate):
+                found.setdefault(name, []).append(statement)
     return {name: tuple(group) for name, group in found.items()}
 
 
@@ -132,7 +134,7 @@ def _flattened(body: Iterable[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]
             continue
         if isinstance(statement, ir.Try):
             yield from _flattened(statement.body + statement.orelse, shadowed)
-        elif isinstance(statement, ir.If) and any(map(_is_definition, statement.body + statement.orelse)):
+        elif isinstance(statement, ir.If) and any(map(is_definition, statement.body + statement.orelse)):
             preferred = list(_flattened(statement.body, shadowed))
             yield from preferred
             yield from _flattened(statement.orelse, shadowed.union(*map(_names_touched, preferred)))
@@ -140,7 +142,7 @@ def _flattened(body: Iterable[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]
             yield statement
 
 
-def _is_definition(statement: ir.Stmt) -> bool:
+def is_definition(statement: ir.Stmt) -> bool:
     return isinstance(statement, (ir.Import, ir.ImportFrom, ir.Function, ir.ClassDef, ir.Try))
 
 
@@ -161,9 +163,9 @@ def _names_touched(node: ir.Node) -> Iterator[str]:
             yield from _names_touched(inner)
         case ir.Attribute(value=inner) | ir.Subscript(value=inner) | ir.Starred(value=inner):
             yield from _names_touched(inner)
-        case ir.Evaluate(value=ir.Call(func=ir.Attribute(value=inner, attr=attr))):
-            if attr.startswith(_CONFIGURING_METHODS):
-                yield from _names_touched(inner)
+        case ir.Evaluate(value=ir.Call(func=callee, args=given)):  # `net.eval()` or `freeze(net)`
+            yield from _names_touched(callee) if isinstance(callee, ir.Attribute) else ()
+            yield from (argument.id for argument in given[:1] if isinstance(argument, ir.Name))
         case ir.If(body=body, orelse=orelse):
             for statement in body + orelse:
                 yield from _names_touched(statement)

@@ -23,7 +23,6 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, Value
-from inplace_lint.torchmodel import record
 
 
 def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
@@ -39,7 +38,7 @@ def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
 def assign(m: Machine, target: ir.Expr, value: Value) -> None:
     if isinstance(target, ir.Name):
         scopes.store(m, target.id, value)
-        record.note_binding(m, value, target, stored=False)
+        m.host.note_binding(m, value, target, stored=False)
     elif isinstance(target, ir.Collection):
         _unpack(m, target, value)
     elif isinstance(target, ir.Attribute):
@@ -51,13 +50,13 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
 def _assign_attribute(m: Machine, target: ir.Attribute, owner: Value, value: Value) -> None:
     m.node = m.frame.statement
     attributes.assign(m, owner, target.attr, value)
-    record.note_binding(m, value, target, stored=True)
+    m.host.note_binding(m, value, target, stored=True)
 
 
 def _assign_item(m: Machine, target: ir.Subscript, owner: Value, index: Value, value: Value) -> None:
     m.node = m.frame.statement
     subscripts.assign(m, owner, index, value)
-    record.note_binding(m, value, target, stored=True)
+    m.host.note_binding(m, value, target, stored=True)
 
 
 def _unpack(m: Machine, target: ir.Collection, value: Value) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from inplace_lint.interp import attributes, calls, conditions, imports, iteration, unknowns
-from inplace_lint.interp.machine import MAX_OPTIONS, Machine
+from inplace_lint.interp.machine import MAX_OPTIONS, MAX_PLAIN_OPTIONS, Machine
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -19,20 +19,19 @@ from inplace_lint.interp.values import (
     Unknown,
     alternatives,
 )
-from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue, Value
-from inplace_lint.torchmodel import modules, tensors
 
 MAX_SHADOWED_KEYS = 3
+MAX_DATA_DEPTH = 6
 
 
 def get(m: Machine, owner: Value, index: Value) -> Value:
     index = conditions.pinned_value(index)
     if isinstance(owner, Choice):
         return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, index))
-    if isinstance(owner, Tensor):
-        return tensors.index(m, owner, index)
+    if m.host.owns(owner) and not isinstance(owner, Unknown):
+        return m.host.operate(m, "getitem", owner, index)
     if isinstance(index, Choice):
         return m.fork(index, lambda option: get(m, owner, option))
     if isinstance(owner, Unknown):
@@ -63,9 +62,7 @@ def _of_instance(m: Machine, owner: Instance, index: Value) -> Value:
         if isinstance(index, str):
             return get(m, owner.contents, index)
         fields = [value for value in owner.contents.entries.values() if value is not None]
-        return (
-            fields[0] if index == 0 and fields and _is_never_none(fields[0]) else unknowns.opaque_call(m, Args(fields))
-        )
+        return fields[0] if index == 0 and fields and _is_never_none(fields[0]) else m.host.opaque_call(m, Args(fields))
     method = attributes.find(m, owner, "__getitem__")
     if method is not ABSENT:
         return calls.call_with(m, method, index)
@@ -86,11 +83,15 @@ def _of_sequence(m: Machine, owner: Seq, index: Value) -> Value:
             is_exact = not any(isinstance(item, GuardedElement) for item in items)
             if is_exact or (index.lower in (None, 0) and index.upper is None):
                 return Seq(owner.kind, items[slice(*bounds)], m.path, owner.open, owner.more)
-        return unknowns.opaque_call(m, Args(items))
-    if isinstance(index, Unknown) and 0 < len(owner.items) <= MAX_OPTIONS and not owner.open:
+        return m.host.opaque_call(m, Args(items))
+    if isinstance(index, Unknown) and owner.items and not owner.open and _is_worth_choosing_from(m, owner):
         places = _places(m, index, len(owner.items))
         return _or_unknown(m.narrow(m.join([(guard, element(m, owner, k)) for k, guard in places], m.path)))
     return owner.more(0) if owner.more else Unknown()
+
+
+def _is_worth_choosing_from(m: Machine, owner: Seq) -> bool:
+    return len(owner.items) <= MAX_PLAIN_OPTIONS or not is_plain_data(m, owner)
 
 
 def _places(m: Machine, index: Unknown, count: int) -> list[tuple[int, Guard]]:
@@ -142,18 +143,45 @@ def element(m: Machine, owner: Seq, place: int) -> Value:
 def entry(m: Machine, owner: Dict, index: Value) -> Value:
     """A dict's value for a key, or ABSENT."""
     key = conditions.key_of(index)
-    may_be_registry = owner.is_global and owner.factory is None and key not in owner.entries
+    may_be_registry = owner.home and owner.factory is None and key not in owner.entries
     if may_be_registry and isinstance(key, str) and (key, "searched") not in m.externals.derive(owner).derived:
         m.externals.derive(owner).derive((key, "searched"))
-        imports.run_registrations(m, key)
+        if not imports.run_registrations(m, key) and not owner.entries:
+            m.leave_gap("unresolved", "too many modules to search for the one that fills this registry", [])
     if key in owner.entries or not isinstance(index, Unknown):
         return m.narrow(owner.entries.get(key, ABSENT))
     keys = [key for key in owner.entries if isinstance(key, LITERALS)]
-    if keys and len(keys) == len(owner.entries) <= MAX_OPTIONS:
+    m.spend(len(keys) // 8)
+    if len(keys) > MAX_PLAIN_OPTIONS:
+        keys = _representative_keys(m, owner, keys, index.default)
+    elif len(keys) < len(owner.entries):
+        keys = []
+    if keys:
         return m.narrow(m.join([(conditions.equality(m, index, key), owner.entries[key]) for key in keys], m.path))
-    if isinstance(index.default, str):
-        return entry(m, owner, index.default)
-    return ABSENT
+    return entry(m, owner, index.default) if isinstance(index.default, str) else ABSENT
+
+
+def _representative_keys(m: Machine, table: Dict, keys: list[Any], default: Value) -> list[Any]:
+    """One key for each way in which the entries of a large table behave. A table of plain data needs none."""
+    found: dict[object, object] = {}
+    for key in sorted(keys, key=lambda key: key != default):
+        if not is_plain_data(m, value := table.entries[key]):
+            found.setdefault(m.host.behaviour(value), key)
+    if len(found) > MAX_OPTIONS:
+        message = f"this table has more than {MAX_OPTIONS} different entries, and its key is not known"
+        m.leave_gap("choices", message, [])
+        return []
+    return list(found.values())
+
+
+def is_plain_data(m: Machine, value: Value, depth: int = 0) -> bool:
+    """Whether a value is only numbers, text and unknowns, perhaps in containers."""
+    if isinstance(value, (Seq, Dict)):
+        parts = value.items if isinstance(value, Seq) else value.entries.values()
+        return depth < MAX_DATA_DEPTH and all(is_plain_data(m, bare(part), depth + 1) for part in parts)
+    if isinstance(value, Choice):
+        return all(is_plain_data(m, option, depth) for _, option in value.options)
+    return value is ABSENT or m.is_plain(value)
 
 
 def _missing_entry(m: Machine, owner: Dict, index: Value) -> Value:
@@ -168,8 +196,8 @@ def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
     index = conditions.pinned_value(index)
     if isinstance(owner, Choice):
         m.fork(owner, lambda option: assign(m, option, index, value))
-    elif isinstance(owner, Tensor):
-        tensors.assign_index(m, owner, index, value)
+    elif m.host.owns(owner) and not isinstance(owner, Unknown):
+        m.host.operate(m, "setitem", owner, index, value)
     elif isinstance(index, Choice):
         m.fork(index, lambda option: assign(m, owner, option, value))
     elif isinstance(owner, Unknown):
@@ -180,13 +208,14 @@ def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
         _assign_element(m, owner, index, value)
     elif isinstance(owner, Instance) and (method := attributes.find(m, owner, "__setitem__")) is not ABSENT:
         calls.call_with(m, method, index, value)
-        if modules.is_module(owner):
-            modules.adopt(m, owner, "", value)
+        if owner.cls.managed:
+            m.host.adopt(m, owner, "", value)
 
 
 def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
     key = conditions.key_of(index)
-    m.effects += 1
+    if owner.home:
+        m.note_global_store(owner.home, "", value)
     if isinstance(index, Unknown) and key not in owner.entries:
         # The key may be any that is there. Following that is affordable in a small dict only.
         owner.open = True
@@ -200,11 +229,10 @@ def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
 
 def _assign_element(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     items = owner.items
-    m.effects += 1
     targets: list[tuple[Guard, int]] = []
     if isinstance(index, int):
         targets = positions(m, items, index)
-    elif isinstance(index, Unknown) and len(items) <= MAX_OPTIONS:
+    elif isinstance(index, Unknown) and len(items) <= MAX_PLAIN_OPTIONS:
         targets = [(guard, place) for place, guard in _places(m, index, len(items))]
     elif (
         isinstance(index, SliceValue)
@@ -241,7 +269,6 @@ def delete(m: Machine, owner: Value, index: Value) -> None:
 
 
 def remove(m: Machine, owner: Seq, targets: list[tuple[Guard, int]]) -> None:
-    m.effects += 1
     for guard, position in sorted(targets, key=lambda target: -target[1]):
         item = owner.items[position]
         left = m.guards.without(item.guard if isinstance(item, GuardedElement) else owner.created_under, guard)

@@ -1,18 +1,15 @@
-"""The interpreter's values. Numbers, strings, booleans and None stand for themselves; tensors are in `tape`."""
+"""The interpreter's values. Numbers, strings, booleans and None stand for themselves."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import History, Site, Storage, Tensor
+from inplace_lint.tape.events import Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, Symbol, Value
-
-if TYPE_CHECKING:
-    from inplace_lint.interp.machine import Machine
 
 
 @dataclass(slots=True, eq=False)
@@ -47,29 +44,19 @@ class SymbolicInfo:
 
 @dataclass(slots=True, eq=False)
 class Unknown(Symbol):
-    """A symbol that grows attributes and items on first use."""
+    """A symbol that grows attributes and items on first use. `role` is for the host to fill."""
 
     parent: Unknown | None = None
     members: dict[object, Value] | None = None
     known: SymbolicInfo | None = None
-    weights: Tensor | None = None
-    is_module: bool = False
-    in_module: bool = False  # stored on an `nn.Module`, or part of something that is
-    optimizer: Optimizer | None = None
     field_defaults: dict[str, Value] | None = None  # from the class that it is annotated with
+    role: Any = None
 
     @property
     def facts(self) -> SymbolicInfo:
         if self.known is None:
             self.known = SymbolicInfo()
         return self.known
-
-    def as_tensor(self) -> Tensor:
-        if self.tensor is None:
-            storage = Storage("foreign", self.name)
-            history = History(self.origin, self.origin.tracked) if self.origin else History()
-            self.tensor = Tensor(storage, storage, history, self.origin, proven=False)
-        return self.tensor
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +69,7 @@ class Seq:
     open: bool = False
     more: Callable[[int], Value] | None = None
     fields: tuple[str, ...] = ()
+    home: str = ""  # the module whose variable it is
     cursor: int = 0  # for `next`
 
 
@@ -93,7 +81,7 @@ class Dict:
     created_under: Guard = ALWAYS
     open: bool = False
     factory: Value = None
-    is_global: bool = False
+    home: str = ""  # the module whose variable it is
     has_attributes: bool = False
 
 
@@ -124,10 +112,17 @@ class Scope:
     created_under: Guard = ALWAYS
     kind: Literal["module", "class", "function"] = "function"
     pending: dict[str, tuple[ir.Stmt, ...]] | None = None
-    started: set[object] | None = None
     outer_names: dict[str, bool] | None = None
     owner: Class | None = None
     is_model: bool = False  # one of our models of third-party code
+    _started: set[object] | None = None
+
+    @property
+    def started(self) -> set[object]:
+        """The pending names and statements that have begun to run."""
+        if self._started is None:
+            self._started = set()
+        return self._started
 
 
 @dataclass(slots=True, eq=False)
@@ -161,7 +156,7 @@ class Args:
         return Args(self.positional[count:], self.keywords)
 
 
-NativeFunction: TypeAlias = Callable[["Machine", Args], Value]
+NativeFunction: TypeAlias = Callable[[Any, Args], Value]  # takes the machine
 
 
 @dataclass(slots=True, eq=False)
@@ -202,6 +197,7 @@ class Class:
     mro: list[Class] = field(default_factory=list)
     lineage: frozenset[str] = frozenset()
     opaque: bool = False
+    managed: bool = False  # the host builds its instances, and is told what they hold
     is_record: bool = False  # a dataclass or a NamedTuple
 
 
@@ -215,18 +211,7 @@ class Instance:
     attributes: dict[str, Value] = field(default_factory=dict)
     guessed: dict[str, Value] | None = None
     contents: Seq | Dict | None = None
-    optimizer: Optimizer | None = None
-    flag_site: Site | None = None
-    kind: object = None  # of a module, for `summaries`
-
-
-@dataclass(slots=True, eq=False)
-class Optimizer:
-    """`weights` is None until something shows what an unknown optimizer steps."""
-
-    name: str | None
-    weights: list[tuple[Guard, Tensor]] | None
-    options: dict[str, Value] = field(default_factory=dict)
+    role: Any = None  # for the host to fill
 
 
 @dataclass(slots=True, eq=False)
@@ -242,7 +227,7 @@ class ProjectModule:
 
 @dataclass(slots=True, eq=False)
 class Deferred:
-    """An import that is resolved when its name is first read."""
+    """A variable or an attribute that is worked out when it is first read, such as an import."""
 
     resolve: Callable[[], Value]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 
+from inplace_lint import conventions
 from inplace_lint.numerics.building import Builder
 from inplace_lint.numerics.terms import COMPARISONS, EITHER, FREE, MASKS, NETWORK, Term, below, unmoved
 from inplace_lint.ops import arithmetic
@@ -15,7 +15,6 @@ from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceV
 from inplace_lint.witness import Dtype
 
 MAX_DEPTH = 48
-EPSILON_NAME = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)
 _BINARY = COMPARISONS | {"add", "sub", "mul", "div", "hypot", "and", "or"}
 _DTYPES: dict[str, Dtype] = {
     "half": "float16", "float16": "float16", "HalfTensor": "float16", "bfloat16": "bfloat16",
@@ -76,7 +75,7 @@ class TermReader:
             return self.build.setting(value, is_small=False)
         tensor = value.tensor
         is_computed = tensor is not None and (tensor.made_by is not None or bool(tensor.storage.writes))
-        is_small = not is_computed and bool(EPSILON_NAME.search(value.name))
+        is_small = not is_computed and bool(conventions.EPSILON.search(value.name))
         is_data = (
             is_computed or value.maybe_needs_grad or value.origin is not None or (tensor is not None and tensor.proven)
         )
@@ -283,7 +282,7 @@ def _given(op: Op) -> list[Value]:
 
 
 def _is_device(value: Value) -> bool:
-    return isinstance(value, str) or (isinstance(value, Symbol) and "device" in value.name)
+    return isinstance(value, str) or (isinstance(value, Symbol) and bool(conventions.DEVICE.search(value.name)))
 
 
 def _named_dtype(op: Op) -> Dtype | None:

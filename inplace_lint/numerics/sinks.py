@@ -4,27 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from inplace_lint.numerics.lifting import TermReader, kind_of
 from inplace_lint.numerics.ranges import Ranges
 from inplace_lint.numerics.reaching import Point, PointSearch
-from inplace_lint.numerics.terms import ARCS, LOGS, NUMBER, Term
+from inplace_lint.numerics.terms import NUMBER, Term
+from inplace_lint.ops.arithmetic import LIMITED_DOMAINS, Family
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op, Tape
 
-# A "power" has an exponent that is above one and not whole, or is not known.
-Family = Literal["root", "power", "log", "arc", "division", "exp", "softmax"]
-_FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(("sqrt", "rsqrt", "hypot"), "root"),
-    **dict.fromkeys(LOGS, "log"),
-    **dict.fromkeys(ARCS, "arc"),
-    **dict.fromkeys(("div", "rdiv", "reciprocal"), "division"),
-    **dict.fromkeys(("exp", "expm1"), "exp"),
-    "softmax": "softmax",
-    "pow": "power",
-}
 _SELECTIONS = ("where", "masked_fill", "setitem")
 
 
@@ -62,7 +51,7 @@ class Sink:
 
 
 def sink_of(term: Term, op: Op) -> Sink | None:
-    family = _FAMILIES.get(term.kind)
+    family = LIMITED_DOMAINS.get(term.kind)
     if family is None:
         return None
     argument = term if term.kind == "hypot" else term.operands[term.kind == "div"]
@@ -83,8 +72,8 @@ class Numerics:
         self._points: dict[tuple[Op, Term, float], Point | None] = {}
         for op in tape.ops:
             kind = kind_of(op)
-            if kind in _FAMILIES and _may_be_singular(op, kind):
-                self._ops.setdefault(_FAMILIES[kind], []).append(op)
+            if kind in LIMITED_DOMAINS and _may_be_singular(op, kind):
+                self._ops.setdefault(LIMITED_DOMAINS[kind], []).append(op)
             elif kind in _SELECTIONS and (op.tracked or op.form is None):
                 self.selections.append(op)
 

@@ -24,8 +24,6 @@ CASTS = frozenset(("float16", "bfloat16", "float32", "float64"))
 COMPARISONS = frozenset(("gt", "ge", "lt", "le", "eq", "ne"))
 MASKS = COMPARISONS | {"not", "and", "or", "test"}
 CLAMPS = frozenset(("maximum", "minimum"))
-LOGS = frozenset(("log", "log2", "log10", "log1p"))
-ARCS = frozenset(("acos", "asin", "atanh"))
 
 
 @dataclass(slots=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from typing import Literal
 
 # Each kind of arithmetic, with its names in lower case and without underscores. `Tensor.sqrt_` and `torch.sqrt` are
 # both `sqrt`, and `nn.ReLU` is `relu`.
@@ -79,6 +80,20 @@ _NAMES = {
     "full": "full fulllike newfull fill tensor newtensor scalartensor",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+
+LOGS = frozenset(("log", "log2", "log10", "log1p"))
+ARCS = frozenset(("acos", "asin", "atanh"))
+# A "power" has an exponent that is above one and not whole, or is not known.
+Family = Literal["root", "power", "log", "arc", "division", "exp", "softmax"]
+LIMITED_DOMAINS: dict[str, Family] = {
+    **dict.fromkeys(("sqrt", "rsqrt", "hypot"), "root"),
+    **dict.fromkeys(LOGS, "log"),
+    **dict.fromkeys(ARCS, "arc"),
+    **dict.fromkeys(("div", "rdiv", "reciprocal"), "division"),
+    **dict.fromkeys(("exp", "expm1"), "exp"),
+    "softmax": "softmax",
+    "pow": "power",
+}
 
 TINY = 1e-30  # stands for "positive": these ops reach zero only by underflow
 # The least and greatest result of ops whose arithmetic is not followed.

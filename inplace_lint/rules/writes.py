@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -13,8 +12,6 @@ from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
 from inplace_lint.tape.events import Backward, Read, Save, Tape, Write
 from inplace_lint.tape.guards import NEVER, Guard
-
-MAX_WRITES_TRIED = 12  # at one place; later passes of a loop have larger guards and add nothing
 
 Kind = Literal["value", "activation", "step", "state", "carried", "unchecked", "leaf", "view", "inference"]
 # `certain` needs nothing assumed. `if_input` needs an argument's gradient, in code whose result is trained on.
@@ -48,15 +45,18 @@ def _evidence(tape: Tape, certain: bool, backward: Backward | None = None) -> Ev
 @shared
 def faults(tape: Tape) -> Iterator[Fault]:
     rejected = set()
-    tried: Counter[object] = Counter()
+    explained: set[object] = set()
     for write in tape.writes:
         tensor, site = write.tensor, write.op.site
         if not tensor.proven or not (write.leaf or tensor.protection or tensor.storage.inference):
             continue
         place = (site.node, site.caller and site.caller.node, tensor.protection, bool(write.op.grad_mode))
-        tried[place] += bool(write.op.tracked)
-        if tried[place] <= MAX_WRITES_TRIED and (fault := _rejected_at_once(tape, write)):
-            rejected.update([write] if fault.evidence == "certain" else [])
+        if place in explained:
+            rejected.add(write)
+        elif fault := _rejected_at_once(tape, write):
+            if fault.evidence == "certain":
+                rejected.add(write)
+                explained.add(place)
             yield fault
     for stale in stale_saves(tape):
         if stale.write not in rejected:

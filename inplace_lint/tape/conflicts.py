@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TypeVar, cast
 
@@ -12,7 +13,6 @@ from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Ta
 from inplace_lint.tape.guards import NEVER, Guard
 
 T = TypeVar("T")
-MAX_SAVES_TRIED = 12
 
 
 def shared(query: Callable[[Tape], Iterator[T]]) -> Callable[[Tape], list[T]]:
@@ -21,7 +21,8 @@ def shared(query: Callable[[Tape], Iterator[T]]) -> Callable[[Tape], list[T]]:
     @wraps(query)
     def answer(tape: Tape) -> list[T]:
         if query not in tape.answers:
-            tape.answers[query] = list(query(tape))
+            found = tape.answers[query] = list[T]()
+            found.extend(query(tape))  # if the budget runs out, what was found until then stays
         return cast("list[T]", tape.answers[query])
 
     return answer
@@ -44,7 +45,7 @@ class Stale:
     backward: Backward
     guard: Guard
     certain: bool
-    carry: Carry | None
+    carry: Carry | None = None
 
     @property
     def unchecked(self) -> Unchecked | None:
@@ -71,22 +72,28 @@ def judged(tape: Tape, guard: Guard) -> tuple[Guard, bool]:
     """The feasible part of a guard, and whether it holds beyond doubt. If it does, only that part is given."""
     guard = tape.feasible(guard)
     certain = tape.beyond_doubt(guard) if guard else NEVER
-    if certain and tape.doubts:
-        doubts = [doubt for doubt in tape.doubts if doubt not in tape.resolved]
-        certain = tape.guards.all_of(certain, *map(tape.guards.negate, doubts))
     return certain or guard, bool(certain)
 
 
-def _freed_before(tape: Tape, op: Op, time: int) -> Iterator[tuple[Guard, Backward]]:
-    for earlier in tape.backwards:
-        if op.time < earlier.time < time and (guard := graph.reached(tape.guards, earlier).get(op)):
-            yield tape.guards.without(guard, earlier.retains), earlier
+def _runs_of(tape: Tape, op: Op) -> list[tuple[Backward, Guard]]:
+    """The backwards that run an op, in order."""
+    if _runs_of not in tape.answers:
+        index: dict[Op, list[tuple[Backward, Guard]]] = defaultdict(list)
+        for backward in tape.backwards:
+            for each, guard in graph.reached(tape.guards, backward).items():
+                index[each].append((backward, guard))
+        tape.answers[_runs_of] = index
+    return cast("dict[Op, list[tuple[Backward, Guard]]]", tape.answers[_runs_of]).get(op, [])
 
 
 @shared
 def stale_saves(tape: Tape) -> Iterator[Stale]:
     """For each write, the save that it breaks with the least doubt. Those that need the fewest options come first."""
-    return iter(sorted(_stale_saves(tape), key=lambda stale: _changed_defaults(tape, stale)))
+    return (
+        iter(sorted(_stale_saves(tape), key=lambda stale: _changed_defaults(tape, stale)))
+        if tape.defaults
+        else _stale_saves(tape)
+    )
 
 
 def _changed_defaults(tape: Tape, stale: Stale) -> int:
@@ -94,16 +101,32 @@ def _changed_defaults(tape: Tape, stale: Stale) -> int:
 
 
 def _stale_saves(tape: Tape) -> Iterator[Stale]:
-    settled: set[object] = set()
+    explained: set[object] = set()
+    told: set[object] = set()
     for write in tape.writes:
         place = (write.op.site.node, write.op.layer_site and write.op.layer_site.node, _caller_node(write.op.site))
-        if not write.clobbers or not write.tensor.proven or place in settled:
+        if not write.clobbers or not write.tensor.proven or place in explained:
             continue
-        found = [stale for save in write.clobbers[-MAX_SAVES_TRIED:] if (stale := _first_use(tape, save, write))]
-        if found:
-            best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
-            is_plain = best.certain and not best.unchecked and not best.carry
-            settled.update([place] if is_plain and not _changed_defaults(tape, best) else [])
+        tape.budget.spend(len(write.clobbers))
+        found = [stale for save in write.clobbers if (stale := _first_use(tape, save, write))]
+        if not found:
+            continue
+        best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
+        # One step writes to every weight, and each pass of a loop does so again.
+        changed = _changed_defaults(tape, best)
+        story: tuple[object, ...] = (
+            place,
+            best.save.op.site.node,
+            best.backward.site.node,
+            best.certain,
+            best.unchecked,
+            changed,
+        )
+        story += (_looping_run(best.save.op, best.backward) is None,)
+        if story not in told:
+            told.add(story)
+            best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
+            explained.update([place] if best.certain and not (best.unchecked or best.carry or changed) else [])
             yield best
 
 
@@ -113,17 +136,17 @@ def _caller_node(site: Site) -> object:
 
 def _first_use(tape: Tape, save: Save, write: Write) -> Stale | None:
     guards, doubtful = tape.guards, None
-    for backward in tape.backwards:
-        if backward.time < write.time or not (reach := graph.reached(guards, backward).get(save.op)):
-            continue
-        guard = guards.all_of(save.guard, write.guard, reach)
-        for freed, _ in _freed_before(tape, save.op, backward.time):
-            guard = guards.without(guard, freed)
-        guard, certain = judged(tape, guard)
-        if guard and (certain or doubtful is None):
-            doubtful = Stale(save, write, backward, guard, certain, _carry(tape, save.op, backward, guard))
-            if certain:
-                break
+    needed = guards.both(save.guard, write.guard)
+    for backward, reach in _runs_of(tape, save.op):
+        if backward.time > write.time:
+            tape.budget.spend()
+            guard, certain = judged(tape, guards.both(needed, reach))
+            if guard and (certain or doubtful is None):
+                doubtful = Stale(save, write, backward, guard, certain)
+                if certain:
+                    break
+        if not (needed := guards.without(needed, guards.without(reach, backward.retains))):
+            break
     return doubtful
 
 
@@ -138,6 +161,7 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
             if not op.keeps:
                 continue
             for earlier_guard, earlier in freed.get(op, ()):
+                tape.budget.spend()
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
                 if pair not in seen:
                     guard, certain = judged(tape, guards.all_of(op.keeps, reach, earlier_guard))
@@ -168,18 +192,26 @@ def passes(site: Site) -> dict[object, Pass]:
     return found
 
 
-def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None:
+def _looping_run(op: Op, backward: Backward) -> object:
+    """The innermost run of a loop that went on to another pass between an op and a backward, or None."""
     now, then = passes(backward.site), passes(op.site)
-    run = next((run for run in then if run in now and then[run].index < now[run].index), None)
+    return next((run for run in then if run in now and then[run].index < now[run].index), None)
+
+
+def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None:
+    run = _looping_run(op, backward)
     if run is None:
         return None
+    now = passes(backward.site)[run].index
 
     def is_earlier(site: Site) -> bool:
-        current = passes(site).get(run)
-        return current is not None and current.index < now[run].index
+        current = site.loop_pass
+        while current is not None and current.run is not run:
+            current = current.outer
+        return current is not None and current.index < now
 
-    for earlier in reversed(tape.backwards):
-        if is_earlier(earlier.site) and tape.guards.both(graph.reached(tape.guards, earlier).get(op, NEVER), guard):
+    for earlier, reach in reversed(_runs_of(tape, op)):
+        if is_earlier(earlier.site) and tape.guards.both(reach, guard):
             binding = _crossing(tape, op, backward, is_earlier)
             return Carry(binding, earlier) if binding else None
     return None
@@ -188,6 +220,7 @@ def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None
 def _crossing(tape: Tape, op: Op, backward: Backward, is_earlier: Callable[[Site], bool]) -> Binding | None:
     """The assignment through which a later pass reached an op."""
     ops = graph.reached(tape.guards, backward)
+    tape.budget.spend(len(ops) // 8)
     downstream = {op}
     for later in reversed(ops):
         if any(edge.flows and edge.source in downstream for edge in later.inputs):

@@ -6,11 +6,13 @@ only if the conjunction of their guards is possible.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
+from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 
 # Ops that are not rows of the table.
@@ -66,7 +68,8 @@ class Storage:
     inference: Guard = NEVER
     inference_site: Site | None = None
     flag: object = None  # the value of a one-element tensor, where it is followed
-    saves: list[Save] = field(default_factory=list)
+    was_saved: bool = False
+    saves: list[Save] = field(default_factory=list)  # without those that a backward has surely freed
     writes: list[Write] = field(default_factory=list)
 
 
@@ -242,6 +245,20 @@ class FunctionCall:
     dirty: set[Storage]
 
 
+GapKind: TypeAlias = Literal["fuel", "depth", "loop", "choices", "unresolved"]
+
+
+@dataclass(slots=True, eq=False)
+class Gap:
+    """A place where the analysis was cut short. What it left out could have reached the storages `touched`."""
+
+    time: int
+    site: Site
+    kind: GapKind
+    message: str
+    touched: frozenset[Storage] = frozenset()
+
+
 EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "function"]
 
 
@@ -255,7 +272,9 @@ class Tape:
     """
 
     kind: EntryKind
-    guards: Guards = field(default_factory=Guards)
+    guards: Guards
+    budget: Budget
+    gaps: list[Gap] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
@@ -266,9 +285,9 @@ class Tape:
     resolved: dict[Guard, bool] = field(default_factory=dict)
     impossible: list[Guard] = field(default_factory=list)
     defaults: dict[Guard, str] = field(default_factory=dict)
-    complete: bool = True  # False when the budget ran out
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
-    _resolved_impossible: list[Guard] | None = None
+    _impossible_by_variable: dict[Guard, list[Guard]] | None = None
+    _no_doubt: Guard | None = None
 
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""
@@ -276,20 +295,28 @@ class Tape:
         if guard > ALWAYS and self.resolved:
             guard = guards.assuming(guard, self.resolved.get)
         if guard > ALWAYS and self.impossible:
-            involved = guards.variables(guard)
-            for path in self._ruled_out():
-                if guard and not involved.isdisjoint(guards.variables(path)):
-                    guard = guards.without(guard, path)
+            ruled_out = self._ruled_out()
+            for path in sorted({path for variable in guards.variables(guard) for path in ruled_out.get(variable, ())}):
+                guard = guards.without(guard, path)
         return guard
 
-    def _ruled_out(self) -> list[Guard]:
-        if self._resolved_impossible is None:
-            paths = (
-                path for path in dict.fromkeys(self.impossible) if not self.guards.is_larger(path, MAX_RULED_OUT_NODES)
-            )
-            self._resolved_impossible = [self.guards.assuming(path, self.resolved.get) for path in paths]
-        return self._resolved_impossible
+    def _ruled_out(self) -> dict[Guard, list[Guard]]:
+        if self._impossible_by_variable is None:
+            guards, index = self.guards, defaultdict(list)
+            for path in dict.fromkeys(self.impossible):
+                if not guards.is_larger(path, MAX_RULED_OUT_NODES):
+                    resolved = guards.assuming(path, self.resolved.get)
+                    for variable in guards.variables(resolved):
+                        index[variable].append(resolved)
+            self._impossible_by_variable = index
+        return self._impossible_by_variable
 
     def beyond_doubt(self, guard: Guard) -> Guard:
-        """The part of a feasible guard that holds even if no argument needs a gradient."""
-        return self.guards.assuming(guard, lambda variable: False if variable in self.doubts else None)
+        """The part of a feasible guard that holds when no argument needs a gradient."""
+        guards = self.guards
+        if self._no_doubt is None:
+            self._no_doubt = guards.all_of(
+                *(guards.negate(doubt) for doubt in self.doubts if doubt not in self.resolved)
+            )
+        certain = guards.assuming(guard, lambda variable: False if variable in self.doubts else None)
+        return guards.both(certain, self._no_doubt)

@@ -6,14 +6,13 @@ so "can these events happen together?" is a conjunction and a comparison with `N
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 Guard: TypeAlias = int
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
-MAX_DIAGRAM_NODES = 120_000
 MAX_CONDITION_NODES = 12
 _BRANCH_LEVELS = 2**24
 _GUARD_BITS = 24
@@ -33,14 +32,17 @@ class Guards:
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
         self._tree_sizes = [0]  # a cheap upper bound on each node's diagram
         self._interned: dict[int, Guard] = {}
-        self._conjunctions: dict[
-            int, Guard
-        ] = {}  # keys pack their parts into one integer, which is faster than a tuple
+        self._conjunctions: dict[int, Guard] = {}  # one integer is a faster key than a tuple
         self._variables: dict[int, Guard] = {}
         self._supports: dict[Guard, set[Guard]] = {}
-        self._stand_ins: dict[Guard, Guard] = {}
+        self._summaries: dict[Guard, Guard] = {}
         self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
-        self.limit = MAX_DIAGRAM_NODES
+        self._visits = 0
+        self._conjunction_limit = self._node_limit = 2**_GUARD_BITS // 4
+
+    def allow(self, work: int) -> None:
+        """Raise `OutOfBudget` after about so much more work, however much of it one operation wants."""
+        self._conjunction_limit, self._node_limit = len(self._conjunctions) + work, len(self._interned) + work
 
     def fresh(self, *, is_branch: bool = True) -> Guard:
         """A new condition, independent of all others.
@@ -62,7 +64,7 @@ class Guards:
         conjunctions, key = self._conjunctions, a << _GUARD_BITS | b
         known = conjunctions.get(key)
         if known is None:
-            if len(conjunctions) > self.limit:
+            if len(conjunctions) > self._conjunction_limit:
                 raise OutOfBudget
             level, a_low, a_high = self._nodes[a]
             b_level, b_low, b_high = self._nodes[b]
@@ -93,6 +95,9 @@ class Guards:
             result = self.both(result, guard)
         return result
 
+    def any_of(self, guards: Iterable[Guard]) -> Guard:
+        return self.all_of(*(guard ^ 1 for guard in guards)) ^ 1
+
     def given(self, guard: Guard, known: Guard) -> Guard:
         """A guard that agrees with `guard` wherever `known` holds, and is usually smaller."""
         if guard <= ALWAYS or known <= ALWAYS:
@@ -120,17 +125,17 @@ class Guards:
         return self._tree_sizes[guard >> 1] > nodes and len(self._below(guard, nodes)) > nodes
 
     def simplified(self, guard: Guard, known: Guard) -> Guard:
-        """A small stand-in for a guard, on the paths `known`.
+        """A small substitute for a guard, on the paths `known`.
 
         A large one becomes a new variable. It forgets the branches that it implies, but not the other conditions.
         """
         guard = self.given(guard, known)
         positive = guard & ~1
-        if positive not in self._stand_ins:
-            self._stand_ins[positive] = self._stand_in(positive)
-        return self._stand_ins[positive] ^ (guard & 1)
+        if positive not in self._summaries:
+            self._summaries[positive] = self._summary(positive)
+        return self._summaries[positive] ^ (guard & 1)
 
-    def _stand_in(self, guard: Guard) -> Guard:
+    def _summary(self, guard: Guard) -> Guard:
         if not self.is_larger(guard, MAX_CONDITION_NODES):
             return guard
         below_branches = set()
@@ -144,12 +149,12 @@ class Guards:
                 pending += self._nodes[current][1:]
         if max(below_branches) > ALWAYS and not self.is_larger(guard, 8 * MAX_CONDITION_NODES):
             return guard
-        possibly = self.all_of(*(part ^ 1 for part in below_branches)) ^ 1
+        possibly = self.any_of(below_branches)
         return self.either(self.all_of(*below_branches), self.both(self.fresh(), possibly))
 
     @property
     def work(self) -> int:
-        return len(self._conjunctions)
+        return len(self._conjunctions) + len(self._restrictions) + self._visits // 2
 
     def variables(self, guard: Guard) -> set[Guard]:
         """The variables that a guard depends on."""
@@ -172,7 +177,9 @@ class Guards:
                     done[current] = visit(high if value else low)
             return done[current]
 
-        return visit(guard)
+        result = visit(guard)
+        self._visits += len(done)
+        return result
 
     def _below(self, guard: Guard, limit: int) -> set[Guard]:
         seen: set[Guard] = set()
@@ -182,6 +189,7 @@ class Guards:
             if current and current not in seen:
                 seen.add(current)
                 pending += self._nodes[current][1:]
+        self._visits += len(seen)
         return seen
 
     def _node(self, level: int, low: Guard, high: Guard) -> Guard:
@@ -192,7 +200,7 @@ class Guards:
         key = (level << _GUARD_BITS | low) << _GUARD_BITS | high
         node = self._interned.get(key)
         if node is None:
-            if len(self._interned) > self.limit:
+            if len(self._interned) > self._node_limit:
                 raise OutOfBudget
             node = self._interned[key] = len(self._nodes)
             self._nodes += ((level, low, high), (level, low ^ 1, high ^ 1))

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Literal
 
 from inplace_lint.interp import conditions, iteration
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Generator, GuardedElement, Seq, Unknown
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import GRADIENT, Backward, Read, Site
-from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import TorchMachine
 
 _LENIENT = frozenset(("allow_unused", "materialize_grads"))
 
 
-def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["backward", "grad"]) -> Backward:
+def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Literal["backward", "grad"]) -> Backward:
     """`args` starts at `retain_graph`."""
     creates = conditions.truth(m, args.get(1, "create_graph", False))
     retain = args.get(0, "retain_graph", args.keywords.get("retain_variables"))
@@ -32,11 +32,23 @@ def _record(m: Machine, roots: Value, args: Args, targets: Value, api: Literal["
     for root in event.roots:
         root.tensor.was_read = True
         _admit_doubts(m, root.flows)
-    m.spend(len(graph.reached(m.guards, event)) // 4)
+    m.milestones.append(event.site.node)
+    _free(m, event)
     return event
 
 
-def _admit_doubts(m: Machine, needs_grad: Guard) -> None:
+def _free(m: TorchMachine, backward: Backward) -> None:
+    """A write cannot break a save that has surely been freed, so a training loop's storages do not pile them up."""
+    guards = m.guards
+    reached = graph.reached(guards, backward)
+    m.spend(len(reached) // 4)
+    if backward.retains == NEVER:
+        freed = {save for op, guard in reached.items() for save in op.saves if guards.implies(save.guard, guard)}
+        for storage in {save.tensor.storage for save in freed}:
+            storage.saves = [save for save in storage.saves if save not in freed]
+
+
+def _admit_doubts(m: TorchMachine, needs_grad: Guard) -> None:
     """What is backpropagated needs a gradient. If nothing else explains that, its unknown sources are tensors."""
     settled = m.tape.resolved
     if needs_grad > ALWAYS and not m.guards.assuming(needs_grad, settled.get):
@@ -45,20 +57,21 @@ def _admit_doubts(m: Machine, needs_grad: Guard) -> None:
                 del settled[doubt]
 
 
-def from_tensors(m: Machine, roots: Value, args: Args) -> Value:
+def from_tensors(m: TorchMachine, roots: Value, args: Args) -> Value:
     event = _record(m, roots, args, args.keywords.get("inputs"), "backward")
+    m.awaits_step = True
     for history, guard in graph.leaves_reached(m.guards, event).items():
         history.has_grad = m.guards.either(history.has_grad, guard)
     return None
 
 
 @implements("torch.autograd.backward")
-def _backward(m: Machine, args: Args) -> Value:
+def _backward(m: TorchMachine, args: Args) -> Value:
     return from_tensors(m, args.get(0, "tensors"), args.after(2))
 
 
 @implements("torch.autograd.grad")
-def _grad(m: Machine, args: Args) -> Value:
+def _grad(m: TorchMachine, args: Args) -> Value:
     targets = args.get(1, "inputs", Unknown())
     if isinstance(targets, Generator):
         targets = iteration.as_seq(m, targets)
@@ -76,7 +89,7 @@ def _grad(m: Machine, args: Args) -> Value:
     return Seq("tuple", gradients)
 
 
-def assume_backward(m: Machine, value: Value, site: Site) -> None:
+def assume_backward(m: TorchMachine, value: Value, site: Site) -> None:
     """Stand in for the caller that backpropagates what an entry point returned."""
     roots = record.inputs_of(m, "root", value)
     for root in roots:

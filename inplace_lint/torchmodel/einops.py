@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Seq
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import ops, record
+from inplace_lint.torchmodel.state import TorchMachine
 
 _AXIS = r"\.\.\.|[^\W\d]\w*"
 
@@ -26,7 +26,7 @@ def _is_view(pattern: str, is_contiguous: bool) -> bool:
 
 
 @implements("einops.rearrange", "einops.einops.rearrange")
-def _rearrange(m: Machine, args: Args) -> Value:
+def _rearrange(m: TorchMachine, args: Args) -> Value:
     pattern = args.get(1, "pattern")
 
     def of(value: Value) -> Value:
@@ -47,7 +47,7 @@ def _rearrange(m: Machine, args: Args) -> Value:
 
 
 @implements("einops.repeat")
-def _repeat(m: Machine, args: Args) -> Value:
+def _repeat(m: TorchMachine, args: Args) -> Value:
     """A new axis on its own is an `expand`. One merged into another is a copy."""
     pattern = args.get(1, "pattern")
     is_expansion = isinstance(pattern, str) and "(" not in pattern.partition("->")[2]
@@ -55,11 +55,11 @@ def _repeat(m: Machine, args: Args) -> Value:
 
 
 @implements("einops.reduce")
-def _reduce(m: Machine, args: Args) -> Value:
+def _reduce(m: TorchMachine, args: Args) -> Value:
     names = {"max": "amax", "min": "amin", "sum": "sum", "prod": "prod"}
     return ops.call_named(m, f"Tensor.{names.get(str(args.get(2, 'reduction')), 'mean')}", args.get(0, "tensor"))
 
 
 @implements("einops.einsum")
-def _einsum(m: Machine, args: Args) -> Value:
+def _einsum(m: TorchMachine, args: Args) -> Value:
     return ops.call_named(m, "torch.einsum", args.get(len(args.positional) - 1), *args.positional[:-1])

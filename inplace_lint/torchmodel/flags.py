@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import operator
 
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Unknown, alternatives, is_number
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import ABSENT, Items, Value
+from inplace_lint.torchmodel.state import TorchMachine
 
 _FILLED = {"zeros": 0, "ones": 1, "zero_": 0}
 _TESTS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
-def value_of(m: Machine, tensor: Tensor) -> Value:
+def value_of(m: TorchMachine, tensor: Tensor) -> Value:
     """A number or a choice of numbers, or ABSENT."""
     value = ABSENT if tensor.storage.flag is None else m.narrow(tensor.storage.flag)
     return value if all(is_number(option) for _, option in alternatives(value)) else ABSENT
 
 
-def follow(m: Machine, op: Op, result: Tensor, *, is_written: bool) -> None:
+def follow(m: TorchMachine, op: Op, result: Tensor, *, is_written: bool) -> None:
     """Note the value that an op gives its result."""
     name, storage = op.name.rpartition(".")[2], result.storage
     if is_written and storage.flag is not None:
@@ -40,7 +40,7 @@ def _single(data: Value) -> Value:
     return data if is_number(data) else None
 
 
-def _written(m: Machine, op: Op, name: str) -> Value:
+def _written(m: TorchMachine, op: Op, name: str) -> Value:
     value = _FILLED.get(name, op.args.get("src" if name == "copy_" else "value"))
     if name not in ("zero_", "fill_", "copy_", "__setitem__"):
         return Unknown()

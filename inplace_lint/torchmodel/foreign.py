@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Unknown
 from inplace_lint.ops.spellings import Spelling
 from inplace_lint.tape.events import SPELLING, UNKNOWN_CALL
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import TorchMachine
 
 
-def call(m: Machine, spelling: Spelling, args: Args) -> Value:
+def call(m: TorchMachine, spelling: Spelling, args: Args) -> Value:
     """The result, or ABSENT for a call that the row does not describe, such as one on plain numbers."""
     bound = {torch: args.get(place, own, ABSENT) for place, (own, torch) in enumerate(spelling.params)}
     bound = {param: value for param, value in bound.items() if value is not ABSENT}
@@ -26,5 +26,5 @@ def call(m: Machine, spelling: Spelling, args: Args) -> Value:
         return ABSENT
     op = record.record_op(m, UNKNOWN_CALL, None, {**bound, SPELLING: spelling}, inputs)
     result = record.new_tensor(m, op)
-    result.proven, m.last_effect = False, m.steps
+    result.proven = False
     return Unknown(origin=op if op.tracked else None, tensor=result)

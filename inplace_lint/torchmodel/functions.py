@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from inplace_lint.interp import attributes, calls, iteration, registry, subscripts
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native, Seq, Unknown, alternatives
 from inplace_lint.tape.events import CUSTOM_FUNCTION, FunctionCall, History, Input, Op, Storage, Tensor
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import TorchMachine
 
 FUNCTION = registry.known_class("torch.autograd.Function")
 registry.known_class("torch.autograd.InplaceFunction", FUNCTION)
@@ -16,7 +16,7 @@ _CONTEXT = registry.external_class("torch.autograd.FunctionCtx", opaque=True)
 
 
 def _marker(name: str) -> Native:
-    def mark(_: Machine, args: Args) -> Value:
+    def mark(_: TorchMachine, args: Args) -> Value:
         if isinstance(context := args.get(0), Instance):
             context.attributes[name] = Seq("tuple", args.positional[1:])
         return None
@@ -31,11 +31,11 @@ _CONTEXT.natives.update(
 )
 
 
-def _marked(m: Machine, context: Instance, name: str) -> set[Storage]:
+def _marked(m: TorchMachine, context: Instance, name: str) -> set[Storage]:
     return {tensor.storage for _, tensor in record.tensors_in(m, context.attributes.get(name), assume=True)}
 
 
-def apply(m: Machine, cls: Class, args: Args) -> tuple[Value, Instance, FunctionCall]:
+def apply(m: TorchMachine, cls: Class, args: Args) -> tuple[Value, Instance, FunctionCall]:
     """Run `forward` with gradients off, and join its results to the graph as one op."""
     context = Instance(_CONTEXT, m.path, m.site())
     inputs = [
@@ -45,14 +45,14 @@ def apply(m: Machine, cls: Class, args: Args) -> tuple[Value, Instance, Function
         for edge in record.inputs_of(m, str(place), value)
     ]
     start, forward = m.tick(), attributes.get(m, cls, "forward")
-    m.module_depth += 1
+    m.managed_depth += 1
     with m.without_grad():
         if any(attributes.defines(ancestor, "setup_context") for ancestor in cls.mro):
             result = calls.call(m, forward, args)
             calls.call_method(m, cls, "setup_context", context, Seq("tuple", args.positional), result)
         else:
             result = calls.call(m, forward, Args([context, *args.positional], args.keywords))
-    m.module_depth -= 1
+    m.managed_depth -= 1
     call = FunctionCall("forward", cls.name, start, m.tick(), inputs, _marked(m, context, "dirty_tensors"))
     m.tape.function_calls.append(call)
     op = record.record_op(m, CUSTOM_FUNCTION, None, {"name": cls.name}, inputs)
@@ -73,7 +73,7 @@ def apply(m: Machine, cls: Class, args: Args) -> tuple[Value, Instance, Function
     return m.fork(result, joined), context, call
 
 
-def _output(m: Machine, op: Op, tensor: Tensor, inputs: list[Input], call: FunctionCall) -> Tensor:
+def _output(m: TorchMachine, op: Op, tensor: Tensor, inputs: list[Input], call: FunctionCall) -> Tensor:
     own = next((edge.tensor for edge in inputs if edge.tensor.history is tensor.history), None)
     output = record.alias(tensor, op)
     output.proven = True
@@ -87,7 +87,7 @@ def _output(m: Machine, op: Op, tensor: Tensor, inputs: list[Input], call: Funct
     return output
 
 
-def _apply(m: Machine, args: Args) -> Value:
+def _apply(m: TorchMachine, args: Args) -> Value:
     cls = args.get(0)
     return apply(m, cls, args.after(1))[0] if isinstance(cls, Class) else Unknown()
 
@@ -95,7 +95,7 @@ def _apply(m: Machine, args: Args) -> Value:
 FUNCTION.natives["apply"] = Descriptor("class", Native(_apply))
 
 
-def run_alone(m: Machine, cls: Class, arguments: list[Value], gradient_count: int) -> None:
+def run_alone(m: TorchMachine, cls: Class, arguments: list[Value], gradient_count: int) -> None:
     """Run both halves of a Function that has no caller. Its `backward` shows which inputs have gradients."""
     _, context, forward_call = apply(m, cls, Args(arguments))
     gradients = [record.new_tensor(m) for _ in range(gradient_count)]

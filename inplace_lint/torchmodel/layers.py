@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache
 
 from inplace_lint.interp import conditions, registry
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Class, Instance
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Layer, Row
@@ -13,11 +12,12 @@ from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import ABSENT, Choice, Value
 from inplace_lint.torchmodel import modules, ops, record
+from inplace_lint.torchmodel.state import TorchMachine
 
 # Private bases that code tests with `isinstance`.
 _FAMILIES = {"BatchNorm": "_BatchNorm", "Conv": "_ConvNd", "Dropout": "_DropoutNd", "InstanceNorm": "_InstanceNorm"}
 for _name in ("_Loss", "_WeightedLoss", *_FAMILIES.values()):
-    registry.known_class(f"torch.nn.{_name}", registry.MODULE)
+    registry.known_class(f"torch.nn.{_name}", modules.MODULE)
 
 
 @cache
@@ -27,14 +27,14 @@ def torch_class(name: str) -> Class | None:
         return None
     layer = row.layer
     family = next((base for word, base in _FAMILIES.items() if word in name), None)
-    cls = registry.external_class(name, registry.CLASSES[f"torch.nn.{family}"] if family else registry.MODULE)
+    cls = registry.external_class(name, registry.CLASSES[f"torch.nn.{family}"] if family else modules.MODULE)
     modules.method(cls, "__init__")(lambda m, instance, args: _initialise(m, instance, row, layer, args))
     modules.method(cls, "forward")(lambda m, instance, args: _forward(m, instance, row, layer, args))
     modules.method(cls, "reset_parameters", "flatten_parameters")(lambda *_: None)
     return cls
 
 
-def _initialise(m: Machine, instance: Instance, row: Row, layer: Layer, args: Args) -> None:
+def _initialise(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: Args) -> None:
     options: dict[str, Value] = {**row.defaults, **dict(zip(layer.options, args.positional, strict=False))}
     options.update(args.keywords)
     options.pop("training", None)
@@ -47,7 +47,7 @@ def _initialise(m: Machine, instance: Instance, row: Row, layer: Layer, args: Ar
         stored[name] = m.join([(exists, tensor), (m.guards.negate(exists), None)], ALWAYS)
 
 
-def _forward(m: Machine, instance: Instance, row: Row, layer: Layer, args: Args) -> Value:
+def _forward(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: Args) -> Value:
     if row.name == "torch.nn.Identity":
         return args.get(0, "input")
     stored = instance.attributes

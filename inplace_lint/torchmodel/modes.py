@@ -6,17 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
-from inplace_lint.interp.machine import Machine, Modes
 from inplace_lint.interp.registry import FUNCTIONS, implements
 from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native
-from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import Modes, TorchMachine
 
 
-def _context(m: Machine, args: Args, change: Callable[[Modes], Modes]) -> Value:
+def _context(m: TorchMachine, args: Args, change: Callable[[Modes], Modes]) -> Value:
     def around(body: Callable[[Value], None]) -> None:
         with m.switched(change(m.modes)):
             body(None)
@@ -36,29 +35,28 @@ FUNCTIONS["torch.is_autocast_enabled"] = lambda m, _: m.boolean(m.modes.autocast
 
 
 @implements("torch.set_grad_enabled")
-def _set_grad_enabled(m: Machine, args: Args) -> Value:
+def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
     wanted = conditions.truth(m, args.get(0, "mode"))
-    statement = m.frame.statement
-    if isinstance(statement, ir.Evaluate) and statement.value is m.node:
+    if m.is_discarded():
         m.modes = replace(m.modes, grad=m.select(m.path, wanted, m.modes.grad))
     return _context(m, Args([]), lambda modes: replace(modes, grad=wanted))
 
 
 @implements("torch.inference_mode")
-def _inference_mode(m: Machine, args: Args) -> Value:
+def _inference_mode(m: TorchMachine, args: Args) -> Value:
     on, site = conditions.truth(m, args.get(0, "mode", True)), m.site()
     return _context(m, args, lambda modes: replace(modes, grad=m.guards.negate(on), inference=on, inference_site=site))
 
 
 @implements("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
-def _autocast(m: Machine, args: Args) -> Value:
+def _autocast(m: TorchMachine, args: Args) -> Value:
     first = args.get(0)
     on = conditions.truth(m, args.keywords.get("enabled", first if isinstance(first, bool) else True))
     return _context(m, Args([]), lambda modes: replace(modes, autocast=on))
 
 
 @implements("torch.autograd.graph.saved_tensors_hooks")
-def _saved_tensors_hooks(m: Machine, args: Args) -> Value:
+def _saved_tensors_hooks(m: TorchMachine, args: Args) -> Value:
     """Hooks switch the version check off. Whether a write matters then depends on whether `pack` copies."""
     probe = record.new_tensor(m)
     with m.without_grad():
@@ -68,12 +66,12 @@ def _saved_tensors_hooks(m: Machine, args: Args) -> Value:
 
 
 @implements("torch.autograd.graph.save_on_cpu", "torch.autograd.graph.allow_mutation_on_saved_tensors")
-def _copying_hooks(m: Machine, _: Args) -> Value:
+def _copying_hooks(m: TorchMachine, _: Args) -> Value:
     return _context(m, Args([]), lambda modes: replace(modes, copies_saves=True))
 
 
 @implements("torch.utils.checkpoint.checkpoint")
-def _checkpoint(m: Machine, args: Args) -> Value:
+def _checkpoint(m: TorchMachine, args: Args) -> Value:
     """The function runs again during the backward, so what it made and saved is safe from later writes."""
     own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
     inner = Args(args.positional[1:], {key: value for key, value in args.keywords.items() if key not in own})
@@ -100,8 +98,8 @@ def _made_since(tensor: Tensor, time: int) -> bool:
 
 
 @implements("torch.utils.checkpoint.checkpoint_sequential")
-def _checkpoint_sequential(m: Machine, args: Args) -> Value:
-    def run(m: Machine, inner: Args) -> Value:
+def _checkpoint_sequential(m: TorchMachine, args: Args) -> Value:
+    def run(m: TorchMachine, inner: Args) -> Value:
         value = inner.get(0)
         for layer in iteration.as_seq(m, args.get(0, "functions")).items:
             value = calls.call_with(m, subscripts.bare(layer), value)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
-from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.registry import MODULE
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -15,7 +13,6 @@ from inplace_lint.interp.values import (
     GuardedElement,
     Instance,
     Native,
-    Optimizer,
     Seq,
     Unknown,
     alternatives,
@@ -24,8 +21,13 @@ from inplace_lint.interp.values import (
 from inplace_lint.tape.events import BACKWARD_HOOK, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
-from inplace_lint.torchmodel import duck_typing, optimizers, record, results, summaries, tensors
+from inplace_lint.torchmodel import duck_typing, optimizers, record, results, tensors
+from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
+from inplace_lint.torchmodel.summaries import forwards
+from inplace_lint.torchmodel.summaries.memo import ANY_SUBMODULE
 
+MODULE = registry.known_class("torch.nn.Module")
+MODULE.managed = True
 _LIST = registry.known_class("torch.nn.ModuleList", MODULE)
 _DICT = registry.known_class("torch.nn.ModuleDict", MODULE)
 SEQUENTIAL = registry.known_class("torch.nn.Sequential", MODULE)
@@ -34,11 +36,11 @@ registry.known_class("torch.nn.ParameterDict", _DICT)
 registry.known_class("torch.jit.ScriptModule", MODULE)
 
 Member = tuple[Guard, str, Value]
-_ModuleMethod = Callable[[Machine, Instance, Args], Value]
+_ModuleMethod = Callable[[TorchMachine, Instance, Args], Value]
 
 
 def is_module(value: Value) -> bool:
-    return isinstance(value, Instance) and MODULE.external in value.cls.lineage
+    return isinstance(value, Instance) and value.cls.managed
 
 
 def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _ModuleMethod]:
@@ -46,7 +48,7 @@ def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _Module
     classes = [item for item in classes_and_names if isinstance(item, Class)] or [MODULE]
 
     def register(function: _ModuleMethod) -> _ModuleMethod:
-        def native(m: Machine, args: Args) -> Value:
+        def native(m: TorchMachine, args: Args) -> Value:
             receiver = args.get(0)
             return function(m, receiver, args.after(1)) if isinstance(receiver, Instance) else Unknown()
 
@@ -57,18 +59,19 @@ def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _Module
     return register
 
 
-def adopt(m: Machine, owner: Instance, name: str, value: Value) -> None:
+def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Note what a module has been given to hold."""
+    m.memo.note_store(owner, name, value)
     if name == "inplace":
-        owner.flag_site = m.site()
+        role(owner).flag_site = m.site()
     for _, option in alternatives(value):
-        if isinstance(option, Unknown) and option.origin is None and m.module_depth:
-            option.in_module, option.name = True, option.name or name
+        if isinstance(option, Unknown) and option.origin is None and m.managed_depth:
+            role(option).in_module, option.name = True, option.name or name
         elif isinstance(option, Tensor) and not option.storage.name:
             option.storage.name = name
 
 
-def _members(m: Machine, module: Instance) -> Iterator[Member]:
+def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
     listed: list[tuple[str, Value]] = []
     if isinstance(module.contents, Seq):
         listed += [(str(place), item) for place, item in enumerate(module.contents.items)]
@@ -81,7 +84,7 @@ def _members(m: Machine, module: Instance) -> Iterator[Member]:
                 yield m.guards.both(outer, guard), name, option
 
 
-def _children(m: Machine, module: Instance) -> Iterator[Member]:
+def _children(m: TorchMachine, module: Instance) -> Iterator[Member]:
     seen = set()
     for guard, name, value in _members(m, module):
         if is_module(value) and (guard, id(value)) not in seen:
@@ -89,7 +92,7 @@ def _children(m: Machine, module: Instance) -> Iterator[Member]:
             yield guard, name, value
 
 
-def _tree(m: Machine, module: Instance) -> list[tuple[Guard, str, Instance]]:
+def tree(m: TorchMachine, module: Instance) -> list[tuple[Guard, str, Instance]]:
     """A module and all below it, parents first."""
     found: dict[Instance, tuple[Guard, str]] = {}
 
@@ -98,7 +101,6 @@ def _tree(m: Machine, module: Instance) -> list[tuple[Guard, str, Instance]]:
         if m.guards.implies(guard, before) or not m.guards.both(guard, m.path):
             return
         m.spend()
-        m.last_effect = m.steps
         found[current] = m.guards.either(before, guard), first_name
         for inner, child_name, child in _children(m, current):
             assert isinstance(child, Instance)
@@ -108,10 +110,18 @@ def _tree(m: Machine, module: Instance) -> list[tuple[Guard, str, Instance]]:
     return [(guard, name, instance) for instance, (guard, name) in found.items()]
 
 
-def state_of(m: Machine, module: Instance, *roles: str, recurse: Value = True) -> list[tuple[Guard, str, Tensor]]:
+def _any_submodule(module: Instance) -> list[Member]:
+    return [(ALWAYS, ANY_SUBMODULE, module.attributes[ANY_SUBMODULE])] if ANY_SUBMODULE in module.attributes else []
+
+
+def _with_unknowns(m: TorchMachine, module: Instance) -> list[Member]:
+    return [*tree(m, module), *_any_submodule(module)]
+
+
+def state_of(m: TorchMachine, module: Instance, *roles: str, recurse: Value = True) -> list[tuple[Guard, str, Tensor]]:
     """The parameters or buffers below a module. Each unknown submodule gives one that stands for all of its own."""
     found: dict[Tensor, tuple[Guard, str]] = {}
-    for outer, prefix, current in _tree(m, module) if recurse else [(ALWAYS, "", module)]:
+    for outer, prefix, current in tree(m, module) if recurse else [(ALWAYS, "", module)]:
         for guard, name, value in _members(m, current):
             if isinstance(value, Unknown) and "parameter" in roles and _may_be_module(value):
                 value = duck_typing.weights_of(m, value, is_certain=False)
@@ -123,11 +133,11 @@ def state_of(m: Machine, module: Instance, *roles: str, recurse: Value = True) -
 
 def _may_be_module(value: Unknown) -> bool:
     is_setting = value.scalar or value.default is not ABSENT or value.known is not None
-    return value.weights is not None or (value.in_module and not is_setting and value.tensor is None)
+    return role(value).weights is not None or (role(value).in_module and not is_setting and value.tensor is None)
 
 
-def _listing(find: Callable[[Machine, Instance, Args], list[Member]], *, named: bool) -> _ModuleMethod:
-    def list_them(m: Machine, module: Instance, args: Args) -> Value:
+def _listing(find: Callable[[TorchMachine, Instance, Args], list[Member]], *, named: bool) -> _ModuleMethod:
+    def list_them(m: TorchMachine, module: Instance, args: Args) -> Value:
         members = find(m, module, args)
         items = [iteration.guarded(m, g, tuple_of(name, v) if named else v, m.path) for g, name, v in members]
         return Seq("list", iteration.present(m, items), m.path)
@@ -135,11 +145,11 @@ def _listing(find: Callable[[Machine, Instance, Args], list[Member]], *, named: 
     return list_them
 
 
-_FINDERS: dict[str, Callable[[Machine, Instance, Args], list[Member]]] = {
+_FINDERS: dict[str, Callable[[TorchMachine, Instance, Args], list[Member]]] = {
     "parameters": lambda m, it, args: [*state_of(m, it, "parameter", recurse=args.keywords.get("recurse", True))],
     "buffers": lambda m, it, args: [*state_of(m, it, "buffer", recurse=args.keywords.get("recurse", True))],
-    "modules": lambda m, it, _: [*_tree(m, it)],
-    "children": lambda m, it, _: [*_children(m, it)],
+    "modules": lambda m, it, _: _with_unknowns(m, it),
+    "children": lambda m, it, _: [*_children(m, it), *_any_submodule(it)],
 }
 for _name, _find in _FINDERS.items():
     method(_name)(_listing(_find, named=False))
@@ -150,10 +160,10 @@ method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False)
 
 
 @method("train")
-def _train(m: Machine, module: Instance, args: Args) -> Value:
+def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
     mode = args.get(0, "mode", True)
     overriding: list[tuple[Guard, Instance]] = []
-    for guard, _, child in _tree(m, module):
+    for guard, _, child in tree(m, module):
         m.under(guard, partial(attributes.store, m, child, "training", mode))
         if child is not module and any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
             overriding.append((guard, child))
@@ -163,30 +173,21 @@ def _train(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method("apply")
-def _apply(m: Machine, module: Instance, args: Args) -> Value:
-    seen: set[object] = set()
-    for guard, _, child in reversed(_tree(m, module)):
-        # An initialiser treats all layers of one class alike, unless it has changed one's attributes.
-        key = (child.cls, child.site.node)
-        if key not in seen:
-            before = dict(child.attributes)
-            m.under(guard, partial(calls.call_with, m, args.get(0, "fn"), child))
-            if child.attributes == before and not _sets_flags(args.get(0, "fn")):
-                seen.add(key)
+def _apply(m: TorchMachine, module: Instance, args: Args) -> Value:
+    for guard, _, child in reversed(_with_unknowns(m, module)):
+        m.under(guard, partial(calls.call_with, m, args.get(0, "fn"), child))
     return module
 
 
-def _sets_flags(function: Value) -> bool:
-    node = getattr(getattr(function, "function", function), "node", None)
-    return (
-        node is None
-        or "requires_grad" in node.assigned_attributes
-        or any("hook" in c or "grad" in c for c in node.calls)
-    )
+def implied_base(cls: Class) -> Class | None:
+    """A class with an unknown base and a `forward` is a module."""
+    has_forward = any(attributes.defines(ancestor, "forward") for ancestor in cls.mro)
+    is_function = any(ancestor.external.endswith("Function") for ancestor in cls.mro)
+    return MODULE if has_forward and not is_function and MODULE not in cls.mro else None
 
 
 @method("requires_grad_")
-def _requires_grad(m: Machine, module: Instance, args: Args) -> Value:
+def _requires_grad(m: TorchMachine, module: Instance, args: Args) -> Value:
     wanted = conditions.truth(m, args.get(0, "requires_grad", True))
     for guard, _, weight in state_of(m, module, "parameter"):
         tensors.set_requires_grad(m, weight, wanted, guard)
@@ -194,12 +195,12 @@ def _requires_grad(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method("zero_grad")
-def _zero_grad(m: Machine, module: Instance, args: Args) -> Value:
+def _zero_grad(m: TorchMachine, module: Instance, args: Args) -> Value:
     return optimizers.zero_grad(m, Optimizer(None, [(g, w) for g, _, w in state_of(m, module, "parameter")]), args)
 
 
 @method("state_dict")
-def _state_dict(m: Machine, module: Instance, args: Args) -> Value:
+def _state_dict(m: TorchMachine, module: Instance, args: Args) -> Value:
     entries: dict[object, Value] = {}
     for guard, name, tensor in state_of(m, module, "parameter", "buffer"):
         value = tensor if args.keywords.get("keep_vars") else tensors.call_method(m, tensor, "detach", Args([]))
@@ -208,14 +209,14 @@ def _state_dict(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method("load_state_dict")
-def _load_state_dict(m: Machine, module: Instance, args: Args) -> Value:
+def _load_state_dict(m: TorchMachine, module: Instance, args: Args) -> Value:
     if args.keywords.get("assign") is not True:
         optimizers.load_state(m, [(guard, tensor) for guard, _, tensor in state_of(m, module, "parameter", "buffer")])
     return Unknown()
 
 
 @method("register_buffer", "register_parameter", "add_module", "register_module")
-def _register(m: Machine, module: Instance, args: Args) -> Value:
+def _register(m: TorchMachine, module: Instance, args: Args) -> Value:
     name = args.get(0, "name")
     value = args.get(1, default=next((v for k, v in args.keywords.items() if k in ("tensor", "param", "module")), None))
     for _, tensor in record.tensors_in(m, value, depth=record.MAX_NESTING):
@@ -228,7 +229,8 @@ def _register(m: Machine, module: Instance, args: Args) -> Value:
 
 
 def _hook_registrar(kind: str) -> _ModuleMethod:
-    def register(m: Machine, module: Instance, args: Args) -> Value:
+    def register(m: TorchMachine, module: Instance, args: Args) -> Value:
+        m.memo.note_change(module)
         hooks = module.attributes.setdefault(kind, Seq("list", [], module.created_under))
         assert isinstance(hooks, Seq)
         containers.append(m, hooks, args.get(0, "hook"))
@@ -244,30 +246,23 @@ method("register_full_backward_hook", "register_full_backward_pre_hook")(_hook_r
 
 
 @method("__call__")
-def _call(m: Machine, module: Instance, args: Args) -> Value:
+def _call(m: TorchMachine, module: Instance, args: Args) -> Value:
     outer = m.outer_module
-    m.outer_module, m.module_depth = outer or module, m.module_depth + 1
+    m.outer_module, m.managed_depth = outer or module, m.managed_depth + 1
     if "<pre hooks>" in module.attributes:
         replaced = _run_hooks(m, module, "<pre hooks>", Seq("tuple", args.positional))
         args = Args(replaced.items if isinstance(replaced, Seq) else [replaced], args.keywords)
     hooked = conditions.truth(m, module.attributes.get("<backward hooks>", False))
     if hooked:
         args = Args([_hooked(m, module, value, hooked) for value in args.positional], args.keywords)
-    result = run_forward(m, module, args)
+    result = forwards.call(m, module, args)
     if "<hooks>" in module.attributes:
         result = _run_hooks(m, module, "<hooks>", result, Seq("tuple", args.positional))
-    m.outer_module, m.module_depth = outer, m.module_depth - 1
+    m.outer_module, m.managed_depth = outer, m.managed_depth - 1
     return _hooked(m, module, result, hooked) if hooked else result
 
 
-def run_forward(m: Machine, module: Instance, args: Args) -> Value:
-    before = m.time, len(m.tape.ops), len(m.tape.writes), m.module_stores
-    result = calls.call(m, attributes.get(m, module, "forward"), args)
-    summaries.learn(m, module, *before)
-    return result
-
-
-def _run_hooks(m: Machine, module: Instance, kind: str, value: Value, *before: Value) -> Value:
+def _run_hooks(m: TorchMachine, module: Instance, kind: str, value: Value, *before: Value) -> Value:
     """A hook that returns something replaces the value that it was given."""
     entry = m.path
 
@@ -282,7 +277,7 @@ def _run_hooks(m: Machine, module: Instance, kind: str, value: Value, *before: V
     return value
 
 
-def _hooked(m: Machine, module: Instance, value: Value, hooked: Guard) -> Value:
+def _hooked(m: TorchMachine, module: Instance, value: Value, hooked: Guard) -> Value:
     def wrap(option: Value) -> Value:
         if isinstance(option, Seq) and option.kind == "tuple":
             return Seq("tuple", [wrap(item) for item in option.items], fields=option.fields)
@@ -296,19 +291,16 @@ def _hooked(m: Machine, module: Instance, value: Value, hooked: Guard) -> Value:
     return m.join([(hooked, wrapped), (m.guards.negate(hooked), value)], m.path)
 
 
-def _elements(m: Machine, module: Instance) -> Seq:
+def _elements(m: TorchMachine, module: Instance) -> Seq:
     if not isinstance(module.contents, Seq):
         module.contents = Seq("list", [], module.created_under)
     return module.contents
 
 
-def add_unknown_layer(m: Machine, module: Instance) -> None:
-    containers.append(m, _elements(m, module), Unknown("_layer", in_module=True))
-
-
 @method(_LIST, "__init__")
 @method(_LIST, SEQUENTIAL, "extend", "__iadd__")
-def _extend(m: Machine, module: Instance, args: Args) -> Value:
+def _extend(m: TorchMachine, module: Instance, args: Args) -> Value:
+    m.memo.note_change(module)
     elements, given = _elements(m, module), args.get(0, "modules")
     start = len(elements.items)
     m.fork(given, lambda option: None if option is None else containers.extend(m, elements, option))
@@ -318,12 +310,12 @@ def _extend(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method(_LIST, SEQUENTIAL, "append")
-def _append(m: Machine, module: Instance, args: Args) -> Value:
+def _append(m: TorchMachine, module: Instance, args: Args) -> Value:
     return _extend(m, module, Args([tuple_of(args.get(0, "module"))]))
 
 
 @method(SEQUENTIAL, "__init__")
-def _initialise_sequential(m: Machine, module: Instance, args: Args) -> Value:
+def _initialise_sequential(m: TorchMachine, module: Instance, args: Args) -> Value:
     named = args.get(0)
     if not isinstance(named, Dict):
         return _extend(m, module, Args([Seq("tuple", args.positional)]))
@@ -334,18 +326,18 @@ def _initialise_sequential(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method(_LIST, SEQUENTIAL, "__getitem__")
-def _get_item(m: Machine, module: Instance, args: Args) -> Value:
+def _get_item(m: TorchMachine, module: Instance, args: Args) -> Value:
     picked = subscripts.get(m, _elements(m, module), args.get(0))
     if isinstance(args.get(0), SliceValue) and isinstance(picked, Seq):
         cls = SEQUENTIAL if SEQUENTIAL in module.cls.mro else _LIST
         return Instance(cls, m.path, m.site(), {"training": module.attributes["training"]}, contents=picked)
     if isinstance(picked, Unknown):
-        picked.in_module = True
+        role(picked).in_module = True
     return picked
 
 
 @method(SEQUENTIAL, "forward")
-def _run_sequence(m: Machine, module: Instance, args: Args) -> Value:
+def _run_sequence(m: TorchMachine, module: Instance, args: Args) -> Value:
     value, entry, node = args.get(0, "input"), m.path, m.node
 
     def run(layer: Value) -> None:
@@ -361,7 +353,7 @@ def _run_sequence(m: Machine, module: Instance, args: Args) -> Value:
 
 
 @method(_DICT, "__init__", "update")
-def _update(m: Machine, module: Instance, args: Args) -> Value:
+def _update(m: TorchMachine, module: Instance, args: Args) -> Value:
     if not isinstance(module.contents, Dict):
         module.contents = Dict({}, module.created_under)
     containers.update(m, module.contents, args.get(0, "modules"))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 
-from inplace_lint.interp import conditions, iteration, subscripts, unknowns
-from inplace_lint.interp.machine import Machine
+from inplace_lint import conventions
+from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
-from inplace_lint.syntax import ir
 from inplace_lint.tape.events import (
     LEGACY_OVERLOAD,
     SAVE_RESULT_UNDER_CUDNN,
@@ -23,9 +21,10 @@ from inplace_lint.tape.events import (
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
-from inplace_lint.torchmodel import flags, record, results
+from inplace_lint.torchmodel import duck_typing, flags, record, results
+from inplace_lint.torchmodel.state import TorchMachine, role
 
-_METHODS = {
+ARITHMETIC = {
     "+": "add",
     "-": "sub",
     "*": "mul",
@@ -37,10 +36,11 @@ _METHODS = {
     "&": "__and__",
     "|": "__or__",
     "^": "__xor__",
+    "<<": "__lshift__",
+    ">>": "__rshift__",
 }
 _REFLECTED = {"-": "__rsub__", "/": "__rtruediv__", "//": "__rfloordiv__", "%": "__rmod__", "**": "__rpow__"}
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 # Their scalars are keyword-only, so any further positional argument is the overload from before torch 1.5.
 _TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
     ("addcmul", "addcdiv", "addmm", "addmv", "addr", "addbmm", "baddbmm"), 3
@@ -49,41 +49,40 @@ _TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
 _CASTING = (
     "linear", "conv", "matmul", "mm", "einsum", "prelu", "cell", "attention", "transformer", "lstm", "gru", "rnn",
 )  # fmt: skip
-_DIMENSION_NAME = re.compile(r"dim|axis|^[a-z]$")
 _SWITCHES = ("inplace", "training", "train")
 
 
-def call_named(m: Machine, name: str, *arguments: Value, kind: WriteKind = "method") -> Value:
+def call_named(m: TorchMachine, name: str, *arguments: Value, kind: WriteKind = "method") -> Value:
     row = table.row(name)
     args = Args(list(arguments))
-    return unknowns.opaque_call(m, args) if row is None else apply(m, row, bind(row, args), kind=kind, proves=False)
+    return duck_typing.opaque_call(m, args) if row is None else apply(m, row, bind(row, args), kind=kind, proves=False)
 
 
-def call_row(m: Machine, row: Row, args: Args, *, proves: bool = True) -> Value:
+def call_row(m: TorchMachine, row: Row, args: Args, *, proves: bool = True) -> Value:
     return apply(m, row, bind(row, args), proves=proves)
 
 
-def operator(m: Machine, symbol: str, left: Value, right: Value) -> Value:
+def operator(m: TorchMachine, symbol: str, left: Value, right: Value) -> Value:
     if record.is_tensor(left) or record.may_be_tensor(left) or (symbol == "@" and isinstance(left, Unknown)):
-        return call_named(m, f"Tensor.{_METHODS.get(symbol)}", left, right)
-    return call_named(m, f"Tensor.{_REFLECTED.get(symbol) or _METHODS.get(symbol)}", right, left)
+        return call_named(m, f"Tensor.{ARITHMETIC.get(symbol)}", left, right)
+    return call_named(m, f"Tensor.{_REFLECTED.get(symbol) or ARITHMETIC.get(symbol)}", right, left)
 
 
-def comparison(m: Machine, symbol: str, left: Value, right: Value) -> Value:
+def comparison(m: TorchMachine, symbol: str, left: Value, right: Value) -> Value:
     if not (record.is_tensor(left) or record.may_be_tensor(left)):
-        symbol, left, right = _MIRRORED.get(symbol, symbol), right, left
+        symbol, left, right = conditions.MIRRORED.get(symbol, symbol), right, left
     return call_named(m, f"Tensor.{COMPARISONS[symbol]}", left, right)
 
 
-def augmented(m: Machine, symbol: str, target: Value, operand: Value) -> Value:
-    name = _METHODS.get(symbol, "")
+def augmented(m: TorchMachine, symbol: str, target: Value, operand: Value) -> Value:
+    name = ARITHMETIC.get(symbol, "")
     if symbol == "@":  # Tensor has no `__imatmul__`
         return operator(m, symbol, target, operand)
     in_place = name.replace("__", "__i", 1) if name.startswith("__") else f"{name}_"
     return call_named(m, f"Tensor.{in_place}", target, operand, kind="augmented")
 
 
-def initialise(m: Machine, args: Args) -> Value:
+def initialise(m: TorchMachine, args: Args) -> Value:
     """A function of `torch.nn.init`, which fills a tensor with gradients off."""
     target = args.get(0, "tensor")
     if record.is_tensor(target):
@@ -92,12 +91,12 @@ def initialise(m: Machine, args: Args) -> Value:
     return target
 
 
-def for_each_tensor(m: Machine, name: str, args: Args) -> Value:
+def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
     """`torch._foreach_add_` and its relatives."""
     columns = [iteration.as_seq(m, arg) if isinstance(arg, (Seq, Choice)) else arg for arg in args.positional]
     row, outputs = table.row(f"Tensor.{name}"), Seq("list", [], m.path)
     if row is None or not columns or not isinstance(columns[0], Seq):
-        return unknowns.opaque_call(m, args)
+        return duck_typing.opaque_call(m, args)
     for place, first in enumerate(columns[0].items):
         rest = [
             subscripts.bare(c.items[place]) if isinstance(c, Seq) and place < len(c.items) else c for c in columns[1:]
@@ -145,12 +144,12 @@ def _describe(row: Row, args: dict[str, Value], param: str) -> object:
     if param not in row.tensors:
         return UNKNOWN
     if isinstance(value, Unknown) and param == "dim":  # `x.max(dim)` against `x.max(other)`
-        is_number = value.scalar or value.default is not ABSENT or _DIMENSION_NAME.search(value.name)
+        is_number = value.scalar or value.default is not ABSENT or conventions.DIMENSION.search(value.name)
         return IS_TENSOR if record.is_tensor(value) or value.origin is not None or not is_number else UNKNOWN
     return UNKNOWN if isinstance(value, Unknown) and value.scalar else IS_TENSOR
 
 
-def _undecided(m: Machine, row: Row, args: dict[str, Value]) -> tuple[str, Choice] | None:
+def _undecided(m: TorchMachine, row: Row, args: dict[str, Value]) -> tuple[str, Choice] | None:
     """An argument that picks between forms and has more than one possible value."""
     for param in _deciding_params(row.name):
         value = args.get(param)
@@ -170,7 +169,7 @@ def _undecided(m: Machine, row: Row, args: dict[str, Value]) -> tuple[str, Choic
 
 
 def apply(
-    m: Machine,
+    m: TorchMachine,
     row: Row,
     args: dict[str, Value],
     *,
@@ -199,7 +198,9 @@ def apply(
     if op.tracked:
         op.keeps = m.guards.both(op.guard, record.need_of(m, op, form.keeps))
         _save_inputs(m, op, form)
-    written = _write(m, op, form, "activation" if args.get("inplace") else kind, layer.flag_site if layer else None)
+    written = _write(
+        m, op, form, "activation" if args.get("inplace") else kind, role(layer).flag_site if layer else None
+    )
     proven = proves or any(edge.tensor.proven for edge in inputs)
     outputs, value = results.build(m, op, form, written, proven=proven)
     if len(outputs) == 1:
@@ -216,7 +217,7 @@ def apply(
     return value
 
 
-def _inputs(m: Machine, row: Row, form: Form, args: dict[str, Value], proves: bool) -> list[Input]:
+def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], proves: bool) -> list[Input]:
     inputs = []
     params = row.tensors if row.layer is None else (*row.tensors, *row.layer.weights, *row.layer.buffers)
     proves_all = proves and ".nn." in row.name
@@ -238,7 +239,7 @@ def _casts_weights(name: str) -> bool:
     return any(word in name.rpartition(".")[2].lower() for word in _CASTING)
 
 
-def _save_inputs(m: Machine, op: Op, form: Form) -> None:
+def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
     guards = m.guards
     cast = m.modes.autocast if m.modes.autocast and _casts_weights(op.name) else NEVER
     for edge in op.inputs:
@@ -251,12 +252,7 @@ def _save_inputs(m: Machine, op: Op, form: Form) -> None:
             record.record_save(m, op, edge.param, edge.tensor, guard)
 
 
-def _is_discarded(m: Machine) -> bool:
-    statement = m.frame.statement
-    return isinstance(statement, ir.Evaluate) and statement.value is m.node
-
-
-def _write(m: Machine, op: Op, form: Form, kind: WriteKind, flag_site: Site | None) -> Tensor | None:
+def _write(m: TorchMachine, op: Op, form: Form, kind: WriteKind, flag_site: Site | None) -> Tensor | None:
     """Record the op's writes. Gives the handle that it returns, if that is what it wrote to."""
     result = None
     if (out := op.args.get("out")) is not None:
@@ -274,7 +270,7 @@ def _write(m: Machine, op: Op, form: Form, kind: WriteKind, flag_site: Site | No
             continue
         write = record.record_write(m, op, kind, tensor, edge.guard)
         write.changes_values, write.flag_site = not form.metadata_only, flag_site
-        write.discarded = kind == "item" or _is_discarded(m)
+        write.discarded = kind == "item" or m.is_discarded()
         result = tensor
         if kind in ("augmented", "activation") and not write.discarded:
             result = record.alias(tensor, op)

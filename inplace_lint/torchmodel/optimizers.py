@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import (
     Args,
     Dict,
@@ -15,7 +14,6 @@ from inplace_lint.interp.values import (
     Instance,
     LazySequence,
     Native,
-    Optimizer,
     Partial,
     Seq,
     Unknown,
@@ -27,6 +25,7 @@ from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Tensor, Unc
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
 
 Weights = list[tuple[Guard, Tensor]]
 
@@ -36,18 +35,18 @@ for _name in _BUILT_IN.split():
     registry.known_class(f"torch.optim.{_name}", OPTIMIZER)
 
 
-def weights_in(m: Machine, value: Value) -> Weights:
+def weights_in(m: TorchMachine, value: Value) -> Weights:
     """The tensors in a list of parameters or of parameter groups."""
     return [(guard, tensor) for guard, tensor in record.tensors_in(m, value, depth=-1) if tensor.proven]
 
 
 @registry.method(OPTIMIZER, "__init__")
-def _initialise(m: Machine, args: Args) -> Value:
+def _initialise(m: TorchMachine, args: Args) -> Value:
     instance = args.get(0)
     if isinstance(instance, Instance):
         name = next(cls.external for cls in instance.cls.mro if OPTIMIZER in cls.mro and cls.external)
         options = {key: value for key, value in args.keywords.items() if key != "params"}
-        instance.optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
+        optimizer = role(instance).optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
         instance.attributes["param_groups"] = Seq("list", [], instance.created_under)
         given = args.get(1, "params")
         listed = iteration.as_seq(m, given)
@@ -56,32 +55,31 @@ def _initialise(m: Machine, args: Args) -> Value:
                 iteration.visit_element(m, item, lambda group: _add_group(m, Args([instance, group])))
         else:
             _add_group(m, Args([instance, Dict({"params": given if isinstance(given, Unknown) else listed}, m.path)]))
-        if not instance.optimizer.weights:
-            instance.optimizer.weights = None
+        optimizer.weights = optimizer.weights or None
         _note_own_step(m, instance)
     return None
 
 
 @registry.method(OPTIMIZER, "add_param_group")
-def _add_group(m: Machine, args: Args) -> Value:
+def _add_group(m: TorchMachine, args: Args) -> Value:
     instance, group = args.get(0), args.get(1, "param_group")
-    if isinstance(instance, Instance) and instance.optimizer is not None and isinstance(group, Dict):
+    if isinstance(instance, Instance) and (optimizer := role(instance).optimizer) and isinstance(group, Dict):
         if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice)):
             group.entries["params"] = iteration.as_seq(m, listed)
         group.open = True
         weights = [(m.guards.both(g, m.path), w) for g, w in weights_in(m, group.entries.get("params"))]
-        instance.optimizer.weights = [*(instance.optimizer.weights or ()), *weights]
+        optimizer.weights = [*(optimizer.weights or ()), *weights]
         m.stepped.update(weight.history for _, weight in weights)
         if isinstance(groups := instance.attributes.get("param_groups"), Seq):
             containers.append(m, groups, group)
     return None
 
 
-def _note_own_step(m: Machine, instance: Instance) -> None:
+def _note_own_step(m: TorchMachine, instance: Instance) -> None:
     """A subclass's `step` loops over every weight. Following that would cost much and say only that it steps."""
     method = attributes.find(m, instance, "step")
     function = method.function if isinstance(method, Partial) else None
-    optimizer = instance.optimizer
+    optimizer = role(instance).optimizer
     if optimizer and optimizer.weights and isinstance(function, Function) and "step" not in function.node.calls:
         optimizer.options["writes_data"] = _writes_through_data(function.node)
         instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
@@ -97,20 +95,20 @@ def _writes_through_data(function: ir.Function) -> bool:
 
 
 @registry.method(OPTIMIZER, "step")
-def _step(m: Machine, args: Args) -> Value:
-    instance = args.get(0)
-    return step(m, instance.optimizer, args.after(1)) if isinstance(instance, Instance) and instance.optimizer else None
+def _step(m: TorchMachine, args: Args) -> Value:
+    return step(m, optimizer, args.after(1)) if (optimizer := _optimizer_of(args.get(0))) else None
 
 
 @registry.method(OPTIMIZER, "zero_grad")
-def _zero_grad(m: Machine, args: Args) -> Value:
-    instance = args.get(0)
-    if isinstance(instance, Instance) and instance.optimizer:
-        zero_grad(m, instance.optimizer, args.after(1))
-    return None
+def _zero_grad(m: TorchMachine, args: Args) -> Value:
+    return zero_grad(m, optimizer, args.after(1)) if (optimizer := _optimizer_of(args.get(0))) else None
 
 
-def zero_grad(m: Machine, optimizer: Optimizer, args: Args) -> Value:
+def _optimizer_of(receiver: Value) -> Optimizer | None:
+    return role(receiver).optimizer if isinstance(receiver, Instance) else None
+
+
+def zero_grad(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     cleared = m.guards.both(m.path, conditions.truth(m, args.get(0, "set_to_none", True)))
     m.spend(len(optimizer.weights or ()) // 8)
     for guard, weight in optimizer.weights or ():
@@ -118,11 +116,12 @@ def zero_grad(m: Machine, optimizer: Optimizer, args: Args) -> Value:
     return None
 
 
-def step(m: Machine, optimizer: Optimizer, args: Args) -> Value:
+def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     closure, loss = args.get(0, "closure"), None
     if isinstance(closure, (Function, Partial)):
         with m.switched(replace(m.modes, grad=ALWAYS)):
             loss = calls.call_with(m, closure)
+    m.awaits_step = False
     if optimizer.weights is None:
         _adopt(m, optimizer)
     options = {key: value for key, value in optimizer.options.items() if isinstance(value, LITERALS)}
@@ -133,7 +132,7 @@ def step(m: Machine, optimizer: Optimizer, args: Args) -> Value:
     return loss
 
 
-def _adopt(m: Machine, optimizer: Optimizer) -> None:
+def _adopt(m: TorchMachine, optimizer: Optimizer) -> None:
     """An optimizer with unknown weights has those of the last backward, if only one module's are unclaimed."""
     last = next((event for event in reversed(m.tape.backwards) if event.api == "backward"), None)
     if last is None:
@@ -143,7 +142,7 @@ def _adopt(m: Machine, optimizer: Optimizer) -> None:
     used = {edge.tensor.history: edge.tensor for op in graph.reached(m.guards, last) for edge in op.inputs}
     for history, weight in used.items():
         user = m.users.get(history)
-        is_candidate = not history.doubt or (isinstance(user, Unknown) and user.is_module)
+        is_candidate = not history.doubt or (isinstance(user, Unknown) and role(user).is_module)
         is_candidate |= m.tape.resolved.get(history.doubt, False)
         if history in leaves and history not in m.stepped and user is not None and is_candidate:
             by_module.setdefault(id(user), []).append((ALWAYS, weight))
@@ -153,19 +152,19 @@ def _adopt(m: Machine, optimizer: Optimizer) -> None:
         m.tape.resolved.update({w.history.doubt: True for _, w in optimizer.weights if w.history.doubt})
 
 
-def load_state(m: Machine, weights: Weights) -> None:
+def load_state(m: TorchMachine, weights: Weights) -> None:
     for _, tensor in weights:
         tensor.storage.flag = None if tensor.storage.flag is None else Unknown()
     _write_all(m, LOAD_STATE, {}, "state", weights, None)
 
 
 def _write_all(
-    m: Machine, name: str, args: dict[str, Value], kind: WriteKind, weights: Weights, unchecked: Unchecked | None
+    m: TorchMachine, name: str, args: dict[str, Value], kind: WriteKind, weights: Weights, unchecked: Unchecked | None
 ) -> None:
     op: Op | None = None
     m.spend(len(weights) // 4)
     for guard, weight in weights:
-        if weight.storage.saves and m.guards.both(guard, m.path):
+        if weight.storage.was_saved and m.guards.both(guard, m.path):
             if op is None:
                 with m.without_grad():
                     op = record.record_op(m, name, None, args, [])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq, Unknown
 from inplace_lint.ops.schema import Form
 from inplace_lint.ops.spellings import Spelling
@@ -12,11 +11,11 @@ from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Binding, History, Input, Op, Read, Save, Storage, Tensor, Write, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceValue, Symbol, Value
+from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_NESTING = 3
 MAX_GRADIENT_NODES = 24
 _OPERANDS = frozenset((*LITERALS, Tensor, Unknown, External, SliceValue, Spelling, type(Ellipsis)))
-MAX_SAVES_KEPT = 24  # of one storage; a later write clobbers the newest ones too
 
 
 def is_tensor(value: Value) -> bool:
@@ -35,7 +34,7 @@ def may_be_tensor(value: Value) -> bool:
     return value.maybe_needs_grad or value.origin is not None or value.tensor is not None
 
 
-def new_tensor(m: Machine, op: Op | None = None, output: int = 0, *, tracked: bool = True) -> Tensor:
+def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracked: bool = True) -> Tensor:
     storage = Storage()
     if m.modes.inference:
         storage.inference, storage.inference_site = m.modes.inference, m.modes.inference_site
@@ -43,32 +42,35 @@ def new_tensor(m: Machine, op: Op | None = None, output: int = 0, *, tracked: bo
     return Tensor(storage, storage, history, op, output)
 
 
-def new_weight(m: Machine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
+def new_weight(m: TorchMachine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
     storage = Storage("parameter", name)
     return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site()))
 
 
-def new_doubt(m: Machine, name: str) -> Guard:
+def new_doubt(m: TorchMachine, name: str) -> Guard:
     doubt = m.guards.fresh(is_branch=False)
     m.tape.doubts[doubt] = name
     return doubt
 
 
-def as_tensor(m: Machine, value: Tensor | Unknown) -> Tensor:
+def as_tensor(m: TorchMachine, value: Tensor | Unknown) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    if value.tensor is None and value.origin is None and value.maybe_needs_grad:
-        history = value.as_tensor().history
-        history.needs_grad = history.doubt = new_doubt(m, value.name)
-        m.tape.resolved[history.doubt] = False
-    return value.tensor or value.as_tensor()
+    if value.tensor is None:
+        storage, origin = Storage("foreign", value.name), value.origin
+        history = History(origin, origin.tracked) if origin else History()
+        if origin is None and value.maybe_needs_grad:
+            history.needs_grad = history.doubt = new_doubt(m, value.name)
+            m.tape.resolved[history.doubt] = False
+        value.tensor = Tensor(storage, storage, history, origin, proven=False)
+    return value.tensor
 
 
 def as_value(tensor: Tensor) -> Value:
     return tensor if tensor.proven else Unknown(tensor=tensor)
 
 
-def prove(m: Machine, tensor: Tensor | None) -> None:
+def prove(m: TorchMachine, tensor: Tensor | None) -> None:
     """Note that something is a tensor, and so is whatever it was made from alone."""
     while tensor is not None and not tensor.proven:
         tensor.proven = True
@@ -80,7 +82,7 @@ def prove(m: Machine, tensor: Tensor | None) -> None:
 
 
 def tensors_in(
-    m: Machine, value: Value, *, assume: bool = False, guard: Guard = ALWAYS, depth: int = 0
+    m: TorchMachine, value: Value, *, assume: bool = False, guard: Guard = ALWAYS, depth: int = 0
 ) -> Iterator[tuple[Guard, Tensor]]:
     """The tensors that a value is or holds. With `assume`, any unknown that could be one counts."""
     if isinstance(value, Tensor):
@@ -104,23 +106,23 @@ def _parts(value: Value) -> list[Value]:
         return list(value.items)
     if isinstance(value, Dict):
         return list(value.entries.values())
-    if isinstance(value, Instance) and "training" not in value.attributes:
+    if isinstance(value, Instance) and not value.cls.managed:
         is_data = value.cls.is_record or value.contents is not None or value.cls.opaque
         return [*value.attributes.values(), value.contents] if is_data else []
     return []
 
 
-def new_input(m: Machine, param: str, guard: Guard, tensor: Tensor, *, differentiable: bool = True) -> Input:
+def new_input(m: TorchMachine, param: str, guard: Guard, tensor: Tensor, *, differentiable: bool = True) -> Input:
     history = tensor.history
     flows = m.guards.both(guard, history.needs_grad) if differentiable else NEVER
     return Input(param, tensor, guard, history.needs_grad, history.op, flows)
 
 
-def inputs_of(m: Machine, param: str, value: Value, *, assume: bool = False) -> list[Input]:
+def inputs_of(m: TorchMachine, param: str, value: Value, *, assume: bool = False) -> list[Input]:
     return [new_input(m, param, guard, tensor) for guard, tensor in tensors_in(m, value, assume=assume)]
 
 
-def carriers(m: Machine, args: Args) -> list[Input]:
+def carriers(m: TorchMachine, args: Args) -> list[Input]:
     """The arguments through which gradients can flow."""
     values = (*args.positional, *args.keywords.values())
     return [edge for value in values for edge in inputs_of(m, "input", value) if edge.flows]
@@ -145,7 +147,7 @@ def frozen(value: Value, depth: int = 0) -> Value:
     return Symbol()
 
 
-def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], inputs: list[Input]) -> Op:
+def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Value], inputs: list[Input]) -> Op:
     m.spend()
     guards, grad = m.guards, m.modes.grad
     op = Op(m.tick(), m.site(), m.path, grad, name, form, _frozen_arguments(args), inputs)
@@ -159,13 +161,11 @@ def record_op(m: Machine, name: str, form: Form | None, args: dict[str, Value], 
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
     op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
-    if needed == ALWAYS or (needed and any(edge.tensor.proven and edge.param != "weight" for edge in inputs)):
-        m.last_effect = m.steps
     m.tape.ops.append(op)
     return op
 
 
-def _with_few_doubts(m: Machine, needed: Guard) -> Guard:
+def _with_few_doubts(m: TorchMachine, needed: Guard) -> Guard:
     """Each unknown callee adds a reason why a result may need a gradient. The oldest and the newest stand for all."""
     guards = m.guards
     if not guards.is_larger(needed, MAX_GRADIENT_NODES):
@@ -175,7 +175,7 @@ def _with_few_doubts(m: Machine, needed: Guard) -> Guard:
     return guards.assuming(needed, lambda doubt: m.tape.resolved.get(doubt, False) if doubt in dropped else None)
 
 
-def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Input | None = None) -> Guard:
+def need_of(m: TorchMachine, op: Op, params: tuple[str, ...], besides: Input | None = None) -> Guard:
     """When some of an op's arguments need a gradient."""
     needed = NEVER
     for edge in op.inputs:
@@ -184,35 +184,36 @@ def need_of(m: Machine, op: Op, params: tuple[str, ...], besides: Input | None =
     return needed
 
 
-def record_save(m: Machine, op: Op, slot: str, tensor: Tensor, guard: Guard) -> None:
+def record_save(m: TorchMachine, op: Op, slot: str, tensor: Tensor, guard: Guard) -> None:
     guard = m.guards.both(guard, op.guard)
     if not guard or m.modes.copies_saves:
         return
-    storage, m.has_saves = tensor.storage, True
+    storage, m.memo.has_saves = tensor.storage, True
     save = Save(m.tick(), op, slot, tensor, guard, m.modes.unchecked)
     op.saves.append(save)
     storage.saves.append(save)
-    if len(storage.saves) > MAX_SAVES_KEPT:
-        del storage.saves[MAX_SAVES_KEPT // 2]
+    storage.was_saved = True
     if storage.inference:
         m.tape.inference_saves.append(save)
 
 
-def record_write(m: Machine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
+def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
     storage, both = tensor.storage, m.guards.both
     write = Write(m.tick(), op, kind, tensor, both(m.path, guard), tensor.history.leaf, m.modes.inference)
     if tensor.history.doubt and storage.role == "parameter" and tensor.history not in m.stepped:
         write.leaf = NEVER  # unseen code may have frozen an unknown module, as it does an averaged copy
+    m.spend(len(storage.saves) // 8)
     write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"
-    m.effects += bool(op.grad_mode and (op.tracked or tensor.protection)) or bool(storage.inference)
+    if m.memo.ops:
+        m.memo.note_write(write)
     storage.writes.append(write)
     m.tape.writes.append(write)
     return write
 
 
-def continue_history(m: Machine, op: Op, tensor: Tensor) -> None:
+def continue_history(m: TorchMachine, op: Op, tensor: Tensor) -> None:
     """After a tracked write, gradients reach a tensor's old history through the op that wrote to it."""
     history, guards = tensor.history, m.guards
     active = guards.both(op.guard, op.grad_mode)
@@ -247,7 +248,7 @@ def alias(tensor: Tensor, op: Op, output: int = 0) -> Tensor:
     )
 
 
-def note_binding(m: Machine, value: Value, target: ir.Node, *, stored: bool) -> None:
+def note_binding(m: TorchMachine, value: Value, target: ir.Node, *, stored: bool) -> None:
     """Remember who keeps a graph inside a loop, in case it turns out to be carried into the next pass."""
     if m.loop_pass is None or m.frame.scope.is_model or isinstance(value, (int, float, str, Instance)):
         return

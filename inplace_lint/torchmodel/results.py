@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from inplace_lint.interp import conditions
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Seq, Unknown
+from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import Form
 from inplace_lint.tape.events import History, Op, Protection, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, External, Items, Value
 from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_PIECES = 16
 _PERMUTING = frozenset(["transpose", "t", "permute", "movedim", "moveaxis", "swapaxes", "swapdims", "adjoint"])
 _SELECTING = frozenset(["narrow", "select", "diagonal", "as_strided"])
 _RESHAPING = frozenset(["reshape", "reshape_as", "flatten", "ravel", "Flatten"])
+_HALF = frozenset(("Tensor.half", "Tensor.bfloat16", "torch.half", "torch.float16", "torch.bfloat16"))
 _FLOAT32 = (External("torch.float32"), External("torch.float"), External("torch.FloatTensor"))
 
 
-def build(m: Machine, op: Op, form: Form, written: Tensor | None, *, proven: bool) -> tuple[list[Tensor], Value]:
+def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven: bool) -> tuple[list[Tensor], Value]:
     """An op's outputs, and the value that holds them."""
     if written is not None:
         if op.name.rpartition(".")[2].removesuffix("_") in _PERMUTING:
@@ -26,6 +28,10 @@ def build(m: Machine, op: Op, form: Form, written: Tensor | None, *, proven: boo
         return [written], record.as_value(written)
     if form.result == "python":
         return [], Unknown(scalar=op.name.rpartition(".")[2] not in ("numpy", "tolist"))
+    if arithmetic.kind_of(op.name) == "cast" and not _HALF.isdisjoint(
+        (op.name, *map(_external_name, op.args.values()))
+    ):
+        m.memo.has_half_precision = True
     source = op.inputs[0].tensor if op.inputs and form.result != "fresh" else None
     if source is not None and _copies(op, source):
         source = None
@@ -61,7 +67,11 @@ def build(m: Machine, op: Op, form: Form, written: Tensor | None, *, proven: boo
     return outputs, values
 
 
-def _make_leaf(m: Machine, tensor: Tensor, op: Op) -> None:
+def _external_name(value: Value) -> str:
+    return value.name if isinstance(value, External) else ""
+
+
+def _make_leaf(m: TorchMachine, tensor: Tensor, op: Op) -> None:
     if "requires_grad" in op.args:
         wanted = conditions.truth(m, op.args["requires_grad"])
         tensor.history = History(None, wanted, wanted, defined=op.site)
@@ -109,7 +119,7 @@ def _is_mask(maker: Op) -> bool:
     return maker.form is not None and bool(maker.inputs) and not maker.form.differentiable
 
 
-def _view_for(m: Machine, op: Op, form: Form, base: Tensor, number: int) -> Tensor:
+def _view_for(m: TorchMachine, op: Op, form: Form, base: Tensor, number: int) -> Tensor:
     name = op.name.rpartition(".")[2]
     protection: Protection | None = None
     if form.result in ("protected", "expanded"):
@@ -122,7 +132,7 @@ def _view_for(m: Machine, op: Op, form: Form, base: Tensor, number: int) -> Tens
     return tensor
 
 
-def view(m: Machine, op: Op, base: Tensor, number: int = 0, protection: Protection | None = None) -> Tensor:
+def view(m: TorchMachine, op: Op, base: Tensor, number: int = 0, protection: Protection | None = None) -> Tensor:
     tensor = record.alias(base, op, number)
     tensor.is_view = True
     if op.grad_mode == NEVER:

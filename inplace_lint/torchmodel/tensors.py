@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.interp import conditions, unknowns
-from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, LazySequence, Native, Seq, Unknown
 from inplace_lint.ops import table
@@ -14,6 +13,7 @@ from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tenso
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, SliceValue, Value
 from inplace_lint.torchmodel import backward, ops, record, results
+from inplace_lint.torchmodel.state import TorchMachine
 
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
 _DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
@@ -30,11 +30,10 @@ def is_method(name: str) -> bool:
     return name in _METHODS or name in _DEVICE_MOVES or table.row(f"Tensor.{name}") is not None
 
 
-def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
+def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
     if name == "data":
         return record.as_value(_detached(m, tensor, DATA))
     if name == "requires_grad":
-        m.last_effect = m.steps  # the answer may be what makes a write safe
         return m.boolean(tensor.history.needs_grad)
     if name in _TRANSPOSES:
         return ops.call_named(m, "Tensor.t", tensor)
@@ -49,7 +48,7 @@ def attribute(m: Machine, tensor: Tensor, name: str) -> Value:
     return value
 
 
-def _stored(m: Machine, tensor: Tensor, name: str) -> Value:
+def _stored(m: TorchMachine, tensor: Tensor, name: str) -> Value:
     if tensor.attributes is None:
         tensor.attributes = {}
     if name not in tensor.attributes:
@@ -58,7 +57,7 @@ def _stored(m: Machine, tensor: Tensor, name: str) -> Value:
     return tensor.attributes[name]
 
 
-def size(m: Machine, tensor: Tensor, dim: Value) -> Value:
+def size(m: TorchMachine, tensor: Tensor, dim: Value) -> Value:
     shape = _stored(m, tensor, "shape")
     return shape if dim is None or not isinstance(shape, Unknown) else unknowns.item(m, shape, dim)
 
@@ -72,7 +71,7 @@ def shared_method(owner: Choice, name: str) -> Value | None:
     return Native(lambda m, args: call_method(m, owner, name, args))
 
 
-def call_method(m: Machine, receiver: Value, name: str, args: Args, *, proves: bool = True) -> Value:
+def call_method(m: TorchMachine, receiver: Value, name: str, args: Args, *, proves: bool = True) -> Value:
     if name in _METHODS and isinstance(receiver, (Tensor, Unknown)):
         tensor = record.as_tensor(m, receiver)
         if proves:
@@ -85,12 +84,12 @@ def call_method(m: Machine, receiver: Value, name: str, args: Args, *, proves: b
     return ops.call_row(m, row, Args([receiver, *args.positional], args.keywords), proves=proves)
 
 
-def _unary_op(m: Machine, name: str, form: Form, tensor: Tensor) -> Op:
+def _unary_op(m: TorchMachine, name: str, form: Form, tensor: Tensor) -> Op:
     edge = record.new_input(m, "self", ALWAYS, tensor, differentiable=bool(form.differentiable))
     return record.record_op(m, name, form, {"self": tensor}, [edge])
 
 
-def _detached(m: Machine, tensor: Tensor, name: str = "Tensor.detach") -> Tensor:
+def _detached(m: TorchMachine, tensor: Tensor, name: str = "Tensor.detach") -> Tensor:
     result = record.alias(tensor, _unary_op(m, name, _DETACHED, tensor))
     result.history, result.is_view = History(), False
     if result.protection != "expanded":
@@ -100,16 +99,16 @@ def _detached(m: Machine, tensor: Tensor, name: str = "Tensor.detach") -> Tensor
     return result
 
 
-def _detach_in_place(m: Machine, tensor: Tensor, _: Args) -> Value:
+def _detach_in_place(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
     history = tensor.history
     history.needs_grad = m.guards.without(history.needs_grad, m.path)
     history.leaf = m.guards.without(history.leaf, m.path)
     return tensor
 
 
-def set_requires_grad(m: Machine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
+def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
     guards, history = m.guards, tensor.history
-    m.effects, m.last_effect = m.effects + 1, m.steps
+    m.memo.note_requires_grad(tensor)
     if tensor.is_view and not history.needs_grad:  # the view becomes a leaf of its own
         history = tensor.history = History()
         tensor.is_view, tensor.protection, tensor.protected_by = False, None, None
@@ -122,16 +121,16 @@ def set_requires_grad(m: Machine, tensor: Tensor, wanted: Guard, where: Guard = 
     history.defined = history.defined or m.site()
 
 
-def _requires_grad(m: Machine, tensor: Tensor, args: Args) -> Value:
+def _requires_grad(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
     set_requires_grad(m, tensor, conditions.truth(m, args.get(0, "requires_grad", True)))
     return tensor
 
 
-def _backward(m: Machine, tensor: Tensor, args: Args) -> Value:
+def _backward(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
     return backward.from_tensors(m, tensor, args.after(1))
 
 
-def assign_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
+def assign_attribute(m: TorchMachine, tensor: Tensor, name: str, value: Value) -> None:
     if name == "requires_grad":
         record.prove(m, tensor)
         set_requires_grad(m, tensor, conditions.truth(m, value))
@@ -144,7 +143,7 @@ def assign_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> Non
         tensor.attributes = {**(tensor.attributes or {}), name: value}
 
 
-def _replace_data(m: Machine, tensor: Tensor, value: Value) -> None:
+def _replace_data(m: TorchMachine, tensor: Tensor, value: Value) -> None:
     """An op that saved this very tensor sees the new values. Saved results and views keep the old memory."""
     if not tensor.storage.saves or any(t.storage is tensor.storage for _, t in record.tensors_in(m, value)):
         return
@@ -170,7 +169,7 @@ def _is_basic(part: Value) -> bool:
     return isinstance(part, SliceValue) or part is None or part is Ellipsis or type(part) is int
 
 
-def index(m: Machine, owner: Tensor | Unknown, key: Value) -> Value:
+def index(m: TorchMachine, owner: Tensor | Unknown, key: Value) -> Value:
     """Basic indexing gives a view. An index that may be a tensor is taken to copy."""
     parts = key.items if isinstance(key, Seq) and key.kind == "tuple" else [key]
     if not all(map(_is_basic, parts)):
@@ -191,11 +190,11 @@ def _keeps_all(part: Value) -> bool:
     return part is None or part is Ellipsis
 
 
-def assign_index(m: Machine, owner: Tensor | Unknown, key: Value, value: Value) -> None:
+def assign_index(m: TorchMachine, owner: Tensor | Unknown, key: Value, value: Value) -> None:
     ops.call_named(m, "Tensor.__setitem__", owner, key, value, kind="item")
 
 
-def rows(m: Machine, value: Value) -> LazySequence:
+def rows(m: TorchMachine, value: Value) -> LazySequence:
     """Iterating over a tensor unbinds it."""
     assert isinstance(value, (Tensor, Unknown))
     tensor = record.as_tensor(m, value)
@@ -209,14 +208,14 @@ def rows(m: Machine, value: Value) -> LazySequence:
     return LazySequence(element, size(m, tensor, 0))
 
 
-def duplicate(m: Machine, tensor: Tensor) -> Tensor:
+def duplicate(m: TorchMachine, tensor: Tensor) -> Tensor:
     """What `deepcopy` makes."""
     storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
     return Tensor(storage, storage, History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt))
 
 
 @implements("torch.nn.Parameter", "torch.nn.UninitializedParameter")
-def _parameter(m: Machine, args: Args) -> Value:
+def _parameter(m: TorchMachine, args: Args) -> Value:
     weight = record.new_weight(m, "", conditions.truth(m, args.get(1, "requires_grad", True)))
     data = args.get(0, "data")
     if isinstance(data, Tensor):
@@ -227,7 +226,7 @@ def _parameter(m: Machine, args: Args) -> Value:
 
 
 @implements("torch.autograd.Variable")
-def _variable(m: Machine, args: Args) -> Value:
+def _variable(m: TorchMachine, args: Args) -> Value:
     def wrap(data: Value) -> Value:
         tensor = record.as_tensor(m, data if isinstance(data, (Tensor, Unknown)) else Unknown())
         record.prove(m, tensor)
@@ -239,7 +238,7 @@ def _variable(m: Machine, args: Args) -> Value:
 
 
 @implements("torch.detach")
-def _detach(m: Machine, args: Args) -> Value:
+def _detach(m: TorchMachine, args: Args) -> Value:
     return m.fork(args.get(0, "input"), lambda t: call_method(m, t, "detach", Args([])) if record.is_tensor(t) else t)
 
 
@@ -247,21 +246,21 @@ def _detach(m: Machine, args: Args) -> Value:
 @implements(
     *(f"torch.{cuda}{kind}Tensor" for cuda in ("", "cuda.") for kind in ("Float", "Long", "Byte", "Bool", "Int"))
 )
-def _constructor(m: Machine, args: Args) -> Value:
+def _constructor(m: TorchMachine, args: Args) -> Value:
     data = args.get(0)
     return data if isinstance(data, Tensor) else record.new_tensor(m)
 
 
-def _described(m: Machine, tensor: Tensor, name: str) -> Value:
+def _described(m: TorchMachine, tensor: Tensor, name: str) -> Value:
     return _stored(m, tensor, name) if name in METADATA else unknowns.item(m, _metadata(m, tensor), name)
 
 
-def _metadata(m: Machine, tensor: Tensor) -> Unknown:
+def _metadata(m: TorchMachine, tensor: Tensor) -> Unknown:
     value = _stored(m, tensor, "layout")
     return value if isinstance(value, Unknown) else Unknown(scalar=True)
 
 
-_METHODS: dict[str, Callable[[Machine, Tensor, Args], Value]] = {
+_METHODS: dict[str, Callable[[TorchMachine, Tensor, Args], Value]] = {
     "detach": lambda m, tensor, _: _detached(m, tensor),
     "detach_": _detach_in_place,
     "requires_grad_": _requires_grad,

@@ -37,7 +37,7 @@ layer(x).square().mean().backward()
 
 def check(tape: Tape) -> Iterator[Hazard]:
     by_place: dict[ir.Node, list[Backward]] = {}
-    for backward in tape.backwards if tape.complete else ():
+    for backward in () if tape.gaps else tape.backwards:
         if _says_retain(backward.site.node) and not backward.creates_graph:
             by_place.setdefault(backward.site.node, []).append(backward)
     for runs in by_place.values():

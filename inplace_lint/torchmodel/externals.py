@@ -8,15 +8,16 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from inplace_lint.interp import calls, registry, scopes, unknowns
-from inplace_lint.interp.machine import Machine
+from inplace_lint import conventions
+from inplace_lint.interp import calls, registry, scopes
 from inplace_lint.interp.values import Args, Class, Scope, Unknown
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import foreign, layers, ops
+from inplace_lint.torchmodel import duck_typing, foreign, layers, ops
+from inplace_lint.torchmodel.state import TorchMachine
 
-_MODELS = Path(__file__).parent.parent / "torchmodel" / "models"
+_MODELS = Path(__file__).parent / "models"
 # A model defines the names of a package by their last part, wherever the package exports them.
 _MODEL_OF_PACKAGE = {
     "torch.distributions": "distributions",
@@ -57,7 +58,6 @@ _CONSTANTS: dict[str, Value] = {
     # The imports under it are the only static account of a lazily loaded package.
     "typing.TYPE_CHECKING": True,
 }
-_PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
 
 
 @cache
@@ -86,7 +86,7 @@ def _model_defining(name: str) -> str | None:
     return model if model and name.rpartition(".")[2] in _model_names(model) else None
 
 
-def model_member(m: Machine, model: str, name: str) -> Value:
+def model_member(m: TorchMachine, model: str, name: str) -> Value:
     scope = m.modules.get(model)
     if scope is None:
         pending = scopes.statements_by_name(_model_module(model))
@@ -99,7 +99,7 @@ def is_modelled(name: str) -> bool:
     return bool(name in registry.FUNCTIONS or name in registry.CLASSES or table.row(name) or _model_defining(name))
 
 
-def named(m: Machine, name: str) -> Value:
+def named(m: TorchMachine, name: str) -> Value:
     name = _canonical(name)
     if name in _CONSTANTS:
         return _CONSTANTS[name]
@@ -114,17 +114,7 @@ def known_class(name: str) -> Class | None:
     return registry.CLASSES.get(name) or layers.torch_class(name)
 
 
-def as_base(value: Value) -> Class | None:
-    """A base class, however little is known about it."""
-    if isinstance(value, Class):
-        return value
-    name = value.name if isinstance(value, External) else "unknown"
-    if name in ("object", "abc.ABC", "typing.Generic", "typing.Protocol"):
-        return None
-    return registry.CLASSES.get(name) or registry.external_class(name, opaque=True)
-
-
-def call_external(m: Machine, callee: External, args: Args) -> Value:
+def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     name = callee.name
     if (native := registry.FUNCTIONS.get(name)) is not None:
         return native(m, args)
@@ -138,9 +128,9 @@ def call_external(m: Machine, callee: External, args: Args) -> Value:
         return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)
     if (spelling := spellings.spelling(name)) and (value := foreign.call(m, spelling, args)) is not ABSENT:
         return value
-    if name.startswith(("numpy.", "math.", "random.", "os.", "time.")) and not _PREDICATE.search(name):
+    if name.startswith(("numpy.", "math.", "random.", "os.", "time.")) and not conventions.PREDICATE.search(name):
         return Unknown(scalar=not name.startswith(("numpy.", "random.")))
-    result = unknowns.opaque_call(m, args)
-    if _PREDICATE.search(name):
+    result = duck_typing.opaque_call(m, args)
+    if conventions.PREDICATE.search(name):
         result.known = m.externals.derive((name, *args.positional))
     return result

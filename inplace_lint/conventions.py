@@ -1,0 +1,36 @@
+"""What names suggest. Each pattern adds evidence about a value; none decides whether code is analysed.
+
+`docs/conventions.md` lists them for users.
+"""
+
+import re
+
+# Functions and classes
+LOSS = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
+PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
+QUERY_METHOD = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
+DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")
+TRAINING_CALL = re.compile(r"(backward|step|zero_grad|manual_backward)$|train_|update")
+BUILDER = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
+RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
+
+# Variables
+NEVER_DIFFERENTIABLE = re.compile(
+    r"(^|_)(\w*masks?|labels?|targets?|gts?|true|ids?|idxs?|inds?|index|indices|lengths?|lens?|sizes?|shapes?|dims?"
+    r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)",
+    re.IGNORECASE,
+)
+FOR_INFERENCE = re.compile(r"inplace|cache|past_key|layer_past|inference|incremental")
+NETWORK = re.compile(r"^(net_?[A-Za-z]?|model|network|generator|discriminator|encoder|decoder|critic|actor)$")
+MODEL = re.compile(r"model$", re.IGNORECASE)
+OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
+SCHEDULER = re.compile(r"sched|env|prof|bar$", re.IGNORECASE)
+DIMENSION = re.compile(r"dim|axis|^[a-z]$")
+EPSILON = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)
+DEVICE = re.compile("device")
+
+# Annotations
+SCALAR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(int|float|bool|str|None|\|)+\]?")
+TENSOR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(None\|)?(torch\.)?(Float)?Tensor(\|None)?\]?")
+SETTINGS_TYPE = re.compile(r"\w*(Config|Cfg|Args|Arguments|Options|Params|Settings)")
+NO_GRADIENT_TYPE = re.compile(r"(Long|Bool|Int)Tensor|ndarray|Config")

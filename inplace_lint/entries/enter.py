@@ -1,0 +1,186 @@
+"""How each kind of entry point is called."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from inplace_lint import conventions
+from inplace_lint.entries import arguments
+from inplace_lint.entries.candidates import Entry, is_flag, methods_of
+from inplace_lint.interp import attributes, calls, definitions, scopes
+from inplace_lint.interp.values import Class, Instance, Scope, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import last_name
+from inplace_lint.tape.events import Pass, Tape
+from inplace_lint.tape.operands import Value
+from inplace_lint.torchmodel import backward, externals, functions, modules
+from inplace_lint.torchmodel.effects import trains
+from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.summaries import constructors
+
+
+@dataclass
+class Outcome:
+    """`method` is the function that was entered, with its file. `repeated_at` is when its second run began."""
+
+    entry: Entry
+    tape: Tape
+    steps: int = 0
+    called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)
+    method: tuple[str, ir.Function] | None = None
+    entered_at: int = 0
+    repeated_at: int | None = None
+    has_flags: bool = False
+    is_summarised: bool = False
+    failure: Exception | None = None
+
+
+def enter(m: TorchMachine, outcome: Outcome) -> bool:
+    """Run a function or a class. Tells whether there was anything to run."""
+    entry, scope = outcome.entry, m.frame.scope
+    node = entry.node
+    if entry.owner is None:
+        assert isinstance(node, ir.Function)
+        return _call(m, outcome, scope.path, node, _define(m, entry, node), is_method=False)
+    cls = _define(m, entry, entry.owner)
+    if not isinstance(cls, Class) or cls.node is not entry.owner:
+        return False
+    if functions.FUNCTION in cls.mro:
+        return entry.kind == "forward" and _enter_function_class(m, cls)
+    if isinstance(node, ir.Function):
+        return _enter_method(m, outcome, cls, node.name)
+    if entry.kind == "forward":
+        is_callable_loss = conventions.LOSS.search(cls.name) and _find_method(cls, "__call__")
+        return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
+    if "manual_backward" in _model_names(cls) and (found := _find_method(cls, "training_step")):
+        instance = _build(m, cls, outcome)
+        m.node, m.frame.statement = found[1], found[1]
+        calls.call_with(m, externals.model_member(m, "lightning", "fit"), instance)
+        return True
+    # A subclass may supply the networks that its base's training step uses.
+    inherited = [f for c in cls.mro[1:] if c.node and not _is_model(c) for f in methods_of(c.node) if trains(f)]
+    outermost = [f for f in inherited if not any(f.name in other.calls for other in inherited if other is not f)]
+    own = {method.name for method in methods_of(entry.owner)}
+    names = [f.name for f in outermost if f.name not in own and "backward" in f.calls and "zero_grad" in f.calls]
+    return bool(names) and _enter_method(m, outcome, cls, names[0])
+
+
+def _define(m: TorchMachine, entry: Entry, node: ir.ClassDef | ir.Function) -> Value:
+    """A definition's value. A nested one sees its neighbours and the imports around it, and unknowns for all else."""
+    scope = m.frame.scope
+    for outer in entry.within:
+        parent, bound = definitions.enclosing(scope), scopes.statements_by_name(outer)
+        pending = {name: group for name, group in bound.items() if all(map(scopes.is_definition, group))}
+        hidden = [*(bound.keys() - pending), *(param.name for param in getattr(outer, "params", ()))]
+        scope = Scope(scope.path, parent, {name: Unknown(name) for name in hidden}, pending=pending)
+    if node not in (scope.pending or {}).get(node.name, ())[-1:]:  # a later definition, or another branch, hides it
+        scope = Scope(scope.path, scope, pending={node.name: (node,)})
+    return scopes.member(m, scope, node.name)
+
+
+def _is_model(cls: Class) -> bool:
+    return cls.scope is not None and cls.scope.is_model
+
+
+def _model_names(cls: Class) -> set[str]:
+    return {name for c in cls.mro if c.scope and _is_model(c) for name in c.scope.pending or ()}
+
+
+def _find_method(cls: Class, name: str) -> tuple[str, ir.Function] | None:
+    for ancestor in cls.mro:
+        if ancestor.node and ancestor.scope and not _is_model(ancestor):
+            for method in reversed(methods_of(ancestor.node)):
+                if method.name == name:
+                    return ancestor.scope.path, method
+    return None
+
+
+def _enter_function_class(m: TorchMachine, cls: Class) -> bool:
+    forward, reverse = _find_method(cls, "forward"), _find_method(cls, "backward")
+    if forward is None or reverse is None:
+        return False
+    skipped = 0 if _find_method(cls, "setup_context") else 1
+    given = [arguments.argument(m, param) for param in forward[1].params[skipped:] if param.kind == "positional"]
+    functions.run_alone(m, cls, given, max(len(reverse[1].params) - 1, 1))
+    return True
+
+
+def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> bool:
+    found = _find_method(cls, name)
+    if found is None:
+        return False
+    path, method = found
+    outcome.has_flags = any(map(is_flag, method.params))
+    receiver = cls if calls.is_static(method) else _build(m, cls, outcome, besides=method)
+    if name == "__init__":
+        return True
+    if name == "forward" and not modules.is_module(receiver):
+        m.tape.kind = "loss" if conventions.LOSS.search(cls.name) else "function"
+    m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
+    has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
+    outcome.method, outcome.entered_at = found, m.time
+    callee = attributes.get(m, receiver, name)
+    return _call(m, outcome, path, method, callee, is_method=has_receiver)
+
+
+def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function | None = None) -> Instance:
+    """An instance with its default arguments, completed by any method such as `setup` that `__init__` leaves out."""
+    entry, constructor = outcome.entry, _find_method(cls, "__init__")
+    params = constructor[1].params[1:] if constructor else ()
+    outcome.has_flags |= any(map(is_flag, params))
+    given = arguments.named(params, lambda param: arguments.option(m, param, entry.unknown_defaults))
+    instance = constructors.build(m, cls, given, m.site(cls.node))
+    builders = [f for c in cls.mro if c.node and not _is_model(c) for f in methods_of(c.node) if _is_builder(f)]
+    m.managed_depth += 1
+    for builder in builders:
+        is_missing = any(name not in instance.attributes for name in builder.assigned_attributes)
+        is_outermost = builder.name != "__init__" and not any(
+            builder.name in other.calls for other in builders if other.name != builder.name
+        )
+        if (
+            entry.kind == "training"
+            and is_missing
+            and is_outermost
+            and builder is not besides
+            and not _has_run(m, builder)
+        ):
+            method = attributes.get(m, instance, builder.name)
+            calls.call(m, method, arguments.named(builder.params[1:], lambda param: arguments.option(m, param, False)))
+    m.managed_depth -= 1
+    return instance
+
+
+def _is_builder(method: ir.Function) -> bool:
+    """Whether a method finishes what `__init__` began, as `initialize` and `build_model` do."""
+    return bool(method.assigned_attributes and conventions.BUILDER.match(method.name)) and not trains(method)
+
+
+def _has_run(m: TorchMachine, method: ir.Function) -> bool:
+    return any(function is method for _, function in m.called)
+
+
+def _call(m: TorchMachine, outcome: Outcome, path: str, node: ir.Function, callee: Value, *, is_method: bool) -> bool:
+    outcome.method, outcome.entered_at = (path, node), m.time
+    kind, params = m.tape.kind, node.params[is_method:]
+    lasting = arguments.named(params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults))
+    repeats = kind == "training" or (kind == "forward" and bool(node.assigned_attributes))
+    run = object()
+    for number in range(2 if repeats else 1):
+        if number:
+            outcome.repeated_at = m.time
+            # Networks and optimizers last from one call to the next. Data does not.
+            fresh = arguments.named(
+                params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults)
+            ).keywords
+            lasting.keywords.update(
+                {name: fresh[name] for name, old in lasting.keywords.items() if arguments.is_data(old)}
+            )
+        m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
+        m.node = m.frame.statement = node
+        backwards = len(m.tape.backwards)
+        result = calls.call(m, callee, lasting)
+        if len(m.tape.backwards) == backwards or (kind != "training" and m.tape.backwards[-1].api == "grad"):
+            backward.assume_backward(m, result, replace(m.last_return or m.site(node), loop_pass=m.loop_pass))
+        elif any(event.site.loop_pass is not m.loop_pass for event in m.tape.backwards[backwards:]):
+            break  # it has its own loop
+    return True

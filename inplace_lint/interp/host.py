@@ -1,0 +1,68 @@
+"""What the interpreter asks of the library that it runs programs against."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from inplace_lint.interp.values import Args, Class, Function, Instance, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Storage
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.operands import Value
+
+
+class Host(Protocol):
+    """`m` is the host's own subclass of `Machine`. A method gives ABSENT, or False, to leave a case to Python."""
+
+    def owns(self, value: Value) -> bool:
+        """Whether a value is one of the host's objects, on some path at least."""
+
+    def carries(self, value: Unknown) -> bool:
+        """Whether the host has learned anything about an unknown."""
+
+    def attribute(self, m: Any, owner: Value, name: str) -> Value: ...
+
+    def assign_attribute(self, m: Any, owner: Value, name: str, value: Value) -> bool: ...
+
+    def operate(self, m: Any, operation: str, *operands: Value) -> Value:
+        """An operator as it is written, or a builtin or special method by its name, such as `len` or `getitem`."""
+
+    def external(self, m: Any, name: str) -> Value:
+        """What a dotted name from outside the project stands for."""
+
+    def is_modelled(self, name: str) -> bool: ...
+
+    def call(self, m: Any, callee: Value, args: Args) -> Value:
+        """Call an external or an unknown."""
+
+    def call_function(self, m: Any, function: Function, args: Args) -> Value:
+        """Inline a function, or apply its summary."""
+
+    def is_transparent(self, m: Any, decorator: Value) -> bool:
+        """Whether a decorator, or what makes one, can be taken to leave a function as it is."""
+
+    def opaque_call(self, m: Any, args: Args, function: ir.Function | None = None) -> Unknown:
+        """The result of code that is not interpreted."""
+
+    def instantiate(self, m: Any, cls: Class, args: Args) -> Value:
+        """Build an instance of a managed class."""
+
+    def implied_base(self, cls: Class) -> Class | None:
+        """A known class that an unknown base must derive from."""
+
+    def inherit(self, owner: Unknown | Instance, part: Unknown) -> None:
+        """Pass on what is known of an owner to an attribute or an item that has just been guessed."""
+
+    def adopt(self, m: Any, owner: Instance, name: str, value: Value) -> None:
+        """A managed instance is about to be given something to hold."""
+
+    def note_binding(self, m: Any, value: Value, target: ir.Node, *, stored: bool) -> None: ...
+
+    def blend(self, m: Any, options: list[tuple[Guard, Value]]) -> Unknown:
+        """One unknown for several options."""
+
+    def behaviour(self, value: Value) -> object:
+        """Equal for two entries of a table only if one can stand for both."""
+
+    def storages(self, m: Any, values: list[Value]) -> frozenset[Storage]:
+        """All that code could reach from some values."""

@@ -1,0 +1,212 @@
+"""What a function may do, from its syntax and that of all that it names, at any distance.
+
+A hazard needs a tensor and an act: a write, a backward or an op with a limited domain. Only torch's vocabulary
+counts as a sign of either. The names that a project chose play no part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass
+from enum import Flag, auto
+from functools import cache, lru_cache
+from typing import TypeAlias
+
+from inplace_lint.interp import imports, scopes
+from inplace_lint.interp.values import Class, Function, ProjectModule, Scope
+from inplace_lint.ops import arithmetic, spellings, table
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name, last_name, walk
+from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.tape.operands import ABSENT, External, Value
+from inplace_lint.torchmodel import reach, tensors
+from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.summaries.memo import Depended
+
+_Body: TypeAlias = tuple[ir.Function, Scope]
+_TRAINING_CALLS = frozenset(("backward", "manual_backward", "zero_grad", "grad"))
+_GRAPH_CALLS = frozenset((
+    "no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast", "checkpoint", "clone", "detach",
+    "eval", "requires_grad_",
+))  # fmt: skip
+_ENTRANCES = frozenset(("__init__", "forward", "__call__"))
+_DIVISORS = frozenset(("norm", "vector_norm", "std", "var", "sum", "amax", "where", "half"))  # they can give zero
+_PYTHON_METHODS = frozenset(name for kind in (str, list, dict, set, float) for name in dir(kind))
+
+
+class Signs(Flag):
+    NONE = 0
+    TENSORS = auto()
+    ACTS = auto()
+    AUTOGRAD = auto()  # changes how gradients are recorded
+    HAZARD = TENSORS | ACTS
+
+
+def trains(function: ir.Function) -> bool:
+    return not _TRAINING_CALLS.isdisjoint(function.calls)
+
+
+class Effects:
+    """`m` is used only to look names up."""
+
+    def __init__(self, m: TorchMachine) -> None:
+        self._m = m
+        self._resolved: dict[tuple[Scope, str], tuple[Signs, Value]] = {}
+        m.runs_decorators = False
+
+    def shows(
+        self, wanted: Signs, path: str, node: ir.Function | ir.ClassDef, owner: ir.ClassDef | None = None
+    ) -> bool:
+        """Whether a function, or building and calling a class, may do all that is wanted."""
+        m = self._m
+        m.budget.grant(m.budget.size)
+        saved = m.save()
+        try:
+            return self._search(wanted, imports.module_scope(m, path), node, owner)
+        except (OutOfBudget, Depended):
+            m.restore(saved)
+            return True
+
+    def _search(self, wanted: Signs, home: Scope, start: ir.Function | ir.ClassDef, owner: ir.ClassDef | None) -> bool:
+        cls = owner and scopes.member(self._m, home, owner.name)
+        classes = [cls] if isinstance(cls, Class) else []
+        if isinstance(start, ir.ClassDef) and not classes:
+            return True
+        found = Signs.TENSORS if classes and classes[0].managed else Signs.NONE
+        pending = [(start, home)] if isinstance(start, ir.Function) else _methods(classes, _ENTRANCES)
+        seen = {node for node, _ in pending}
+        for node, scope in pending:
+            outline = _outline(node)
+            found |= outline.signs
+            reached: list[_Body] = []
+            for name in outline.names:
+                signs, value = self._resolve(scope, name)
+                found |= signs
+                for part in reach.callables(value):
+                    if isinstance(part, Function):
+                        reached.append((part.node, part.scope))
+                    elif part not in classes:
+                        classes.append(part)
+                        found |= Signs.TENSORS if part.managed else Signs.NONE
+                        reached += _methods([part], _ENTRANCES)
+            if wanted in found:
+                return True
+            fresh = dict(body for body in reached + _methods(classes, outline.attributes) if body[0] not in seen)
+            seen.update(fresh)
+            pending += fresh.items()
+        return False
+
+    def _resolve(self, scope: Scope, dotted: str) -> tuple[Signs, Value]:
+        if (scope, dotted) not in self._resolved:
+            m, (first, *rest) = self._m, dotted.split(".")
+            value = scopes.member(m, scope, first)
+            value = imports.from_stars(m, scope, first) if value is ABSENT else value
+            while rest and isinstance(value, ProjectModule):
+                value = imports.module_member(m, value, rest.pop(0))
+            signs = Signs.NONE
+            if isinstance(value, External):
+                name = ".".join((value.name, *rest))
+                if name.startswith("torch.") or spellings.spelling(name):
+                    signs = _signs_of_op(name.rpartition(".")[2])
+            elif value is ABSENT and rest:
+                signs = _signs_of_method(rest[-1])
+            self._resolved[scope, dotted] = signs, value
+        return self._resolved[scope, dotted]
+
+
+def _methods(classes: list[Class], names: Set[str]) -> list[_Body]:
+    ancestors = (ancestor for cls in classes for ancestor in cls.mro)
+    return [
+        (method, it.scope.parent)
+        for it in ancestors
+        if it.scope and it.scope.parent and it.scope.pending and not it.scope.is_model
+        for name in sorted(it.scope.pending.keys() & names)
+        for method in it.scope.pending[name]
+        if isinstance(method, ir.Function)
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class _Outline:
+    """A function's own signs, the dotted `names` that it calls or hands on, and the `attributes` that it reads."""
+
+    signs: Signs
+    names: tuple[str, ...] = ()
+    attributes: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=16384)
+def _outline(function: ir.Function) -> _Outline:
+    if trains(function):
+        return _Outline(Signs.HAZARD | Signs.AUTOGRAD)
+    signs = Signs.TENSORS if any("Tensor" in (param.annotation or "") for param in function.params) else Signs.NONE
+    if "/" in function.operators and not _DIVISORS.isdisjoint(function.calls):
+        signs |= Signs.ACTS
+    names: dict[str, None] = {}
+    read: set[str] = set()
+    own = {param.name for param in function.params}
+    defaults = (param.default for param in function.params if param.default is not None)
+    for node in (node for part in (*defaults, *function.body) for node in walk(part)):
+        if isinstance(node, ir.Name):
+            if node.id not in own:
+                names[node.id] = None
+        elif isinstance(node, ir.Attribute):
+            read.add(node.attr)
+        elif isinstance(node, ir.Call):
+            names[dotted_name(node)] = None
+            if _asks_for_a_write(node):
+                signs |= Signs.ACTS
+        elif _acts(node, is_constructor=function.name == "__init__"):
+            signs |= Signs.ACTS
+    if not read.isdisjoint(("requires_grad", "grad", "parameters")):
+        signs |= Signs.TENSORS
+    return _Outline(signs, tuple(names), frozenset(read))
+
+
+def _asks_for_a_write(call: ir.Call) -> bool:
+    flags = [keyword.value for keyword in call.keywords if keyword.name in ("out", "inplace", "max_norm")]
+    name = last_name(call)
+    if (row := table.row(f"torch.nn.{name}")) and row.layer and "inplace" in row.layer.options[: len(call.args)]:
+        flags.append(call.args[row.layer.options.index("inplace")])
+    is_on = any(not isinstance(flag, ir.Const) or flag.value for flag in flags)
+    return is_on or name in ("step", "load_state_dict", "inference_mode")
+
+
+def _acts(node: ir.Node, *, is_constructor: bool) -> bool:
+    match node:
+        case ir.AugAssign(value=value):
+            return not isinstance(value, (ir.Collection, ir.FString, ir.Comprehension)) and not _is_text(value)
+        case ir.Assign(targets=targets):
+            parts = (part for target in targets for part in getattr(target, "items", (target,)))
+            return any(_is_written(part) for part in parts)
+        case ir.BinOp(op="**", left=left, right=right) if not is_constructor:  # there, it is a scale
+            return not isinstance(left, ir.Const) and not (isinstance(right, ir.Const) and type(right.value) is int)
+    return False
+
+
+def _is_written(target: ir.Expr) -> bool:
+    if isinstance(target, ir.Attribute):
+        return target.attr in ("data", "inplace")
+    return isinstance(target, ir.Subscript) and not _is_text(target.index)
+
+
+def _is_text(node: ir.Expr) -> bool:
+    return isinstance(node, ir.FString) or (isinstance(node, ir.Const) and isinstance(node.value, str))
+
+
+@cache
+def _signs_of_op(name: str) -> Signs:
+    signs = Signs.TENSORS | (Signs.AUTOGRAD if name in _GRAPH_CALLS else Signs.NONE)
+    if name.endswith("_") and not name.endswith("__") and name not in ("requires_grad_", "share_memory_"):
+        return signs | Signs.ACTS | Signs.AUTOGRAD
+    return signs | Signs.ACTS if arithmetic.kind_of(name) in arithmetic.LIMITED_DOMAINS else signs
+
+
+def _signs_of_method(name: str) -> Signs:
+    return _signs_of_op(name) if tensors.is_method(name) and name not in _PYTHON_METHODS else Signs.NONE
+
+
+def computes(function: ir.Function) -> bool:
+    """Whether a function's own code may write, or run an op."""
+    ops = {name for name in function.calls if _signs_of_method(name)} - {"requires_grad_"}
+    return bool(ops or function.writes or function.operators)

@@ -1,0 +1,100 @@
+"""Torch as the interpreter's host. This module implements `interp.host.Host`."""
+
+from __future__ import annotations
+
+from inplace_lint import conventions
+from inplace_lint.interp import builtin_iterables, builtin_objects, copying
+from inplace_lint.interp.values import Args, Class, Instance, Unknown
+from inplace_lint.ops import table
+from inplace_lint.ops.schema import RESULT
+from inplace_lint.tape.events import UNKNOWN_CALL, Storage, Tensor
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.torchmodel import (
+    duck_typing,
+    einops,
+    externals,
+    functions,
+    modes,
+    modules,
+    operations,
+    reach,
+    record,
+    tensors,
+)
+from inplace_lint.torchmodel.state import Role, TorchMachine
+from inplace_lint.torchmodel.summaries import constructors, procedures
+
+# Importing these registers what they implement.
+_LIBRARIES = (builtin_iterables, builtin_objects, copying, einops, functions, modes)
+
+owns = record.is_tensor
+operate = operations.operate
+external = externals.named
+is_modelled = externals.is_modelled
+call_function = procedures.call
+is_transparent = procedures.is_transparent
+opaque_call = duck_typing.opaque_call
+instantiate = constructors.call
+implied_base = modules.implied_base
+adopt = modules.adopt
+note_binding = record.note_binding
+
+
+def carries(value: Unknown) -> bool:
+    if value.origin or value.tensor or value.maybe_needs_grad:
+        return True
+    return value.role is not None and bool(value.role.weights or value.role.optimizer)
+
+
+def attribute(m: TorchMachine, owner: Value, name: str) -> Value:
+    if isinstance(owner, Tensor):
+        return tensors.attribute(m, owner, name)
+    if isinstance(owner, Unknown):
+        return duck_typing.attribute(m, owner, name)
+    return (isinstance(owner, Choice) and tensors.shared_method(owner, name)) or ABSENT
+
+
+def assign_attribute(m: TorchMachine, owner: Value, name: str, value: Value) -> bool:
+    if isinstance(owner, Unknown):
+        m.memo.note_store(owner, name, value)
+    if isinstance(owner, Tensor) or (isinstance(owner, Unknown) and name in ("requires_grad", "data", "grad")):
+        tensors.assign_attribute(m, record.as_tensor(m, owner), name, value)
+        return True
+    return False
+
+
+def call(m: TorchMachine, callee: Value, args: Args) -> Value:
+    if isinstance(callee, External):
+        return externals.call_external(m, callee, args)
+    assert isinstance(callee, Unknown)
+    return duck_typing.call(m, callee, args)
+
+
+def inherit(owner: Unknown | Instance, part: Unknown) -> None:
+    if isinstance(owner, Instance):
+        if owner.cls.managed and part.name.startswith("_"):
+            part.role = Role(in_module=True)
+        return
+    part.origin = owner.origin
+    part.maybe_needs_grad = owner.maybe_needs_grad and not conventions.NEVER_DIFFERENTIABLE.search(part.name)
+    if owner.role is not None and owner.role.in_module:
+        part.role = Role(in_module=True)
+
+
+def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
+    """Gradients still reach each option."""
+    inputs = record.carriers(m, Args([Choice(options)]))
+    return Unknown(origin=record.record_op(m, UNKNOWN_CALL, None, {}, inputs) if inputs else None)
+
+
+def behaviour(value: Value) -> object:
+    """Ops and layers that save, alias and write alike are interchangeable."""
+    name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""
+    if (row := table.row(name)) is None:
+        return value
+    return row.layer is None, *((form.result, RESULT in form.saves, len(form.saves), form.writes) for form in row.forms)
+
+
+def storages(m: TorchMachine, values: list[Value]) -> frozenset[Storage]:
+    return frozenset(part.storage for part in reach.everything(values) if isinstance(part, Tensor))

@@ -1,0 +1,55 @@
+"""The objects and tensors that code can reach from some values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.interp.values import Class, Dict, Function, GuardedElement, Instance, Partial, Seq, Unknown
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.operands import Choice, Value
+
+_OBJECTS = frozenset((Tensor, Instance, Unknown, Seq, Dict, Choice, GuardedElement, Partial, Function))
+
+
+def everything(values: list[Value]) -> list[Value]:
+    """Each once. Literals and classes are left out."""
+    found = dict.fromkeys(value for value in values if type(value) in _OBJECTS)
+    pending = list(found)
+    while pending:
+        for part in _parts(pending.pop()):
+            if type(part) in _OBJECTS and part not in found:
+                found[part] = None
+                if type(part) is not Tensor:
+                    pending.append(part)
+    return list(found)
+
+
+def _parts(value: Value) -> list[Value]:
+    if isinstance(value, Instance):
+        return [*value.attributes.values(), value.contents]
+    if isinstance(value, Unknown):
+        return [value.tensor, value.role and value.role.weights, *(value.members or {}).values()]
+    if isinstance(value, Seq):
+        return value.items
+    if isinstance(value, Choice):
+        return [option for _, option in value.options]
+    if isinstance(value, Dict):
+        return list(value.entries.values())
+    if isinstance(value, GuardedElement):
+        return [value.value]
+    if isinstance(value, Partial):
+        return [value.function, *value.args.positional, *value.args.keywords.values()]
+    return (
+        list(value.scope.variables.values()) if isinstance(value, Function) and value.scope.kind == "function" else []
+    )
+
+
+def callables(value: Value) -> Iterator[Function | Class]:
+    """The functions and classes that a value is, or holds as a table does."""
+    if isinstance(value, (Function, Class)):
+        yield value
+    elif isinstance(value, Instance):
+        yield value.cls
+    elif isinstance(value, (Dict, Seq, Choice, Partial)):
+        for part in _parts(value):
+            yield from callables(part) if isinstance(part, (Function, Class, Partial)) else ()

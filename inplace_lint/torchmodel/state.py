@@ -1,0 +1,103 @@
+"""What torch remembers while a program runs, and what the analysis has learned of its objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from inplace_lint.interp.host import Host
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Instance, Scope, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.tape.events import History, Site, Tape, Tensor, Unchecked
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import Value
+from inplace_lint.torchmodel.summaries.memo import Memo
+
+
+@dataclass(frozen=True, slots=True)
+class Modes:
+    """Torch's thread-local switches, each as the guard under which it is on."""
+
+    grad: Guard = ALWAYS
+    inference: Guard = NEVER
+    inference_site: Site | None = None
+    autocast: Guard = NEVER
+    unchecked: Unchecked | None = None
+    copies_saves: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Optimizer:
+    """`weights` is None until something shows what an unknown optimizer steps."""
+
+    name: str | None
+    weights: list[tuple[Guard, Tensor]] | None
+    options: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Role:
+    """The part that an unknown or an instance plays for torch."""
+
+    is_module: bool = False
+    in_module: bool = False  # stored on an `nn.Module`, or part of something that is
+    weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
+    optimizer: Optimizer | None = None
+    flag_site: Site | None = None  # the assignment to a layer's `inplace`
+    kind: object = None  # equal for modules that were built alike
+    built_at: int = 0  # on the clock of `Memo.stores`
+
+
+def role(value: Unknown | Instance) -> Role:
+    found: Role | None = value.role
+    if found is None:
+        found = value.role = Role()
+    return found
+
+
+def submodule(name: str = "") -> Unknown:
+    return Unknown(name, role=Role(in_module=True))
+
+
+class TorchMachine(Machine):
+    def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node, memo: Memo) -> None:
+        super().__init__(host, project, tape, scope, start)
+        self.memo = memo
+        self.home = scope.path
+        self.modes = Modes()
+        self.outer_module: Value = None
+        self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
+        self.users: dict[History, Value] = {}  # the outermost module that used each weight
+        self.stepped: set[History] = set()  # weights that have a known optimizer
+        self.awaits_step = False  # no optimizer has stepped since the last backward
+        self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
+
+    @contextmanager
+    def switched(self, modes: Modes) -> Iterator[None]:
+        before, self.modes = self.modes, modes
+        try:
+            yield
+        finally:
+            self.modes = before
+
+    def without_grad(self) -> AbstractContextManager[None]:
+        return self.switched(replace(self.modes, grad=NEVER))
+
+    def note_call(self, path: str, function: ir.Function) -> None:
+        if not self.called.get((path, function)):
+            self.called[path, function] = bool(self.guards.both(self.modes.grad, self.path))
+
+    def save(self) -> tuple[Any, ...]:
+        return self.modes, self.outer_module, super().save()
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        self.modes, self.outer_module, rest = saved
+        super().restore(rest)
+
+    def reset_for_import(self) -> None:
+        super().reset_for_import()
+        self.modes = Modes()

@@ -1,0 +1,404 @@
+"""Summaries of the code that validates, logs, documents and initialises, which is most of a framework.
+
+A procedure from another file is tried once in a world of its own, with unknown arguments. If it proves inert, a call
+needs only a check that its arguments hold nothing which the procedure could call or change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import dropwhile
+from typing import Any
+
+from inplace_lint.interp import attributes, calls, imports, scopes
+from inplace_lint.interp.machine import OBJECT
+from inplace_lint.interp.subscripts import is_plain_data
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Deferred,
+    Dict,
+    Function,
+    Instance,
+    Native,
+    Scope,
+    Seq,
+    Unknown,
+    alternatives,
+)
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.tape.budget import Budget
+from inplace_lint.tape.events import Tape, Tensor
+from inplace_lint.tape.guards import Guards, OutOfBudget
+from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.torchmodel import effects, reach
+from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
+from inplace_lint.torchmodel.summaries.memo import (
+    ANY_NAME,
+    ANY_SUBMODULE,
+    DATA,
+    OTHER,
+    SCALAR,
+    Argument,
+    Depended,
+    FunctionKey,
+    Inert,
+    Library,
+    Memo,
+    NotInert,
+    Question,
+    Reuse,
+)
+
+TRIAL_STEPS = 30_000
+WORTHWHILE_STEPS = 40  # a cheaper procedure is inlined, which tells more
+_SWITCHES = frozenset(("inplace", "training", "forward"))
+_READ_ONLY_METHODS = (
+    "modules",
+    "children",
+    "parameters",
+    "buffers",
+    "state_dict",
+    "to",
+    "keys",
+    "values",
+    "items",
+    "requires_grad_",
+    "forward_hook",
+    "apply",
+)
+
+
+def call(m: TorchMachine, function: Function, args: Args) -> Value:
+    if m.memo.reuse and _may_be_summarised(m, function, args):
+        summary = _summary(m, function, _key(function))
+        if summary is not None and summary.steps >= WORTHWHILE_STEPS:
+            result = _apply(m, function, summary, calls.bound_parameters(m, function, args))
+            if result is not ABSENT:
+                return result
+    return calls.call_function(m, function, args)
+
+
+def is_transparent(m: TorchMachine, decorator: Value) -> bool:
+    """Whether a decorator from another file shows no sign of changing what autograd records."""
+    if not (m.memo.reuse and isinstance(decorator, Function) and _is_remote(m, decorator)):
+        return False
+    library, key = m.memo.library, _key(decorator)
+    if key not in library.shared.decorators:
+        listener = _Listener(m.project)
+        lookup = _trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), decorator.node)
+        acts = effects.Effects(lookup).shows(effects.Signs.AUTOGRAD, key[0], decorator.node)
+        library.shared.decorators[key] = not acts, frozenset(listener.questions)
+    is_plain, questions = library.shared.decorators[key]
+    _ask_again(m, ("decorator", key), questions)
+    m.memo.skipped_decorators |= is_plain
+    return is_plain
+
+
+def _is_remote(m: TorchMachine, function: Function) -> bool:
+    """Code in the file that is being checked is always inlined."""
+    scope = function.scope
+    return scope.kind == "module" and not scope.is_model and scope.path != m.home
+
+
+def _ask_again(m: TorchMachine, key: object, questions: frozenset[Question]) -> None:
+    if key not in m.memo.library.asked:
+        m.memo.library.asked.add(key)
+        for method, arguments in questions:
+            getattr(m.project, method)(*arguments)
+
+
+def _trial_machine(
+    caller: TorchMachine, project: _Listener, library: Library, budget: Budget, node: ir.Function
+) -> TorchMachine:
+    tape, memo = Tape("function", budget.guards, budget), Memo(library, Reuse.PROCEDURES, is_trial=True)
+    m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
+    m.grants_left = 0
+    return m
+
+
+def _key(function: Function, *, is_decorated: bool = False) -> FunctionKey:
+    return function.scope.path, function.node.at, is_decorated and bool(function.node.decorators)
+
+
+def _may_be_summarised(m: TorchMachine, function: Function, args: Args) -> bool:
+    memo = m.memo
+    if not _is_remote(m, function) or _key(function) in memo.library.inlined:
+        return False
+    is_building = bool(memo.constructing) and not memo.has_saves
+    for value in (*args.positional, *args.keywords.values()):
+        if not (
+            is_plain_data(m, value)
+            or isinstance(value, (Function, Class))
+            or (is_building and isinstance(value, Instance))
+        ):
+            return False
+    return True
+
+
+class _Listener:
+    """Notes what a trial asks about the project, since each file that uses its summary depends on the answers."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.questions: set[Question] = set()
+
+    def __getattr__(self, method: str) -> Any:
+        def ask(*arguments: object) -> object:
+            self.questions.add((method, arguments))
+            return getattr(self._project, method)(*arguments)
+
+        return ask
+
+
+def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
+    library = m.memo.library
+    if key in library.unfinished:
+        # What a cycle of calls gives must not depend on where it was entered, so none of it is summarised.
+        cycle = list(dropwhile(key.__ne__, library.unfinished))
+        library.unfinished.update(dict.fromkeys(cycle if len(cycle) > 1 else (), True))
+        return None
+    if key not in library.shared.procedures:
+        library.unfinished[key] = False
+        try:
+            summary = _try(m, function, is_decorated=key[2])
+        finally:
+            is_recursive = library.unfinished.pop(key)
+        library.shared.procedures[key] = None if is_recursive else summary
+    return library.shared.procedures[key]
+
+
+def _try(caller: TorchMachine, original: Function, *, is_decorated: bool) -> Inert | None:
+    listener, library = _Listener(caller.project), caller.memo.library.for_trial()
+    budget = Budget(Guards(), TRIAL_STEPS)
+    while True:
+        m = _trial_machine(caller, listener, library, budget, original.node)
+        try:
+            return _learn(m, original, listener, is_decorated)
+        except (OutOfBudget, NotInert):
+            return None
+        except Depended as needed:
+            assert needed.procedure is not None
+            library.inlined.add(needed.procedure)
+
+
+def _learn(m: TorchMachine, original: Function, listener: _Listener, is_decorated: bool) -> Inert | None:
+    node, memo = original.node, m.memo
+    scope = imports.module_scope(m, original.scope.path)
+    owner = scopes.member(m, scope, original.owner.name) if original.owner else None
+    if owner is not None and not isinstance(owner, Class):
+        return None
+    given: dict[str, Value] = {param.name: Unknown(param.name) for param in node.params}
+    receiver = _any_instance(m, owner) if owner and node.params and not calls.is_static(node) else None
+    before = dict(receiver.attributes) if receiver else {}
+    if receiver:
+        given[node.params[0].name] = receiver
+    memo.constructing.append(receiver or Instance(Class(""), m.path, m.site()))
+    positional = [given[param.name] for param in node.params if param.kind == "positional"]
+    keywords = {param.name: given[param.name] for param in node.params if param.kind == "keyword"}
+    if is_decorated and owner:
+        result = calls.call(
+            m, attributes.get(m, receiver or owner, node.name), Args(positional[bool(receiver) :], keywords)
+        )
+    else:
+        result = calls.call_function(m, Function(node, scope, owner), Args(positional, keywords))
+    stored = {name: it for name, it in (receiver.attributes if receiver else {}).items() if it is not before.get(name)}
+    if any(isinstance(value, Class) for value in m.registered):
+        return None
+    memo.called.update(name for name, value in given.items() if value in m.registered)
+    hooks = [part for value in memo.handed_over for part in reach.callables(value) if isinstance(part, Function)]
+    memo.called.update(hook.node.name for hook in hooks if hook.owner and hook.scope.kind == "module")
+    if any(effects.computes(hook.node) for hook in hooks if hook.node.name not in memo.called):
+        return None
+    if any(isinstance(value, Tensor) for value in reach.everything([*stored.values()])) or not _is_harmless(m, stored):
+        return None
+    names = {id(value): name for name, value in given.items()}
+    functions = {(path, function.at, False) for path, function in m.called}
+    return Inert(
+        _outline(m, result, names),
+        {name: _outline(m, value, names) for name, value in stored.items()},
+        frozenset(memo.changed),
+        frozenset(memo.called).union(function.name for _, function in m.called),
+        frozenset(functions).union(*(inner.functions for inner in memo.applied.values())),
+        frozenset((path, name) for path, name in m.global_stores if name.isidentifier()),
+        bool(m.tape.writes) or any(inner.fills_tensors for inner in memo.applied.values()),
+        m.budget.spent + sum(inner.steps for inner in memo.applied.values()),
+        frozenset(listener.questions),
+        frozenset(m.modules).union(*(inner.paths for inner in memo.applied.values())),
+    )
+
+
+def _any_instance(m: TorchMachine, cls: Class) -> Instance:
+    """An instance of some subclass, which may have overridden any constant and may hold any submodule."""
+    instance = Instance(cls, m.path, m.site())
+    for ancestor in cls.mro:
+        for name, (statement, *_) in ((ancestor.scope and ancestor.scope.pending) or {}).items():
+            if not isinstance(statement, ir.Function):
+                instance.attributes[name] = Unknown(name)
+    if cls.managed:
+        instance.attributes.update({"training": Unknown("training"), ANY_SUBMODULE: submodule()})
+    return instance
+
+
+def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
+    tape = m.tape
+    is_tracked = any(write.op.grad_mode and write.tensor.counter is write.tensor.storage for write in tape.writes)
+    has_events = is_tracked or tape.backwards or tape.gaps or m.modes != Modes()
+    changes_objects = any(name == OBJECT for _, name in m.global_stores)
+    return not (has_events or changes_objects) and _SWITCHES.isdisjoint((*stored, *m.memo.changed))
+
+
+def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Value:
+    if id(value) in arguments:
+        return Argument(arguments[id(value)])
+    options = [option for _, option in alternatives(value)]
+    if isinstance(value, LITERALS):
+        return value
+    if any(id(option) in arguments for option in options):
+        return OTHER
+    is_scalar = all(isinstance(it, (bool, int, float)) or (isinstance(it, Unknown) and it.scalar) for it in options)
+    return SCALAR if is_scalar else DATA if all(_tells_nothing(m, option) for option in options) else OTHER
+
+
+def _tells_nothing(m: TorchMachine, value: Value) -> bool:
+    """Whether an unknown will do as well as some data. A word, or a default, may later name a layer."""
+    if isinstance(value, str):
+        return not value.isidentifier()
+    if isinstance(value, Unknown):
+        return m.is_plain(value) and not value.members and value.default is ABSENT and value.parent is None
+    if isinstance(value, Seq) and value.kind == "tuple":
+        return all(_tells_nothing(m, option) for item in value.items for _, option in alternatives(item))
+    return m.is_plain(value)
+
+
+def _apply(m: TorchMachine, function: Function, summary: Inert, given: dict[str, Value]) -> Value:
+    """The result of a call, or ABSENT if these arguments could make the procedure do more."""
+    has_text = any(
+        isinstance(value, str) or (isinstance(value, (Seq, Dict)) and _has_items(value)) for value in given.values()
+    )  # it may name a layer
+    is_needed = (summary.result is OTHER or (summary.result is DATA and has_text)) and not m.is_discarded()
+    if is_needed or not m.configured.isdisjoint(summary.paths) or not _suits_arguments(function.node, summary, given):
+        return ABSENT
+    parts = reach.everything(list(given.values()))
+    instances = [part for part in parts if isinstance(part, Instance)]
+    m.spend(len(instances) // 4)
+    involved = _with_overrides(m, function, summary, instances)
+    if involved is None:
+        return ABSENT
+    key = _key(function)
+    changed = {name for each in involved.values() for name in (*each.changed, *each.attributes)}
+    if "requires_grad" in changed:
+        # Freezing can only remove a hazard, and thawing matters only where something is frozen.
+        weights = (part for part in parts if isinstance(part, Tensor) and part.storage.role == "parameter")
+        if not all(weight.history.needs_grad for weight in weights):
+            return ABSENT
+        m.memo.may_thaw = key
+    demand = Deferred(partial(_demand, key))
+
+    def filled(outline: Value) -> Value:
+        if isinstance(outline, Argument):
+            return given[outline.name]
+        return Unknown(scalar=True) if outline is SCALAR else demand if outline in (DATA, OTHER) else outline
+
+    for each_key, each in involved.items():
+        _record_use(m, each_key, each, demand)
+    for instance in instances:
+        instance.attributes.update(
+            {name: _forgotten(instance, name, demand) for name in changed & instance.attributes.keys()}
+        )
+    if function.node.params and isinstance(receiver := given[function.node.params[0].name], Instance):
+        for name, outline in summary.attributes.items():
+            attributes.store(m, receiver, name, filled(outline))
+    if summary.result not in (SCALAR, DATA):
+        return None if summary.result is OTHER else filled(summary.result)
+    # The same question gets the same answer.
+    question = [value.facts if isinstance(value, Unknown) else value for value in given.values()]
+    return Unknown(scalar=summary.result is SCALAR, known=m.externals.derive((key, *question)))
+
+
+def _demand(key: FunctionKey) -> Value:
+    raise Depended(key)
+
+
+def _forgotten(instance: Instance, name: str, demand: Deferred) -> Value:
+    old = instance.attributes[name]
+    return (
+        Unknown(name, scalar=True) if type(old) is bool else demand if isinstance(old, (*LITERALS, Seq, Dict)) else old
+    )
+
+
+def _has_items(value: Seq | Dict) -> bool:
+    return bool(value.items if isinstance(value, Seq) else value.entries)
+
+
+def _suits_arguments(node: ir.Function, summary: Inert, given: dict[str, Value]) -> bool:
+    starred = [param.name for param in node.params if param.kind in ("star", "double_star")]
+    for name, value in given.items():
+        if isinstance(value, (Seq, Dict)) and (name in summary.changed or (name in starred and _has_items(value))):
+            return False
+        if isinstance(value, (Function, Class)) and (name in summary.called or summary.result != Argument(name)):
+            return False
+    return True
+
+
+def _with_overrides(
+    m: TorchMachine, function: Function, summary: Inert, instances: list[Instance]
+) -> dict[FunctionKey, Inert] | None:
+    """The summaries of a procedure and of the methods that it would call on some instances, if all are inert."""
+    involved, pending = {_key(function): summary}, [summary]
+    classes = list(dict.fromkeys(instance.cls for instance in instances))
+    for current in pending:
+        if any(name.startswith("<") for name in current.attributes) or (instances and ANY_NAME in current.changed):
+            return None  # `setattr` with a name that was not known
+        for instance in instances:
+            held = instance.attributes
+            names = held.keys() & current.called | held.keys() & current.changed
+            if not all(_is_replaceable(m, held[name]) for name in names):
+                return None
+        for method in _methods_called(m, current, classes):
+            if not isinstance(method, Function) or method.scope.kind != "module":
+                return None
+            if _key(method) not in current.functions and (key := _key(method, is_decorated=True)) not in involved:
+                if (inner := _summary(m, method, key)) is None:
+                    return None
+                pending.append(involved.setdefault(key, inner))
+    return involved
+
+
+def _is_replaceable(m: TorchMachine, value: Value) -> bool:
+    """One weight behaves as any other does."""
+    options = (option for _, option in alternatives(value))
+    return all(isinstance(it, (Deferred, Tensor)) or is_plain_data(m, it) for it in options)
+
+
+def _methods_called(m: TorchMachine, summary: Inert, classes: list[Class]) -> Iterator[Value]:
+    for cls in classes:
+        for name in sorted(summary.called & attributes.names_of(cls)):
+            if name == "__init__":  # only that of a base class, which the trial has run
+                continue
+            owner = next(ancestor for ancestor in cls.mro if attributes.defines(ancestor, name))
+            scope = owner.scope
+            if scope and scope.parent and scope.pending and isinstance(node := scope.pending[name][-1], ir.Function):
+                yield Function(node, scope.parent, owner)
+                continue
+            value = attributes.inherited(m, [owner], name)
+            is_read_only = isinstance(value, Native) and (
+                name.endswith(_READ_ONLY_METHODS) or name == "reset_parameters"
+            )
+            if not is_read_only and not is_plain_data(m, value):
+                yield value
+
+
+def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, demand: Deferred) -> None:
+    memo = m.memo
+    if key not in memo.applied:
+        memo.applied[key] = summary
+        _ask_again(m, key, summary.questions)
+    memo.changed |= summary.changed
+    memo.called |= summary.called
+    for path, name in summary.globals:
+        scope = imports.module_scope(m, path)
+        scope.started.add(name)
+        scope.variables[name] = demand
