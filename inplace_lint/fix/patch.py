@@ -9,6 +9,7 @@ from inplace_lint.findings import Edit
 from inplace_lint.fix.edits import edit_order
 from inplace_lint.fix.notebooks import notebook_splices
 from inplace_lint.fix.splices import splices
+from inplace_lint.sources.decoding import UNDECODABLE
 from inplace_lint.sources.source import Source, SourceError
 
 _MARKS = {
@@ -23,14 +24,18 @@ _MARKS = {
 def patched(data: bytes, source: Source, edits: Sequence[Edit]) -> bytes:
     """`source` is what `data` reads as. Raises `SourceError` if other bytes would change."""
     mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    encoding = _MARKS[mark] if mark and source.encoding.startswith("utf") else source.encoding
+    encoding = _MARKS.get(mark, source.encoding)
     ordered = sorted(set(edits), key=edit_order)
+    if any(UNDECODABLE in edit.text for edit in ordered):
+        raise SourceError(f"it would copy bytes that are not valid {encoding}")
     try:
         text = data[len(mark) :].decode(encoding, "surrogateescape")
         if mark + text.encode(encoding, "surrogateescape") != data:
             raise SourceError(f"its bytes do not survive decoding as {encoding}")
-        for start, end, new in reversed(notebook_splices(text, ordered) if source.cells else splices(text, ordered)):
-            text = text[:start] + new + text[end:]
-        return mark + text.encode(encoding, "surrogateescape")
+        pieces, position = [], 0
+        for start, end, new in notebook_splices(text, ordered) if source.cells else splices(text, ordered):
+            pieces += [text[position:start], new]
+            position = end
+        return mark + "".join([*pieces, text[position:]]).encode(encoding, "surrogateescape")
     except UnicodeError:
         raise SourceError(f"the fixed text cannot be written as {encoding}") from None

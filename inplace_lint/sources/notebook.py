@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
+from inplace_lint.sources.decoding import decode_text, normalized
 from inplace_lint.sources.magics import disarm
 from inplace_lint.sources.source import Cell, Source, SourceError
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def notebook_source(path: str, data: bytes) -> Source:
@@ -18,7 +16,7 @@ def notebook_source(path: str, data: bytes) -> Source:
     cells: list[Cell] = []
     originals: list[tuple[int, str]] = []
     for number, text in code_cells(data):
-        written = _SURROGATE.sub("\ufffd", text).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        written = normalized(text).split("\n")
         python = disarm(written)
         if _is_indented(python):  # IPython runs a cell that is indented as a whole
             lines.append("if 1:")
@@ -53,7 +51,7 @@ def code_cells(data: bytes) -> list[tuple[int, str]]:
 
 def _parse(data: bytes) -> Any:
     try:
-        return json.loads(data.decode(json.detect_encoding(data), "replace"), strict=False)
+        return json.loads(decode_text(data, json.detect_encoding(data)), strict=False)
     except json.JSONDecodeError as error:
         if data.startswith(b"version https://git-lfs"):
             raise SourceError("not a valid notebook: it is a Git LFS pointer") from None

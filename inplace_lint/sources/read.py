@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import errno
 import os
-import re
 import stat
-import tokenize
 
+from inplace_lint.sources.decoding import declared_encoding, decode_text
 from inplace_lint.sources.notebook import notebook_source
 from inplace_lint.sources.source import Source, SourceError
 
@@ -59,41 +57,8 @@ def source_from_bytes(path: str, data: bytes) -> Source:
         if len(source.text) > MAX_CODE_BYTES:
             raise SourceError(f"notebook holds more code than the limit of {MAX_CODE_BYTES // MEGABYTE} MB")
     else:
-        source = Source(path, *decode_text(data))
+        encoding = declared_encoding(data)
+        source = Source(path, decode_text(data, encoding), encoding)
     if "\0" in source.text:
         raise SourceError("not a text file: it contains NUL bytes")
     return source
-
-
-def decode_text(data: bytes) -> tuple[str, str]:
-    """The text, with `\\n` line ends and no BOM, and the name of its encoding."""
-    text, encoding = _decode(data)
-    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
-
-
-def _decode(data: bytes) -> tuple[str, str]:
-    for encoding in (_declared_encoding(data), "utf-8", *(["gb18030"] if _CHINESE.search(data) else [])):
-        try:
-            text = data.decode(encoding)
-            text.encode()  # escape codecs can yield lone surrogates, which the parser cannot take
-        except (ValueError, LookupError):
-            continue
-        return text.removeprefix("\ufeff"), encoding
-    # Old code has comments in a code page that it never names. Latin-1 maps every byte, so nothing is lost.
-    return data.removeprefix(codecs.BOM_UTF8).decode("latin-1"), "latin-1"
-
-
-_CHINESE = re.compile(rb"[\x81-\xfe]{4}")  # two GBK characters in a row; Western text has no such runs
-
-
-def _declared_encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    # `detect_encoding` rejects a header that is not UTF-8, even when the header says so.
-    header = iter(data[:1024].decode("ascii", "ignore").encode().splitlines(keepends=True))
-    try:
-        return tokenize.detect_encoding(header.__next__)[0]
-    except SyntaxError:
-        return "utf-8"

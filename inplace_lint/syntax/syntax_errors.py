@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from inplace_lint.sources.decoding import UNDECODABLE
 from inplace_lint.sources.source import SourceError
 
 _NOISE = re.compile(r"^(?:parser error|tokenizer error|unsupported syntax on line \d+): | at byte range \d+\.\.\d+")
@@ -28,7 +29,11 @@ def describe(text: str, complaint: str, line: int) -> SourceError:
     lines = text.rstrip("\n").split("\n")
     line = max(1, min(line, len(lines)))
     detail = _NOISE.sub("", complaint.partition("\n")[0])
-    if _CONFLICT_MARKER.match(lines[line - 1]):
+    if "shorter concatenated string" in detail:
+        return SourceError("more string literals stand side by side than libcst can parse", line)
+    if UNDECODABLE in detail:
+        detail = "a byte that is not valid in the file's encoding; save it as UTF-8, or add a coding line"
+    elif _CONFLICT_MARKER.match(lines[line - 1]):
         detail = "a merge conflict marker"
     elif _PYTHON_2.search(lines[line - 1][:1000]):
         detail = "this looks like Python 2"

@@ -12,7 +12,8 @@ from typing import Annotated
 import msgspec
 
 from inplace_lint.findings import Finding
-from inplace_lint.sources.read import decode_text, describe_os_error
+from inplace_lint.sources.decoding import UNDECODABLE, decode_text
+from inplace_lint.sources.read import describe_os_error
 from inplace_lint.sources.texts import Texts
 from inplace_lint.sources.write import write_atomically
 from inplace_lint.workflow.usage import UsageError, shown
@@ -20,6 +21,7 @@ from inplace_lint.workflow.usage import UsageError, shown
 VERSION = 1
 
 _LAYOUT = re.compile(r"[\s\\]+|,(?=\s*[)\]}])")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class Entry(msgspec.Struct, frozen=True, order=True):
@@ -42,13 +44,17 @@ def new_findings(findings: Sequence[Finding], accepted: Sequence[Entry], path: s
     remaining = [entry.count for entry in accepted]
     unmatched = [(finding, _entry(finding, path, texts)) for finding in findings]
     # The second pass forgives a function that was renamed, or code that moved to another.
-    for key in (_exact_key, _loose_key):
+    # The third forgives the characters that were lost where a script or the baseline is not in its declared encoding.
+    for key in (_exact_key, _loose_key, _ascii_key):
         candidates: dict[tuple[str, ...], list[int]] = {}
         for index, entry in enumerate(accepted):
             candidates.setdefault(key(entry), []).append(index)
         offered, unmatched = unmatched, []
         for finding, entry in offered:
-            match = next((index for index in candidates.get(key(entry), ()) if remaining[index]), None)
+            indices = (index for index in candidates.get(key(entry), ()) if remaining[index])
+            if key is _ascii_key:
+                indices = (index for index in indices if UNDECODABLE in repr((entry, accepted[index])))
+            match = next(indices, None)
             if match is None:
                 unmatched.append((finding, entry))
             else:
@@ -91,11 +97,15 @@ def _loose_key(entry: Entry) -> tuple[str, ...]:
     return entry.path.replace("\\", "/"), entry.code, _LAYOUT.sub("", entry.source).replace("'", '"')
 
 
+def _ascii_key(entry: Entry) -> tuple[str, ...]:
+    return tuple(_NOT_ASCII.sub(UNDECODABLE, part) for part in _loose_key(entry))
+
+
 def read_baseline(path: str) -> list[Entry]:
     where = shown(path)
     try:
         with open(path, "rb") as file:
-            document = json.loads(decode_text(file.read())[0])
+            document = json.loads(decode_text(file.read()))
     except FileNotFoundError:
         raise UsageError(f"{where}: no such baseline; create it with --write-baseline") from None
     except OSError as error:

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from inplace_lint.findings import Level
-from inplace_lint.sources.read import decode_text, describe_os_error
+from inplace_lint.sources.decoding import UNDECODABLE, decode_text
+from inplace_lint.sources.read import describe_os_error
 from inplace_lint.workflow.selection import expand
 from inplace_lint.workflow.usage import UsageError, shown, suggestion
 
@@ -69,7 +70,7 @@ def config_from(path: str) -> Config:
 def _read(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            return decode_text(file.read())[0]
+            return decode_text(file.read())
     except OSError as error:
         raise UsageError(f"{shown(path)}: {describe_os_error(path, error)}") from None
 
@@ -98,6 +99,8 @@ def _validate(path: str, table: object) -> Config:
     for key, value in table.items():
         if key not in Config.__struct_encode_fields__:
             raise UsageError(f"{where}: unknown key `{key}`{suggestion(key, Config.__struct_encode_fields__)}")
+        if UNDECODABLE in repr(value):  # as a path it would silently match nothing
+            raise UsageError(f"{where}: `{key}` holds bytes that are not UTF-8; save the file as UTF-8")
         try:
             msgspec.convert({key: value}, Config)
         except msgspec.ValidationError:

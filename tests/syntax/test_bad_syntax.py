@@ -59,6 +59,7 @@ def test_wide_code_is_not_deep():
         ("a = 1\nb = 'x\nc = 2", 2, "closing quote"),
         ("a = 1\n<<<<<<< HEAD\n", 2, "merge conflict"),
         ("x.cuda(async=True)\nb b", 2, "invalid syntax"),
+        ("a = 1\ngr\ufffd\ufffde = 2", 2, "not valid in the file's encoding"),
         ("a = \x1b[2J", 1, "\\x1b"),
         ("f(" * 90 + "a b" + ")" * 90, 1, "invalid syntax"),
     ],
@@ -69,6 +70,11 @@ def test_bad_syntax_gets_one_clear_line(text, line, cause):
     assert cause in error[1]
     assert error[1].isprintable()
     assert "byte range" not in error[1]
+
+
+def test_a_limit_of_the_parser_is_not_called_invalid_syntax():
+    with pytest.raises(SourceError, match="more string literals stand side by side"):
+        parse("x = (" + "'a' " * 4000 + ")")
 
 
 def test_repair_leaves_strings_and_real_async_alone():

@@ -11,6 +11,8 @@ from inplace_lint.sources.read import MAX_CODE_BYTES
 
 HEAD = HAZARD.replace("import torch\n\n", "import torch\n{}\n")
 
+KOI8_BODY = HAZARD.replace("\n\n", ";") + "шиш = 1\n"
+
 ORDINARY = {
     "bom": HAZARD.encode("utf-8-sig"),
     "crlf": HAZARD.replace("\n", "\r\n"),
@@ -19,8 +21,11 @@ ORDINARY = {
     "utf-16": HAZARD.encode("utf-16"),
     "coding line": ("# coding: koi8-r\n" + HAZARD.replace("\n\n", "\n") + "шиш = 1\n").encode("koi8-r"),
     "coding line after a comment": ("# é\r# coding: latin-1\r" + HAZARD.replace("\n\n", ";")).encode("latin-1"),
+    "coding line after a long one": (f"#{'-' * 2000}\n# coding: koi8-r\n" + KOI8_BODY).encode("koi8-r"),
+    "coding that is not text": HEAD.format("").replace("import torch\n", "# coding: hex\nimport torch"),
+    "utf-16 with a torn end": (HAZARD + "# note").encode("utf-16")[:-1],
     "unknown coding": HEAD.format("# coding: nonesuch"),
-    "undeclared gbk": HEAD.format("name = '模型訓練\u7db7'  # 训练模型").encode("gbk"),
+    "undeclared gbk": HEAD.format("name = '模型訓練'  # 训练模型").encode("gbk"),
     "gbk declared as utf-8": HEAD.format("# coding: utf-8 训练模型").encode("gbk"),
     "undeclared latin-1": HEAD.format("# Müller\x85").encode("latin-1"),
     "form feed": HEAD.format("\f"),
@@ -53,6 +58,52 @@ def test_ordinary_file(project, name):
     project.write({path: ORDINARY[name]})
     assert project.found() == [f"{path}:5 IPL101"]
     assert "5 | out += 1\n  | ^^^^^^^^" in project.lint().out
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("größe", "latin-1"), ("训练模型", "gbk"), ("привет", "cp1251")])
+def test_an_undeclared_encoding_is_not_guessed(project, word, encoding):
+    project.write({"main.py": HAZARD.replace("+= 1", f"+= 1  # {word}").encode(encoding)})
+    (line,) = [line for line in project.lint().out.splitlines() if line.startswith("5 | ")]
+    assert "\ufffd" in line
+
+
+SAVED = {
+    "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "ansi": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": lambda text: text.replace("\n", "\r").rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("editor", SAVED)
+def test_every_kind_of_file_reads_the_same_however_it_was_saved(project, editor):
+    script = HAZARD.replace("+= 1", "+= len('größe')")
+    files = {
+        "pyproject.toml": '# größe\n[tool.inplace-lint]\nexclude = ["old"]\n',
+        "nb.ipynb": json.dumps(json.loads(notebook(script)), indent=1, ensure_ascii=False),
+        **dict.fromkeys(["größe.py", "old/a.py"], script),
+    }
+    project.write(files)
+    project.lint("--write-baseline", "accepted.json")
+    files |= {"accepted.json": (project.root / "accepted.json").read_text("utf-8"), "new.py": script}
+    project.write({name: SAVED[editor](text) for name, text in files.items()})
+    assert project.flagged() == ["größe.py", "nb.ipynb", "new.py"]
+    assert project.flagged("--baseline", "accepted.json") == ["new.py"]
+
+
+def test_a_baseline_tells_names_apart_that_are_not_ascii(project):
+    project.write({"main.py": HAZARD.replace("out", "输出")})
+    project.lint("--write-baseline", "accepted.json")
+    project.write({"main.py": HAZARD.replace("out", "损失")})
+    assert project.flagged("--baseline", "accepted.json") == ["main.py"]
+
+
+def test_a_configured_path_that_cannot_be_decoded_is_an_error(project):
+    project.write({"pyproject.toml": '[tool.inplace-lint]\nexclude = ["données"]\n'.encode("cp1252")})
+    outcome = project.lint()
+    assert outcome.status == 2
+    assert "pyproject.toml: `exclude` holds bytes that are not UTF-8" in outcome.err
 
 
 def test_columns_are_exact_after_an_annotated_target_in_parentheses(project):

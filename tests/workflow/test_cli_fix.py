@@ -118,6 +118,25 @@ def test_every_other_byte_is_kept(project, form):
     assert content(project) == FORMS[form](INDEXED_FIXED)
 
 
+@pytest.mark.parametrize("wrap", [str, notebook])
+def test_undecodable_bytes_before_an_edit_do_not_shift_it(project, wrap):
+    def saved(text):
+        return wrap(text.replace("\nout ", "\n'@'; out ")).encode().replace(b"@", b"\xe8\xae \xf0\x9f\x98\xff")
+
+    name = "main.py" if wrap is str else "main.ipynb"
+    project.write({name: saved(HAZARD)})
+    assert project.lint("--fix").status == 0
+    assert content(project, name) == saved(CLEAN)
+
+
+def test_a_fix_never_copies_undecodable_bytes(project):
+    source = HAZARD.replace("out += 1", "kept = {'größe': out}\nkept['größe'] += 1\nout = kept['größe']")
+    project.write({"main.py": source.encode("latin-1")})
+    (finding,) = project.report("--fix", "--unsafe-fixes")["findings"]
+    assert finding["verification"]["notes"][0].endswith("was dropped: it would copy bytes that are not valid utf-8")
+    assert content(project) == source.encode("latin-1")
+
+
 def with_outputs(text, *, as_string=False, **style):
     document = json.loads(notebook("md:# 结果", '%matplotlib inline\n# é 😀 "/"\n' + text, kernel={"x": 1.5}))
     cell = document["cells"][1]
