@@ -6,8 +6,10 @@ import os
 
 from inplace_lint.engine.cache import digest
 from inplace_lint.engine.request import Request
+from inplace_lint.findings import FileError
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
+from inplace_lint.syntax.cells import broken_cells, without_cells
 
 
 class Files:
@@ -16,6 +18,7 @@ class Files:
     def __init__(self, request: Request) -> None:
         self.overlay = request.overlay
         self.paths = sorted({*request.project_files, *request.targets})
+        self.broken_cells: dict[str, tuple[FileError, ...]] = {}  # of each file whose `source` was asked for
         self._digests: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
         self._source_roots = request.source_roots
@@ -43,7 +46,13 @@ class Files:
         return digest(self._content(path)) == self.digest(path)
 
     def source(self, path: str) -> Source:
-        """Raises `SourceError`."""
+        """What is analysed: of a notebook, the cells that parse. Raises `SourceError`."""
+        source = self._read(path)
+        if path not in self.broken_cells:
+            self.broken_cells[path] = broken_cells(source)
+        return without_cells(source, self.broken_cells[path])
+
+    def _read(self, path: str) -> Source:
         if path in self.overlay:
             return self.overlay[path]
         data = read_bytes(path)

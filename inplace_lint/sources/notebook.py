@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from inplace_lint.sources.decoding import decode_text, normalized
+from inplace_lint.sources.decoding import UNDECODABLE, decode_text, normalized
 from inplace_lint.sources.magics import disarm
 from inplace_lint.sources.source import Cell, Source, SourceError
 
@@ -16,14 +16,12 @@ def notebook_source(path: str, data: bytes) -> Source:
     cells: list[Cell] = []
     originals: list[tuple[int, str]] = []
     for number, text in code_cells(data):
-        written = normalized(text).split("\n")
-        python = disarm(written)
-        if _is_indented(python):  # IPython runs a cell that is indented as a whole
-            lines.append("if 1:")
-        first_line = len(lines) + 1
-        cells.append(Cell(number, first_line))
-        originals += [(first_line + i, line) for i, line in enumerate(written) if line != python[i]]
-        lines += python
+        written = normalized(text).replace("\0", UNDECODABLE)
+        before, python, after = disarm(written)
+        start, first_line = len(lines) + 1, len(lines) + len(before) + 1
+        originals += [(first_line + i, line) for i, line in enumerate(written.split("\n")) if line != python[i]]
+        lines += before + python + after
+        cells.append(Cell(number, first_line, start, len(lines) + 1))
     text = "".join(f"{line}\n" for line in lines)
     return Source(path, text, json.detect_encoding(data), tuple(cells), tuple(originals))
 
@@ -80,8 +78,3 @@ def _is_python(metadata: object) -> bool:
         ):
             return not language or "python" in language.lower()
     return True
-
-
-def _is_indented(lines: list[str]) -> bool:
-    code = (line for line in lines if line.strip() and not line.lstrip().startswith("#"))
-    return next(code, "").startswith((" ", "\t"))

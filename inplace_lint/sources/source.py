@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+
 from msgspec import Struct
 
 
@@ -15,10 +17,15 @@ class SourceError(Exception):
 
 
 class Cell(Struct, frozen=True):
-    """A notebook's code cell: its number among all cells, from 1, and the line of `Source.text` where it starts."""
+    """A notebook's code cell: its number among all cells, from 1, and the line of `Source.text` where it starts.
+
+    It takes the lines from `start` to before `end`, which include those that were added around it.
+    """
 
     number: int
     first_line: int
+    start: int
+    end: int
 
 
 class Source(Struct, frozen=True):
@@ -35,14 +42,22 @@ class Source(Struct, frozen=True):
 
     def cell_and_line(self, line: int) -> tuple[int | None, int]:
         """Translate a line of `text` to the place that the user sees."""
-        for cell in reversed(self.cells):
-            if cell.first_line <= line:
-                return cell.number, line - cell.first_line + 1
-        return None, line
+        if not self.cells:
+            return None, line
+        cell = self.cells[max(bisect_right(self.cells, line, key=lambda each: each.start) - 1, 0)]
+        return cell.number, max(line - cell.first_line + 1, 1)
 
     def text_line(self, cell: int | None, line: int) -> int:
         """The inverse of `cell_and_line`."""
-        return line + next((each.first_line - 1 for each in self.cells if each.number == cell), 0)
+        index = bisect_left(self.cells, cell or 0, key=lambda each: each.number)
+        return line + sum(each.first_line - 1 for each in self.cells[index : index + 1] if each.number == cell)
+
+    def parts(self) -> list[tuple[int, str]]:
+        """The first line and the text of each part that Python reads alone: a notebook's cells, or a whole file."""
+        if not self.cells:
+            return [(1, self.text)]
+        lines = self.text.split("\n")
+        return [(cell.start, "\n".join(lines[cell.start - 1 : cell.end - 1]) + "\n") for cell in self.cells]
 
     def written_lines(self) -> list[str]:
         """The lines of `text` as the user wrote them."""

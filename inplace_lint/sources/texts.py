@@ -51,7 +51,9 @@ class Texts:
         """The dotted name of the classes and functions around `location`, judged by indentation."""
         names: list[str] = []
         limit = None
-        for line in reversed(self.file_lines(location.path)[: self._index(location) + 1]):
+        lines = self.file_lines(location.path)
+        for index in range(min(self._index(location), len(lines) - 1), -1, -1):
+            line = lines[index]
             code = line.lstrip()
             indent = len(line) - len(code)
             if not code or code.startswith(("#", ")")) or (limit is not None and indent >= limit):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from inplace_lint.sources.lexical import STRING_OR_COMMENT
 from inplace_lint.sources.source import SourceError
-from inplace_lint.syntax.lexical import STRING_OR_COMMENT
 
 MAX_DEPTH = 1000
 

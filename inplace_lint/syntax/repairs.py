@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from inplace_lint.sources.lexical import substitute_in_code
 from inplace_lint.sources.source import SourceError
-from inplace_lint.syntax.lexical import substitute_in_code
 
 _EVERYWHERE = (
     # `async` was a name until 3.7. With a full-width first letter it is one again, and normalises to the same.

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from inplace_lint.findings import FileError, Finding
-from inplace_lint.sources.statements import StatementScanner
+from inplace_lint.sources.lexical import comments, statement_end
+from inplace_lint.sources.source import Source
 from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.selection import matching, unknown_rule
 
@@ -60,10 +61,10 @@ class Suppressions:
         return self._ignores[path]
 
     def _read(self, path: str) -> Iterator[_Ignore]:
-        text = self._texts.source(path).text
-        if not _HINT.search(text):
+        source = self._texts.source(path)
+        if not _HINT.search(source.text):
             return
-        for line, comment, statement in _comments(text):
+        for line, comment, statement in _comments(source):
             for selector, whole_file in self._selectors(path, line, comment):
                 codes = matching(selector)
                 if not codes:
@@ -91,18 +92,17 @@ def _split(rules: str) -> list[str]:
     return [selector for word in _SEPARATOR.split(rules) if (selector := word.strip("\"'"))]
 
 
-def _comments(text: str) -> Iterator[tuple[int, str, range]]:
+def _comments(source: Source) -> Iterator[tuple[int, str, range]]:
     """Each comment, with its line and the lines of the statement that it is in or above."""
-    scanner = StatementScanner()
     waiting: list[tuple[int, str]] = []
-    start = 0
-    for number, line in enumerate(text.split("\n"), 1):
-        comment = scanner.read(line)
-        if comment:
-            waiting.append((number, comment))
-        if not start and line.strip() != comment.strip():
-            start = number
-        if start and not scanner.is_open:
-            yield from ((at, each, range(start, number + 1)) for at, each in waiting)
-            waiting, start = [], 0
+    for first, text in source.parts():  # a bracket or a string that one cell leaves open ends with it
+        start = 0
+        while start < len(text):
+            statement = text[start : statement_end(text, start)]
+            lines = range(first, first + statement.count("\n") + 1)
+            waiting += [(first + statement.count("\n", 0, each.start()), each[0]) for each in comments(statement)]
+            if statement.lstrip()[:1] not in ("", "#"):
+                yield from ((at, each, lines) for at, each in waiting)
+                waiting = []
+            first, start = lines.stop, start + len(statement) + 1
     yield from ((at, each, range(0)) for at, each in waiting)

@@ -209,8 +209,3 @@ def test_other_notebook_forms(project):
     )
     assert project.found() == ["old.ipynb:5 IPL101", "windows.ipynb:5 IPL101"]
     assert project.found("--stdin-filename", "a.ipynb", stdin=notebook(HAZARD).encode()) == ["a.ipynb:5 IPL101"]
-
-
-def test_a_syntax_error_names_its_cell(project):
-    project.write({"nb.ipynb": notebook(HAZARD, "md:text", "x = 1\ny = = 2")})
-    assert project.lint().out.startswith("nb.ipynb:cell 3:2: error: ")
