@@ -43,6 +43,7 @@ def analyze(request: Request) -> Analysis:
     findings = [_finding(draft, fix, locations) for draft, fix in zip(drafts, fixes, strict=True)]
 
     for path in targets:
+        errors += checker.outcomes[path].broken_cells
         if problem := checker.outcomes[path].problem:
             errors.append(_file_error(files, path, problem))
     for failure in failures:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inplace_lint.engine.cache import Cache, digest
 from inplace_lint.engine.files import Files
@@ -13,6 +14,7 @@ from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.modules import Modules
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Worker, WorkerError
+from inplace_lint.findings import FileError
 from inplace_lint.rules.drafts import FileResult
 from inplace_lint.sources.source import SourceError
 
@@ -24,6 +26,7 @@ class Outcome(Struct, frozen=True):
     problem: Problem | None = None
     questions: Questions = Questions()
     contents: bytes = digest()
+    broken_cells: tuple[FileError, ...] = ()
 
 
 class Checker:
@@ -57,7 +60,7 @@ class Checker:
                     progress(len(self.outcomes), total)
 
     def _add(self, path: str, outcome: Outcome) -> None:
-        self.outcomes[path] = Outcome(outcome.result, outcome.problem)  # the questions are most of its size
+        self.outcomes[path] = replace(outcome, questions=Questions())  # the questions are most of its size
 
     def _contents(self, questions: Questions) -> bytes:
         return digest(*map(self._files.digest, questions.modules))
@@ -72,7 +75,7 @@ class Checker:
 
     def _check_and_keep(self, path: str, worker: Worker) -> Outcome:
         try:
-            outcome = self._check(path, worker)
+            outcome = replace(self._check(path, worker), broken_cells=self._files.broken_cells[path])
         except SourceError as error:
             return Outcome(problem=Problem(error.message, error.line))
         except WorkerError as error:

@@ -11,9 +11,9 @@ from msgspec import Struct
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
+from inplace_lint.sources.lexical import without_prose
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
-from inplace_lint.syntax.lexical import without_prose
 from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
 from inplace_lint.syntax.quick import defined_names
 

@@ -12,7 +12,7 @@ from inplace_lint.findings import Edit, Fix, Location
 from inplace_lint.fix.text import Text
 from inplace_lint.rules.changes import Assign, Change, Enclose, Insert, Parts, Rearrange, Remedy, Replace, Unaugment
 from inplace_lint.rules.drafts import Spot
-from inplace_lint.syntax.lexical import STRING_OR_COMMENT
+from inplace_lint.sources.lexical import STRING_OR_COMMENT
 
 _TOKEN = re.compile(rf"{STRING_OR_COMMENT}|[][(){{}},\n]")
 _AWAIT = re.compile(r"\bawait\b")

@@ -57,7 +57,8 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
             watched = _paths(group)
             after, errors = analyze(watched, sources(edited))
             objection = _objection(_touching(trial, watched), edits, _touching(before, watched), after)
-            if failed := [error for error in errors if error.path not in {old.path for old in old_errors}]:
+            known = {(old.path, old.cell) for old in old_errors}
+            if failed := [error for error in errors if (error.path, error.cell) not in known]:
                 objection = f"the edited file cannot be checked: {failed[0].message}"
         if objection is None:
             proof.files, proof.fixed = edited, trial

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import symtable
-import warnings
 
+from inplace_lint.sources.symbols import symbol_table
 from inplace_lint.syntax.nesting import MAX_DEPTH, line_deeper_than
 from inplace_lint.syntax.stack import on_deep_stack
 
@@ -28,9 +28,4 @@ def defined_names(text: str) -> frozenset[str]:
 def _symbols(text: str) -> symtable.SymbolTable | None:
     if line_deeper_than(MAX_DEPTH - _BLOCK_DEPTH, text) is not None:
         return None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return on_deep_stack(lambda: symtable.symtable(text, "<checked>", "exec"))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+    return on_deep_stack(lambda: symbol_table(text))
