@@ -7,12 +7,12 @@ import hashlib
 import importlib.util
 import os
 import sys
-import threading
 from functools import cache
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
+from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
@@ -81,17 +81,12 @@ class Cache:
         if self._folder is None:
             return
         slot = _slot(name)
-        path = os.path.join(self._folder, kind, slot)
-        aside = f"{path}.{os.getpid()}.{threading.get_ident()}.tmp"
-        try:
+        # MessagePack holds neither invalid Unicode nor huge numbers.
+        with contextlib.suppress(OSError, UnicodeError, OverflowError):
             payload = msgspec.msgpack.encode(record)
             self._prepare(self._folder, kind)
-            with open(aside, "xb") as file:
-                file.write(digest(tool_fingerprint(), slot.encode(), key, payload) + payload)
-            os.replace(aside, path)
-        except (OSError, UnicodeError, OverflowError):  # MessagePack holds neither invalid Unicode nor huge numbers
-            with contextlib.suppress(OSError):
-                os.unlink(aside)
+            checksum = digest(tool_fingerprint(), slot.encode(), key, payload)
+            write_atomically(os.path.join(self._folder, kind, slot), checksum + payload)
 
     def _prepare(self, folder: str, kind: Kind) -> None:
         if kind in self._prepared:

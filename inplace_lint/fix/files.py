@@ -11,7 +11,7 @@ from inplace_lint.findings import Edit
 from inplace_lint.fix.patch import patched
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
-from inplace_lint.sources.write import write_atomically
+from inplace_lint.sources.write import write_file
 
 CHANGED = "it changed while it was being checked"
 
@@ -50,7 +50,7 @@ class EditedFile:
         if not os.access(path, os.W_OK):
             raise SourceError("it is read-only")
         try:
-            write_atomically(path, self.data)
+            write_file(path, self.data)
         except OSError as error:
             raise SourceError(f"cannot write: {(error.strerror or str(error)).lower()}") from None
 

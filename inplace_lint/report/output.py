@@ -12,7 +12,7 @@ from typing import TextIO
 from inplace_lint.report import concise, full, github, gitlab, json_format, junit, sarif
 from inplace_lint.report.report import Report
 from inplace_lint.report.terminal import Terminal
-from inplace_lint.sources.write import write_atomically
+from inplace_lint.sources.write import write_file
 
 
 class OutputFormat(str, Enum):
@@ -62,7 +62,7 @@ def write_report(
 ) -> None:
     """Write to a stream, to the file at a path, or to standard output. Raises `OSError` if that fails."""
     if isinstance(to, (str, os.PathLike)):
-        write_atomically(os.fspath(to), render(report, output_format).encode())
+        write_file(os.fspath(to), render(report, output_format).encode())
     else:
         stream = to or sys.stdout
         write_text(stream, render(report, output_format, terminal_of(stream, color)))

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
+from inplace_lint.sources.write import write_atomically
 from inplace_lint.verify.devices import Device
 from inplace_lint.verify.program import FITS, Plan
 from inplace_lint.verify.script import build_script
@@ -41,9 +40,7 @@ class ReplayCache:
             return
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".tmp", delete=False) as file:
-                file.write(msgspec.json.encode(replay))
-            os.replace(file.name, self._folder / self._key(witness, device))
+            write_atomically(str(self._folder / self._key(witness, device)), msgspec.json.encode(replay))
 
     def _key(self, witness: Witness, device: Device) -> str:
         """The first script stands for the recipes, which a checkout can change within one version."""

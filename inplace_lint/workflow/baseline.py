@@ -15,7 +15,7 @@ from inplace_lint.findings import Finding
 from inplace_lint.sources.decoding import UNDECODABLE, decode_text
 from inplace_lint.sources.read import describe_os_error
 from inplace_lint.sources.texts import Texts
-from inplace_lint.sources.write import write_atomically
+from inplace_lint.sources.write import is_stream, write_file
 from inplace_lint.workflow.usage import UsageError, shown
 
 VERSION = 1
@@ -65,7 +65,7 @@ def new_findings(findings: Sequence[Finding], accepted: Sequence[Entry], path: s
 def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked: Callable[[str, str], bool]) -> None:
     """Record the findings. An older entry stays unless its file is gone, or `checked` for its file and code."""
     kept: Counter[Entry] = Counter()
-    if os.path.isfile(path) and os.path.getsize(path):
+    if os.path.exists(path) and not is_stream(path) and os.path.getsize(path):
         try:
             older = read_baseline(path)
         except UsageError as error:
@@ -77,7 +77,7 @@ def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked
     counts = kept | Counter(_entry(finding, path, texts) for finding in findings)
     entries = [msgspec.structs.replace(entry, count=count) for entry, count in sorted(counts.items())]
     try:
-        write_atomically(path, msgspec.json.format(msgspec.json.encode(_Document(VERSION, entries))) + b"\n")
+        write_file(path, msgspec.json.format(msgspec.json.encode(_Document(VERSION, entries))) + b"\n")
     except OSError as error:
         raise UsageError(f"{shown(path)}: cannot write the baseline: {error.strerror or error}") from None
 

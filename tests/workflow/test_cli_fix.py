@@ -178,11 +178,28 @@ def test_modes_and_links_survive(project):
     assert os.listdir(project.root / "store") == ["real.py"]
 
 
-def test_a_failed_write_loses_nothing(project, monkeypatch):
+def test_a_hard_link_stays_one_file(project):
+    project.write({"main.py": HAZARD})
+    os.link("main.py", "other.py")
+    assert project.lint("--fix").out == "No findings in 2 files checked; 2 fixed in 2 files.\n"
+    assert content(project) == CLEAN.encode()
+    assert os.path.samefile("main.py", "other.py")
+
+
+def test_the_longest_name_is_fixed(project):
+    name = "n" * 252 + ".py"
+    project.write({name: HAZARD})
+    assert (project.lint("--fix").status, content(project, name)) == (0, CLEAN.encode())
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_failed_write_loses_nothing(project, monkeypatch, linked):
     def refuse(*_):
         raise OSError(28, "No space left on device")
 
     project.write({"main.py": HAZARD})
+    if linked:
+        os.link("main.py", "../other.py")
     monkeypatch.setattr(os, "fsync", refuse)
     outcome = project.lint("--fix", "--no-cache", "--output-format", "concise")
     assert (outcome.status, content(project)) == (1, HAZARD.encode())

@@ -93,3 +93,25 @@ def test_a_cached_run_imports_nothing_heavy(project):
     done = subprocess.run(python_then_main(report_imports, "--no-verify"), capture_output=True, text=True)
     assert "IPL101" in done.stdout
     assert {"typer", "libcst", "torch", "rich"} & set(done.stderr.split()) == {"typer"}
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize(("flag", "written"), [("--output-file", "error[IPL101]"), ("--write-baseline", '"count": 1')])
+def test_a_descriptor_is_written_through(project, mode, flag, written):
+    project.write({"main.py": HAZARD})
+    with open("log", mode, buffering=1) as log:
+        os.symlink(f"/dev/fd/{log.fileno()}", "report")
+        print("before", file=log)
+        project.lint(flag, "report")
+        print("after", file=log)
+    first, *middle, last = (project.root / "log").read_text().splitlines()
+    assert (first, last) == ("before", "after")
+    assert written in "".join(middle)
+
+
+def test_dev_stdout_keeps_the_log_that_it_is_redirected_to(project):
+    project.write({"main.py": HAZARD})
+    lint = [*COMMAND, "--no-verify", "--output-format", "concise", "-o", "/dev/stdout"]
+    subprocess.run(["sh", "-c", '{ echo before; "$@"; echo after; } > log', "sh", *lint], check=True)
+    lines = (project.root / "log").read_text().splitlines()
+    assert [line.split()[0] for line in lines] == ["before", "main.py:5:1:", "after"]
