@@ -7,6 +7,7 @@ import os
 from inplace_lint.engine.cache import digest
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import FileError
+from inplace_lint.sources.paths import is_within
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.syntax.cells import broken_cells, without_cells
@@ -27,7 +28,7 @@ class Files:
         """The project's files, and those of any source root that lies outside it."""
         paths = [*self.paths]
         for root in self._source_roots:
-            if not any(path.startswith(os.path.join(root, "")) for path in self.paths):
+            if not any(is_within(path, root) for path in self.paths):
                 paths += [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
         return [path for path in paths if path.endswith(".py")]
 

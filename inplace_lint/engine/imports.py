@@ -6,13 +6,13 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 
+from inplace_lint.sources.paths import PACKAGE_FILE, folders_above, is_package, is_within
 from inplace_lint.sources.read import read_source
 from inplace_lint.sources.source import SourceError
 
-_INIT = "__init__.py"
 _RUNS = re.compile(r"""__name__\s*==\s*["']__main__|^\w.*\.parse_(?:known_)?args\(""", re.MULTILINE)
 _IMPORTS_RELATIVELY = re.compile(r"^from\s+\.", re.MULTILINE)
 
@@ -37,7 +37,7 @@ class Resolver:
         self._source_roots = tuple(source_roots)
         self._folders: set[str] = set()
         for folder in {os.path.dirname(path) for path in self._files}:
-            self._folders.update(_ancestors(folder))
+            self._folders.update(folders_above(folder))
         self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
 
@@ -56,13 +56,13 @@ class Resolver:
         return candidates[0] if candidates else None
 
     def submodule(self, package: str, name: str) -> str | None:
-        folder = os.path.dirname(package) if os.path.basename(package) == _INIT else package
+        folder = os.path.dirname(package) if os.path.basename(package) == PACKAGE_FILE else package
         return self._find(folder, name.split("."))
 
     def _find(self, folder: str, parts: list[str]) -> str | None:
         """Python's order within one folder: a package, a module, then a folder with no `__init__.py`."""
         base = os.path.join(folder, *parts)
-        if (init := os.path.join(base, _INIT)) in self._files:
+        if (init := os.path.join(base, PACKAGE_FILE)) in self._files:
             return init
         if parts and base + ".py" in self._files:
             return base + ".py"
@@ -89,7 +89,7 @@ class Resolver:
         if not matches and not installed:
             return self._guess(folder, parts)
         # A folder with no `__init__.py` comes last, as in Python, unless the importer lies in it.
-        return sorted(matches, key=lambda path: path not in self._files and not _holds(path, folder))
+        return sorted(matches, key=lambda path: path not in self._files and not is_within(folder, path))
 
     def _hides_installed(self, place: str, parts: list[str]) -> bool:
         if self._is_package(place) and place != self._root:
@@ -98,15 +98,15 @@ class Resolver:
         return parts[0] not in sys.stdlib_module_names or self._find(place, parts[:1]) in self._files
 
     def _is_package(self, folder: str) -> bool:
-        return os.path.join(folder, _INIT) in self._files
+        return is_package(folder, self._files.__contains__)
 
     def _search_path(self, folder: str) -> list[str]:
         """The folders that may be on `sys.path` when a file in `folder` runs, likeliest first."""
         if folder not in self._search_paths:
             upward = []
-            for ancestor in _ancestors(folder):
+            for ancestor in folders_above(folder):
                 upward.append(ancestor)
-                if not self._is_package(ancestor) and (ancestor == self._root or not _holds(self._root, ancestor)):
+                if not self._is_package(ancestor) and (ancestor == self._root or not is_within(ancestor, self._root)):
                     break
             plain = [place for place in upward if not self._is_package(place) or place == self._root]
             sources = [os.path.join(place, "src") for place in (*plain, self._root)]
@@ -117,8 +117,8 @@ class Resolver:
     def _guess(self, folder: str, parts: list[str]) -> list[str]:
         """What an edit of `sys.path` must have meant: the only match, or the only one nearest to the importer."""
         matches = {place: found for place in self._places[parts[0]] if (found := self._find(place, parts))}
-        for ancestor in _ancestors(folder):
-            near = [place for place in matches if _holds(ancestor, place)]
+        for ancestor in folders_above(folder):
+            near = [place for place in matches if is_within(place, ancestor)]
             near = [place for place in near if not self._is_package(place)] or near
             if near:
                 return [matches[near[0]]] if len(near) == 1 else []
@@ -142,15 +142,3 @@ def _is_script(path: str) -> bool:
     except SourceError:
         return False
     return bool(_RUNS.search(text)) and not _IMPORTS_RELATIVELY.search(text)
-
-
-def _holds(folder: str, path: str) -> bool:
-    """Whether `path` is `folder` or lies in it."""
-    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
-
-
-def _ancestors(folder: str) -> Iterator[str]:
-    """`folder`, then each folder above it."""
-    yield folder
-    while (parent := os.path.dirname(folder)) != folder:
-        yield (folder := parent)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import rignore
 
 from inplace_lint.findings import FileError
+from inplace_lint.sources.git import GitError, checkouts_around, is_checkout, tracked_though_ignored
+from inplace_lint.sources.paths import folders_above
 from inplace_lint.sources.read import describe_os_error
-from inplace_lint.sources.roots import in_git_repository
 
 SUFFIXES = (".py", ".pyw", ".ipynb")
 UNDECODABLE_NAME = "cannot read: the path is not valid UTF-8"
@@ -33,6 +36,7 @@ _DATA_FILES = [f"*.{suffix}" for suffix in ("JPEG", "flac", "jpeg", "jpg", "npy"
 class Listing(NamedTuple):
     files: list[str]
     errors: list[FileError]
+    notices: list[str]
 
 
 def is_tool_folder(path: str) -> bool:
@@ -45,8 +49,8 @@ def is_tool_folder(path: str) -> bool:
 def discover(folder: str, root: str, is_excluded: Callable[[str], bool], respect_gitignore: bool) -> Listing:
     """`folder`, which lies in the project at `root`, is always entered. Links to folders are not followed."""
     if not is_utf8(folder):
-        return Listing([], [FileError(folder, 1, UNDECODABLE_NAME)])
-    in_git = in_git_repository(folder)
+        return Listing([], [FileError(folder, 1, UNDECODABLE_NAME)], [])
+    in_git = bool(checkouts_around(folder))
     # The walker's own filter callback would swallow Ctrl-C, and print noise for each name that is not UTF-8.
     walker = rignore.walk(
         Path(folder),
@@ -68,12 +72,48 @@ def discover(folder: str, root: str, is_excluded: Callable[[str], bool], respect
         elif os.path.dirname(path) not in folders:
             continue
         elif os.path.isdir(path):
-            if not (os.path.islink(path) or is_tool_folder(path) or is_excluded(path)):
+            if _is_entered(path, is_excluded):
                 folders.add(path)
         elif _is_source(os.path.basename(path)) and not is_excluded(path):
             files.append(path)
     errors = [error for each in sorted(folders) for error in _faults(each, is_excluded)] if faulty else []
-    return Listing(sorted(files), errors)
+    listings = [Listing(files, errors, [])]
+    if respect_gitignore:
+        starts = (each for each in sorted(folders) if (in_git if each == folder else is_checkout(each)))
+        listings += [_tracked(each, root, is_excluded) for each in starts]
+    return _joined(listings)
+
+
+def _tracked(folder: str, root: str, is_excluded: Callable[[str], bool]) -> Listing:
+    """What the walker passed over by mistake: git does not ignore a file that it tracks."""
+    try:
+        paths = tracked_though_ignored(folder)
+    except GitError as error:
+        return Listing([], [], [f"tracked files that match .gitignore are not checked, because {error}"])
+    is_entered = cache(lambda path: _is_entered(path, is_excluded))
+    listings = []
+    for path in paths:
+        if not all(map(is_entered, takewhile(lambda each: each != folder, folders_above(os.path.dirname(path))))):
+            continue
+        if os.path.isdir(path):
+            if is_checkout(path) and is_entered(path):
+                listings.append(discover(path, root, is_excluded, respect_gitignore=True))
+        elif _is_source(os.path.basename(path)) and os.path.lexists(path) and not is_excluded(path):
+            unreadable = [] if is_utf8(path) else [FileError(path, 1, UNDECODABLE_NAME)]
+            listings.append(Listing([] if unreadable else [path], unreadable, []))
+    return _joined(listings)
+
+
+def _joined(listings: list[Listing]) -> Listing:
+    return Listing(
+        sorted({path for each in listings for path in each.files}),
+        [error for each in listings for error in each.errors],
+        [notice for each in listings for notice in each.notices],
+    )
+
+
+def _is_entered(folder: str, is_excluded: Callable[[str], bool]) -> bool:
+    return not (os.path.islink(folder) or is_tool_folder(folder) or is_excluded(folder))
 
 
 def is_utf8(path: str) -> bool:

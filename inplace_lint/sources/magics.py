@@ -44,7 +44,8 @@ class PythonCell(NamedTuple):
 def disarm(cell: str) -> PythonCell:
     if _FIRST_PROMPT.search(cell) and _FIRST_PROMPT.search(without_prose(cell)):
         cell = _PROMPT.sub(lambda prompt: "\f" * len(prompt[0]), cell)  # form feeds take columns, but do not indent
-    position, magics, pieces = 0, set(), []
+    magics: set[str] = set()
+    position, pieces = 0, []
     while magics <= _RUNS_PYTHON and (magic := _CELL_MAGIC.match(cell, position)):
         magics.add(magic["name"])
         pieces.append(magic["comments"])

@@ -8,6 +8,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from inplace_lint.sources.paths import is_within
+
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
@@ -37,10 +39,6 @@ class Patterns:
                 return True
             path = os.path.dirname(path)
         return False
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def _spellings(pattern: str) -> Iterator[str]:

@@ -5,27 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
 from functools import cache
 
-from inplace_lint.sources.patterns import is_within
+from inplace_lint.sources.paths import folders_above, is_package, is_within
 
 _MARKERS = ("pyproject.toml", ".git", ".hg")
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-def folders_above(folder: str) -> Iterator[str]:
-    """`folder`, then each one that holds it."""
-    yield folder
-    while folder != (folder := os.path.dirname(folder)):
-        yield folder
-
-
-def project_root(folder: str, cwd: str) -> str:
+def project_root(folder: str, fallback: str | None) -> str:
     """The nearest folder with a `pyproject.toml` or a repository.
 
-    Without one: the working directory if it holds both `folder` and Python files of its own, else the outermost
-    package around `folder`. The search never climbs into a shared folder.
+    Without one: `fallback` if it holds `folder`, else the outermost package around `folder`. The search never climbs
+    into a shared folder.
     """
     candidates = [folder]
     for above in list(folders_above(folder))[1:]:
@@ -35,11 +27,11 @@ def project_root(folder: str, cwd: str) -> str:
     for candidate in candidates:
         if any(os.path.exists(os.path.join(candidate, marker)) for marker in _MARKERS):
             return candidate
-    if cwd in candidates and _has_python_files(cwd):
-        return cwd
+    if fallback is not None and fallback in candidates:
+        return fallback
     root = folder
     for candidate in candidates:
-        if not os.path.isfile(os.path.join(candidate, "__init__.py")):
+        if not is_package(candidate):
             break
         root = candidate
     return root
@@ -50,10 +42,6 @@ def is_shared(folder: str) -> bool:
     return os.path.basename(folder) in _INSTALLED or any(is_within(shared, folder) for shared in _shared_folders())
 
 
-def in_git_repository(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(above, ".git")) for above in folders_above(folder))
-
-
 @cache
 def _shared_folders() -> frozenset[str]:
     folders = [os.path.expanduser("~"), "/tmp", "/var/tmp"]
@@ -62,7 +50,7 @@ def _shared_folders() -> frozenset[str]:
     return frozenset(spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath))
 
 
-def _has_python_files(folder: str) -> bool:
+def has_python_files(folder: str) -> bool:
     try:
         return any(name.endswith((".py", ".ipynb")) for name in os.listdir(folder))
     except OSError:

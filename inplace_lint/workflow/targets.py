@@ -10,8 +10,8 @@ from itertools import takewhile
 
 from inplace_lint.findings import FileError
 from inplace_lint.sources.discovery import UNDECODABLE_NAME, Listing, discover, is_tool_folder, is_utf8
-from inplace_lint.sources.patterns import is_within
-from inplace_lint.sources.roots import folders_above, is_shared, project_root
+from inplace_lint.sources.paths import folders_above, is_within
+from inplace_lint.sources.roots import has_python_files, is_shared, project_root
 from inplace_lint.workflow.settings import SettingsTree
 
 
@@ -35,12 +35,13 @@ class Targets:
         self._cwd = cwd
         self._listings: dict[str, Listing] = {}
         roots: dict[str, str] = {}
+        fallback = cwd if has_python_files(cwd) else None
         projects: dict[str, Project] = {}
         for path in dict.fromkeys(paths):
             is_folder = path not in in_memory and os.path.isdir(path)
             folder = path if is_folder else os.path.dirname(path)
             if folder not in roots:
-                roots[folder] = project_root(folder, cwd)
+                roots[folder] = project_root(folder, fallback)
             root = roots[folder]
             if self._is_forced_out(path, root):
                 continue
@@ -50,11 +51,12 @@ class Targets:
             elif not is_utf8(path):
                 self.errors.append(FileError(path, 1, UNDECODABLE_NAME))
             else:
-                files, errors = self._list(path, root) if is_folder else Listing([path], [])
-                projects.setdefault(root, Project(root)).targets.update(files)
-                self.errors += errors
+                listing = self._list(path, root) if is_folder else Listing([path], [], [])
+                projects.setdefault(root, Project(root)).targets.update(listing.files)
+                self.errors += listing.errors
         self.projects = [self._complete(project) for _, project in sorted(projects.items()) if project.targets]
         self.files = frozenset(path for project in self.projects for path in project.targets)
+        self.notices = [notice for listing in self._listings.values() for notice in listing.notices]
 
     def _is_forced_out(self, path: str, root: str) -> bool:
         if not self._settings.of_file(path).force_exclude:

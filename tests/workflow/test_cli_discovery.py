@@ -2,7 +2,7 @@ import os
 import sys
 
 import pytest
-from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, git
+from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, git, notebook
 
 from inplace_lint.sources import roots
 from inplace_lint.workflow import pipeline
@@ -18,6 +18,73 @@ def test_gitignore(project, repository):
     assert project.flagged("lib") == ["lib/kept_old.py"]
     assert project.flagged("runs", "lib/net_old.py") == ["lib/net_old.py", "runs/copy.py"]
     assert len(project.flagged("--no-respect-gitignore")) == 4
+
+
+def commit_all(folder):
+    for command in (["init"], ["add", "--force", "."], ["commit", "-m", "Start"]):
+        git(folder, *command)
+
+
+def test_a_tracked_file_is_checked_and_followed_though_it_matches_gitignore(project, monkeypatch):
+    project.write({".gitignore": "models/\n", "train.py": CALLER.replace("helpers", "models.net")})
+    project.write({"models/net.py": CALLEE, "models/déjà vu.ipynb": notebook(HAZARD), "models/gone.py": HAZARD})
+    commit_all(project.root)
+    project.write({"models/untracked.py": HAZARD})
+    os.remove("models/gone.py")
+    assert project.flagged() == ["models/déjà vu.ipynb", "models/net.py"]
+    assert project.flagged("train.py") == ["models/net.py"]
+    monkeypatch.setenv("GIT_DIR", ".git")  # as in a hook
+    monkeypatch.setenv("GIT_INDEX_FILE", ".git/index")
+    project.write({".gitignore": "net.py\nuntracked.py\n"})
+    assert project.flagged("models") == ["models/déjà vu.ipynb", "models/net.py"]
+
+
+def test_other_exclusions_still_hold_for_tracked_files(project):
+    names = ["kept.py", "old/a.py", "old.py", "py311/a.py", "x/site-packages/a.py", "hidden.py", "a.txt"]
+    project.write({".gitignore": "*\n", ".ignore": "hidden.py\n", "py311/pyvenv.cfg": ""})
+    project.write(dict.fromkeys(names, HAZARD))
+    commit_all(project.root)
+    assert project.flagged("--exclude", "old,old.py") == ["kept.py"]
+
+
+def test_each_nested_repository_says_what_it_tracks(project):
+    project.write({".gitignore": "vendor/\n"})
+    for folder in ("clone", "vendor/module"):
+        project.write({f"{folder}/.gitignore": "net.py\n", f"{folder}/net.py": HAZARD})
+        commit_all(project.root / folder)
+    commit_all(project.root)
+    assert project.flagged() == ["clone/net.py", "vendor/module/net.py"]
+
+
+def test_asking_git_runs_nothing_that_the_repository_names(project):
+    project.write({".gitignore": "*.py\n", "main.py": HAZARD})
+    commit_all(project.root)
+    git(project.root, "config", "core.fsmonitor", "touch ran; true")
+    assert project.flagged() == ["main.py"]
+    assert not os.path.exists("ran")
+    git(project.root, "ls-files")
+    assert os.path.exists("ran")
+
+
+def test_a_git_that_cannot_answer_gets_a_warning(project, monkeypatch):
+    project.write({"main.py": CLEAN})
+    commit_all(project.root)
+    project.write({".git/index": "torn"})
+    assert "are not checked, because git failed: " in project.lint().err
+    monkeypatch.setenv("PATH", "")
+    outcome = project.lint()
+    assert outcome.status == 0
+    assert "are not checked, because cannot run git: " in outcome.err
+
+
+def test_naming_many_folders_lists_the_working_directory_once(project, monkeypatch):
+    os.remove("pyproject.toml")
+    names = [f"part{number}/a.py" for number in range(20)]
+    project.write(dict.fromkeys([*names, "main.py"], ""))
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    assert project.found(*names) == []
+    assert listed.count(str(project.root)) == 1
 
 
 def test_environments_are_known_by_their_content(project):
