@@ -115,7 +115,7 @@ class Check:
 
     def _check(self, overlay: Mapping[str, Source], progress: Progress | None) -> Result:
         options = self._options
-        self._errors, self._notices, self.texts = list(self._input_errors), [], Texts(overlay)
+        self._errors, self._notices, self.texts = list(self._input_errors), list(self._targets.notices), Texts(overlay)
         found, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
