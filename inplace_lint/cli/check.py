@@ -104,6 +104,9 @@ def check(
     ] = False,
     color: Annotated[Color, _in("Output", metavar="WHEN", help="auto (default), always or never.")] = Color.AUTO,
     quiet: Annotated[bool, _in("Output", "--quiet", "-q", help="Print findings and errors, and nothing else.")] = False,
+    quiet_if_clean: Annotated[
+        bool, _in("Output", "--quiet-if-clean", help="Print no summary when there is nothing to report.")
+    ] = False,
     fail_on: Annotated[
         FailOn | None, _in("Exit status", metavar="LEVEL", help="The level that fails: error (default) or warning.")
     ] = None,
@@ -151,7 +154,9 @@ def check(
         cache=not no_cache,
         cache_dir=cache_dir,
     )
-    presentation = Presentation(output_format, output_file, color, quiet, statistics, show_refuted, write_baseline)
+    presentation = Presentation(
+        output_format, output_file, color, quiet, statistics, show_refuted, write_baseline, quiet_if_clean
+    )
     with failures_as_one_line(color):
         if options.select == []:
             raise UsageError("--select needs at least one rule")

@@ -28,6 +28,7 @@ class Presentation:
     statistics: bool
     show_refuted: bool
     written_baseline: str | None
+    quiet_if_clean: bool = False
 
     def protect_sources(self) -> None:
         """`--output-file *.py`, with the report's name forgotten, must not cost a source file."""
@@ -69,7 +70,9 @@ class Presentation:
         if not self.quiet:
             for notice in result.notices:
                 say("warning", notice, self.color)
-            write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
+            has_news = result.findings or result.errors or result.unused_ignores or result.edited or result.unreported
+            if has_news or not self.quiet_if_clean:
+                write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
 
 
 def _figures(result: Result) -> dict[str, int]:

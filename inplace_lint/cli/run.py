@@ -13,6 +13,7 @@ from inplace_lint.findings import Finding
 from inplace_lint.report import Color, OutputFormat, Report, render, write_report, write_text
 from inplace_lint.report.terminal import printable
 from inplace_lint.sources.discovery import SUFFIXES
+from inplace_lint.sources.write import is_stream
 
 
 def register(app: typer.Typer) -> None:
@@ -55,7 +56,7 @@ def run(
     def tell_early(finding: Finding, silent: bool) -> None:
         """The end may be hours away, and a job that is killed never gets there."""
         with contextlib.suppress(OSError):  # the last write reports it
-            if path and (os.path.isfile(path) or not os.path.exists(path)):  # a pipe takes only one report
+            if path and not is_stream(path):  # a pipe takes only one report
                 write_report(session.report(base), output_format, path)
             if silent:
                 place = Report(base=base).place(finding.location)
@@ -83,7 +84,7 @@ def run(
 def _for_this_rank(path: str) -> str:
     """Under `torchrun` every rank has its own findings, and they must not overwrite each other's."""
     rank = os.environ.get("RANK", "")
-    if not rank.isdigit() or int(rank) == 0 or (os.path.exists(path) and not os.path.isfile(path)):
+    if not rank.isdigit() or int(rank) == 0 or is_stream(path):
         return path
     stem, suffix = os.path.splitext(path)
     return f"{stem}.rank{rank}{suffix}"

@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Iterable
 
-from inplace_lint.sources.patterns import is_within
+from inplace_lint.sources.paths import is_within
 
 
 class UsageError(Exception):
