@@ -10,6 +10,7 @@ from enum import Enum
 from typing import TextIO
 
 from inplace_lint.report import concise, full, github, gitlab, json_format, junit, sarif
+from inplace_lint.report.checkout import from_checkout
 from inplace_lint.report.report import Report
 from inplace_lint.report.terminal import Terminal
 from inplace_lint.sources.write import write_file
@@ -36,6 +37,7 @@ _FOR_PROGRAMS: dict[OutputFormat, Callable[[Report], str]] = {
     OutputFormat.GITLAB: gitlab.render,
     OutputFormat.JUNIT: junit.render,
 }
+_FOR_CI_SERVICES = (OutputFormat.SARIF, OutputFormat.GITHUB, OutputFormat.GITLAB)
 
 
 class Color(str, Enum):
@@ -48,7 +50,7 @@ def render(report: Report, output_format: OutputFormat | str, terminal: Terminal
     """With `report.statistics`, the formats for people count the findings instead of listing them."""
     output_format, terminal = OutputFormat(output_format), terminal or Terminal()
     if not output_format.is_for_people:
-        return _FOR_PROGRAMS[output_format](report)
+        return _FOR_PROGRAMS[output_format](from_checkout(report) if output_format in _FOR_CI_SERVICES else report)
     if report.statistics is not None:
         return concise.problem_lines(report, terminal) + concise.statistics_table(report, terminal)
     return (full.render if output_format is OutputFormat.FULL else concise.render)(report, terminal)
@@ -61,10 +63,13 @@ def write_report(
     color: Color = Color.AUTO,
 ) -> None:
     """Write to a stream, to the file at a path, or to standard output. Raises `OSError` if that fails."""
-    if isinstance(to, (str, os.PathLike)):
-        write_file(os.fspath(to), render(report, output_format).encode())
+    stream = to or sys.stdout
+    if isinstance(stream, (str, os.PathLike)):
+        write_file(os.fspath(stream), render(report, output_format).encode())
+    elif output_format == OutputFormat.GITHUB and hasattr(stream, "buffer"):
+        # The runner reads UTF-8 whatever the code page, and has no escape for a path. The other formats have one.
+        write_bytes(stream, render(report, output_format).encode())
     else:
-        stream = to or sys.stdout
         write_text(stream, render(report, output_format, terminal_of(stream, color)))
 
 
@@ -81,6 +86,7 @@ def write_bytes(stream: TextIO | None, data: bytes) -> None:
     """For what has to keep its encoding and its line ends."""
     if stream is not None:
         with _tolerating_a_closed_pipe(stream):
+            stream.flush()
             stream.buffer.write(data)
 
 

@@ -51,13 +51,16 @@ def _rule(example: Finding) -> Json:
 
 def _result(report: Report, finding: Finding, rule_index: int, fingerprint: str) -> Json:
     text = [with_cell(finding.location, finding.message), *(": ".join(note) for note in footnotes(finding))]
+    fingerprints = {"inplaceLint/v1": fingerprint}
+    if finding.location.cell is not None:  # GitHub reads only this one, and would take it from line 1 for every cell
+        fingerprints["primaryLocationLineHash"] = fingerprint
     result: Json = {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
         "level": finding.level,
         "message": _message("\n".join(text)),
         "locations": [_location(report, finding.location, finding.label)],
-        "partialFingerprints": {"inplaceLint/v1": fingerprint},
+        "partialFingerprints": fingerprints,
         "properties": {"verdict": finding.verdict.status},
     }
     if finding.related:

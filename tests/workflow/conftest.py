@@ -9,6 +9,6 @@ def project(tmp_path, monkeypatch):
     root.mkdir()
     (root / "pyproject.toml").write_text("")
     monkeypatch.chdir(root)
-    for name in ("NO_COLOR", "FORCE_COLOR"):
+    for name in ("NO_COLOR", "FORCE_COLOR", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"):
         monkeypatch.delenv(name, raising=False)
     return Workspace(root)

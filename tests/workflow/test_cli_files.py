@@ -126,6 +126,10 @@ def test_a_console_without_unicode(project, encoding, output_format):
     assert "IPL101" in outcome.out
     if output_format == "json":
         assert outcome.json["findings"][0]["path"] == "模型.py"
+    if output_format == "github":
+        assert ",file=模型.py," in outcome.out
+    else:
+        assert outcome.out.isascii()
 
 
 @pytest.mark.parametrize("name", BAD)

@@ -142,6 +142,47 @@ def test_gitlab_fingerprints_are_unique_and_survive_moved_lines(hostile):
     assert len({issue["fingerprint"] for issue in before}) == 4
 
 
+@pytest.mark.parametrize(
+    ("repositories", "workspace", "path"),
+    [
+        ([], None, "a.py"),
+        (["."], None, "one/two/a.py"),
+        (["."], "elsewhere", "one/two/a.py"),
+        ([".."], ".", "one/two/a.py"),
+        (["one"], ".", "two/a.py"),
+        ([".", "one"], ".", "one/two/a.py"),
+    ],
+    ids=["no checkout", "git", "another workspace", "download", "below the workspace", "submodule"],
+)
+def test_ci_formats_name_paths_from_the_checkout(project, monkeypatch, repositories, workspace, path):
+    project.write({"one/two/a.py": HAZARD, **{f"{folder}/.git/HEAD": "" for folder in repositories}})
+    monkeypatch.chdir("one/two")
+
+    def lint(output_format, variable):
+        with monkeypatch.context() as patch:
+            if workspace:
+                patch.setenv(variable, str(project.root / workspace))
+            return project.lint("--output-format", output_format)
+
+    assert f",file={path}," in lint("github", "GITHUB_WORKSPACE").out
+    assert lint("gitlab", "CI_PROJECT_DIR").json[0]["location"]["path"] == path
+    (run,) = lint("sarif", "GITHUB_WORKSPACE").json["runs"]
+    assert run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == path
+    assert run["originalUriBaseIds"]["%SRCROOT%"]["uri"] + path == (project.root / "one/two/a.py").as_uri()
+    assert lint("json", "GITHUB_WORKSPACE").json["findings"][0]["path"] == "a.py"
+    assert lint("concise", "GITHUB_WORKSPACE").out.startswith("a.py:5:1")
+
+
+def test_findings_in_one_notebook_keep_their_own_identity_on_github(project):
+    def identities(*cells):
+        project.write({"nb.ipynb": notebook(*cells)})
+        results = project.lint("--output-format", "sarif").json["runs"][0]["results"]
+        return {result["partialFingerprints"]["primaryLocationLineHash"] for result in results}
+
+    assert len(identities(HAZARD, HAZARD)) == 2
+    assert identities(HAZARD, HAZARD) == identities("md:# Title", HAZARD, "x = 1", "\n" + HAZARD)
+
+
 def test_junit(hostile):
     root = ElementTree.fromstring(hostile.lint("--output-format", "junit").out)
     assert (root.get("tests"), root.get("failures"), root.get("errors")) == ("4", "3", "1")

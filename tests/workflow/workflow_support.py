@@ -120,7 +120,7 @@ class Workspace:
                 main([os.fspath(argument) for argument in arguments])
             except SystemExit as stop:
                 status = stop.code or 0
-        return Outcome(status, *(stream.buffer.getvalue().decode(encoding) for stream in (out, err)))
+        return Outcome(status, *(stream.buffer.getvalue().decode(errors="replace") for stream in (out, err)))
 
     def lint(self, *arguments, **options):
         return self.run(*arguments, "--no-verify", "--jobs", "1", **options)
