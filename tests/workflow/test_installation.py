@@ -9,7 +9,8 @@ import sys
 import zipfile
 
 import pytest
-from workflow_support import CALLEE, CALLER, CHECKOUT, HAZARD, git, notebook
+import yaml
+from workflow_support import CALLEE, CALLER, CHECKOUT, CLEAN, HAZARD, WARNING, git, notebook
 
 PIP = [sys.executable, "-m", "pip"]
 
@@ -80,3 +81,18 @@ def test_the_hook_blocks_a_commit(project, repository, tmp_path):
     assert "Found 2 errors in 2 files checked; 2 confirmed by torch; 2 fixable with --fix." in shown, shown
     assert git(project.root, "rev-list", "--count", "HEAD").stdout == "1\n"
     assert "??" not in git(project.root, "status", "--short").stdout
+
+
+def test_a_hook_that_passes_shows_warnings_and_nothing_else(project, tmp_path):
+    (hook,) = yaml.safe_load((CHECKOUT / ".pre-commit-hooks.yaml").read_text())
+    installed = {**hook, "language": "system", "args": ["--no-verify"]}  # spares a second installation
+    config = yaml.safe_dump({"repos": [{"repo": "local", "hooks": [installed, {**installed, "exclude": "gate"}]}]})
+    project.write({".pre-commit-config.yaml": config, "gate.py": WARNING, "main.py": CLEAN})
+    for command in (["init"], ["add", "."]):
+        git(project.root, *command)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    env = {**os.environ, "PATH": path, "PRE_COMMIT_HOME": str(tmp_path / "store")}
+    shown = subprocess.check_output([sys.executable, "-m", "pre_commit", "run"], env=env, text=True)
+    _, warned, clean = shown.split("Passed\n")
+    assert "warning[IPL106]" in warned
+    assert [line for line in clean.splitlines() if not line.startswith(("- hook id", "- duration"))] == []
