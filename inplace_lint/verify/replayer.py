@@ -14,10 +14,12 @@ if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
 import importlib.util
 import json
 import os
+import queue
 import re
+import threading
 import traceback
 import warnings
-from typing import Any
+from typing import IO, Any
 
 SCRIPT_NAME = "<replay>"
 SHOWN_ELEMENTS = 3
@@ -128,21 +130,34 @@ def run(script: str) -> dict[str, Any]:
     return {"control": control, "hazard": hazard, "differ": bool(differing)}
 
 
+def listen(stream: IO[str], requests: queue.SimpleQueue[str]) -> None:
+    """On a thread of its own, so that the process ends with its parent in the middle of a replay too."""
+    try:
+        for line in stream:
+            requests.put(line)
+    finally:
+        os._exit(0)  # unloading torch takes half a second
+
+
 def serve() -> None:
     hide_checked_code(sys.argv[1:])
     # Torch and its libraries print to standard output, so answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     handlers: dict[str, Any] = {"locate": locate, "load": load, "try_device": try_device, "run": run}
-    for line in sys.stdin:
-        name, *arguments = json.loads(line)
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+    incoming = os.fdopen(os.dup(0), encoding="utf-8")
+    with open(os.devnull, "rb") as nothing:  # on Windows, loading a library waits for a read of standard input
+        os.dup2(nothing.fileno(), 0)
+    threading.Thread(target=listen, args=(incoming, requests), daemon=True).start()
+    while True:
+        name, *arguments = json.loads(requests.get())
         try:
             answer = handlers[name](*arguments)
         except Exception as error:
             answer = {"error": describe(error)}
         answers.write("\n" + json.dumps({"answer": answer}) + "\n")
         answers.flush()
-    os._exit(0)  # unloading torch takes half a second
 
 
 if __name__ == "__main__":
