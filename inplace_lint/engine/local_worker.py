@@ -11,9 +11,9 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
+from cachetools import LRUCache, cached
 
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.recent import Recent
 from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Questions, Survey, WorkerError
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir
@@ -70,8 +70,8 @@ class LocalWorker:
     def __init__(self, resolver: Resolver, codes: frozenset[str]) -> None:
         self._resolver = resolver
         self._codes = codes
-        self._modules: Recent[ir.Module] = Recent(_KEPT_IR_BYTES)
-        self._trees: Recent[Parsed] = Recent(_KEPT_TREE_CHARACTERS)
+        self._decode = cached(LRUCache(_KEPT_IR_BYTES, lambda kept: kept[1]), key=lambda path, _: path)(_decode)
+        self._parse = cached(LRUCache(_KEPT_TREE_CHARACTERS, lambda parsed: len(parsed.text)))(_parse)
 
     def survey(self, text: str) -> Survey:
         def work() -> Survey:
@@ -93,17 +93,10 @@ class LocalWorker:
         return _perform(work)
 
     def check(self, path: str, fetch: Fetch) -> Checked:
-        def load(path: str) -> ir.Module | None:
-            module = self._modules.get(path)
-            if module is None and (encoded := fetch(path).ir):
-                module = _decoder().decode(encoded)
-                self._modules.put(path, module, len(encoded))
-            return module
-
         def work() -> Checked:
             from inplace_lint.rules.run import check_file
 
-            project = RecordingProject(self._resolver, load)
+            project = RecordingProject(self._resolver, lambda other: self._decode(other, fetch)[0])
             return Checked(check_file(path, project, self._codes), project.questions())
 
         return _perform(work)
@@ -111,14 +104,17 @@ class LocalWorker:
     def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]:
         return _perform(lambda: self._parse(text).spans(ordinals))
 
-    def _parse(self, text: str) -> Parsed:
-        from inplace_lint.syntax.parse import parse
 
-        parsed = self._trees.get(text)
-        if parsed is None:
-            parsed = parse(text)
-            self._trees.put(text, parsed, len(text))
-        return parsed
+def _parse(text: str) -> Parsed:
+    from inplace_lint.syntax.parse import parse
+
+    return parse(text)
+
+
+def _decode(path: str, fetch: Fetch) -> tuple[ir.Module | None, int]:
+    """A file's IR, and its encoded size."""
+    encoded = fetch(path).ir
+    return _decoder().decode(encoded) if encoded else None, len(encoded)
 
 
 @cache

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 
+from cachetools import LRUCache, cached
+
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
-from inplace_lint.engine.recent import Recent
 from inplace_lint.engine.tasks import Lowered, Problem, Worker, WorkerError
 from inplace_lint.sources.source import SourceError
 
@@ -19,21 +20,20 @@ class Modules:
         self.problems: dict[str, Problem] = {}
         self._files = files
         self._cache = cache
-        self._kept: Recent[Lowered] = Recent(_KEPT_BYTES)
+        kept: LRUCache[str, Lowered] = LRUCache(_KEPT_BYTES, lambda lowered: len(lowered.ir))
+        self._kept = cached(kept, key=lambda path, _: path, lock=threading.Lock())(self._load)
         self._locks: dict[str, threading.Lock] = {}
 
     def fetch(self, path: str, worker: Worker) -> Lowered:
         """`worker` parses the file, unless it has been parsed or another is parsing it."""
         with self._locks.setdefault(path, threading.Lock()):
-            if path in self.problems:
-                return Lowered(problem=self.problems[path])
-            lowered = self._kept.get(path)
-            if lowered is None:
-                lowered = self._cache.read("ir", path, self._files.digest(path), Lowered) or self._lower(path, worker)
-                self._kept.put(path, lowered, len(lowered.ir))
-                if lowered.problem:
-                    self.problems[path] = lowered.problem
+            lowered = self._kept(path, worker) if path not in self.problems else Lowered(problem=self.problems[path])
+            if lowered.problem:
+                self.problems[path] = lowered.problem
             return lowered
+
+    def _load(self, path: str, worker: Worker) -> Lowered:
+        return self._cache.read("ir", path, self._files.digest(path), Lowered) or self._lower(path, worker)
 
     def _lower(self, path: str, worker: Worker) -> Lowered:
         try:
