@@ -39,11 +39,14 @@ def test_span_covers_the_node(source, kind, expected):
     assert "\n".join(lines)[span.column - 1 :] == expected
 
 
-def test_an_ordinal_leads_to_the_lossless_tree():
-    parsed = parse("x  +=  y  # keep\n")
-    origin = parsed.origins[parsed.module.body[0].at]
-    edited = parsed.tree.deep_replace(origin, origin.with_changes(value=cst.Name("z")))
-    assert edited.code == "x  +=  z  # keep\n"
+def test_the_span_of_every_name_holds_that_name():
+    source = "@a\ndef f(p=b, *, q=c): # a\n\treturn [d  if (e)else'é'+g for _ in h[i:j]], f'{k!r}'\nl; m(n, r=o, **s)\n"
+    parsed, lines = parse(source), source.split("\n")
+    names = [node for node in walk(parsed.module) if type(node) is ir.Name]
+    spans = parsed.spans(node.at for node in names)
+    found = [lines[span.line - 1][span.column - 1 : span.end_column - 1] for span in spans.values()]
+    assert found == [node.id for node in names]
+    assert set(found) >= set("abcdeghijklmnos")
 
 
 def test_libcst_still_validates_nodes_after_a_parse():
