@@ -11,7 +11,7 @@ from inplace_lint.sources.read import MAX_CODE_BYTES
 
 HEAD = HAZARD.replace("import torch\n\n", "import torch\n{}\n")
 
-KOI8_BODY = HAZARD.replace("\n\n", ";") + "шиш = 1\n"
+KOI8_BODY = HAZARD.replace("\n\n", ";") + "вес = 1\n"
 
 ORDINARY = {
     "bom": HAZARD.encode("utf-8-sig"),
