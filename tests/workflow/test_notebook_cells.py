@@ -88,7 +88,7 @@ BROKEN = [
     "text = '''",
     "for a in b:",
     "print 'a'",
-    "  if a:\n b = 1\n   c",
+    "if a:\n  b = 1\n c",
     "@decorator",
     "some words",
 ]
