@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from inplace_lint.findings import FileError, Finding, Fix, Location
+from inplace_lint.findings import FileError, Finding, Fix, Location, Note
 from inplace_lint.report.report import Report
 
 VERSION = 1
@@ -15,6 +15,7 @@ def render(report: Report) -> str:
         "version": VERSION,
         "findings": [_finding(report, finding) for finding in report.findings],
         "errors": [{**_error(report, error), "internal": error.internal} for error in report.errors],
+        "gaps": [_note(report, gap) for gap in report.gaps],
     }
     if report.unused_ignores:
         document["unused_ignores"] = [_error(report, unused) for unused in report.unused_ignores]
@@ -37,6 +38,7 @@ def _finding(report: Report, finding: Finding) -> dict[str, object]:
             for related in finding.related
         ],
         "help": finding.help,
+        "assumptions": [_note(report, note) for note in finding.assumptions],
         "verdict": verdict.status,
         "verification": {
             "detail": verdict.detail,
@@ -45,6 +47,17 @@ def _finding(report: Report, finding: Finding) -> dict[str, object]:
             "notes": verdict.notes,
         },
         "fix": _fix(report, finding.fix) if finding.fix else None,
+    }
+
+
+def _note(report: Report, note: Note) -> dict[str, object]:
+    at = note.location
+    return {
+        "path": report.relative(at.path),
+        "cell": at.cell,
+        "line": at.line,
+        "kind": note.kind,
+        "message": note.message,
     }
 
 

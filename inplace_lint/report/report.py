@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inplace_lint.findings import FileError, Finding, Level, Location, Verdict
+from inplace_lint.findings import FileError, Finding, Level, Location, Note, Verdict
 from inplace_lint.sources.texts import Texts
 
 
@@ -32,6 +32,7 @@ class Report:
     statistics: Mapping[str, int] | None = None
     texts: Texts = field(default_factory=Texts)
     base: str = field(default_factory=os.getcwd)
+    gaps: Sequence[Note] = ()
 
     def relative(self, path: str) -> str:
         with contextlib.suppress(ValueError):  # on another drive

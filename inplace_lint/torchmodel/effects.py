@@ -210,3 +210,18 @@ def computes(function: ir.Function) -> bool:
     """Whether a function's own code may write, or run an op."""
     ops = {name for name in function.calls if _signs_of_method(name)} - {"requires_grad_"}
     return bool(ops or function.writes or function.operators)
+
+
+@lru_cache(maxsize=1024)
+def writes_to_arguments(function: ir.Function) -> bool:
+    params = {param.name for param in function.params}
+    for node in walk(function):
+        match node:
+            case ir.AugAssign(target=target) | ir.Assign(targets=(ir.Subscript() as target,)):
+                if dotted_name(getattr(target, "value", target)) in params:
+                    return True
+            case ir.Call() if _asks_for_a_write(node) or (Signs.ACTS | Signs.AUTOGRAD) in _signs_of_method(
+                last_name(node)
+            ):
+                return True
+    return False

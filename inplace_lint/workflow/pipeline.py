@@ -8,7 +8,7 @@ from dataclasses import astuple, replace
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request, Statistics
-from inplace_lint.findings import FileError, Finding
+from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.read import source_from_bytes
 from inplace_lint.sources.roots import is_shared
 from inplace_lint.sources.source import Source, SourceError
@@ -115,8 +115,8 @@ class Check:
 
     def _check(self, overlay: Mapping[str, Source], progress: Progress | None) -> Result:
         options = self._options
-        self._errors, self._notices, self.texts = list(self._input_errors), [], Texts(overlay)
-        found, statistics = self._analyze(overlay, progress)
+        self._errors, self._notices, self.texts = list(self._input_errors), list(self._targets.notices), Texts(overlay)
+        found, gaps, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
         wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
@@ -137,6 +137,7 @@ class Check:
             suppressed=len(found) - len(unsilenced),
             baselined=len(wanted) - len(new),
             statistics=statistics,
+            gaps=gaps,
             exit_status=self._exit_status([], [])
             if options.diff or options.fix_only
             else self._exit_status(standing, unused),
@@ -149,7 +150,10 @@ class Check:
             self._errors.append(FileError(path, error.line, error.message))
             return Source(path, "")
 
-    def _analyze(self, overlay: Mapping[str, Source], progress: Progress | None) -> tuple[list[Finding], Statistics]:
+    def _analyze(
+        self, overlay: Mapping[str, Source], progress: Progress | None
+    ) -> tuple[list[Finding], tuple[Note, ...], Statistics]:
+        gaps: dict[tuple[str, int, int, str], Note] = {}
         findings: list[Finding] = []
         figures = [astuple(Statistics())]
         for project in self._targets.projects:
@@ -157,8 +161,11 @@ class Check:
             _add_new(findings, analysis.findings)
             self._digests.update(analysis.digests)
             self._errors += analysis.errors
+            for gap in analysis.gaps:
+                gaps.setdefault((gap.location.path, gap.location.cell or 0, gap.location.line, gap.kind), gap)
             figures.append(astuple(analysis.statistics))
-        return sorted(findings, key=reading_order), Statistics(*map(sum, zip(*figures, strict=True)))
+        places = tuple(gaps[place] for place in sorted(gaps))
+        return sorted(findings, key=reading_order), places, Statistics(*map(sum, zip(*figures, strict=True)))
 
     def _request(self, project: Project, overlay: Mapping[str, Source], progress: Progress | None) -> Request:
         all_settings = {self._settings.of_file(path) for path in project.targets}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from inplace_lint.engine.request import Statistics
-from inplace_lint.findings import FileError, Finding
+from inplace_lint.findings import FileError, Finding, Note
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Result:
     `unwritten` are the files that had to be left as they were; `errors` says why.
     `unreported` counts the findings that `--fix-only` leaves out.
     `fixable` and `unsafely_fixable` count the findings whose fix `--fix` would try, and those that need more.
+    `gaps` are the places where the analysis was cut short.
     `exit_status` is what the command line would exit with.
     """
 
@@ -37,3 +38,4 @@ class Result:
     unreported: int = 0
     fixable: int = 0
     unsafely_fixable: int = 0
+    gaps: tuple[Note, ...] = ()

@@ -118,6 +118,25 @@ def test_every_other_byte_is_kept(project, form):
     assert content(project) == FORMS[form](INDEXED_FIXED)
 
 
+@pytest.mark.parametrize("wrap", [str, notebook])
+def test_undecodable_bytes_before_an_edit_do_not_shift_it(project, wrap):
+    def saved(text):
+        return wrap(text.replace("\nout ", "\n'@'; out ")).encode().replace(b"@", b"\xe8\xae \xf0\x9f\x98\xff")
+
+    name = "main.py" if wrap is str else "main.ipynb"
+    project.write({name: saved(HAZARD)})
+    assert project.lint("--fix").status == 0
+    assert content(project, name) == saved(CLEAN)
+
+
+def test_a_fix_never_copies_undecodable_bytes(project):
+    source = HAZARD.replace("out += 1", "kept = {'größe': out}\nkept['größe'] += 1\nout = kept['größe']")
+    project.write({"main.py": source.encode("latin-1")})
+    (finding,) = project.report("--fix", "--unsafe-fixes")["findings"]
+    assert finding["verification"]["notes"][0].endswith("was dropped: it would copy bytes that are not valid utf-8")
+    assert content(project) == source.encode("latin-1")
+
+
 def with_outputs(text, *, as_string=False, **style):
     document = json.loads(notebook("md:# 结果", '%matplotlib inline\n# é 😀 "/"\n' + text, kernel={"x": 1.5}))
     cell = document["cells"][1]
@@ -159,11 +178,28 @@ def test_modes_and_links_survive(project):
     assert os.listdir(project.root / "store") == ["real.py"]
 
 
-def test_a_failed_write_loses_nothing(project, monkeypatch):
+def test_a_hard_link_stays_one_file(project):
+    project.write({"main.py": HAZARD})
+    os.link("main.py", "other.py")
+    assert project.lint("--fix").out == "No findings in 2 files checked; 2 fixed in 2 files.\n"
+    assert content(project) == CLEAN.encode()
+    assert os.path.samefile("main.py", "other.py")
+
+
+def test_the_longest_name_is_fixed(project):
+    name = "n" * 252 + ".py"
+    project.write({name: HAZARD})
+    assert (project.lint("--fix").status, content(project, name)) == (0, CLEAN.encode())
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_failed_write_loses_nothing(project, monkeypatch, linked):
     def refuse(*_):
         raise OSError(28, "No space left on device")
 
     project.write({"main.py": HAZARD})
+    if linked:
+        os.link("main.py", "../other.py")
     monkeypatch.setattr(os, "fsync", refuse)
     outcome = project.lint("--fix", "--no-cache", "--output-format", "concise")
     assert (outcome.status, content(project)) == (1, HAZARD.encode())

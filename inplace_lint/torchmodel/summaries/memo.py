@@ -67,6 +67,13 @@ class Inert:
 
 
 @dataclass(frozen=True, slots=True)
+class Endless:
+    """A procedure that used up its trial without running one op."""
+
+    questions: frozenset[Question]
+
+
+@dataclass(frozen=True, slots=True)
 class Output:
     """A tensor that a module returned. Nothing but the caller holds a `private` one."""
 
@@ -81,15 +88,11 @@ class Ran:
     result: Value
 
 
-def _is_argument(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.parent is None and bool(value.name)
-
-
 @dataclass(slots=True)
 class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
-    procedures: dict[FunctionKey, Inert | None] = field(default_factory=dict)
+    procedures: dict[FunctionKey, Inert | Endless | None] = field(default_factory=dict)
     decorators: dict[FunctionKey, tuple[bool, frozenset[Question]]] = field(default_factory=dict)
 
 
@@ -129,19 +132,19 @@ class Memo:
     handed_over: list[Value] = field(default_factory=list)  # in a trial, what unknowns were given
     may_thaw: FunctionKey | None = None
     skipped_decorators: bool = False
+    merged_functions: bool = False  # one function of a large table stands for the others
     has_saves: bool = False
     has_half_precision: bool = False
 
     @property
     def was_used(self) -> bool:
-        return bool(self.applied or self.shared or self.ops or self.skipped_decorators)
+        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged_functions)
 
     def note_store(self, owner: Instance | Unknown, name: str, value: Value) -> None:
         self.stores += 1
         if isinstance(owner, Unknown):
             # A name that is not known may be that of a flag.
-            self.changed.add(ANY_NAME if name.startswith("<") and (value is True or _is_argument(value)) else name)
-            self.handed_over += [value] * (self.is_trial and name.isidentifier())
+            self.changed.add(ANY_NAME if name.startswith("<") and value is True else name)
             return
         old = owner.attributes.get(name, ABSENT)
         is_setting = isinstance(value, LITERALS) or (isinstance(value, Unknown) and value.scalar)
@@ -181,6 +184,8 @@ class Memo:
 
     def note_write(self, write: Write) -> None:
         tensor = write.tensor
+        if self.merged_functions and write.op.tracked:
+            raise Depended
         is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.private
-        if write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded:
+        if self.ops and (write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded):
             raise Depended

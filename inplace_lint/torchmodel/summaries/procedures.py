@@ -43,6 +43,7 @@ from inplace_lint.torchmodel.summaries.memo import (
     SCALAR,
     Argument,
     Depended,
+    Endless,
     FunctionKey,
     Inert,
     Library,
@@ -54,31 +55,31 @@ from inplace_lint.torchmodel.summaries.memo import (
 
 TRIAL_STEPS = 30_000
 WORTHWHILE_STEPS = 40  # a cheaper procedure is inlined, which tells more
-_SWITCHES = frozenset(("inplace", "training", "forward"))
 _READ_ONLY_METHODS = (
-    "modules",
-    "children",
-    "parameters",
-    "buffers",
-    "state_dict",
-    "to",
-    "keys",
-    "values",
-    "items",
-    "requires_grad_",
-    "forward_hook",
-    "apply",
-)
+    "modules", "children", "parameters", "buffers", "state_dict", "to", "keys", "values", "items", "requires_grad_",
+    "forward_hook", "apply",
+)  # fmt: skip
+_SWITCHES = frozenset(("inplace", "training", "forward"))
 
 
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
     if m.memo.reuse and _may_be_summarised(m, function, args):
         summary = _summary(m, function, _key(function))
-        if summary is not None and summary.steps >= WORTHWHILE_STEPS:
+        if isinstance(summary, Endless):
+            if all(_is_blank(value) for value in (*args.positional, *args.keywords.values())):
+                _ask_again(m, _key(function), summary.questions)
+                m.leave_gap("fuel", f"`{function.node.name}` does too much with unknown arguments, and was skipped", [])
+                return m.host.opaque_call(m, args, function.node)
+        elif summary is not None and summary.steps >= WORTHWHILE_STEPS:
             result = _apply(m, function, summary, calls.bound_parameters(m, function, args))
             if result is not ABSENT:
                 return result
     return calls.call_function(m, function, args)
+
+
+def _is_blank(value: Value) -> bool:
+    """Whether an argument tells a procedure no more than its trial knew."""
+    return isinstance(value, (Unknown, Class)) or value is None
 
 
 def is_transparent(m: TorchMachine, decorator: Value) -> bool:
@@ -153,7 +154,7 @@ class _Listener:
         return ask
 
 
-def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
+def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | Endless | None:
     library = m.memo.library
     if key in library.unfinished:
         # What a cycle of calls gives must not depend on where it was entered, so none of it is summarised.
@@ -170,15 +171,17 @@ def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | N
     return library.shared.procedures[key]
 
 
-def _try(caller: TorchMachine, original: Function, *, is_decorated: bool) -> Inert | None:
+def _try(caller: TorchMachine, original: Function, *, is_decorated: bool) -> Inert | Endless | None:
     listener, library = _Listener(caller.project), caller.memo.library.for_trial()
     budget = Budget(Guards(), TRIAL_STEPS)
     while True:
         m = _trial_machine(caller, listener, library, budget, original.node)
         try:
             return _learn(m, original, listener, is_decorated)
-        except (OutOfBudget, NotInert):
+        except NotInert:
             return None
+        except OutOfBudget:
+            return None if m.tape.ops else Endless(frozenset(listener.questions))
         except Depended as needed:
             assert needed.procedure is not None
             library.inlined.add(needed.procedure)
@@ -275,9 +278,7 @@ def _tells_nothing(m: TorchMachine, value: Value) -> bool:
 
 def _apply(m: TorchMachine, function: Function, summary: Inert, given: dict[str, Value]) -> Value:
     """The result of a call, or ABSENT if these arguments could make the procedure do more."""
-    has_text = any(
-        isinstance(value, str) or (isinstance(value, (Seq, Dict)) and _has_items(value)) for value in given.values()
-    )  # it may name a layer
+    has_text = any(isinstance(it, str) or (isinstance(it, (Seq, Dict)) and _has_items(it)) for it in given.values())
     is_needed = (summary.result is OTHER or (summary.result is DATA and has_text)) and not m.is_discarded()
     if is_needed or not m.configured.isdisjoint(summary.paths) or not _suits_arguments(function.node, summary, given):
         return ABSENT
@@ -361,7 +362,7 @@ def _with_overrides(
             if not isinstance(method, Function) or method.scope.kind != "module":
                 return None
             if _key(method) not in current.functions and (key := _key(method, is_decorated=True)) not in involved:
-                if (inner := _summary(m, method, key)) is None:
+                if not isinstance(inner := _summary(m, method, key), Inert):
                     return None
                 pending.append(involved.setdefault(key, inner))
     return involved
