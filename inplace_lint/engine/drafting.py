@@ -77,7 +77,7 @@ def _judge(runner: Runner, outcome: Outcome, rules: list[Rule]) -> tuple[Outcome
     if not hazards or not outcome.is_summarised:
         return outcome, hazards
     steps, exact = outcome.steps, outcome
-    for reuse in (Reuse.PROCEDURES,) if outcome.tape.gaps else (Reuse.NONE, Reuse.PROCEDURES):
+    for reuse in (Reuse.NONE, Reuse.PROCEDURES):
         exact = runner.run(outcome.entry, reuse) or exact
         steps = exact.steps = steps + exact.steps
         if not exact.tape.gaps:

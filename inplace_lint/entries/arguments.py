@@ -74,3 +74,9 @@ def is_data(value: Value) -> bool:
         return False
     roles = (role(part) for part in (value, *(value.members or {}).values()) if isinstance(part, Unknown))
     return not any(it.is_module or it.optimizer or it.weights for it in roles)
+
+
+def keeps_default_flag(param: ir.Param) -> bool:
+    """Whether `argument` gives a parameter another value when defaults are unknown."""
+    is_none = isinstance(param.default, ir.Const) and param.default.value is None
+    return is_flag(param) and not is_none and not conventions.FOR_INFERENCE.search(param.name)

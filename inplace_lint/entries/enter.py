@@ -110,7 +110,7 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     if found is None:
         return False
     path, method = found
-    outcome.has_flags = any(map(is_flag, method.params))
+    outcome.has_flags = any(map(arguments.keeps_default_flag, method.params))
     receiver = cls if calls.is_static(method) else _build(m, cls, outcome, besides=method)
     if name == "__init__":
         return True

@@ -88,6 +88,8 @@ class Runner:
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
         outcome, top = Outcome(entry, m.tape), m.frame
+        if m.memo.reuse:
+            m.watch_for_idle_calls(self._library.idlers)
         try:
             if entry.kind == "script":
                 statements.run_block(m, self._module.body)
@@ -100,8 +102,9 @@ class Runner:
             raise
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
+        m.budget.on_review = None
         forwards.check_values(m)
-        outcome.called, outcome.is_summarised = m.called, m.memo.was_used
+        outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)
         return outcome

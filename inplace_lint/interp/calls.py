@@ -12,7 +12,7 @@ from inplace_lint.interp import (
     statements,
     subscripts,
 )
-from inplace_lint.interp.machine import Frame, Machine
+from inplace_lint.interp.machine import Frame, Idle, Machine
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -37,6 +37,7 @@ from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 MAX_DEPTH = 120
 MAX_RECURSION = 16
 RECURSION_ROUNDS = 2
+_IDLE = "`{}` runs for long without touching a tensor or a layer, and was not followed to its end"
 _DISTINCT = (Instance, Seq, Dict, Function, Class)
 
 
@@ -82,9 +83,11 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     if node in m.active and _repeats_itself(m, node, args):
         return m.host.opaque_call(m, args, node)
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), m.path, is_model=outer.is_model)
+    if node in m.idlers and all(isinstance(it, (Unknown, Class, Instance)) for it in args.positional):
+        return _given_up(m, scope, node, _IDLE.format(node.name))
     caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
     receiver = args.get(0, default=caller.receiver)
-    frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller)
+    frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, first_step)
     if not outer.is_model:
         m.note_call(outer.path, node)
     m.active.append(node)
@@ -94,7 +97,13 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
         if not m.gives_up(first_step, is_outermost=caller.outer is None and caller.function is None):
             raise
         m.restore(saved)
-        return _given_up(m, frame, node)
+        return _given_up(m, scope, node, f"the budget ran out in `{node.name}`, and the rest of this call was skipped")
+    except Idle as idle:
+        if idle.frame is not frame:
+            raise
+        m.restore(saved)
+        m.idlers.add(node)
+        return _given_up(m, scope, node, _IDLE.format(node.name))
     m.active.pop()
     if m.path:
         frame.returns.append((m.path, None))
@@ -129,10 +138,10 @@ def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
     return is_repeat or rounds >= MAX_RECURSION
 
 
-def _given_up(m: Machine, frame: Frame, node: ir.Function) -> Value:
+def _given_up(m: Machine, scope: Scope, node: ir.Function, message: str) -> Value:
     """What the call has made so far may be part of its result, and the lists that it holds may have grown."""
-    held = list(frame.scope.variables.values())
-    m.leave_gap("fuel", f"the budget ran out in `{node.name}`, and the rest of this call was skipped", held)
+    held = list(scope.variables.values())
+    m.leave_gap("fuel", message, held)
     for value in held:
         if isinstance(grown := value.contents if isinstance(value, Instance) else value, Seq) and grown.kind == "list":
             grown.items.append(Unknown())

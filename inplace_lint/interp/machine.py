@@ -27,6 +27,7 @@ MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
 MAX_GRANTS = 5  # of more steps, each after giving up the call or loop that used the last ones
 GRANT_SHARE = 8
+IDLE_STEPS = 5_000
 
 
 def _is_count(value: Value) -> bool:
@@ -52,9 +53,17 @@ class Frame:
     on_yield: Callable[[Value], None] | None = None
     args: Args | None = None
     outer: Frame | None = None  # the caller's
+    first_step: int = 0
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
     loop: LoopExits | None = None
+
+
+@dataclass(eq=False)
+class Idle(Exception):
+    """A call has run for long without an event."""
+
+    frame: Frame
 
 
 class Machine:
@@ -84,6 +93,8 @@ class Machine:
         self.configured: set[str] = set()  # modules whose settings have changed, as opposed to their caches
         self.is_importing = False
         self.runs_decorators = True
+        self.idlers: set[ir.Function] = set()  # given up as idle, and not followed again
+        self._last_event = (0, 0)  # its time and its step
         self.catching = 0
         self.last_return: Site | None = None
 
@@ -139,8 +150,22 @@ class Machine:
         budget.grant(budget.size // GRANT_SHARE)
         return True
 
+    def watch_for_idle_calls(self, idlers: set[ir.Function]) -> None:
+        self.idlers, self.budget.on_review = idlers, self._review
+
+    def _review(self) -> None:
+        spent = self.budget.spent
+        if self.time != self._last_event[0]:
+            self._last_event = self.time, spent
+        frame: Frame | None = self.frame if spent - self._last_event[1] > IDLE_STEPS else None
+        while frame is not None and (frame.args is None or frame.first_step >= self._last_event[1]):
+            if frame.args is not None and spent - frame.first_step > IDLE_STEPS and frame.on_yield is None:
+                self._last_event = self.time, spent
+                raise Idle(frame)
+            frame = frame.outer
+
     def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], node: ir.Node | None = None) -> None:
-        self.tape.gaps.append(Gap(self.tick(), self.site(node), kind, message, self.host.storages(self, reachable)))
+        self.tape.gaps.append(Gap(self.time, self.site(node), kind, message, self.host.storages(self, reachable)))
 
     def is_plain(self, value: Value) -> bool:
         """Whether an unknown in place of a value costs only precision, and loses no event."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from inplace_lint.tape.guards import Guards, OutOfBudget
 
 STEPS = 120_000
@@ -15,6 +17,7 @@ class Budget:
     def __init__(self, guards: Guards, size: int = STEPS) -> None:
         self.size = size
         self.granted_at = self.limit = 0
+        self.on_review: Callable[[], None] | None = None
         self.guards = guards
         self._steps = self._next_review = 0
         self.grant(size)
@@ -40,3 +43,5 @@ class Budget:
             raise OutOfBudget
         self._next_review = self._steps + min(left, _REVIEW_STEPS)
         self.guards.allow(left * _GUARD_WORK_PER_STEP)
+        if self.on_review is not None:
+            self.on_review()

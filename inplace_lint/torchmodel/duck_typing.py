@@ -152,7 +152,7 @@ def weights_of(m: TorchMachine, module: Unknown, is_certain: bool) -> Tensor:
 
 def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     owner = callee.parent
-    m.memo.note_unknown_call(callee, args)
+    m.memo.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)
     if owner is not None and _is_attribute(callee):
         if (value := call_method(m, owner, callee.name, args)) is not ABSENT:
             return value

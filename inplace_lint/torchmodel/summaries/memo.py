@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
+from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op, Storage, Tensor, Write
 from inplace_lint.tape.operands import ABSENT, LITERALS, Value
 
-FunctionKey: TypeAlias = tuple[str, int, bool]  # a file, an ordinal, and whether the decorators count
+Use: TypeAlias = Literal["body", "method", "method without grad"]  # a method is called through its decorators
+FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
 Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, and its arguments
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
@@ -58,19 +60,12 @@ class Inert:
     attributes: dict[str, Value]
     changed: frozenset[str]
     called: frozenset[str]
-    functions: frozenset[FunctionKey]
+    called_with_grad: frozenset[str]
+    functions: frozenset[tuple[str, int]]
     globals: frozenset[tuple[str, str]]
-    fills_tensors: bool
     steps: int
     questions: frozenset[Question]
     paths: frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Endless:
-    """A procedure that used up its trial without running one op."""
-
-    questions: frozenset[Question]
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +87,7 @@ class Ran:
 class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
-    procedures: dict[FunctionKey, Inert | Endless | None] = field(default_factory=dict)
+    procedures: dict[FunctionKey, Inert | None] = field(default_factory=dict)
     decorators: dict[FunctionKey, tuple[bool, frozenset[Question]]] = field(default_factory=dict)
 
 
@@ -104,6 +99,7 @@ class Library:
     follows_softmax: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
     inlined: set[FunctionKey] = field(default_factory=set)  # procedures that this file depends on
+    idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
     asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
@@ -129,7 +125,8 @@ class Memo:
     stores: int = 0
     changed: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
-    handed_over: list[Value] = field(default_factory=list)  # in a trial, what unknowns were given
+    called_with_grad: set[str] = field(default_factory=set)
+    hooks: list[Function] = field(default_factory=list)  # what a trial handed to unknown code
     may_thaw: FunctionKey | None = None
     skipped_decorators: bool = False
     merged_functions: bool = False  # one function of a large table stands for the others
@@ -165,14 +162,20 @@ class Memo:
             self.stores += 1
             self.changed.add("requires_grad")
 
-    def note_unknown_call(self, callee: Unknown, args: Args) -> None:
-        self.called.add(callee.name)
+    def note_unknown_call(self, callee: Unknown, args: Args, *, with_grad: bool) -> None:
+        if not self.is_trial:
+            return
+        names = [callee.name]
+        for value in (*args.positional, *args.keywords.values()) if callee.name != "apply" else ():
+            function = value.function if isinstance(value, Partial) else value
+            if isinstance(function, Function) and function.owner and function.scope.kind == "module":
+                names.append(function.node.name)
+            elif isinstance(function, Function):
+                self.hooks.append(function)
+        self.called.update(names)
+        self.called_with_grad.update(names * with_grad)
         if callee.name in _GROWING and callee.parent is not None:
             self.changed.add(callee.parent.name)
-        if self.is_trial and callee.name != "apply":
-            self.handed_over += (
-                value for value in (*args.positional, *args.keywords.values()) if isinstance(value, (Function, Partial))
-            )
 
     def note_unknown_write(self, target: Unknown) -> None:
         """An unknown that is changed in place may be a tensor to another caller."""

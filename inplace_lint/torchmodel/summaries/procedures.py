@@ -31,8 +31,8 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Tape, Tensor
-from inplace_lint.tape.guards import Guards, OutOfBudget
-from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 from inplace_lint.torchmodel import effects, reach
 from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
 from inplace_lint.torchmodel.summaries.memo import (
@@ -43,7 +43,6 @@ from inplace_lint.torchmodel.summaries.memo import (
     SCALAR,
     Argument,
     Depended,
-    Endless,
     FunctionKey,
     Inert,
     Library,
@@ -51,6 +50,7 @@ from inplace_lint.torchmodel.summaries.memo import (
     NotInert,
     Question,
     Reuse,
+    Use,
 )
 
 TRIAL_STEPS = 30_000
@@ -63,23 +63,22 @@ _SWITCHES = frozenset(("inplace", "training", "forward"))
 
 
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
-    if m.memo.reuse and _may_be_summarised(m, function, args):
-        summary = _summary(m, function, _key(function))
-        if isinstance(summary, Endless):
-            if all(_is_blank(value) for value in (*args.positional, *args.keywords.values())):
-                _ask_again(m, _key(function), summary.questions)
-                m.leave_gap("fuel", f"`{function.node.name}` does too much with unknown arguments, and was skipped", [])
-                return m.host.opaque_call(m, args, function.node)
-        elif summary is not None and summary.steps >= WORTHWHILE_STEPS:
+    if not m.memo.reuse or not _is_remote(m, function):
+        return calls.call_function(m, function, args)
+    key, values = _key(function), [*args.positional, *args.keywords.values()]
+    if key not in m.memo.library.inlined and all(_is_inert_argument(m, value) for value in values):
+        summary = _summary(m, function, key)
+        if summary is not None and summary.steps >= WORTHWHILE_STEPS:
             result = _apply(m, function, summary, calls.bound_parameters(m, function, args))
             if result is not ABSENT:
                 return result
     return calls.call_function(m, function, args)
 
 
-def _is_blank(value: Value) -> bool:
-    """Whether an argument tells a procedure no more than its trial knew."""
-    return isinstance(value, (Unknown, Class)) or value is None
+def _is_inert_argument(m: TorchMachine, value: Value) -> bool:
+    if isinstance(value, Instance):  # later, a method could compute with the tensors that it holds
+        return bool(m.memo.constructing) and not m.memo.has_saves
+    return isinstance(value, (Function, Class)) or is_plain_data(m, value)
 
 
 def is_transparent(m: TorchMachine, decorator: Value) -> bool:
@@ -117,26 +116,12 @@ def _trial_machine(
     tape, memo = Tape("function", budget.guards, budget), Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
     m.grants_left = 0
+    m.watch_for_idle_calls(library.idlers)
     return m
 
 
-def _key(function: Function, *, is_decorated: bool = False) -> FunctionKey:
-    return function.scope.path, function.node.at, is_decorated and bool(function.node.decorators)
-
-
-def _may_be_summarised(m: TorchMachine, function: Function, args: Args) -> bool:
-    memo = m.memo
-    if not _is_remote(m, function) or _key(function) in memo.library.inlined:
-        return False
-    is_building = bool(memo.constructing) and not memo.has_saves
-    for value in (*args.positional, *args.keywords.values()):
-        if not (
-            is_plain_data(m, value)
-            or isinstance(value, (Function, Class))
-            or (is_building and isinstance(value, Instance))
-        ):
-            return False
-    return True
+def _key(function: Function, use: Use = "body") -> FunctionKey:
+    return function.scope.path, function.node.at, use
 
 
 class _Listener:
@@ -154,7 +139,7 @@ class _Listener:
         return ask
 
 
-def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | Endless | None:
+def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
     library = m.memo.library
     if key in library.unfinished:
         # What a cycle of calls gives must not depend on where it was entered, so none of it is summarised.
@@ -164,72 +149,66 @@ def _summary(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | E
     if key not in library.shared.procedures:
         library.unfinished[key] = False
         try:
-            summary = _try(m, function, is_decorated=key[2])
+            summary = _try(m, function, key[2])
         finally:
             is_recursive = library.unfinished.pop(key)
         library.shared.procedures[key] = None if is_recursive else summary
     return library.shared.procedures[key]
 
 
-def _try(caller: TorchMachine, original: Function, *, is_decorated: bool) -> Inert | Endless | None:
+def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
     listener, library = _Listener(caller.project), caller.memo.library.for_trial()
     budget = Budget(Guards(), TRIAL_STEPS)
     while True:
         m = _trial_machine(caller, listener, library, budget, original.node)
         try:
-            return _learn(m, original, listener, is_decorated)
-        except NotInert:
+            return _learn(m, original, listener, use)
+        except (OutOfBudget, NotInert):
             return None
-        except OutOfBudget:
-            return None if m.tape.ops else Endless(frozenset(listener.questions))
         except Depended as needed:
             assert needed.procedure is not None
             library.inlined.add(needed.procedure)
 
 
-def _learn(m: TorchMachine, original: Function, listener: _Listener, is_decorated: bool) -> Inert | None:
+def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
     node, memo = original.node, m.memo
     scope = imports.module_scope(m, original.scope.path)
     owner = scopes.member(m, scope, original.owner.name) if original.owner else None
     if owner is not None and not isinstance(owner, Class):
         return None
     given: dict[str, Value] = {param.name: Unknown(param.name) for param in node.params}
-    receiver = _any_instance(m, owner) if owner and node.params and not calls.is_static(node) else None
-    before = dict(receiver.attributes) if receiver else {}
-    if receiver:
-        given[node.params[0].name] = receiver
-    memo.constructing.append(receiver or Instance(Class(""), m.path, m.site()))
+    receiver = Instance(Class(""), m.path, m.site())
+    if has_receiver := bool(owner and node.params and not calls.is_static(node)):
+        receiver = given[node.params[0].name] = _any_instance(m, owner or receiver.cls)
+    before, modes = dict(receiver.attributes), Modes(grad=NEVER if use == "method without grad" else ALWAYS)
+    memo.constructing.append(receiver)
+    m.modes = modes
     positional = [given[param.name] for param in node.params if param.kind == "positional"]
     keywords = {param.name: given[param.name] for param in node.params if param.kind == "keyword"}
-    if is_decorated and owner:
-        result = calls.call(
-            m, attributes.get(m, receiver or owner, node.name), Args(positional[bool(receiver) :], keywords)
-        )
-    else:
+    if use == "body":
         result = calls.call_function(m, Function(node, scope, owner), Args(positional, keywords))
-    stored = {name: it for name, it in (receiver.attributes if receiver else {}).items() if it is not before.get(name)}
-    if any(isinstance(value, Class) for value in m.registered):
+    else:
+        method = attributes.get(m, receiver if has_receiver else owner, node.name)
+        result = calls.call(m, method, Args(positional[has_receiver:], keywords))
+    stored = {name: value for name, value in receiver.attributes.items() if value is not before.get(name)}
+    if m.modes != modes or not _is_harmless(m, stored):
         return None
     memo.called.update(name for name, value in given.items() if value in m.registered)
-    hooks = [part for value in memo.handed_over for part in reach.callables(value) if isinstance(part, Function)]
-    memo.called.update(hook.node.name for hook in hooks if hook.owner and hook.scope.kind == "module")
-    if any(effects.computes(hook.node) for hook in hooks if hook.node.name not in memo.called):
-        return None
-    if any(isinstance(value, Tensor) for value in reach.everything([*stored.values()])) or not _is_harmless(m, stored):
-        return None
-    names = {id(value): name for name, value in given.items()}
-    functions = {(path, function.at, False) for path, function in m.called}
+    for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
+        if (value := stored.pop(name)) is True or value in given.values():
+            memo.changed.add(ANY_NAME)
+    names, inner = {id(value): name for name, value in given.items()}, memo.applied.values()
     return Inert(
         _outline(m, result, names),
         {name: _outline(m, value, names) for name, value in stored.items()},
         frozenset(memo.changed),
         frozenset(memo.called).union(function.name for _, function in m.called),
-        frozenset(functions).union(*(inner.functions for inner in memo.applied.values())),
+        frozenset(memo.called_with_grad).union(function.name for (_, function), is_on in m.called.items() if is_on),
+        frozenset((path, function.at) for path, function in m.called).union(*(each.functions for each in inner)),
         frozenset((path, name) for path, name in m.global_stores if name.isidentifier()),
-        bool(m.tape.writes) or any(inner.fills_tensors for inner in memo.applied.values()),
-        m.budget.spent + sum(inner.steps for inner in memo.applied.values()),
+        m.budget.spent + sum(each.steps for each in inner),
         frozenset(listener.questions),
-        frozenset(m.modules).union(*(inner.paths for inner in memo.applied.values())),
+        frozenset(m.modules).union(*(each.paths for each in inner)),
     )
 
 
@@ -247,10 +226,16 @@ def _any_instance(m: TorchMachine, cls: Class) -> Instance:
 
 def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
     tape = m.tape
-    is_tracked = any(write.op.grad_mode and write.tensor.counter is write.tensor.storage for write in tape.writes)
-    has_events = is_tracked or tape.backwards or tape.gaps or m.modes != Modes()
-    changes_objects = any(name == OBJECT for _, name in m.global_stores)
-    return not (has_events or changes_objects) and _SWITCHES.isdisjoint((*stored, *m.memo.changed))
+    return not (
+        tape.backwards
+        or tape.gaps
+        or any(write.op.grad_mode and write.tensor.counter is write.tensor.storage for write in tape.writes)
+        or any(name == OBJECT for _, name in m.global_stores)
+        or any(isinstance(value, Class) for value in m.registered)
+        or any(effects.computes(hook.node) for hook in m.memo.hooks)
+        or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
+        or _SWITCHES.intersection((*stored, *m.memo.changed))
+    )
 
 
 def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Value:
@@ -262,23 +247,26 @@ def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Value:
     if any(id(option) in arguments for option in options):
         return OTHER
     is_scalar = all(isinstance(it, (bool, int, float)) or (isinstance(it, Unknown) and it.scalar) for it in options)
-    return SCALAR if is_scalar else DATA if all(_tells_nothing(m, option) for option in options) else OTHER
+    return SCALAR if is_scalar else DATA if all(_tells_nothing(m, option, arguments) for option in options) else OTHER
 
 
-def _tells_nothing(m: TorchMachine, value: Value) -> bool:
+def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> bool:
     """Whether an unknown will do as well as some data. A word, or a default, may later name a layer."""
     if isinstance(value, str):
         return not value.isidentifier()
     if isinstance(value, Unknown):
-        return m.is_plain(value) and not value.members and value.default is ABSENT and value.parent is None
+        root = value
+        while root.parent is not None:
+            root = root.parent
+        return m.is_plain(value) and value.default is ABSENT and (not root.name or id(root) in arguments)
     if isinstance(value, Seq) and value.kind == "tuple":
-        return all(_tells_nothing(m, option) for item in value.items for _, option in alternatives(item))
+        return all(_tells_nothing(m, option, arguments) for item in value.items for _, option in alternatives(item))
     return m.is_plain(value)
 
 
 def _apply(m: TorchMachine, function: Function, summary: Inert, given: dict[str, Value]) -> Value:
     """The result of a call, or ABSENT if these arguments could make the procedure do more."""
-    has_text = any(isinstance(it, str) or (isinstance(it, (Seq, Dict)) and _has_items(it)) for it in given.values())
+    has_text = any(map(_may_name_a_layer, list(given.values())[bool(function.owner) :]))
     is_needed = (summary.result is OTHER or (summary.result is DATA and has_text)) and not m.is_discarded()
     if is_needed or not m.configured.isdisjoint(summary.paths) or not _suits_arguments(function.node, summary, given):
         return ABSENT
@@ -301,7 +289,9 @@ def _apply(m: TorchMachine, function: Function, summary: Inert, given: dict[str,
     def filled(outline: Value) -> Value:
         if isinstance(outline, Argument):
             return given[outline.name]
-        return Unknown(scalar=True) if outline is SCALAR else demand if outline in (DATA, OTHER) else outline
+        if outline is SCALAR or (outline is DATA and not has_text):
+            return Unknown(scalar=outline is SCALAR)
+        return demand if outline in (DATA, OTHER) else outline
 
     for each_key, each in involved.items():
         _record_use(m, each_key, each, demand)
@@ -330,6 +320,12 @@ def _forgotten(instance: Instance, name: str, demand: Deferred) -> Value:
     )
 
 
+def _may_name_a_layer(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        return isinstance(value.default, str) or any(map(_may_name_a_layer, (value.members or {}).values()))
+    return isinstance(value, (str, Instance, Choice)) or (isinstance(value, (Seq, Dict)) and _has_items(value))
+
+
 def _has_items(value: Seq | Dict) -> bool:
     return bool(value.items if isinstance(value, Seq) else value.entries)
 
@@ -351,7 +347,7 @@ def _with_overrides(
     involved, pending = {_key(function): summary}, [summary]
     classes = list(dict.fromkeys(instance.cls for instance in instances))
     for current in pending:
-        if any(name.startswith("<") for name in current.attributes) or (instances and ANY_NAME in current.changed):
+        if instances and ANY_NAME in current.changed:
             return None  # `setattr` with a name that was not known
         for instance in instances:
             held = instance.attributes
@@ -361,8 +357,9 @@ def _with_overrides(
         for method in _methods_called(m, current, classes):
             if not isinstance(method, Function) or method.scope.kind != "module":
                 return None
-            if _key(method) not in current.functions and (key := _key(method, is_decorated=True)) not in involved:
-                if not isinstance(inner := _summary(m, method, key), Inert):
+            key = _key(method, "method" if method.node.name in current.called_with_grad else "method without grad")
+            if key[:2] not in current.functions and key not in involved:
+                if (inner := _summary(m, method, key)) is None:
                     return None
                 pending.append(involved.setdefault(key, inner))
     return involved
@@ -399,6 +396,7 @@ def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, demand: Defer
         _ask_again(m, key, summary.questions)
     memo.changed |= summary.changed
     memo.called |= summary.called
+    memo.called_with_grad |= summary.called_with_grad if m.modes.grad else set()
     for path, name in summary.globals:
         scope = imports.module_scope(m, path)
         scope.started.add(name)
