@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from inplace_lint import conventions
 from inplace_lint.entries import arguments
 from inplace_lint.entries.candidates import Entry, is_flag, methods_of
 from inplace_lint.interp import attributes, calls, definitions, scopes
-from inplace_lint.interp.values import Class, Instance, Scope, Unknown
+from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.events import Pass, Tape
-from inplace_lint.tape.operands import Value
+from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import backward, externals, functions, modules
 from inplace_lint.torchmodel.effects import trains
 from inplace_lint.torchmodel.state import TorchMachine
-from inplace_lint.torchmodel.summaries import constructors
+from inplace_lint.torchmodel.summaries import constructors, forwards
+from inplace_lint.torchmodel.summaries.memo import OTHER, Model, Reuse
 
 
 @dataclass
@@ -120,7 +123,31 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)
-    return _call(m, outcome, path, method, callee, is_method=has_receiver)
+    is_model = m.tape.kind == "forward" and m.memo.reuse >= Reuse.FORWARDS and not outcome.entry.unknown_defaults
+    first_call = (
+        partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
+    )
+    return _call(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
+
+
+def _learn_model(m: TorchMachine, module: Instance, forward: ir.Function, callee: Value, args: Args) -> Value:
+    """Run a model's `forward`, and keep what it did for the models of this file that hold one."""
+
+    def tried(params: tuple[ir.Param, ...], unknown: Container[str]) -> dict[str, Value]:
+        named = (param for param in params[1:] if param.kind in ("positional", "keyword"))
+        return {
+            it.name: OTHER if it.name in unknown or it.default is None else getattr(it.default, "value", ABSENT)
+            for it in named
+        }
+
+    result, ran, keeps_state = forwards.learn(m, [module], args, partial(calls.call, m, callee, args))
+    if ran is not None:
+        constructor = _find_method(module.cls, "__init__")
+        built_with = tried(constructor[1].params if constructor else (), ())
+        m.memo.library.models[module.cls.node] = Model(
+            ran, keeps_state, built_with, tried(forward.params, args.keywords)
+        )
+    return result
 
 
 def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function | None = None) -> Instance:
@@ -159,7 +186,16 @@ def _has_run(m: TorchMachine, method: ir.Function) -> bool:
     return any(function is method for _, function in m.called)
 
 
-def _call(m: TorchMachine, outcome: Outcome, path: str, node: ir.Function, callee: Value, *, is_method: bool) -> bool:
+def _call(
+    m: TorchMachine,
+    outcome: Outcome,
+    path: str,
+    node: ir.Function,
+    callee: Value,
+    *,
+    is_method: bool,
+    first_call: Callable[[Args], Value] | None = None,
+) -> bool:
     outcome.method, outcome.entered_at = (path, node), m.time
     kind, params = m.tape.kind, node.params[is_method:]
     lasting = arguments.named(params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults))
@@ -178,7 +214,7 @@ def _call(m: TorchMachine, outcome: Outcome, path: str, node: ir.Function, calle
         m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
         m.node = m.frame.statement = node
         backwards = len(m.tape.backwards)
-        result = calls.call(m, callee, lasting)
+        result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(lasting)
         if len(m.tape.backwards) == backwards or (kind != "training" and m.tape.backwards[-1].api == "grad"):
             backward.assume_backward(m, result, replace(m.last_return or m.site(node), loop_pass=m.loop_pass))
         elif any(event.site.loop_pass is not m.loop_pass for event in m.tape.backwards[backwards:]):

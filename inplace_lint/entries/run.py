@@ -20,6 +20,8 @@ from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import Depended, Library, Memo, Reuse
 
+MODEL_SHARE = 3  # a model or a function runs once, where a training loop runs it several times
+
 
 class Runner:
     def __init__(self, path: str, module: ir.Module, project: Project, library: Library, steps: int) -> None:
@@ -41,8 +43,7 @@ class Runner:
                 continue
             if (outcome := self.run(entry, reuse)) is None:
                 continue
-            if not outcome.tape.gaps:
-                reached.update(outcome.called)
+            reached.update(outcome.called)
             yield outcome
             may_differ = entry.kind == "forward" and outcome.has_flags and not outcome.tape.gaps
             if (
@@ -65,7 +66,7 @@ class Runner:
                 outcome = self._interpret(m, entry)
             except Depended as needed:
                 if needed.procedure is None:
-                    reuse = Reuse.PROCEDURES
+                    reuse = needed.reuse
                 else:
                     self._library.inlined.add(needed.procedure)
             else:
@@ -76,14 +77,19 @@ class Runner:
                     return outcome
                 entry = replace(entry, kind="training")  # by a helper in another file
             wasted += m.budget.spent
-            reuse = reuse if wasted < self._steps else Reuse.NONE
+            if wasted > m.budget.size and reuse > Reuse.PROCEDURES:
+                reuse = Reuse.PROCEDURES
 
     def _machine(self, entry: Entry, reuse: Reuse) -> TorchMachine:
         is_script, guards = entry.kind == "script", Guards()
         pending = None if is_script else scopes.statements_by_name(self._module)
         variables: dict[str, object] = {"__name__": "__main__" if is_script else "module"}
         scope = Scope(self._path, kind="module", pending=pending, variables=variables)
-        tape = Tape(entry.kind, guards, Budget(guards, self._steps))
+        tape = Tape(
+            entry.kind,
+            guards,
+            Budget(guards, self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE),
+        )
         return TorchMachine(host, self._project, tape, scope, entry.node, Memo(self._library, reuse))
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:

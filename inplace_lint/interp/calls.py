@@ -43,7 +43,7 @@ _DISTINCT = (Instance, Seq, Dict, Function, Class)
 
 def call(m: Machine, callee: Value, args: Args) -> Value:
     m.spend()
-    if isinstance(callee, Partial):
+    if type(callee) is Partial:
         keywords = {**callee.args.keywords, **args.keywords} if callee.args.keywords else args.keywords
         return call(m, callee.function, Args(callee.args.positional + args.positional, keywords))
     if isinstance(callee, Function):

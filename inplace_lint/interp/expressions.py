@@ -44,8 +44,11 @@ def test(m: Machine, node: ir.Expr) -> Guard:
         m.path = entry
         return guards.both(left, right) if node.op == "and" else guards.either(left, right)
     guard = conditions.truth(m, evaluate(m, node))
-    if guard <= ALWAYS or (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
-        return guard if guard <= ALWAYS else conditions.certain(here != NEVER)
+    if guard <= ALWAYS:
+        return guard
+    if (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
+        m.decided.append(guard)
+        return conditions.certain(here != NEVER)
     return m.guards.simplified(guard, m.path)
 
 

@@ -58,6 +58,9 @@ class Host(Protocol):
 
     def note_binding(self, m: Any, value: Value, target: ir.Node, *, stored: bool) -> None: ...
 
+    def matters(self, m: Any, value: Value) -> bool:
+        """Whether an event could be lost if a value were forgotten."""
+
     def blend(self, m: Any, options: list[tuple[Guard, Value]]) -> Unknown:
         """One unknown for several options."""
 

@@ -21,7 +21,7 @@ from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
 OBJECT = "<object>"
-MAX_OPTIONS = 32
+MAX_OPTIONS = 24
 MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
@@ -93,6 +93,7 @@ class Machine:
         self.configured: set[str] = set()  # modules whose settings have changed, as opposed to their caches
         self.is_importing = False
         self.runs_decorators = True
+        self.decided: list[Guard] = []  # conditions that the path has answered
         self.idlers: set[ir.Function] = set()  # given up as idle, and not followed again
         self._last_event = (0, 0)  # its time and its step
         self.catching = 0
@@ -167,6 +168,11 @@ class Machine:
     def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], node: ir.Node | None = None) -> None:
         self.tape.gaps.append(Gap(self.time, self.site(node), kind, message, self.host.storages(self, reachable)))
 
+    def has_relied_on_path(self, first_decision: int) -> bool:
+        """Whether the code that has run since then might have done more on other paths."""
+        variables, decided = self.guards.variables, set(self.decided[first_decision:])
+        return self.path != ALWAYS and any(not variables(self.path).isdisjoint(variables(it)) for it in decided)
+
     def is_plain(self, value: Value) -> bool:
         """Whether an unknown in place of a value costs only precision, and loses no event."""
         if isinstance(value, Unknown):
@@ -198,6 +204,8 @@ class Machine:
             return value
         both, path = self.guards.both, self.path
         options = [option for option in value.options if both(option[0], path)]
+        if len(options) < len(value.options):
+            self.decided.extend(guard for guard, _ in value.options)
         if not options:
             return ABSENT
         if len(options) == 1 and self.guards.implies(path, options[0][0]):
@@ -225,19 +233,27 @@ class Machine:
             return options[0][1]
         if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
             return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
-        if all(self.is_plain(value) for _, value in options):
-            if len(options) > MAX_PLAIN_OPTIONS or any(guards.is_larger(g, MAX_CHOICE_NODES) for g, _ in options):
+        if len(options) > MAX_PLAIN_OPTIONS or any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options):
+            if all(self.is_plain(value) for _, value in options):
                 return Unknown(scalar=all(_is_count(value) for _, value in options))
-        elif len(options) > MAX_OPTIONS:
-            options[MAX_OPTIONS - 1 :] = [self._blended(options[MAX_OPTIONS - 1 :])]
+            if not any(self.host.matters(self, value) for _, value in options):
+                return self.host.blend(self, options)
+            options = self._fewer(options)
         return Choice(options)
 
-    def _blended(self, options: list[tuple[Guard, Value]]) -> tuple[Guard, Value]:
-        if lost := [value for _, value in options if not self.is_plain(value)]:
+    def _fewer(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
+        """One unknown takes the place of all the options that have no part in a graph, and of any past the limit."""
+        kept = [option for option in options if option[1] is None or self.host.matters(self, option[1])]
+        if lost := [value for _, value in kept[MAX_OPTIONS:]]:
             self.leave_gap(
                 "choices", f"this can be more than {MAX_OPTIONS} things, and the rest were not followed", lost
             )
-        return self.guards.any_of(guard for guard, _ in options), self.host.blend(self, options)
+        kept = kept[:MAX_OPTIONS]
+        staying = {guard for guard, _ in kept}
+        rest = [option for option in options if option[0] not in staying]
+        if len(rest) < 2:
+            return kept + rest
+        return [*kept, (self.guards.any_of(guard for guard, _ in rest), self.host.blend(self, rest))]
 
     def updated(self, old: Value, new: Value, within: Guard) -> Value:
         """What a place that exists on the paths `within` holds once the current path has stored `new` in it."""
@@ -261,6 +277,8 @@ class Machine:
                 self.spend()
                 self.path, self.node = path, node
                 results.append((path, action(option)))
+            else:
+                self.decided.append(guard)
         self.path = entry
         result = self.join(results, entry)
         return Unknown() if result is ABSENT else result
@@ -269,15 +287,15 @@ class Machine:
         """Run an action on the paths where a guard holds. Gives ABSENT if there are none."""
         entry = self.path
         self.path = self.guards.both(entry, guard)
+        self.decided.extend(() if self.path else (guard,))
         result = action() if self.path else ABSENT
         self.path = entry
         return result
 
     def boolean(self, guard: Guard) -> Value:
-        if not self.guards.both(guard, self.path):
-            return False
-        if self.guards.implies(self.path, guard):
-            return True
+        if (here := self.guards.both(guard, self.path)) in (NEVER, self.path):
+            self.decided.append(guard)
+            return here != NEVER
         return Choice([(guard, True), (self.guards.negate(guard), False)])
 
     def select(self, condition: Guard, new: Guard, old: Guard) -> Guard:

@@ -33,6 +33,7 @@ SAVE_RESULT_UNDER_CUDNN = ("torch.nn.GRU", "torch.nn.RNN")  # the table is probe
 MAX_RULED_OUT_NODES = 200
 
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
+Layout = Literal["contiguous", "sliced", "permuted"]
 WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", "state"]
 Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
 
@@ -102,7 +103,7 @@ class Tensor:
     proven: bool = True
     is_view: bool = False
     partial: bool = False  # covers only some of the storage
-    layout: Literal["contiguous", "sliced", "permuted"] = "contiguous"
+    layout: Layout = "contiguous"
     protection: Protection | None = None
     protected_by: Op | None = None
     superseded: list[Write] | None = None

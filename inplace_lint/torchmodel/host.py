@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import builtin_iterables, builtin_objects, copying
-from inplace_lint.interp.values import Args, Class, Function, Instance, Unknown
+from inplace_lint.interp.subscripts import is_plain_data
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import UNKNOWN_CALL, Storage, Tensor
@@ -84,6 +85,20 @@ def inherit(owner: Unknown | Instance, part: Unknown) -> None:
         part.role = Role(in_module=True)
 
 
+def matters(m: TorchMachine, value: Value) -> bool:
+    if isinstance(value, Seq):
+        return any(matters(m, item) for item in value.items if not isinstance(item, Seq)) or Seq in map(
+            type, value.items
+        )
+    tensor = value.tensor or value if isinstance(value, Unknown) else value
+    if isinstance(tensor, Tensor):
+        is_computed = tensor.history.op is not None and not tensor.proven and not tensor.storage.saves
+        return bool(tensor.storage.saves or (tensor.history.needs_grad and not is_computed))
+    if isinstance(value, Unknown):  # what gradients reach through it, they also reach through a blend
+        return value.role is not None and bool(value.role.weights or value.role.optimizer)
+    return not is_plain_data(m, value)
+
+
 def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
     """Gradients still reach each option."""
     inputs = record.carriers(m, Args([Choice(options)]))
@@ -95,7 +110,7 @@ def behaviour(m: TorchMachine, value: Value) -> object:
 
     So are functions that do not write to their arguments, for as long as the program itself writes to nothing.
     """
-    if isinstance(value, Function) and m.memo.reuse == Reuse.MODULES and not effects.writes_to_arguments(value.node):
+    if isinstance(value, Function) and m.memo.reuse >= Reuse.FORWARDS and not effects.writes_to_arguments(value.node):
         m.memo.merged_functions = True
         return Function
     name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""

@@ -163,13 +163,21 @@ method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False)
 def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
     mode = args.get(0, "mode", True)
     overriding: list[tuple[Guard, Instance]] = []
+    if module in m.memo.shared and module.attributes.get("training") is not mode:
+        m.memo.note_change(module)
+    m.memo.stored_in.append(module)
+    m.memo.changed.add("training")
     for guard, _, child in tree(m, module):
-        m.under(guard, partial(attributes.store, m, child, "training", mode))
+        m.under(guard, partial(_set_training, m, child, mode))
         if child is not module and any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
             overriding.append((guard, child))
     for guard, child in overriding:
         m.under(guard, partial(calls.call_method, m, child, "train", mode))
     return module
+
+
+def _set_training(m: TorchMachine, module: Instance, mode: Value) -> None:
+    module.attributes["training"] = m.updated(module.attributes.get("training", ABSENT), mode, module.created_under)
 
 
 @method("apply")

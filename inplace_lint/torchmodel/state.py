@@ -9,7 +9,7 @@ from typing import Any
 
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Instance, Scope, Unknown
+from inplace_lint.interp.values import Args, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import History, Site, Tape, Tensor, Unchecked
@@ -49,7 +49,8 @@ class Role:
     optimizer: Optimizer | None = None
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     kind: object = None  # equal for modules that were built alike
-    built_at: int = 0  # on the clock of `Memo.stores`
+    arguments: Args | None = None  # of its constructor
+    built_at: int = 0  # as a length of `Memo.stored_in`
 
 
 def role(value: Unknown | Instance) -> Role:

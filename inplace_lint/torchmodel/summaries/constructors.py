@@ -19,13 +19,13 @@ def call(m: TorchMachine, cls: Class, args: Args) -> Instance:
     memo = m.memo
     if memo.is_trial:
         raise NotInert
-    if memo.reuse < Reuse.MODULES or cls.node is None:
+    if memo.reuse < Reuse.FORWARDS or cls.node is None:
         return build(m, cls, args, m.site())
     try:
         exact = shapes.of_arguments(args)
     except shapes.NoShape:
         return build(m, cls, args, m.site())
-    if not memo.constructing or m.loop_pass is None:
+    if memo.reuse < Reuse.MODULES or not memo.constructing or m.loop_pass is None:
         return _build_of_kind(m, cls, args, exact)
     sizes = {place for place, value in _by_place(args).items() if _is_size(value)}
     rough = frozenset((place, shape) for place, shape in exact.items() if place not in sizes)
@@ -61,12 +61,13 @@ def build(m: TorchMachine, cls: Class, args: Args, site: Site) -> Instance:
 
 
 def _build_of_kind(m: TorchMachine, cls: Class, args: Args, exact: dict[object, object]) -> Instance:
-    gaps = len(m.tape.gaps)
+    gaps, first_decision = len(m.tape.gaps), len(m.decided)
     module = build(m, cls, args, m.site())
     if len(m.tape.gaps) == gaps:
         # Under a condition, the constructor may have left out branches that another entry point would take.
-        context = None if m.path == ALWAYS else (m.memo, m.path)
-        role(module).kind, role(module).built_at = (cls.node, context, frozenset(exact.items())), m.memo.stores
+        context = (m.memo, m.path) if m.has_relied_on_path(first_decision) else None
+        role(module).arguments = args
+        role(module).kind, role(module).built_at = (cls.node, context, frozenset(exact.items())), len(m.memo.stored_in)
     return module
 
 

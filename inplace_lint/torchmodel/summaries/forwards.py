@@ -1,9 +1,10 @@
-"""A call of a module that was seen to be harmless becomes one op, which saves all that it is given or holds."""
+"""A call of a module that was seen to be harmless becomes one op, which saves all that it might."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from inplace_lint.interp import attributes, calls
 from inplace_lint.interp.values import (
@@ -18,71 +19,130 @@ from inplace_lint.interp.values import (
     alternatives,
 )
 from inplace_lint.ops import arithmetic
-from inplace_lint.tape.events import UNKNOWN_MODULE, Op, Tensor, Write
+from inplace_lint.ops.schema import RESULT
+from inplace_lint.tape.events import UNKNOWN_MODULE, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import LITERALS, Value
+from inplace_lint.tape.operands import LITERALS, External, Value
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
-from inplace_lint.torchmodel.summaries.memo import OTHER, Depended, Output, Ran
+from inplace_lint.torchmodel.summaries.memo import OTHER, Depended, Model, Output, Ran
 
 WORTHWHILE_STEPS = 25
 
 
 def call(m: TorchMachine, module: Instance, args: Args) -> Value:
-    known, memo = m.memo.library.forwards, m.memo
-    key = _key(m, module, args) if module.role is not None and module.role.kind else None
-    if key is None or known.get(key, True) is None:
-        return calls.call(m, attributes.get(m, module, "forward"), args)
+    known, kind = m.memo.library.forwards, module.role and module.role.kind
+    general = m.memo.library.models.get(module.cls.node) if kind else None
+    if not kind or (general is None and known.get(kind, True) is None):
+        return _inline(m, module, args)
     parts = reach.everything([module])
     m.spend(len(parts) // 16)
-    if any(memo.changed_at.get(part, 0) > module.role.built_at for part in parts if isinstance(part, Instance)):
-        return calls.call(m, attributes.get(m, module, "forward"), args)
-    held = [part for part in parts if isinstance(part, Tensor)]
-    frozen = frozenset(
-        shapes.of_guard(tensor.history.needs_grad) for tensor in held if tensor.storage.role == "parameter"
-    )
-    summary = known.get((key, frozen))
+    if (key := _key(m, module, parts, args)) is None:
+        return _inline(m, module, args)
+    summary = known.get(key) or known.get((key, m.memo, m.path))
+    if summary is None and general is not None and _covers(m, general, module, args):
+        m.memo.called_once.add(module)
+        summary = general.ran
     if summary is not None:
-        return _apply(m, summary, args, held)
-    result, summary = _learn(m, module, args)
-    known[(key, frozen) if summary else key] = summary
+        return apply(m, summary, args, [part for part in parts if isinstance(part, Tensor)])
+    first_decision = len(m.decided)
+    result, summary, keeps_state = learn(m, [module], args, partial(_inline, m, module, args))
+    if summary is not None and not keeps_state:
+        known[(key, m.memo, m.path) if m.has_relied_on_path(first_decision) else key] = summary
+    elif m.modes.grad:
+        known[kind] = None
     return result
 
 
-def _key(m: TorchMachine, module: Instance, args: Args) -> object:
-    modes = m.modes
-    if modes.inference or modes.unchecked or modes.copies_saves or m.memo.has_half_precision:
+def _inline(m: TorchMachine, module: Instance, args: Args) -> Value:
+    return calls.call(m, attributes.get(m, module, "forward"), args)
+
+
+def _key(m: TorchMachine, module: Instance, parts: list[Value], args: Args) -> object:
+    modes, built_at = m.modes, role(module).built_at
+    instances = [part for part in parts if isinstance(part, Instance)]
+    if not is_ordinary_mode(m) or any(m.memo.changed_at.get(instance, 0) > built_at for instance in instances):
         return None
     try:
         given = frozenset(shapes.of_arguments(args).items())
+        training = tuple(shapes.of(instance.attributes.get("training")) for instance in instances)
     except shapes.NoShape:
         return None
-    context = None if m.path == ALWAYS else (m.memo, m.path)
-    return role(module).kind, given, context, shapes.of_guard(modes.grad), shapes.of_guard(modes.autocast)
+    frozen = tuple(shapes.of_guard(part.history.needs_grad) for part in parts if isinstance(part, Tensor))
+    return role(module).kind, given, training, frozen, shapes.of_guard(modes.grad), shapes.of_guard(modes.autocast)
 
 
-def _learn(m: TorchMachine, module: Instance, args: Args) -> tuple[Value, Ran | None]:
-    tape, given = m.tape, [module, *args.positional, *args.keywords.values()]
+def is_ordinary_mode(m: TorchMachine) -> bool:
+    modes = m.modes
+    return not (modes.inference or modes.unchecked or modes.copies_saves or m.memo.has_half_precision)
 
-    def state() -> object:
-        held = {id(part) for part in reach.everything(given) if _was_computed(part)}
-        return held, m.modes, m.memo.stores, len(m.global_stores), len(tape.backwards), len(tape.gaps)
 
-    before, start, first_step, first_op, first_write = state(), m.time, m.budget.spent, len(tape.ops), len(tape.writes)
-    result = calls.call(m, attributes.get(m, module, "forward"), args)
-    ops = tape.ops[first_op:]
+def _covers(m: TorchMachine, model: Model, module: Instance, args: Args) -> bool:
+    """Whether a model's own entry point, which ran once with unknowns, has seen all that this call can do."""
+    if model.keeps_state and module in m.memo.called_once:
+        raise Depended
+    if model.keeps_state and m.tape.kind != "forward":
+        return False
+    built = role(module).arguments
+    if built is None or module.attributes.get("training") is not True:
+        return False
+    return _fits(m, model.constructor, built) and _fits(m, model.forward, args)
+
+
+def _fits(m: TorchMachine, general: dict[str, Value], args: Args) -> bool:
+    """`general` has each named parameter in order, with its literal, or OTHER where it was unknown."""
+    for name, value in (*zip(general, args.positional, strict=False), *args.keywords.items()):
+        tried = general.get(name, OTHER)
+        if tried is not OTHER and not (type(value) is type(tried) and value == tried):
+            return False
+        for part in reach.everything([value]) if not isinstance(value, (Class, External)) else [value]:
+            if isinstance(part, (Function, Partial, Instance, Class, External)):
+                return False
+    return len(args.positional) <= len(general)
+
+
+def learn(
+    m: TorchMachine, modules: list[Value], args: Args, inline: Callable[[], Value]
+) -> tuple[Value, Ran | None, bool]:
+    """Run a call. Gives its result, its summary if it leaves its caller alone, and whether the modules kept state."""
+    tape, given = m.tape, [*args.positional, *args.keywords.values()]
+    first_store = len(m.memo.stored_in)
+
+    def state_of(values: list[Value]) -> object:
+        parts = reach.everything(values)
+        return set(filter(_was_computed, parts)), set(m.memo.stored_in[first_store:]).intersection(parts)
+
+    def world() -> object:
+        return state_of(given), m.modes, len(m.configured), len(tape.backwards), len(tape.gaps)
+
+    before, own_before = world(), state_of(modules)
+    start, first_step, first_op, first_write = m.time, m.budget.spent, len(tape.ops), len(tape.writes)
+    result = inline()
+    ops, writes = tape.ops[first_op:], tape.writes[first_write:]
+    inputs = {part.storage for part in reach.everything(given) if isinstance(part, Tensor)}
     is_harmless = (
         m.budget.spent - first_step >= WORTHWHILE_STEPS
-        and all(_is_private(write, start) for write in tape.writes[first_write:])
-        and not any(op.form and op.form.writes and op.form.result != "same" for op in ops)  # such as `max_norm`
-        and state() == before
-        and not _needs_values(m, ops, lambda maker: maker is None or maker.time <= start)
-        and not any(
-            isinstance(option, (Function, Partial, Class)) or _is_object(option) for _, option in alternatives(result)
-        )
+        and not any(it.clobbers or it.leaf or it.tensor.protection or it.tensor.storage in inputs for it in writes)
+        and world() == before
+        and not _needs_values(m, ops, lambda tensor: tensor.storage in inputs)
+        and not any(isinstance(it, (Function, Partial, Class)) or _is_object(it) for _, it in alternatives(result))
     )
-    return result, Ran(_outline(result, start)) if is_harmless else None
+    if not is_harmless:
+        return result, None, False
+    keeps_state = (
+        any(not _made_since(write.tensor, start) for write in writes)
+        or any(op.form and op.form.writes and op.form.result != "same" for op in ops)  # such as `max_norm`
+        or state_of(modules) != own_before
+    )
+    saved = {save.tensor.storage for op in ops for save in op.saves}
+    returned = {part.storage for part in reach.everything([result]) if isinstance(part, Tensor)}
+    return result, Ran(_outline(m, result, start), bool(inputs & saved), bool(inputs & returned)), keeps_state
+
+
+def _made_since(tensor: Tensor, time: int) -> bool:
+    maker = tensor.storage_maker
+    return maker is not None and maker.time > time
 
 
 def _was_computed(value: Value) -> bool:
@@ -95,26 +155,27 @@ def _is_object(value: Value) -> bool:
     return isinstance(value, Instance) and not value.cls.is_record and value.contents is None
 
 
-def _is_private(write: Write, start: int) -> bool:
-    tensor, maker = write.tensor, write.tensor.storage_maker
-    is_sound = not (write.clobbers or write.leaf or tensor.protection)
-    return is_sound and maker is not None and maker.time > start
-
-
-def _outline(value: Value, start: int) -> Value:
+def _outline(m: TorchMachine, value: Value, start: int) -> Value:
     if isinstance(value, Tensor):
         maker = value.storage_maker
-        is_own = maker is not None and maker.time > start and maker.form is not None
-        return Output(value, is_own and not value.storage.saves and not value.protection)
+        is_own = (
+            maker is not None and maker.time > start and (maker.form is not None or value.storage in m.memo.results)
+        )
+        return Output(
+            value.layout,
+            bool(value.history.needs_grad),
+            bool(value.storage.saves),
+            not is_own or value.protection is not None,
+        )
     if isinstance(value, Seq) and not value.open and GuardedElement not in map(type, value.items):
-        items = [_outline(item, start) for item in value.items]
-        storages = [item.template.storage for item in items if isinstance(item, Output)]
+        items = [_outline(m, item, start) for item in value.items]
+        storages = [item.storage for item in value.items if isinstance(item, Tensor)]
         if len(set(storages)) == len(storages):
             return replace(value, items=items, created_under=ALWAYS, more=None)
     return value if isinstance(value, LITERALS) else OTHER
 
 
-def _apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Value:
+def apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Value:
     memo = m.memo
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
@@ -123,7 +184,9 @@ def _apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Val
     op = record.record_op(m, UNKNOWN_MODULE, None, {}, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
     memo.ops.add(op)
-    memo.guarded.update(edge.tensor.storage for edge in given)
+    memo.guarded.update(edge.tensor.storage for edge in given if summary.aliases_inputs)
+    for edge in given if summary.saves_inputs else ():
+        record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
     for tensor in held:
         m.users.setdefault(tensor.history, m.outer_module)
         record.record_save(m, op, "weight", tensor, op.tracked)
@@ -133,10 +196,12 @@ def _apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Val
             return replace(outline, items=[filled(item) for item in outline.items], created_under=m.path)
         if not isinstance(outline, Output):
             return Unknown(origin=op) if outline is OTHER else outline
-        tensor = record.new_tensor(m, op, tracked=bool(outline.template.history.needs_grad))
-        tensor.layout = outline.template.layout
-        if outline.is_private:
-            memo.private.add(tensor.storage)
+        tensor = record.new_tensor(m, op, tracked=outline.needs_grad)
+        tensor.layout = outline.layout
+        if not outline.is_entangled:
+            memo.results.add(tensor.storage)
+        if outline.is_saved:
+            record.record_save(m, op, RESULT, tensor, op.tracked)
         return tensor
 
     return filled(summary.result)
@@ -145,11 +210,11 @@ def _apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Val
 def check_values(m: TorchMachine) -> None:
     """A summary does not say what values a module gives, so no op with a limited domain may depend on them."""
     ops = m.memo.ops
-    if ops and _needs_values(m, m.tape.ops, ops.__contains__):
+    if ops and _needs_values(m, m.tape.ops, lambda tensor: tensor.made_by in ops):
         raise Depended
 
 
-def _needs_values(m: TorchMachine, ops: list[Op], is_source: Callable[[Op | None], bool]) -> bool:
+def _needs_values(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> bool:
     """Whether values from a source reach an op with a limited domain, by arithmetic that the rules follow."""
     exposed: set[Op | None] = set()
     for op in ops:
@@ -159,7 +224,7 @@ def _needs_values(m: TorchMachine, ops: list[Op], is_source: Callable[[Op | None
         for edge in op.inputs:
             tensor = edge.tensor
             makers = (tensor.made_by, *(write.op for write in tensor.storage.writes[-1:]))
-            if tensor.storage.role != "parameter" and any(maker in exposed or is_source(maker) for maker in makers):
+            if (tensor.proven or tensor.history.needs_grad) and (is_source(tensor) or not exposed.isdisjoint(makers)):
                 if _is_limited(op, kind, edge.param) and (kind != "softmax" or m.memo.library.follows_softmax):
                     return True
                 exposed.add(op)

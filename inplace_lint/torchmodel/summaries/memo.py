@@ -8,28 +8,34 @@ from typing import Literal, TypeAlias
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Op, Storage, Tensor, Write
-from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.tape.events import Layout, Op, Storage, Tensor, Write
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
-Use: TypeAlias = Literal["body", "method", "method without grad"]  # a method is called through its decorators
+# How a procedure is tried. A method is called through its decorators.
+Use: TypeAlias = Literal["body", "method", "method without grad", "with tensors"]
 FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
 Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, and its arguments
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
+SWITCHES = frozenset(("inplace", "training", "forward"))  # attributes that change what a layer does
 _GROWING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"))
 
 
 class Reuse(IntEnum):
+    """Each level adds one kind of summary."""
+
     NONE = 0
     PROCEDURES = 1
-    MODULES = 2
+    FORWARDS = 2
+    MODULES = 3
 
 
 @dataclass(eq=False)
 class Depended(Exception):
-    """The program needs what a summary left out: that of `procedure`, or else that of a module."""
+    """The program needs what a summary left out: that of `procedure`, or else any above the level `reuse`."""
 
     procedure: FunctionKey | None = None
+    reuse: Reuse = Reuse.PROCEDURES
 
 
 class NotInert(Exception):
@@ -49,6 +55,25 @@ OTHER: Value = object()
 
 
 @dataclass(frozen=True, slots=True)
+class Output:
+    """A tensor that a module returned. An `entangled` one shares memory with something else, or is protected."""
+
+    layout: Layout
+    needs_grad: bool
+    is_saved: bool
+    is_entangled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    """A call of a module that changed nothing of its caller's or its own. `result` has `Output`s for tensors."""
+
+    result: Value
+    saves_inputs: bool
+    aliases_inputs: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Inert:
     """What a procedure did with arguments about which nothing was known: it built no layer, and kept no tensor.
 
@@ -63,24 +88,20 @@ class Inert:
     called_with_grad: frozenset[str]
     functions: frozenset[tuple[str, int]]
     globals: frozenset[tuple[str, str]]
+    ran: Ran | None  # of one that was tried with tensors
     steps: int
     questions: frozenset[Question]
     paths: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
-    """A tensor that a module returned. Nothing but the caller holds a `private` one."""
+class Model:
+    """What a module did as an entry point. Each parameter has the literal that it was given, or else OTHER."""
 
-    template: Tensor
-    is_private: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Ran:
-    """A call of a module that changed nothing of its caller's or its own. `result` has `Output`s for tensors."""
-
-    result: Value
+    ran: Ran
+    keeps_state: bool
+    constructor: dict[str, Value]
+    forward: dict[str, Value]
 
 
 @dataclass(slots=True)
@@ -101,6 +122,7 @@ class Library:
     inlined: set[FunctionKey] = field(default_factory=set)  # procedures that this file depends on
     idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
     asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
+    models: dict[ir.ClassDef | None, Model] = field(default_factory=dict)
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
     def for_trial(self) -> Library:
@@ -118,11 +140,12 @@ class Memo:
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)
     constructing: list[Instance] = field(default_factory=list)
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
+    called_once: set[Instance] = field(default_factory=set)
     changed_at: dict[Instance, int] = field(default_factory=dict)
     ops: set[Op] = field(default_factory=set)  # those that stand for the call of a module
-    guarded: set[Storage] = field(default_factory=set)  # what such a call may have saved or aliased
-    private: set[Storage] = field(default_factory=set)
-    stores: int = 0
+    guarded: set[Storage] = field(default_factory=set)  # what such a call may have aliased
+    results: set[Storage] = field(default_factory=set)  # its results that alias nothing
+    stored_in: list[Value] = field(default_factory=list)
     changed: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
     called_with_grad: set[str] = field(default_factory=set)
@@ -138,7 +161,8 @@ class Memo:
         return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged_functions)
 
     def note_store(self, owner: Instance | Unknown, name: str, value: Value) -> None:
-        self.stores += 1
+        if isinstance(owner, Instance) or name in SWITCHES or not isinstance(value, (*LITERALS, Unknown, Choice)):
+            self.stored_in.append(owner)
         if isinstance(owner, Unknown):
             # A name that is not known may be that of a flag.
             self.changed.add(ANY_NAME if name.startswith("<") and value is True else name)
@@ -150,16 +174,17 @@ class Memo:
 
     def note_change(self, module: Instance) -> None:
         if module in self.shared:
-            raise Depended
-        self.changed_at[module] = self.stores = self.stores + 1
+            raise Depended(reuse=Reuse.FORWARDS)
+        self.stored_in.append(module)
+        self.changed_at[module] = len(self.stored_in)
 
     def note_requires_grad(self, tensor: Tensor) -> None:
         if tensor.storage in self.shared:
-            raise Depended
+            raise Depended(reuse=Reuse.FORWARDS)
         if tensor.made_by is None:
             if self.may_thaw and not self.is_trial and tensor.storage.role == "parameter":
                 raise Depended(self.may_thaw)
-            self.stores += 1
+            self.stored_in.append(tensor)
             self.changed.add("requires_grad")
 
     def note_unknown_call(self, callee: Unknown, args: Args, *, with_grad: bool) -> None:
@@ -182,13 +207,14 @@ class Memo:
         if target.origin in self.ops:
             raise Depended
         if not target.scalar:
-            self.stores += 1
+            self.stored_in.append(target)
             self.changed.add(target.name)
 
     def note_write(self, write: Write) -> None:
         tensor = write.tensor
         if self.merged_functions and write.op.tracked:
             raise Depended
-        is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.private
-        if self.ops and (write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded):
+        is_doubtful = not tensor.proven and bool(write.clobbers or tensor.protection)  # the real module may prove it
+        is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.results
+        if self.ops and (is_doubtful or is_summarised or tensor.storage in self.guarded):
             raise Depended

@@ -22,6 +22,7 @@ from inplace_lint.interp.values import (
     Function,
     Instance,
     Native,
+    Partial,
     Scope,
     Seq,
     Unknown,
@@ -30,17 +31,19 @@ from inplace_lint.interp.values import (
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.budget import Budget
-from inplace_lint.tape.events import Tape, Tensor
+from inplace_lint.tape.events import Tape, Tensor, Write
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
 from inplace_lint.torchmodel import effects, reach
 from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
+from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import (
     ANY_NAME,
     ANY_SUBMODULE,
     DATA,
     OTHER,
     SCALAR,
+    SWITCHES,
     Argument,
     Depended,
     FunctionKey,
@@ -54,31 +57,41 @@ from inplace_lint.torchmodel.summaries.memo import (
 )
 
 TRIAL_STEPS = 30_000
+COSTLY_STEPS = 300  # the same for one that takes tensors
 WORTHWHILE_STEPS = 40  # a cheaper procedure is inlined, which tells more
 _READ_ONLY_METHODS = (
     "modules", "children", "parameters", "buffers", "state_dict", "to", "keys", "values", "items", "requires_grad_",
     "forward_hook", "apply",
 )  # fmt: skip
-_SWITCHES = frozenset(("inplace", "training", "forward"))
 
 
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
-    if not m.memo.reuse or not _is_remote(m, function):
-        return calls.call_function(m, function, args)
-    key, values = _key(function), [*args.positional, *args.keywords.values()]
-    if key not in m.memo.library.inlined and all(_is_inert_argument(m, value) for value in values):
-        summary = _summary(m, function, key)
-        if summary is not None and summary.steps >= WORTHWHILE_STEPS:
-            result = _apply(m, function, summary, calls.bound_parameters(m, function, args))
+    if m.memo.reuse and _is_remote(m, function) and (use := _use_for(m, args)):
+        key = _key(function, use)
+        summary = None if key in m.memo.library.inlined else _summary(m, function, key)
+        if summary is not None and summary.steps >= (COSTLY_STEPS if summary.ran else WORTHWHILE_STEPS):
+            result = _apply(m, function, key, summary, calls.bound_parameters(m, function, args))
             if result is not ABSENT:
-                return result
+                return forwards.apply(m, summary.ran, args, []) if summary.ran else result
     return calls.call_function(m, function, args)
 
 
-def _is_inert_argument(m: TorchMachine, value: Value) -> bool:
-    if isinstance(value, Instance):  # later, a method could compute with the tensors that it holds
-        return bool(m.memo.constructing) and not m.memo.has_saves
-    return isinstance(value, (Function, Class)) or is_plain_data(m, value)
+def _use_for(m: TorchMachine, args: Args) -> Use | None:
+    values = [*args.positional, *args.keywords.values()]
+    is_building = bool(m.memo.constructing) and not m.memo.has_saves  # later, a method may compute with what it holds
+    if all(
+        isinstance(it, (Function, Class)) or (is_building and isinstance(it, Instance)) or is_plain_data(m, it)
+        for it in values
+    ):
+        return "body"
+    if m.memo.reuse < Reuse.FORWARDS or not forwards.is_ordinary_mode(m):
+        return None
+    options = [option for value in values for _, option in alternatives(value)]
+    has_code = any(
+        isinstance(it, (Function, Partial, Class, External)) or (isinstance(it, Instance) and it.cls.managed)
+        for it in options
+    )
+    return None if has_code else "with tensors"
 
 
 def is_transparent(m: TorchMachine, decorator: Value) -> bool:
@@ -176,8 +189,12 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
     owner = scopes.member(m, scope, original.owner.name) if original.owner else None
     if owner is not None and not isinstance(owner, Class):
         return None
-    given: dict[str, Value] = {param.name: Unknown(param.name) for param in node.params}
+    given: dict[str, Value] = {
+        param.name: Unknown(param.name, maybe_needs_grad=use == "with tensors") for param in node.params
+    }
     receiver = Instance(Class(""), m.path, m.site())
+    if use == "with tensors" and owner:
+        return None
     if has_receiver := bool(owner and node.params and not calls.is_static(node)):
         receiver = given[node.params[0].name] = _any_instance(m, owner or receiver.cls)
     before, modes = dict(receiver.attributes), Modes(grad=NEVER if use == "method without grad" else ALWAYS)
@@ -185,13 +202,21 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
     m.modes = modes
     positional = [given[param.name] for param in node.params if param.kind == "positional"]
     keywords = {param.name: given[param.name] for param in node.params if param.kind == "keyword"}
-    if use == "body":
+    ran = None
+    if use == "with tensors":
+        args = Args(positional, keywords)
+        result, ran, keeps_state = forwards.learn(
+            m, [], args, partial(calls.call_function, m, Function(node, scope), args)
+        )
+        if ran is None or keeps_state:
+            return None
+    elif use == "body":
         result = calls.call_function(m, Function(node, scope, owner), Args(positional, keywords))
     else:
         method = attributes.get(m, receiver if has_receiver else owner, node.name)
         result = calls.call(m, method, Args(positional[has_receiver:], keywords))
     stored = {name: value for name, value in receiver.attributes.items() if value is not before.get(name)}
-    if m.modes != modes or not _is_harmless(m, stored):
+    if m.modes != modes or not _is_harmless(m, stored) or (ran is None and any(map(_is_tracked, m.tape.writes))):
         return None
     memo.called.update(name for name, value in given.items() if value in m.registered)
     for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
@@ -206,6 +231,7 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
         frozenset(memo.called_with_grad).union(function.name for (_, function), is_on in m.called.items() if is_on),
         frozenset((path, function.at) for path, function in m.called).union(*(each.functions for each in inner)),
         frozenset((path, name) for path, name in m.global_stores if name.isidentifier()),
+        ran,
         m.budget.spent + sum(each.steps for each in inner),
         frozenset(listener.questions),
         frozenset(m.modules).union(*(each.paths for each in inner)),
@@ -224,17 +250,20 @@ def _any_instance(m: TorchMachine, cls: Class) -> Instance:
     return instance
 
 
+def _is_tracked(write: Write) -> bool:
+    return bool(write.op.grad_mode) and write.tensor.counter is write.tensor.storage
+
+
 def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
     tape = m.tape
     return not (
         tape.backwards
         or tape.gaps
-        or any(write.op.grad_mode and write.tensor.counter is write.tensor.storage for write in tape.writes)
         or any(name == OBJECT for _, name in m.global_stores)
         or any(isinstance(value, Class) for value in m.registered)
         or any(effects.computes(hook.node) for hook in m.memo.hooks)
         or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
-        or _SWITCHES.intersection((*stored, *m.memo.changed))
+        or SWITCHES.intersection((*stored, *m.memo.changed))
     )
 
 
@@ -264,19 +293,19 @@ def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> 
     return m.is_plain(value)
 
 
-def _apply(m: TorchMachine, function: Function, summary: Inert, given: dict[str, Value]) -> Value:
+def _apply(m: TorchMachine, function: Function, key: FunctionKey, summary: Inert, given: dict[str, Value]) -> Value:
     """The result of a call, or ABSENT if these arguments could make the procedure do more."""
     has_text = any(map(_may_name_a_layer, list(given.values())[bool(function.owner) :]))
-    is_needed = (summary.result is OTHER or (summary.result is DATA and has_text)) and not m.is_discarded()
+    is_vague = summary.result is OTHER or (summary.result is DATA and has_text)
+    is_needed = is_vague and not (summary.ran or m.is_discarded())
     if is_needed or not m.configured.isdisjoint(summary.paths) or not _suits_arguments(function.node, summary, given):
         return ABSENT
     parts = reach.everything(list(given.values()))
     instances = [part for part in parts if isinstance(part, Instance)]
     m.spend(len(instances) // 4)
-    involved = _with_overrides(m, function, summary, instances)
+    involved = _with_overrides(m, key, summary, instances)
     if involved is None:
         return ABSENT
-    key = _key(function)
     changed = {name for each in involved.values() for name in (*each.changed, *each.attributes)}
     if "requires_grad" in changed:
         # Freezing can only remove a hazard, and thawing matters only where something is frozen.
@@ -341,10 +370,10 @@ def _suits_arguments(node: ir.Function, summary: Inert, given: dict[str, Value])
 
 
 def _with_overrides(
-    m: TorchMachine, function: Function, summary: Inert, instances: list[Instance]
+    m: TorchMachine, first: FunctionKey, summary: Inert, instances: list[Instance]
 ) -> dict[FunctionKey, Inert] | None:
     """The summaries of a procedure and of the methods that it would call on some instances, if all are inert."""
-    involved, pending = {_key(function): summary}, [summary]
+    involved, pending = {first: summary}, [summary]
     classes = list(dict.fromkeys(instance.cls for instance in instances))
     for current in pending:
         if instances and ANY_NAME in current.changed:
