@@ -29,7 +29,7 @@ class Effort:
     """How files are checked. `Reuse.NONE` inlines every call."""
 
     steps: int = STEPS
-    reuse: Reuse = Reuse.MODULES
+    reuse: Reuse = Reuse.ALL
     shared: Shared = field(default_factory=Shared)
 
 

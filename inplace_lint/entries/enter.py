@@ -123,7 +123,7 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)
-    is_model = m.tape.kind == "forward" and m.memo.reuse >= Reuse.FORWARDS and not outcome.entry.unknown_defaults
+    is_model = m.tape.kind == "forward" and m.memo.reuse == Reuse.ALL and not outcome.entry.unknown_defaults
     first_call = (
         partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
     )

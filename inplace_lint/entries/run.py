@@ -20,7 +20,7 @@ from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import Depended, Library, Memo, Reuse
 
-MODEL_SHARE = 3  # a model or a function runs once, where a training loop runs it several times
+MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
 
 
 class Runner:
@@ -34,7 +34,7 @@ class Runner:
     def outcomes(self, reuse: Reuse) -> Iterator[Outcome]:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
         reached: set[tuple[str, ir.Function]] = set()
-        effects = Effects(self._machine(Entry(self._module, "function"), Reuse.PROCEDURES))
+        effects = Effects(self._machine(Entry(self._module, "function"), Memo(self._library, Reuse.PROCEDURES)))
         for entry in entries_of(self._module):
             if isinstance(entry.node, ir.Function) and (
                 (self._path, entry.node) in reached
@@ -59,16 +59,15 @@ class Runner:
 
     def run(self, entry: Entry, reuse: Reuse) -> Outcome | None:
         """Run an entry point with as many summaries as it turns out to allow."""
-        wasted = 0
+        wasted, refused = 0, frozenset[object]()
         while True:
-            m = self._machine(entry, reuse)
+            m = self._machine(entry, Memo(self._library, reuse, refused=refused))
             try:
                 outcome = self._interpret(m, entry)
             except Depended as needed:
-                if needed.procedure is None:
-                    reuse = needed.reuse
-                else:
-                    self._library.inlined.add(needed.procedure)
+                if isinstance(needed.summary, tuple):  # the other entry points of this file would need it too
+                    self._library.inlined.add(needed.summary)
+                refused |= {needed.summary}
             else:
                 if outcome is None:
                     return None
@@ -77,10 +76,10 @@ class Runner:
                     return outcome
                 entry = replace(entry, kind="training")  # by a helper in another file
             wasted += m.budget.spent
-            if wasted > m.budget.size and reuse > Reuse.PROCEDURES:
-                reuse = Reuse.PROCEDURES
+            if wasted > m.budget.size:
+                reuse = min(reuse, Reuse.PROCEDURES if wasted < 2 * m.budget.size else Reuse.NONE)
 
-    def _machine(self, entry: Entry, reuse: Reuse) -> TorchMachine:
+    def _machine(self, entry: Entry, memo: Memo) -> TorchMachine:
         is_script, guards = entry.kind == "script", Guards()
         pending = None if is_script else scopes.statements_by_name(self._module)
         variables: dict[str, object] = {"__name__": "__main__" if is_script else "module"}
@@ -90,7 +89,7 @@ class Runner:
             guards,
             Budget(guards, self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE),
         )
-        return TorchMachine(host, self._project, tape, scope, entry.node, Memo(self._library, reuse))
+        return TorchMachine(host, self._project, tape, scope, entry.node, memo)
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
         outcome, top = Outcome(entry, m.tape), m.frame

@@ -26,7 +26,7 @@ from inplace_lint.torchmodel import (
 )
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, procedures
-from inplace_lint.torchmodel.summaries.memo import Reuse
+from inplace_lint.torchmodel.summaries.memo import MERGED
 
 # Importing these registers what they implement.
 _LIBRARIES = (builtin_iterables, builtin_objects, copying, einops, functions, modes)
@@ -108,10 +108,10 @@ def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
 def behaviour(m: TorchMachine, value: Value) -> object:
     """Ops and layers that save, alias and write alike are interchangeable.
 
-    So are functions that do not write to their arguments, for as long as the program itself writes to nothing.
+    So are functions that do not write to their arguments, for as long as nothing writes to their results.
     """
-    if isinstance(value, Function) and m.memo.reuse >= Reuse.FORWARDS and not effects.writes_to_arguments(value.node):
-        m.memo.merged_functions = True
+    if isinstance(value, Function) and m.memo.allows(MERGED) and not effects.writes_to_arguments(value.node):
+        m.memo.merged.add(value.node)
         return Function
     name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""
     if (row := table.row(name)) is None:

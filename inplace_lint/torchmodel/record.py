@@ -206,7 +206,7 @@ def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard
     write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"
-    if m.memo.ops or m.memo.merged_functions:
+    if m.memo.ops or m.memo.merged:
         m.memo.note_write(write)
     storage.writes.append(write)
     m.tape.writes.append(write)

@@ -10,7 +10,7 @@ from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import reach
 from inplace_lint.torchmodel.state import TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
-from inplace_lint.torchmodel.summaries.memo import NotInert, Reuse
+from inplace_lint.torchmodel.summaries.memo import SHARED, NotInert, Reuse
 
 _GENERAL = "general"
 
@@ -19,13 +19,13 @@ def call(m: TorchMachine, cls: Class, args: Args) -> Instance:
     memo = m.memo
     if memo.is_trial:
         raise NotInert
-    if memo.reuse < Reuse.FORWARDS or cls.node is None:
+    if memo.reuse < Reuse.ALL or cls.node is None:
         return build(m, cls, args, m.site())
     try:
         exact = shapes.of_arguments(args)
     except shapes.NoShape:
         return build(m, cls, args, m.site())
-    if memo.reuse < Reuse.MODULES or not memo.constructing or m.loop_pass is None:
+    if not memo.allows(SHARED) or not memo.constructing or m.loop_pass is None:
         return _build_of_kind(m, cls, args, exact)
     sizes = {place for place, value in _by_place(args).items() if _is_size(value)}
     rough = frozenset((place, shape) for place, shape in exact.items() if place not in sizes)

@@ -34,7 +34,7 @@ WORTHWHILE_STEPS = 25
 def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     known, kind = m.memo.library.forwards, module.role and module.role.kind
     general = m.memo.library.models.get(module.cls.node) if kind else None
-    if not kind or (general is None and known.get(kind, True) is None):
+    if not kind or not m.memo.allows(module.cls.node) or (general is None and known.get(kind, True) is None):
         return _inline(m, module, args)
     parts = reach.everything([module])
     m.spend(len(parts) // 16)
@@ -45,7 +45,7 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
         m.memo.called_once.add(module)
         summary = general.ran
     if summary is not None:
-        return apply(m, summary, args, [part for part in parts if isinstance(part, Tensor)])
+        return apply(m, module.cls.node, summary, args, [part for part in parts if isinstance(part, Tensor)])
     first_decision = len(m.decided)
     result, summary, keeps_state = learn(m, [module], args, partial(_inline, m, module, args))
     if summary is not None and not keeps_state:
@@ -81,7 +81,7 @@ def is_ordinary_mode(m: TorchMachine) -> bool:
 def _covers(m: TorchMachine, model: Model, module: Instance, args: Args) -> bool:
     """Whether a model's own entry point, which ran once with unknowns, has seen all that this call can do."""
     if model.keeps_state and module in m.memo.called_once:
-        raise Depended
+        raise Depended(module.cls.node)
     if model.keeps_state and m.tape.kind != "forward":
         return False
     built = role(module).arguments
@@ -125,7 +125,7 @@ def learn(
         m.budget.spent - first_step >= WORTHWHILE_STEPS
         and not any(it.clobbers or it.leaf or it.tensor.protection or it.tensor.storage in inputs for it in writes)
         and world() == before
-        and not _needs_values(m, ops, lambda tensor: tensor.storage in inputs)
+        and not _source_of_limited_op(m, ops, lambda tensor: tensor.storage in inputs)
         and not any(isinstance(it, (Function, Partial, Class)) or _is_object(it) for _, it in alternatives(result))
     )
     if not is_harmless:
@@ -175,7 +175,7 @@ def _outline(m: TorchMachine, value: Value, start: int) -> Value:
     return value if isinstance(value, LITERALS) else OTHER
 
 
-def apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Value:
+def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Tensor]) -> Value:
     memo = m.memo
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
@@ -183,8 +183,8 @@ def apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Valu
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
     op = record.record_op(m, UNKNOWN_MODULE, None, {}, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
-    memo.ops.add(op)
-    memo.guarded.update(edge.tensor.storage for edge in given if summary.aliases_inputs)
+    memo.ops[op] = name
+    memo.guarded.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
     for edge in given if summary.saves_inputs else ():
         record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
     for tensor in held:
@@ -208,27 +208,31 @@ def apply(m: TorchMachine, summary: Ran, args: Args, held: list[Tensor]) -> Valu
 
 
 def check_values(m: TorchMachine) -> None:
-    """A summary does not say what values a module gives, so no op with a limited domain may depend on them."""
+    """A summary does not say what values a call gives, so no op with a limited domain may depend on them."""
     ops = m.memo.ops
-    if ops and _needs_values(m, m.tape.ops, lambda tensor: tensor.made_by in ops):
-        raise Depended
+    if ops and (source := _source_of_limited_op(m, m.tape.ops, lambda tensor: tensor.made_by in ops)):
+        raise Depended(ops[source.made_by])
 
 
-def _needs_values(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> bool:
-    """Whether values from a source reach an op with a limited domain, by arithmetic that the rules follow."""
-    exposed: set[Op | None] = set()
+def _source_of_limited_op(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> Tensor | None:
+    """A source whose values reach an op with a limited domain, by arithmetic that the rules follow."""
+    sources: dict[Op | None, Tensor] = {}
     for op in ops:
         kind = arithmetic.kind_of(op.name)
         if kind is None or kind in ("layer", "product") or _adds_a_margin(op, kind):
             continue
         for edge in op.inputs:
-            tensor = edge.tensor
-            makers = (tensor.made_by, *(write.op for write in tensor.storage.writes[-1:]))
-            if (tensor.proven or tensor.history.needs_grad) and (is_source(tensor) or not exposed.isdisjoint(makers)):
+            tensor, writes = edge.tensor, edge.tensor.storage.writes
+            source = (
+                tensor
+                if is_source(tensor)
+                else sources.get(tensor.made_by) or sources.get(writes[-1].op if writes else None)
+            )
+            if source is not None and (tensor.proven or tensor.history.needs_grad):
                 if _is_limited(op, kind, edge.param) and (kind != "softmax" or m.memo.library.follows_softmax):
-                    return True
-                exposed.add(op)
-    return False
+                    return source
+                sources[op] = source
+    return None
 
 
 def _adds_a_margin(op: Op, kind: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Layout, Op, Storage, Tensor, Write
+from inplace_lint.tape.events import Layout, Op, Site, Storage, Tensor, Write
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
 # How a procedure is tried. A method is called through its decorators.
@@ -18,24 +18,24 @@ Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, a
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
 SWITCHES = frozenset(("inplace", "training", "forward"))  # attributes that change what a layer does
+MERGED = "the functions of a large table"
+SHARED = "modules that were built alike"
 _GROWING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"))
 
 
 class Reuse(IntEnum):
-    """Each level adds one kind of summary."""
+    """Which summaries a run may use."""
 
     NONE = 0
     PROCEDURES = 1
-    FORWARDS = 2
-    MODULES = 3
+    ALL = 2
 
 
 @dataclass(eq=False)
 class Depended(Exception):
-    """The program needs what a summary left out: that of `procedure`, or else any above the level `reuse`."""
+    """The program needs what a summary left out. It is that of a procedure or a class, or MERGED, or SHARED."""
 
-    procedure: FunctionKey | None = None
-    reuse: Reuse = Reuse.PROCEDURES
+    summary: object
 
 
 class NotInert(Exception):
@@ -119,7 +119,7 @@ class Library:
     shared: Shared
     follows_softmax: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
-    inlined: set[FunctionKey] = field(default_factory=set)  # procedures that this file depends on
+    inlined: set[object] = field(default_factory=set)  # the summaries that this file depends on
     idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
     asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
     models: dict[ir.ClassDef | None, Model] = field(default_factory=dict)
@@ -136,14 +136,15 @@ class Memo:
     library: Library
     reuse: Reuse
     is_trial: bool = False
+    refused: frozenset[object] = frozenset()  # what this entry point depends on
     applied: dict[FunctionKey, Inert] = field(default_factory=dict)
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)
     constructing: list[Instance] = field(default_factory=list)
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
     called_once: set[Instance] = field(default_factory=set)
     changed_at: dict[Instance, int] = field(default_factory=dict)
-    ops: set[Op] = field(default_factory=set)  # those that stand for the call of a module
-    guarded: set[Storage] = field(default_factory=set)  # what such a call may have aliased
+    ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a call, by some summary
+    guarded: dict[Storage, object] = field(default_factory=dict)  # what such a call may have aliased
     results: set[Storage] = field(default_factory=set)  # its results that alias nothing
     stored_in: list[Value] = field(default_factory=list)
     changed: set[str] = field(default_factory=set)
@@ -152,13 +153,16 @@ class Memo:
     hooks: list[Function] = field(default_factory=list)  # what a trial handed to unknown code
     may_thaw: FunctionKey | None = None
     skipped_decorators: bool = False
-    merged_functions: bool = False  # one function of a large table stands for the others
+    merged: set[ir.Function] = field(default_factory=set)  # those of a large table, of which one stands for all
     has_saves: bool = False
     has_half_precision: bool = False
 
     @property
     def was_used(self) -> bool:
-        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged_functions)
+        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged)
+
+    def allows(self, summary: object) -> bool:
+        return self.reuse == Reuse.ALL and summary not in self.library.inlined and summary not in self.refused
 
     def note_store(self, owner: Instance | Unknown, name: str, value: Value) -> None:
         if isinstance(owner, Instance) or name in SWITCHES or not isinstance(value, (*LITERALS, Unknown, Choice)):
@@ -174,13 +178,13 @@ class Memo:
 
     def note_change(self, module: Instance) -> None:
         if module in self.shared:
-            raise Depended(reuse=Reuse.FORWARDS)
+            raise Depended(SHARED)
         self.stored_in.append(module)
         self.changed_at[module] = len(self.stored_in)
 
     def note_requires_grad(self, tensor: Tensor) -> None:
         if tensor.storage in self.shared:
-            raise Depended(reuse=Reuse.FORWARDS)
+            raise Depended(SHARED)
         if tensor.made_by is None:
             if self.may_thaw and not self.is_trial and tensor.storage.role == "parameter":
                 raise Depended(self.may_thaw)
@@ -205,16 +209,23 @@ class Memo:
     def note_unknown_write(self, target: Unknown) -> None:
         """An unknown that is changed in place may be a tensor to another caller."""
         if target.origin in self.ops:
-            raise Depended
+            raise Depended(self.ops[target.origin])
         if not target.scalar:
             self.stored_in.append(target)
             self.changed.add(target.name)
 
     def note_write(self, write: Write) -> None:
-        tensor = write.tensor
-        if self.merged_functions and write.op.tracked:
-            raise Depended
-        is_doubtful = not tensor.proven and bool(write.clobbers or tensor.protection)  # the real module may prove it
-        is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.results
-        if self.ops and (is_doubtful or is_summarised or tensor.storage in self.guarded):
-            raise Depended
+        tensor, maker = write.tensor, write.tensor.storage_maker
+        if maker in self.ops and tensor.storage not in self.results:
+            raise Depended(self.ops[maker])
+        if tensor.storage in self.guarded:
+            raise Depended(self.guarded[tensor.storage])
+        if self.ops and not tensor.proven and (write.clobbers or tensor.protection):  # the real code may prove it
+            raise Depended(next(reversed(self.ops.values())))
+        if maker is not None and self._is_merged(maker.site) and not self._is_merged(write.op.site):
+            raise Depended(MERGED)
+
+    def _is_merged(self, site: Site | None) -> bool:
+        while site is not None and site.function not in self.merged:
+            site = site.caller
+        return site is not None

@@ -72,7 +72,7 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
         if summary is not None and summary.steps >= (COSTLY_STEPS if summary.ran else WORTHWHILE_STEPS):
             result = _apply(m, function, key, summary, calls.bound_parameters(m, function, args))
             if result is not ABSENT:
-                return forwards.apply(m, summary.ran, args, []) if summary.ran else result
+                return forwards.apply(m, key, summary.ran, args, []) if summary.ran else result
     return calls.call_function(m, function, args)
 
 
@@ -84,7 +84,7 @@ def _use_for(m: TorchMachine, args: Args) -> Use | None:
         for it in values
     ):
         return "body"
-    if m.memo.reuse < Reuse.FORWARDS or not forwards.is_ordinary_mode(m):
+    if m.memo.reuse < Reuse.ALL or not forwards.is_ordinary_mode(m):
         return None
     options = [option for value in values for _, option in alternatives(value)]
     has_code = any(
@@ -179,8 +179,7 @@ def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
         except (OutOfBudget, NotInert):
             return None
         except Depended as needed:
-            assert needed.procedure is not None
-            library.inlined.add(needed.procedure)
+            library.inlined.add(needed.summary)
 
 
 def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
