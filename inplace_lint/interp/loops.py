@@ -15,7 +15,7 @@ from typing import Any
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements
 from inplace_lint.interp.machine import LoopExits, Machine
-from inplace_lint.interp.values import Generator, LazySequence, Seq, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass
@@ -127,6 +127,7 @@ def run_for(m: Machine, node: ir.For) -> None:
         m.frame, m.path = frame, m.guards.both(path, alive)
         if m.path:
             entered, frame.statement = m.path, node
+            _forget_earlier_elements(frame.scope, node.target)
             statements.assign(m, node.target, item)
             _run_body(m, node.body, exits)
             if m.path != entered:
@@ -137,6 +138,14 @@ def run_for(m: Machine, node: ir.For) -> None:
     run_loop(m, node, iterable, body)
     frame.loop, m.path = outer, alive
     _leave(m, node.orelse, exits)
+
+
+def _forget_earlier_elements(scope: Scope, target: ir.Expr) -> None:
+    """Over optional elements, a loop's variable would become a choice between all of them."""
+    for name in getattr(target, "items", (target,)):
+        old = scope.variables.get(name.id) if isinstance(name, ir.Name) else None
+        if isinstance(name, ir.Name) and isinstance(old, Choice) and len(old.options) > MAX_EXACT_ROUNDS:
+            scope.variables[name.id] = Choice(old.options[:1])
 
 
 def _run_body(m: Machine, body: tuple[ir.Stmt, ...], exits: LoopExits) -> None:

@@ -61,7 +61,7 @@ class Frame:
 
 @dataclass(eq=False)
 class Idle(Exception):
-    """A call has run for long without an event."""
+    """A call into another file has run for long without an event."""
 
     frame: Frame
 
@@ -71,6 +71,7 @@ class Machine:
 
     def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node) -> None:
         self.host = host
+        self.home = scope.path
         self.project = project
         self.tape = tape
         self.guards = tape.guards
@@ -160,7 +161,8 @@ class Machine:
             self._last_event = self.time, spent
         frame: Frame | None = self.frame if spent - self._last_event[1] > IDLE_STEPS else None
         while frame is not None and (frame.args is None or frame.first_step >= self._last_event[1]):
-            if frame.args is not None and spent - frame.first_step > IDLE_STEPS and frame.on_yield is None:
+            is_remote_call = frame.args is not None and frame.on_yield is None and frame.scope.path != self.home
+            if is_remote_call and spent - frame.first_step > IDLE_STEPS:
                 self._last_event = self.time, spent
                 raise Idle(frame)
             frame = frame.outer

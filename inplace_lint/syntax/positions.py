@@ -6,6 +6,8 @@ for each node that is asked about.
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate
@@ -66,11 +68,11 @@ def find_spans(text: str, tree: cst.Module, nodes: Iterable[cst.CSTNode]) -> lis
     tree._codegen(recorder)
     code = "".join(recorder.tokens) + "\n"
     offsets = [0, *accumulate(map(len, recorder.tokens))]
-    lines = text.split("\n")
+    lines, breaks = text.split("\n"), [match.start() for match in re.finditer("\n", code)]
 
     def place(offset: int) -> tuple[int, int]:
         """The line and column in `text` of a visible character of `code`."""
-        line = min(code.count("\n", 0, offset), len(lines) - 1)
+        line = min(bisect_left(breaks, offset), len(lines) - 1)
         start, end = code.rfind("\n", 0, offset) + 1, code.find("\n", offset)
         before = code[start : offset + 1]
         if lines[line].startswith(before) or len(lines[line]) == end - start:  # a repair keeps a line's length

@@ -113,6 +113,8 @@ def behaviour(m: TorchMachine, value: Value) -> object:
     if isinstance(value, Function) and m.memo.allows(MERGED) and not effects.writes_to_arguments(value.node):
         m.memo.merged.add(value.node)
         return Function
+    if isinstance(value, Tensor) and not value.storage.saves:
+        return value.storage.role, value.history.needs_grad
     name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""
     if (row := table.row(name)) is None:
         return value

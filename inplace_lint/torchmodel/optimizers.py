@@ -138,14 +138,16 @@ def _adopt(m: TorchMachine, optimizer: Optimizer) -> None:
     if last is None:
         return
     by_module: dict[int, Weights] = {}
+    by_callee: dict[int, Weights] = {}  # unknown callees that nothing else shows to be modules
     leaves = graph.leaves_reached(m.guards, last)
     used = {edge.tensor.history: edge.tensor for op in graph.reached(m.guards, last) for edge in op.inputs}
     for history, weight in used.items():
         user = m.users.get(history)
         is_candidate = not history.doubt or (isinstance(user, Unknown) and role(user).is_module)
         is_candidate |= m.tape.resolved.get(history.doubt, False)
-        if history in leaves and history not in m.stepped and user is not None and is_candidate:
-            by_module.setdefault(id(user), []).append((ALWAYS, weight))
+        if history in leaves and history not in m.stepped and user is not None:
+            (by_module if is_candidate else by_callee).setdefault(id(user), []).append((ALWAYS, weight))
+    by_module = by_module or by_callee
     if len(by_module) == 1:
         optimizer.weights = next(iter(by_module.values()))
         m.stepped.update(weight.history for _, weight in optimizer.weights)

@@ -68,7 +68,6 @@ class TorchMachine(Machine):
     def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node, memo: Memo) -> None:
         super().__init__(host, project, tape, scope, start)
         self.memo = memo
-        self.home = scope.path
         self.modes = Modes()
         self.outer_module: Value = None
         self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers

@@ -33,7 +33,7 @@ def output_of(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("folder", [PROGRAMS, FIXTURES / "demo"], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [PROGRAMS, FIXTURES / "demo", FIXTURES / "spelling"], ids=lambda folder: folder.name)
 def test_findings_are_the_marked_lines(folder):
     assert reported(folder) == marked(folder.rglob("*.py"))
 
