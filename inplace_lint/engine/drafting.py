@@ -48,17 +48,23 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     for first in runner.outcomes(effort.reuse):
         outcome = first
         try:
-            outcome, hazards = _judge(runner, first, rules)
-            _draft_all(outcome, hazards, project, drafts)
+            for outcome, hazards in reversed(_judge(runner, first, rules)):
+                _draft_all(outcome, hazards, project, drafts)
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
         if outcome.failure is not None:
             failures.append(Failure(Spot(path, outcome.entry.node.at), _describe(outcome.failure)))
         for (file, function), with_grad in outcome.called.items():
-            spot = Spot(file, function.at)
-            called[spot] = with_grad or called.get(spot, False)
+            # A script that never trains, such as a smoke test, says nothing about a trainer out of sight.
+            if outcome.tape.backwards or not with_grad:
+                spot = Spot(file, function.at)
+                called[spot] = with_grad or called.get(spot, False)
         gaps.update(dict.fromkeys(DraftNote(gap.kind, gap.message, _spot(gap.site)) for gap in outcome.tape.gaps))
-        entry_points, cut_short, steps = entry_points + 1, cut_short + bool(outcome.tape.gaps), steps + outcome.steps
+        entry_points, cut_short, steps = (
+            entry_points + 1,
+            cut_short + bool(outcome.tape.gaps),
+            steps + first.steps + (outcome is not first) * outcome.steps,
+        )
     return FileResult(
         tuple(drafts.values()),
         tuple(spot for spot, with_grad in called.items() if with_grad),
@@ -71,18 +77,24 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     )
 
 
-def _judge(runner: Runner, outcome: Outcome, rules: list[Rule]) -> tuple[Outcome, list[tuple[Rule, Hazard]]]:
-    """A hazard is told from a run without summaries. If that is cut short, those of procedures may stay."""
-    hazards = _hazards(outcome, rules)
-    if not hazards or not outcome.is_summarised:
-        return outcome, hazards
-    steps, exact = outcome.steps, outcome
-    for reuse in (Reuse.NONE, Reuse.PROCEDURES):
-        exact = runner.run(outcome.entry, reuse) or exact
-        steps = exact.steps = steps + exact.steps
-        if not exact.tape.gaps:
-            break
-    return exact, _hazards(exact, rules)
+def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> list[tuple[Outcome, list[tuple[Rule, Hazard]]]]:
+    """A hazard is told from a run without summaries. If that is cut short, what the first run surely saw is kept."""
+    hazards = _hazards(first, rules)
+    if not hazards or not first.is_summarised:
+        return [(first, hazards)]
+    exact = None if first.ran_out else runner.run(first.entry, Reuse.NONE)
+    told = [(exact, _hazards(exact, rules))] if exact else []
+    if exact is None or exact.ran_out:
+        kept = [(rule, hazard) for rule, hazard in hazards if first.approximated.isdisjoint(_parts(hazard))]
+        if len(kept) == len(hazards):
+            return [(first, kept)]
+        told.append((first, kept))
+    return told
+
+
+def _parts(hazard: Hazard) -> list[object]:
+    events = [event for event in (hazard.save, hazard.write) if event]
+    return [hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events)]
 
 
 def _hazards(outcome: Outcome, rules: list[Rule]) -> list[tuple[Rule, Hazard]]:
@@ -136,7 +148,7 @@ def _draft_all(
             message = hazard.message + condition(tape, hazard)
             witness = hazard.witness or slice_witness(rule.code, hazard, tape)
             remedy = remedy_for(rule.code, hazard, index)
-            if remedy is not None and tape.gaps:  # what was skipped may rely on the write
+            if remedy is not None and (tape.gaps or outcome.is_summarised):  # what was skipped may rely on the write
                 remedy = replace(remedy, safe=False)
             drafts[key] = Draft(
                 rule.code,
@@ -151,6 +163,7 @@ def _draft_all(
                 witness,
                 remedy,
                 notes,
+                site.function and Spot(site.path, site.function.at),
                 rank(tape, hazard),
             ).with_labels(labels)
         seen.add(key)

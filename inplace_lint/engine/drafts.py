@@ -48,6 +48,7 @@ class Draft(Struct, frozen=True):
     witness: Witness | None = None
     remedy: Remedy | None = None
     assumptions: tuple[DraftNote, ...] = ()
+    function: Spot | None = None  # the one that holds `spot`
     rank: tuple[bool, ...] = ()  # lower for a telling that assumes less
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from inplace_lint.engine.drafts import Draft, FileResult
 from inplace_lint.syntax.spot import Spot
@@ -15,13 +15,16 @@ _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
 
 
 def merge(results: Mapping[str, FileResult]) -> list[Draft]:
-    with_grad = {spot for result in results.values() for spot in result.called}
-    without_grad = {spot for result in results.values() for spot in result.called_without_grad}
+    with_grad, without_grad = (
+        _callers(results, lambda it: it.called),
+        _callers(results, lambda it: it.called_without_grad),
+    )
 
     def is_overruled(draft: Draft) -> bool:
-        if draft.entry in with_grad:
-            return draft.speculative
-        return draft.entry in without_grad
+        if draft.entry not in with_grad:
+            return draft.entry in without_grad
+        # A caller settles a guess only about its own run, so it must have come to the same code.
+        return draft.speculative and not with_grad[draft.entry].isdisjoint(with_grad.get(draft.function, ()))
 
     drafts = [draft for path in sorted(results) for draft in results[path].drafts if not is_overruled(draft)]
     drafts.sort(key=_rank)
@@ -39,3 +42,13 @@ def _rank(draft: Draft) -> tuple[object, ...]:
     """Prefer the telling that assumes least."""
     precedence = _PRECEDENCE.index(draft.code) if draft.code in _PRECEDENCE else 0
     return draft.rests_on_gap, precedence, draft.speculative, draft.rank
+
+
+def _callers(
+    results: Mapping[str, FileResult], called: Callable[[FileResult], tuple[Spot, ...]]
+) -> dict[Spot | None, set[str]]:
+    found: dict[Spot | None, set[str]] = {}
+    for path, result in results.items():
+        for spot in called(result):
+            found.setdefault(spot, set()).add(path)
+    return found

@@ -8,6 +8,7 @@ from dataclasses import replace
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import Outcome, enter
 from inplace_lint.interp import scopes, statements
+from inplace_lint.interp.machine import MAX_GRANTS
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -75,6 +76,7 @@ class Runner:
                     outcome.steps = wasted + m.budget.spent
                     return outcome
                 entry = replace(entry, kind="training")  # by a helper in another file
+                continue
             wasted += m.budget.spent
             if wasted > m.budget.size:
                 reuse = min(reuse, Reuse.PROCEDURES if wasted < 2 * m.budget.size else Reuse.NONE)
@@ -110,6 +112,8 @@ class Runner:
         m.budget.on_review = None
         forwards.check_values(m)
         outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
+        outcome.approximated = {*m.memo.ops, *m.memo.shared}
+        outcome.ran_out = m.grants_left < MAX_GRANTS or m.budget.spent > m.budget.size
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)
         return outcome

@@ -75,7 +75,7 @@ def _of_callable(owner: Value, name: str) -> Value:
         return owner.function if name == "func" else Dict(dict(owner.args.keywords.items()))
     if isinstance(owner, (Native, Partial, Context)) and name == "__call__":
         return owner
-    return ABSENT
+    return owner.methods.get(name, ABSENT) if isinstance(owner, Context) else ABSENT
 
 
 def defines(cls: Class, name: str) -> bool:

@@ -290,3 +290,9 @@ def _takes(m: Machine, args: Args) -> Value:
     method = args.get(0)
     function = method.function if isinstance(method, Partial) else method
     return isinstance(function, Function) and any(param.name == args.get(1) for param in function.node.params)
+
+
+@implements("inplace_lint.is_known")
+def _is_known(m: Machine, args: Args) -> Value:
+    """For the models: whether an object's class is known."""
+    return isinstance(args.get(0), Instance)

@@ -180,6 +180,7 @@ class Context:
     """A context manager, which also works as a decorator. `around` runs the body that it is given."""
 
     around: Callable[[Callable[[Value], None]], object]
+    methods: dict[str, Value] = field(default_factory=dict)  # `__enter__` and `__exit__`, if it can be taken apart
 
 
 @dataclass(slots=True, eq=False)

@@ -122,7 +122,7 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
         return ops.call_row(m, row, args)
     if name in registry.CLASSES:
         return calls.call(m, registry.CLASSES[name], args)
-    if name.startswith("torch.nn.init."):
+    if name.startswith("torch.nn.init.") and "calculate" not in name:
         return ops.initialise(m, args)
     if name.startswith("torch._foreach_"):
         return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)

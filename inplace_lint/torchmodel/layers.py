@@ -30,7 +30,8 @@ def torch_class(name: str) -> Class | None:
     cls = registry.external_class(name, registry.CLASSES[f"torch.nn.{family}"] if family else modules.MODULE)
     modules.method(cls, "__init__")(lambda m, instance, args: _initialise(m, instance, row, layer, args))
     modules.method(cls, "forward")(lambda m, instance, args: _forward(m, instance, row, layer, args))
-    modules.method(cls, "reset_parameters", "flatten_parameters")(lambda *_: None)
+    modules.method(cls, "flatten_parameters")(lambda *_: None)
+    modules.method(cls, "reset_parameters")(lambda m, instance, _: _reset(m, instance, layer))
     return cls
 
 
@@ -45,6 +46,11 @@ def _initialise(m: TorchMachine, instance: Instance, row: Row, layer: Layer, arg
         tensor.storage.role = "parameter" if name in layer.weights else "buffer"
         exists = ALWAYS if switch is None else conditions.truth(m, options.get(switch, True))
         stored[name] = m.join([(exists, tensor), (m.guards.negate(exists), None)], ALWAYS)
+
+
+def _reset(m: TorchMachine, instance: Instance, layer: Layer) -> None:
+    for name in layer.weights:
+        m.fork(instance.attributes.get(name), lambda weight: ops.initialise(m, Args([weight])))
 
 
 def _forward(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: Args) -> Value:

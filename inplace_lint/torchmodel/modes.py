@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
 from inplace_lint.interp.registry import FUNCTIONS, implements
@@ -20,9 +21,25 @@ def _context(m: TorchMachine, args: Args, change: Callable[[Modes], Modes]) -> V
         with m.switched(change(m.modes)):
             body(None)
 
-    target = args.get(0)
+    outside: list[Modes] = []
+
+    def enter(*_: object) -> None:
+        outside.append(m.modes)
+        _switch(m, change(m.modes))
+
+    def leave(*_: object) -> None:
+        _switch(m, outside.pop() if outside else m.modes)
+
+    target, context = args.get(0), Context(around, {"__enter__": Native(enter), "__exit__": Native(leave)})
     is_bare_decorator = isinstance(target, (Function, Native, Descriptor))
-    return definitions.decorate_with(Context(around), target) if is_bare_decorator else Context(around)
+    return definitions.decorate_with(context, target) if is_bare_decorator else context
+
+
+def _switch(m: TorchMachine, modes: Modes) -> None:
+    """Change the modes on the current path only."""
+    old, here = m.modes, partial(m.select, m.path)
+    grad, inference = here(modes.grad, old.grad), here(modes.inference, old.inference)
+    m.modes = replace(modes, grad=grad, inference=inference, autocast=here(modes.autocast, old.autocast))
 
 
 FUNCTIONS["torch.no_grad"] = lambda m, args: _context(m, args, lambda modes: replace(modes, grad=NEVER))
@@ -34,11 +51,11 @@ FUNCTIONS["torch.is_inference_mode_enabled"] = lambda m, _: m.boolean(m.modes.in
 FUNCTIONS["torch.is_autocast_enabled"] = lambda m, _: m.boolean(m.modes.autocast)
 
 
-@implements("torch.set_grad_enabled")
+@implements("torch.set_grad_enabled", "torch._C._set_grad_enabled")
 def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
     wanted = conditions.truth(m, args.get(0, "mode"))
     if m.is_discarded():
-        m.modes = replace(m.modes, grad=m.select(m.path, wanted, m.modes.grad))
+        _switch(m, replace(m.modes, grad=wanted))
     return _context(m, Args([]), lambda modes: replace(modes, grad=wanted))
 
 
@@ -51,7 +68,9 @@ def _inference_mode(m: TorchMachine, args: Args) -> Value:
 @implements("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
 def _autocast(m: TorchMachine, args: Args) -> Value:
     first = args.get(0)
-    on = conditions.truth(m, args.keywords.get("enabled", first if isinstance(first, bool) else True))
+    on = conditions.truth(
+        m, args.keywords.get("enabled", first if isinstance(first, bool) else args.get(2, default=True))
+    )
     return _context(m, Args([]), lambda modes: replace(modes, autocast=on))
 
 

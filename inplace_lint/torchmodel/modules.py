@@ -62,6 +62,9 @@ def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _Module
 def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Note what a module has been given to hold."""
     m.memo.note_store(owner, name, value)
+    if isinstance(owner.contents, Seq) and is_module(old := owner.attributes.get(name)):  # a member of a `Sequential`
+        items = owner.contents.items
+        items[:] = [m.updated(old, value, owner.created_under) if item is old else item for item in items]
     if name == "inplace":
         role(owner).flag_site = m.site()
     for _, option in alternatives(value):
@@ -230,7 +233,7 @@ def _register(m: TorchMachine, module: Instance, args: Args) -> Value:
     for _, tensor in record.tensors_in(m, value, depth=record.MAX_NESTING):
         if tensor.storage.role != "parameter":
             tensor.storage.role = "buffer"
-    if isinstance(module.contents, Seq) and not record.is_tensor(value):
+    if isinstance(module.contents, Seq) and not record.is_tensor(value) and name not in module.attributes:
         containers.append(m, module.contents, value)
     key = f"<{id(name.facts)}>" if isinstance(name, Unknown) else name
     return m.fork(key, lambda key: attributes.store(m, module, key, value) if isinstance(key, str) else None)

@@ -166,6 +166,9 @@ def _is_basic(part: Value) -> bool:
         return part.scalar
     if isinstance(part, Choice):
         return all(_is_basic(option) for _, option in part.options)
+    if isinstance(part, Tensor):  # an integer tensor with no dimensions indexes as a number does
+        maker = part.made_by
+        return maker is not None and maker.name.endswith((".argmax", ".argmin")) and len(maker.args) == 1
     return isinstance(part, SliceValue) or part is None or part is Ellipsis or type(part) is int
 
 
