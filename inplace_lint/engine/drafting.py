@@ -23,6 +23,8 @@ from inplace_lint.tape.events import Gap, Site
 from inplace_lint.tape.guards import OutOfBudget
 from inplace_lint.torchmodel.summaries.memo import Library, Reuse, Shared
 
+MAX_REFINEMENTS = 2
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -48,8 +50,8 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     for first in runner.outcomes(effort.reuse):
         outcome = first
         try:
-            for outcome, hazards in reversed(_judge(runner, first, rules)):
-                _draft_all(outcome, hazards, project, drafts)
+            outcome, hazards = _judge(runner, first, rules)
+            _draft_all(outcome, hazards, project, drafts)
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
         if outcome.failure is not None:
@@ -63,7 +65,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
         entry_points, cut_short, steps = (
             entry_points + 1,
             cut_short + bool(outcome.tape.gaps),
-            steps + first.steps + (outcome is not first) * outcome.steps,
+            steps + outcome.steps,
         )
     return FileResult(
         tuple(drafts.values()),
@@ -77,24 +79,29 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     )
 
 
-def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> list[tuple[Outcome, list[tuple[Rule, Hazard]]]]:
-    """A hazard is told from a run without summaries. If that is cut short, what the first run surely saw is kept."""
-    hazards = _hazards(first, rules)
+def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> tuple[Outcome, list[tuple[Rule, Hazard]]]:
+    """A hazard is told from a run without summaries, or if that is too long, without those that it involves."""
+    outcome, hazards = first, _hazards(first, rules)
     if not hazards or not first.is_summarised:
-        return [(first, hazards)]
-    exact = None if first.ran_out else runner.run(first.entry, Reuse.NONE)
-    told = [(exact, _hazards(exact, rules))] if exact else []
-    if exact is None or exact.ran_out:
-        kept = [(rule, hazard) for rule, hazard in hazards if first.approximated.isdisjoint(_parts(hazard))]
-        if len(kept) == len(hazards):
-            return [(first, kept)]
-        told.append((first, kept))
-    return told
+        return first, hazards
+    if not first.ran_out and (exact := runner.run(first.entry, Reuse.NONE)) and not exact.ran_out:
+        exact.steps += first.steps
+        return exact, _hazards(exact, rules)
+    for _ in range(MAX_REFINEMENTS):
+        involved = {summary for _, hazard in hazards for summary in _summaries_in(outcome, hazard)}
+        if not involved or (refined := runner.run(first.entry, Reuse.ALL, outcome.refused | involved)) is None:
+            break
+        outcome, hazards = refined, _hazards(refined, rules)
+    certain = [(rule, hazard) for rule, hazard in hazards if not _summaries_in(outcome, hazard)]
+    if len(certain) < len(hazards):
+        _leave_gap(outcome, "the budget ran out before a possible hazard could be checked")
+    return outcome, certain
 
 
-def _parts(hazard: Hazard) -> list[object]:
+def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
     events = [event for event in (hazard.save, hazard.write) if event]
-    return [hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events)]
+    parts = (hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events))
+    return [outcome.approximated[part] for part in parts if part in outcome.approximated]
 
 
 def _hazards(outcome: Outcome, rules: list[Rule]) -> list[tuple[Rule, Hazard]]:
@@ -163,7 +170,7 @@ def _draft_all(
                 witness,
                 remedy,
                 notes,
-                site.function and Spot(site.path, site.function.at),
+                Spot(site.path, site.function.at) if site.function else None,
                 rank(tape, hazard),
             ).with_labels(labels)
         seen.add(key)

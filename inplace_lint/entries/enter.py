@@ -35,7 +35,8 @@ class Outcome:
     repeated_at: int | None = None
     has_flags: bool = False
     is_summarised: bool = False
-    approximated: set[object] = field(default_factory=set)  # the ops and storages that stand for others
+    approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
+    refused: frozenset[object] = frozenset()
     ran_out: bool = False
     failure: Exception | None = None
 

@@ -19,7 +19,7 @@ from inplace_lint.torchmodel import host
 from inplace_lint.torchmodel.effects import Effects, Signs
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
-from inplace_lint.torchmodel.summaries.memo import Depended, Library, Memo, Reuse
+from inplace_lint.torchmodel.summaries.memo import SHARED, Depended, Library, Memo, Reuse
 
 MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
 
@@ -58,9 +58,9 @@ class Runner:
         assert not isinstance(entry.node, ir.Module)
         return effects.shows(Signs.HAZARD, self._path, entry.node, entry.owner)
 
-    def run(self, entry: Entry, reuse: Reuse) -> Outcome | None:
+    def run(self, entry: Entry, reuse: Reuse, refused: frozenset[object] = frozenset()) -> Outcome | None:
         """Run an entry point with as many summaries as it turns out to allow."""
-        wasted, refused = 0, frozenset[object]()
+        wasted = 0
         while True:
             m = self._machine(entry, Memo(self._library, reuse, refused=refused))
             try:
@@ -112,7 +112,8 @@ class Runner:
         m.budget.on_review = None
         forwards.check_values(m)
         outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
-        outcome.approximated = {*m.memo.ops, *m.memo.shared}
+        outcome.approximated = dict((*m.memo.ops.items(), *((part, SHARED) for part in m.memo.shared)))
+        outcome.refused = m.memo.refused
         outcome.ran_out = m.grants_left < MAX_GRANTS or m.budget.spent > m.budget.size
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)

@@ -10,7 +10,6 @@ from itertools import islice
 from inplace_lint.interp import definitions, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Deferred, ProjectModule, Scope, Unknown
-from inplace_lint.sources.paths import is_package
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import walk
@@ -139,4 +138,5 @@ def _imported_by(project: Project, path: str, statement: ir.Stmt) -> list[str | 
 
 
 def _submodule(project: Project, path: str, name: str) -> str | None:
-    return project.submodule(path, name) if is_package(path) else None
+    is_module = path.endswith(".py") and not path.endswith("__init__.py")  # a package may be a plain folder
+    return None if is_module else project.submodule(path, name)

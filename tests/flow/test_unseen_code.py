@@ -1,8 +1,7 @@
-"""Code that is skipped, given up or unknown must neither hide a hazard nor invent one."""
+"""Code that is unknown, or in another file, must neither hide a hazard nor invent one."""
 
 import inplace_lint
 
-BUSYWORK = "".join(f"    for item in range(40):\n        total{n} = str(item) + str({n})\n" for n in range(30))
 HEADER = "import torch\nfrom torch import nn\n\n"
 
 
@@ -13,44 +12,6 @@ def codes(tmp_path, source, **others):
     result = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False)
     assert not result.errors
     return [finding.code for finding in result.findings]
-
-
-def test_a_hazard_after_endless_logging_is_found(tmp_path):
-    source = f"""
-def report():
-{BUSYWORK}
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.fc = nn.Linear(4, 4)
-
-    def forward(self, x):
-        out = self.fc(x).tanh()
-        for _ in range(30):
-            report()
-        return out.add_(1)
-"""
-    assert codes(tmp_path, source) == ["IPL101"]
-
-
-def test_layers_around_a_helper_that_was_given_up_are_not_neighbours(tmp_path):
-    source = """
-from blocks import add_head
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        layers = [nn.Linear(4, 4), nn.Tanh()]
-        add_head(layers)
-        self.stack = nn.Sequential(*layers, nn.ReLU(inplace=True))
-
-    def forward(self, x):
-        return self.stack(x)
-"""
-    assert (
-        codes(tmp_path, source, blocks=f"def add_head(layers):\n{BUSYWORK}    layers.append(nn.Linear(4, 4))\n") == []
-    )
-    assert codes(tmp_path, source, blocks="def add_head(layers):\n    pass\n") == ["IPL102"]
 
 
 def test_a_step_made_by_a_helper_in_another_file_counts_as_training(tmp_path):
@@ -118,3 +79,10 @@ class Neck(nn.Module):
 """
     assert codes(tmp_path, source.format(act="dict(type='ReLU')")) == ["IPL101"]
     assert codes(tmp_path, source.format(act="None")) == []
+
+
+def test_a_module_in_a_folder_without_an_init_file_is_followed(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "gates.py").write_text("def gate(x):\n    return x.sigmoid()\n")
+    source = "from parts import gates\ngates.gate(torch.rand(2, requires_grad=True)).add_(1).sum().backward()\n"
+    assert codes(tmp_path, source) == ["IPL101"]

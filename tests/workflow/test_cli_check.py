@@ -135,6 +135,18 @@ def test_statistics(project):
     assert "entry points" in project.lint("--statistics", "--output-format", "sarif").err
 
 
+def test_gaps_are_reported(project):
+    loops = "".join(f"{' ' * depth}for a{depth} in range(40):\n" for depth in range(4))
+    project.write({"a.py": f"{loops}    print(a0)\n{HAZARD}"})
+    assert "; analysis cut short in " in project.lint().out
+    lines = project.lint("--statistics").out.splitlines()
+    assert ["1", "budgets", "exhausted"] in [line.split() for line in lines]
+    assert any(line.startswith("a.py:1:1: cut short: the budget ran out in this loop") for line in lines)
+    report = project.report()
+    assert {(gap["path"], gap["kind"]) for gap in report["gaps"]} == {("a.py", "loop")}
+    assert [(finding["level"], finding["assumptions"]) for finding in report["findings"]] == [("error", [])]
+
+
 def test_output_file(project):
     project.write({"main.py": HAZARD})
     outcome = project.lint("--output-format", "json", "--output-file", "reports/lint.json")

@@ -68,7 +68,7 @@ _READ_ONLY_METHODS = (
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
     if m.memo.reuse and _is_remote(m, function) and (use := _use_for(m, args)):
         key = _key(function, use)
-        summary = None if key in m.memo.library.inlined else _summary(m, function, key)
+        summary = None if key in m.memo.library.inlined or key in m.memo.refused else _summary(m, function, key)
         if summary is not None and summary.steps >= (COSTLY_STEPS if summary.ran else WORTHWHILE_STEPS):
             result = _apply(m, function, key, summary, calls.bound_parameters(m, function, args))
             if result is not ABSENT:
@@ -84,8 +84,8 @@ def _use_for(m: TorchMachine, args: Args) -> Use | None:
         for it in values
     ):
         return "body"
-    if m.memo.reuse < Reuse.ALL or not forwards.is_ordinary_mode(m):
-        return None
+    if m.memo.reuse < Reuse.ALL or not forwards.is_ordinary_mode(m) or m.tape.kind in ("script", "training"):
+        return None  # a whole program nearly always depends on what its helpers give
     options = [option for value in values for _, option in alternatives(value)]
     has_code = any(
         isinstance(it, (Function, Partial, Class, External)) or (isinstance(it, Instance) and it.cls.managed)
