@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.checker import Checker
 from inplace_lint.engine.drafts import Draft, FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.locations import fixes_for, locate
+from inplace_lint.engine.locations import borne_out, fixes_for, locate
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
@@ -35,6 +37,8 @@ def analyze(request: Request) -> Analysis:
 
     results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
     drafts = _with_agreed_remedies([draft for draft in merge(results) if _touches(draft, targets)], results)
+    remedies = borne_out([draft.remedy for draft in drafts], files)
+    drafts = [replace(draft, remedy=remedy) for draft, remedy in zip(drafts, remedies, strict=True)]
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
     spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
     changes = [change for draft in drafts if draft.remedy for change in draft.remedy.changes]

@@ -51,7 +51,7 @@ class Draft(Struct, frozen=True):
 
     def with_remedy_of(self, other: Remedy | None) -> Draft:
         """A fix is safe only if it is on every tape that has the hazard."""
-        if self.remedy is None or not self.remedy.safe or other == self.remedy:
+        if self.remedy is None or not self.remedy.safe or (other is not None and other.safe):
             return self
         return replace(self, remedy=replace(self.remedy, safe=False))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
@@ -48,6 +48,22 @@ def locate(
         Spot(path, at): known[path].get(at) or Location(path, 1, 1, 1, 1) for path in wanted for at in wanted[path]
     }
     return locations, errors
+
+
+def borne_out(remedies: Sequence[Remedy | None], files: Files) -> list[Remedy | None]:
+    """Each remedy, or its fallback where the rest of the project belies its premises."""
+    if not any(remedies):
+        return list(remedies)
+    from inplace_lint.fix.premises import ProjectText
+
+    def texts() -> dict[str, str]:
+        found = {}
+        for path in files.paths:
+            with suppress(SourceError):  # what cannot be read cannot be run either
+                found[path] = files.source(path).text
+        return found
+
+    return list(map(ProjectText(texts).choose, remedies))
 
 
 def fixes_for(remedies: Sequence[Remedy | None], locations: Mapping[Spot, Location], files: Files) -> list[Fix | None]:
