@@ -60,13 +60,25 @@ class Rearrange(_Change, frozen=True):
 Change: TypeAlias = Replace | Unaugment | Assign | Insert | Enclose | Rearrange
 
 
+class Premise(Struct, frozen=True, order=True):
+    """It holds unless each of the regular expressions matches in some file of the project, `besides` these."""
+
+    patterns: tuple[str, ...]
+    besides: tuple[str, ...] = ()
+
+
 class Remedy(Struct, frozen=True):
-    """`help` replaces the rule's, where following that would change values."""
+    """`help` replaces the rule's, where following that would change values.
+
+    A safe remedy gives way to `otherwise` if one of its `premises` fails.
+    """
 
     title: str
     safe: bool
     changes: tuple[Change, ...]
     help: str = ""
+    premises: tuple[Premise, ...] = ()
+    otherwise: Remedy | None = None
 
 
 def ordinals(change: Change) -> list[int]:

@@ -6,6 +6,7 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 
 from inplace_lint.findings import Edit, Fix, Location
@@ -17,6 +18,8 @@ from inplace_lint.syntax.spot import Spot
 _TOKEN = re.compile(rf"{STRING_OR_COMMENT}|[][(){{}},\n]")
 _AWAIT = re.compile(r"\bawait\b")
 _INDENT = re.compile(r"[ \t\f]*")
+_NEXT = re.compile(r"\S")
+_CONTEXT = 400  # characters before an expression that can bear on its parentheses
 _LINE_TAIL = re.compile(r"[ \t;]*(#.*)?")
 
 
@@ -101,12 +104,13 @@ class _Editor:
 
     def _replace(self, change: Replace) -> Edit:
         (start, end), code = self._range(change.at), self._filled(change.parts)
-        before, after = self._string[:start].rstrip(), self._string[end:].lstrip()
+        before = self._string[max(start - _CONTEXT, 0) : start].rstrip()
+        following = _NEXT.search(self._string, end)
+        after, closing = (following[0], following.end()) if following else ("", end)
         if before.endswith("await"):
             raise _UneditableError
         has_own = after.startswith(")") and _opens_group(before)
         if has_own and change.parts[:3] == ("(", change.at, ")") and not change.enclose:  # they can serve again
-            closing = len(self._string) - len(after) + 1
             return self._text.edit(closing, closing, self._filled(change.parts[3:]))
         needs_parentheses = change.enclose or (_breaks_line(code) and not _breaks_line(self._string[start:end]))
         if needs_parentheses and not (before.endswith("(") and after.startswith(")")):
@@ -156,7 +160,7 @@ class _Editor:
         cells = {self._locations[Spot(change.path, at)].cell for at in (change.at, change.last)}
         if len(cells) > 1 or not self._ends_line(end) or any("\n" in string for string in strings):
             raise _UneditableError
-        step = self._indent_step()
+        step = _indent_step(self._string)
         if indent is None:  # the body of a loop that is written on one line
             line_start = self._text.line_start(start)
             header = self._string[line_start:start].rstrip()
@@ -166,10 +170,6 @@ class _Editor:
             start, opening = line_start + len(header), f"\n{indent}"
         body = re.sub(rf"\n({re.escape(indent)})?(?=.*\S)", lambda match: match[0] + step, code)
         return self._text.edit(start, end, f"{opening}{change.header}\n{indent}{step}{body}")
-
-    def _indent_step(self) -> str:
-        first_block = re.search(r"^(?:def|class|for|if|while|with)\b.*:[ \t]*\n+([ \t]+)[^\s#]", self._string, re.M)
-        return first_block[1] if first_block else "    "
 
     def _rearrange(self, change: Rearrange) -> list[Edit]:
         call_start, call_end = self._range(change.at)
@@ -197,9 +197,15 @@ class _Editor:
         return [*staying, *moved, *change.added]
 
 
+@lru_cache(maxsize=4)
+def _indent_step(text: str) -> str:
+    first_block = re.search(r"^(?:def|class|for|if|while|with)\b.*:[ \t]*\n+([ \t]+)[^\s#]", text, re.M)
+    return first_block[1] if first_block else "    "
+
+
 def _opens_group(before: str) -> bool:
     """Whether text ends in a parenthesis that is not a call's."""
-    last = re.search(r"(\w+|\S)\s*\($", before[-200:])
+    last = re.search(r"(\w+|\S)\s*\($", before) if before.endswith("(") else None
     return last is not None and (keyword.iskeyword(last[1]) or last[1] in "(=,+-*/@")
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TypeAlias
 
 from inplace_lint.findings import Edit, FileError, Finding, Location
-from inplace_lint.fix.edits import collide
+from inplace_lint.fix.edits import collide, edit_order
 from inplace_lint.fix.files import EditedFile, sources
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
@@ -38,7 +40,8 @@ def edits_of(findings: Iterable[Finding]) -> set[Edit]:
 def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze: Analyze) -> Proof:
     """`files` has every file that the fixes edit. Some fixes wait for the next call, if they are still needed then."""
     batch = _independent(findings, Texts(sources(files)))
-    waiting = [finding for finding in findings if finding not in batch]
+    chosen = set(map(id, batch))
+    waiting = [finding for finding in findings if id(finding) not in chosen]
     before, old_errors = analyze(_paths(batch), sources(files))
     proof = Proof(dict(files))
 
@@ -61,11 +64,9 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
                 objection = f"the edited file cannot be checked: {failed[0].message}"
         if objection is None:
             proof.files, proof.fixed = edited, trial
-            left = {(finding.code, _moved(finding.location, ())) for finding in after}
-            gone = [
-                each for each in _touching(waiting, watched) if (each.code, _moved(each.location, edits)) not in left
-            ]
-            proof.mended += [each for each in gone if each not in proof.mended]
+            left, moves = {(finding.code, _line(finding.location)) for finding in after}, _Moves(edits)
+            gone = [each for each in _touching(waiting, watched) if (each.code, moves.of(each.location)) not in left]
+            proof.mended = list({id(each): each for each in (*proof.mended, *gone)}.values())
         elif len(group) == 1:
             proof.dropped.append((group[0], objection))
         else:
@@ -79,14 +80,17 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
 def _independent(findings: Sequence[Finding], texts: Texts) -> list[Finding]:
     """Fixes must not collide. Of a function's writes to one saved tensor, fixing the first may well mend the rest."""
     batch: list[Finding] = []
-    taken: set[Edit] = set()
+    taken: list[Edit] = []
     saves: set[tuple[str, str, Location]] = set()
     for finding in findings:
         at, edits = finding.location, edits_of([finding])
         saved = {(at.path, texts.scope(at), each.location) for each in finding.related if each.role == "saved"}
-        if saves.isdisjoint(saved) and not any(collide(edit, other) for edit in edits for other in taken):
+        places = {edit: bisect_left(taken, edit_order(edit), key=edit_order) for edit in edits}
+        neighbours = ((edit, other) for edit, at in places.items() for other in taken[max(at - 1, 0) : at + 1])
+        if saves.isdisjoint(saved) and not any(collide(*pair) for pair in neighbours):
             batch.append(finding)
-            taken |= edits
+            for edit in edits:
+                insort(taken, edit, key=edit_order)
             saves |= saved
     return batch
 
@@ -103,24 +107,35 @@ def _objection(
     fixed: Sequence[Finding], edits: set[Edit], before: Sequence[Finding], after: Sequence[Finding]
 ) -> str | None:
     """Findings are matched by rule and line, since an edit can change their columns and their wording."""
-    old = Counter((finding.code, _moved(finding.location, edits)) for finding in before)
-    new = Counter((finding.code, _moved(finding.location, ())) for finding in after)
+    moves = _Moves(edits)
+    old = Counter((finding.code, moves.of(finding.location)) for finding in before)
+    new = Counter((finding.code, _line(finding.location)) for finding in after)
     if added := new - old:
         return f"it would add {min(code for code, _ in added)}"
     gone: Counter[Line] = Counter()
     for (_, line), count in (old - new).items():
         gone[line] += count
-    return "the finding would remain" if Counter(_moved(each.location, edits) for each in fixed) - gone else None
+    return "the finding would remain" if Counter(moves.of(each.location) for each in fixed) - gone else None
 
 
-def _moved(at: Location, edits: Iterable[Edit]) -> Line:
-    """The line on which a place is after some edits."""
-    line = at.line
-    for edit in edits:
-        span = edit.location
-        if (span.path, span.cell) != (at.path, at.cell) or (span.line, span.column) > (at.line, at.column):
-            continue
-        growth = edit.text.count("\n") - (span.end_line - span.line)
-        is_before = (span.end_line, span.end_column) <= (at.line, at.column)
-        line += growth if is_before else max(growth, span.line - at.line)
-    return at.path, at.cell, line
+def _line(at: Location) -> Line:
+    return at.path, at.cell, at.line
+
+
+class _Moves:
+    """The line on which a place is after some edits, which do not overlap."""
+
+    def __init__(self, edits: Iterable[Edit]) -> None:
+        self._edits = sorted(edits, key=edit_order)
+        self._starts = [edit_order(edit)[:4] for edit in self._edits]
+        growths = (edit.text.count("\n") - (edit.location.end_line - edit.location.line) for edit in self._edits)
+        self._grown = [0, *accumulate(growths)]
+
+    def of(self, at: Location) -> Line:
+        first = bisect_left(self._starts, (at.path, at.cell or 0, 0, 0))
+        count = bisect_right(self._starts, (at.path, at.cell or 0, at.line, at.column))
+        growth = self._grown[count] - self._grown[first]
+        span = self._edits[count - 1].location if count > first else None
+        if span is not None and (span.end_line, span.end_column) > (at.line, at.column):  # the place is inside it
+            growth = max(growth, self._grown[count - 1] - self._grown[first] + span.line - at.line)
+        return at.path, at.cell, at.line + growth

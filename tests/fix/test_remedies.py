@@ -47,17 +47,24 @@ def read_cases(kind):
 SAFE, UNSAFE, NONE = (list(read_cases(kind)) for kind in ("safe", "unsafe", "none"))
 
 
+def project_with(folder, source):
+    """Each case is a project of its own, since what another file does can make a fix unsafe."""
+    folder.mkdir()
+    (folder / "pyproject.toml").write_text("")
+    (folder / "case.py").write_text(source, encoding="utf-8")
+    return folder / "case.py"
+
+
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
     """For each case, its findings and its text after `--fix`, after `--unsafe-fixes` too, and after that again."""
     root = tmp_path_factory.mktemp("cases").resolve()
-    (root / "pyproject.toml").write_text("")
-    paths = {case: root / f"case_{number}.py" for number, case in enumerate(SAFE + UNSAFE + NONE)}
-    for case, path in paths.items():
-        path.write_text(case.before, encoding="utf-8")
+    paths = {case: project_with(root / str(number), case.before) for number, case in enumerate(SAFE + UNSAFE + NONE)}
     stages = {case: [] for case in paths}
     for unsafe in (False, True, True):
-        result = inplace_lint.check(root, extend_select="IPL502", fix=True, unsafe_fixes=unsafe, verify=False)
+        result = inplace_lint.check(
+            list(paths.values()), extend_select="IPL502", fix=True, unsafe_fixes=unsafe, verify=False
+        )
         assert result.errors == ()
         for case, path in paths.items():
             left = [finding for finding in result.findings if finding.location.path == str(path)]
@@ -131,19 +138,17 @@ class Scramble(cst.CSTTransformer):
 
 
 def test_layout_changes_neither_what_a_fix_means_nor_any_comment(tmp_path):
-    (tmp_path / "pyproject.toml").write_text("")
     rounds = int(os.environ.get("INPLACE_LINT_LAYOUT_ROUNDS", "1"))
     cases = dict(enumerate((SAFE + UNSAFE) * rounds))
     before = {seed: cst.parse_module(case.before).visit(Scramble(seed)).code for seed, case in cases.items()}
-    for seed, source in before.items():
-        (tmp_path / f"case_{seed}.py").write_text(source, encoding="utf-8")
-    result = inplace_lint.check(tmp_path, extend_select="IPL502", fix=True, unsafe_fixes=True, verify=False)
+    paths = [project_with(tmp_path.resolve() / str(seed), source) for seed, source in before.items()]
+    result = inplace_lint.check(paths, extend_select="IPL502", fix=True, unsafe_fixes=True, verify=False)
     assert result.errors == ()
-    declined = {Path(finding.location.path).name for finding in result.findings}
+    declined = {Path(finding.location.path) for finding in result.findings}
     assert len(declined) <= len(cases) // 10
     assert [finding.verdict.notes for finding in result.findings if finding.verdict.notes] == []
     for seed, case in cases.items():
-        after = (tmp_path / f"case_{seed}.py").read_text(encoding="utf-8")
+        after = paths[seed].read_text(encoding="utf-8")
         assert after.count("#") >= before[seed].count("#"), after
-        if f"case_{seed}.py" not in declined:
+        if paths[seed] not in declined:
             assert ast.dump(ast.parse(after)) == ast.dump(ast.parse(case.after)), after

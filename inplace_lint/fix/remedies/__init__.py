@@ -26,7 +26,7 @@ _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
 }
 
 
-def remedy_for(code: str, hazard: Hazard, scene: TapeIndex) -> Remedy | None:
+def remedy_for(code: str, hazard: Hazard, index: TapeIndex) -> Remedy | None:
     if hazard.remedy is not None:
-        return from_proposal(scene, hazard.remedy)
-    return _BY_CODE[code](scene, hazard) if code in _BY_CODE else None
+        return from_proposal(index, hazard.remedy)
+    return _BY_CODE[code](index, hazard) if code in _BY_CODE else None

@@ -9,7 +9,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op
 
 
-def modernise_overload(scene: TapeIndex, hazard: Hazard) -> Remedy | None:
+def modernise_overload(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     op, call = hazard.op, hazard.site.node
     if op is None or not isinstance(call, ir.Call) or any(isinstance(arg, ir.Starred) for arg in call.args):
         return None
@@ -34,7 +34,7 @@ def _scalar_keywords(op: Op, count: int) -> tuple[str, ...] | None:
     return next((overload for overload in overloads if len(overload) == count), None)
 
 
-def drop_retain_graph(scene: TapeIndex, hazard: Hazard) -> Remedy | None:
+def drop_retain_graph(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     call = hazard.site.node
     keywords = call.keywords if isinstance(call, ir.Call) else ()
     moved = tuple((keyword.value.at, None) for keyword in keywords if keyword.name == "retain_graph")

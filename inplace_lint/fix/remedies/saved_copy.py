@@ -5,69 +5,106 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from inplace_lint.fix.changes import Remedy
-from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.premises import CERTAIN, UNPROVEN, Premises
+from inplace_lint.fix.remedies.callees import TorchCall, callee
+from inplace_lint.fix.remedies.operands import is_always_tensor
+from inplace_lint.fix.remedies.out_of_place import Candidate
+from inplace_lint.fix.remedies.source_index import last_name
+from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
 from inplace_lint.fix.remedies.templates import with_method
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules import wording
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import Op, Save, Tensor, Write
+from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.operands import Choice
 
 
-def broken_saves(scene: TapeIndex, write: Write) -> list[Save]:
+def broken_saves(index: TapeIndex, write: Write) -> list[Save]:
     """What any run of a write overwrites before a backward needs it."""
-    tape = scene.tape
+    tape = index.tape
     return [
         save
-        for run in scene.writes_at(write.op.site.node)
+        for run in index.writes_at(write.op.site.node)
         for save in run.clobbers
         if any(
-            tape.feasible(tape.guards.all_of(save.guard, run.guard, reach))
-            for backward in tape.backwards
-            if backward.time > run.time and (reach := graph.reached(tape.guards, backward).get(save.op))
+            time > run.time and tape.feasible(tape.guards.all_of(save.guard, run.guard, reach))
+            for time, reach in reversed(_needs(index).get(save.op, ()))
         )
     ]
 
 
-def clone_saved(scene: TapeIndex, saves: Iterable[Save], *, safe: bool) -> Remedy | None:
-    changes, title = [], ""
-    for save in saves:
-        node = _result(scene, save.op) if save.slot == RESULT else _operand(scene, save)
+@remembered
+def _needs(index: TapeIndex) -> dict[Op, list[tuple[int, Guard]]]:
+    """When, and under which guard, a backward runs each op that saves."""
+    reaches = ((each.time, graph.reached(index.tape.guards, each)) for each in index.tape.backwards)
+    return grouped((op, (time, reach)) for time, ops in reaches for op, reach in ops.items() if op.saves)
+
+
+def clone_saved(index: TapeIndex, saves: Iterable[Save]) -> Candidate | None:
+    changes, title, premises = [], "", CERTAIN
+    for save in {(save.op.site.node, save.slot, _place_in_list(save)): save for save in saves}.values():
+        node = _result(index, save.op) if save.slot == RESULT else _operand(index, save)
         if node is None:
             return None
-        changes.append(with_method(scene, save.op.site.path, node, "clone"))
+        changes.append(with_method(index, save.op.site.path, node, "clone"))
+        premises |= _clone_changes_nothing(index, save.op, node)
         saver = wording.op_name(save.op)
         title = f"go on with a clone of what {saver} saves" if save.slot == RESULT else f"let {saver} save a clone"
-    return Remedy(title, safe, tuple(dict.fromkeys(changes))) if changes else None
+    return Candidate(Remedy(title, False, tuple(dict.fromkeys(changes))), premises) if changes else None
 
 
-def _is_spelled_out(scene: TapeIndex, op: Op) -> bool:
+def _place_in_list(save: Save) -> int:
+    return next((place for place, edge in enumerate(save.op.inputs) if edge.tensor is save.tensor), -1)
+
+
+def _clone_changes_nothing(index: TapeIndex, op: Op, cloned: ir.Node) -> Premises:
+    """On no run may the op write to or return the operand, nor may anything write to it before the op runs."""
+    path, source = op.site.path, index.source(op.site.path)
+    premises = is_always_tensor(index, path, cloned)
+    for node in walk(op.site.node):
+        is_later = source.start[node] >= source.end[cloned]
+        is_seen = index.ops_at(node) or index.callees_at(node)
+        if isinstance(node, ir.Call) and (node is op.site.node or (is_later and is_seen)):
+            called = callee(index, path, node)
+            if not isinstance(called, TorchCall) or not (called.is_new or node is not op.site.node or _writes(op)):
+                return UNPROVEN
+            premises |= called.premises if called.is_reader or (node is op.site.node and _writes(op)) else UNPROVEN
+    return premises
+
+
+def _writes(op: Op) -> bool:
+    """An in-place method, such as `x.mul_(y)`, whose other operand is the one to clone."""
+    return op.layer_site is None and op.name.endswith("_")
+
+
+def _is_spelled_out(index: TapeIndex, op: Op) -> bool:
     """Whether a node is this op and nothing else, whenever it runs."""
     node = op.site.node
-    if op.form is None or op.chained or scene.calls_user_code(node):
+    if op.form is None or op.chained or index.callees_at(node):
         return False
     if not isinstance(node, ir.Call):
         return True
-    callee = node.func.attr if isinstance(node.func, ir.Attribute) else getattr(node.func, "id", None)
-    is_named = op.layer_site is not None or callee == op.name.rpartition(".")[2]
-    return is_named and all(other.name == op.name for other in scene.ops_at(node))
+    is_named = op.layer_site is not None or last_name(node) == op.name.rpartition(".")[2]
+    return is_named and all(other.name == op.name for other in index.ops_at(node))
 
 
-def _result(scene: TapeIndex, op: Op) -> ir.Node | None:
+def _result(index: TapeIndex, op: Op) -> ir.Node | None:
     is_fresh = op.form is not None and op.form.result == "fresh" and op.form.outputs == 1 and "out" not in op.args
     node = op.site.node
-    return node if is_fresh and isinstance(node, (ir.Call, ir.BinOp)) and _is_spelled_out(scene, op) else None
+    return node if is_fresh and isinstance(node, (ir.Call, ir.BinOp)) and _is_spelled_out(index, op) else None
 
 
-def _operand(scene: TapeIndex, save: Save) -> ir.Node | None:
+def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
     op = save.op
-    if op.form is None or save.slot in op.form.writes or not _is_spelled_out(scene, op):
+    if op.form is None or save.slot in op.form.writes or not _is_spelled_out(index, op):
         return None
     nodes = _argument(op, save.slot)
     if len(nodes) == 1 and not isinstance(nodes[0], ir.Collection):
-        runs = (other for other in scene.ops_at(op.site.node) if other.name == op.name)
+        runs = (other for other in index.ops_at(op.site.node) if other.name == op.name)
         return nodes[0] if all(_is_tensor(run.args.get(save.slot), save) for run in runs) else None
     items = nodes[0].items if len(nodes) == 1 and isinstance(nodes[0], ir.Collection) else nodes
     candidates = [item for item in items if not isinstance(item, (ir.Slice, ir.Const, ir.Dots))]

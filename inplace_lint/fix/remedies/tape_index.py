@@ -3,93 +3,83 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, wraps
+from typing import TypeVar, cast
 
+from inplace_lint.fix.remedies.source_index import SourceIndex, source_index
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
-from inplace_lint.syntax.walk import children, walk
-from inplace_lint.tape.events import Input, Op, Site, Storage, Tape, Write
+from inplace_lint.tape.events import Op, Site, Tape, Write
+
+K = TypeVar("K")
+V = TypeVar("V")
+Question = TypeVar("Question", bound=Callable[..., object])
 
 
-@dataclass(slots=True, eq=False)
-class Invocation:
-    """One run of one function: the ops at each of its nodes, and the runs of the functions that it called there."""
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    found = defaultdict(list)
+    for key, value in pairs:
+        found[key].append(value)
+    return dict(found)
 
-    function: ir.Function | None
-    ops: dict[ir.Node, list[Op]] = field(default_factory=dict)
-    callees: dict[ir.Node, list[Invocation]] = field(default_factory=dict)
+
+def remembered(question: Question) -> Question:
+    """Answer once for each `TapeIndex`, which is the first argument, however many findings ask."""
+
+    @wraps(question)
+    def answer(index: TapeIndex, *arguments: object) -> object:
+        key = (question, arguments)
+        if key not in index.answers:
+            index.answers[key] = question(index, *arguments)
+        return index.answers[key]
+
+    return cast(Question, answer)
 
 
 class TapeIndex:
     def __init__(self, tape: Tape, project: Project) -> None:
         self.tape = tape
+        self.answers: dict[object, object] = {}
         self._project = project
-        self._parents: dict[str, dict[ir.Node, ir.Node]] = {}
 
-    def module(self, path: str) -> ir.Module:
+    @remembered
+    def source(self, path: str) -> SourceIndex:
         module = self._project.module(path)
         assert module is not None, "its code is on the tape"
-        return module
-
-    def parent(self, path: str, node: ir.Node) -> ir.Node | None:
-        if path not in self._parents:
-            self._parents[path] = {child: each for each in walk(self.module(path)) for child in children(each)}
-        return self._parents[path].get(node)
-
-    def ancestors(self, path: str, node: ir.Node) -> list[ir.Node]:
-        """Innermost first."""
-        found = []
-        while (parent := self.parent(path, node)) is not None:
-            found.append(node := parent)
-        return found
-
-    def body_of(self, site: Site) -> ir.Function | ir.Module:
-        return site.function or self.module(site.path)
-
-    def invocation(self, site: Site) -> Invocation:
-        return self._invocations.get((site.caller, site.function)) or Invocation(site.function)
+        return source_index(module)
 
     def ops_at(self, node: ir.Node) -> list[Op]:
-        """In every invocation."""
+        """On every run of the node."""
         return self._ops.get(node, [])
 
     def writes_at(self, node: ir.Node) -> list[Write]:
-        return [write for write in self.tape.writes if write.op.site.node is node]
+        return self._writes.get(node, [])
 
-    def uses(self, storage: Storage) -> list[tuple[Op, Input]]:
-        return self._uses.get(storage, [])
+    def callees_at(self, node: ir.Node) -> dict[ir.Function, str]:
+        """The functions that ran ops during a call, each with its file."""
+        return self._calls[0].get(node, {})
 
-    def calls_user_code(self, node: ir.Node) -> bool:
-        return any(node in invocation.callees for invocation in self._invocations.values())
+    def callers_of(self, function: ir.Function) -> dict[ir.Node, str]:
+        return self._calls[1].get(function, {})
 
     @cached_property
     def _ops(self) -> dict[ir.Node, list[Op]]:
-        found = defaultdict(list)
-        for op in self.tape.ops:
-            found[op.site.node].append(op)
-        return found
+        return grouped((op.site.node, op) for op in self.tape.ops)
 
     @cached_property
-    def _uses(self) -> dict[Storage, list[tuple[Op, Input]]]:
-        found = defaultdict(list)
-        for op in self.tape.ops:
-            for edge in op.inputs:
-                found[edge.tensor.storage].append((op, edge))
-        return found
+    def _writes(self) -> dict[ir.Node, list[Write]]:
+        return grouped((write.op.site.node, write) for write in self.tape.writes)
 
     @cached_property
-    def _invocations(self) -> dict[tuple[Site | None, ir.Function | None], Invocation]:
-        found: dict[tuple[Site | None, ir.Function | None], Invocation] = {}
-
-        def of(site: Site) -> Invocation:
-            key = (site.caller, site.function)
-            if key not in found:
-                found[key] = Invocation(site.function)
-                if site.caller is not None:
-                    of(site.caller).callees.setdefault(site.caller.node, []).append(found[key])
-            return found[key]
-
+    def _calls(self) -> tuple[dict[ir.Node, dict[ir.Function, str]], dict[ir.Function, dict[ir.Node, str]]]:
+        callees: dict[ir.Node, dict[ir.Function, str]] = defaultdict(dict)
+        callers: dict[ir.Function, dict[ir.Node, str]] = defaultdict(dict)
+        seen: set[tuple[Site, ir.Function]] = set()
         for op in self.tape.ops:
-            of(op.site).ops.setdefault(op.site.node, []).append(op)
-        return found
+            site = op.site
+            while (caller := site.caller) and (function := site.function) and (caller, function) not in seen:
+                seen.add((caller, function))
+                callees[caller.node][function], callers[function][caller.node] = site.path, caller.path
+                site = caller
+        return callees, callers

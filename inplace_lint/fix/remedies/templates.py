@@ -7,7 +7,7 @@ from functools import cache
 from string import Formatter
 
 from inplace_lint.fix.changes import Change, Insert, Parts, Remedy, Replace
-from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
 from inplace_lint.rules.rule import Proposal
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import needs_parentheses
@@ -16,28 +16,28 @@ from inplace_lint.syntax.walk import children, walk
 _MODULES = {"torch": "torch", "F": "torch.nn.functional"}
 
 
-def from_proposal(scene: TapeIndex, proposal: Proposal) -> Remedy | None:
+def from_proposal(index: TapeIndex, proposal: Proposal) -> Remedy | None:
     changes: list[Change] = []
     for each in proposal.substitutions:
         template = each.template
         for name, module in _MODULES.items():
             if f"{{{name}}}" in template and name not in each.holes:
-                if (imported := spelling(scene, each.path, module)) is None:
+                if (imported := spelling(index, each.path, module)) is None:
                     return None
                 template = template.replace(f"{{{name}}}", imported[0])
                 changes += imported[1]
-        changes.append(replacement(scene, each.path, each.node, template, each.holes))
+        changes.append(replacement(index, each.path, each.node, template, each.holes))
     return Remedy(proposal.title, proposal.safe, tuple(dict.fromkeys(changes)))
 
 
-def replacement(scene: TapeIndex, path: str, node: ir.Node, template: str, holes: Mapping[str, ir.Node]) -> Replace:
-    parent = scene.parent(path, node)
+def replacement(index: TapeIndex, path: str, node: ir.Node, template: str, holes: Mapping[str, ir.Node]) -> Replace:
+    parent = index.source(path).parent.get(node)
     enclose = parent is not None and needs_parentheses(_parsed(template), parent, node)
     return Replace(path, node.at, filled(template, holes), enclose)
 
 
-def with_method(scene: TapeIndex, path: str, node: ir.Node, method: str) -> Replace:
-    return replacement(scene, path, node, f"{{x}}.{method}()", {"x": node})
+def with_method(index: TapeIndex, path: str, node: ir.Node, method: str) -> Replace:
+    return replacement(index, path, node, f"{{x}}.{method}()", {"x": node})
 
 
 def filled(template: str, holes: Mapping[str, ir.Node]) -> Parts:
@@ -71,9 +71,10 @@ def _parsed(template: str) -> ir.Node:
     return (*call.args, *call.keywords)[0]
 
 
-def spelling(scene: TapeIndex, path: str, module: str) -> tuple[str, list[Change]] | None:
+@remembered
+def spelling(index: TapeIndex, path: str, module: str) -> tuple[str, list[Change]] | None:
     """How a file can name one of torch's modules, and the import that it lacks for that."""
-    imports = [node for node in scene.module(path).body if isinstance(node, (ir.Import, ir.ImportFrom))]
+    imports = [node for node in index.source(path).module.body if isinstance(node, (ir.Import, ir.ImportFrom))]
     names: dict[str, str] = {}
     for node in imports:
         if isinstance(node, ir.ImportFrom):
