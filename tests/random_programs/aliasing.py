@@ -80,11 +80,12 @@ def generate(seed: int) -> Project:
         "result = net(data + 0, torch.rand(4, 4), torch.rand(4, 4))",
         "(result * torch.rand(4, 4)).sum().backward()",
     ]  # fmt: skip
+    variant = ["class Variant(Net):", "    def __init__(self, flag):"]
+    variant += indent(indent(["super().__init__(flag)", *draft.overrides]))
     probe = [
         *HEADER, "import helpers", "from model import Net", "shown = []",
         "def sample():", "    shown.append(torch.rand(4, 4))", "    return shown[-1]",
-        "class Variant(Net):" * bool(draft.overrides),
-        *indent(["def __init__(self, flag):", *indent(["super().__init__(flag)", *draft.overrides])] * bool(draft.overrides)),
+        *(variant if draft.overrides else []),
         "for kind in (Net, Variant):" if draft.overrides else "for kind in (Net,):",
         *indent(["for flag in (False, True):", *indent([
             "net = kind(flag)", "shown += [net(sample(), sample(), 2.0), net(sample(), sample(), sample()), vars(net)]",

@@ -101,13 +101,24 @@ def _only_called_at(index: TapeIndex, site: Site, edited: ir.Call, calls: set[ir
         else:
             return UNPROVEN
     uses = uses_of(index, site.path, parent.targets[0], _TAKEN_APART if is_member else "")
-    for mention in uses.mentions:
-        user = source.parent[mention]
-        is_call = isinstance(user, ir.Call) and user.func is mention and (is_member or user in calls)
-        if not (is_call or source.binder(mention) or (isinstance(user, ir.Attribute) and user.attr in _INERT)):
-            return UNPROVEN
+    called_at = _calls_of(index, site.path, uses.mentions[0]) if uses.mentions else None
+    if called_at is None or not (is_member or called_at <= calls):
+        return UNPROVEN
     is_attribute = isinstance(parent.targets[0], ir.Attribute)
     return uses.premises | (absent(r"children\(|\._modules\b") if is_attribute else CERTAIN)
+
+
+@remembered
+def _calls_of(index: TapeIndex, path: str, first: ir.Node) -> set[ir.Node] | None:
+    """The calls of a module in its own file. None if anything else is done there that could run it."""
+    source, found = index.source(path), set[ir.Node]()
+    for mention in uses_of(index, path, first).mentions:
+        user = source.parent[mention]
+        if isinstance(user, ir.Call) and user.func is mention:
+            found.add(user)
+        elif not (source.binder(mention) or (isinstance(user, ir.Attribute) and user.attr in _INERT)):
+            return None
+    return found
 
 
 def _origin(write: Write) -> Site:
