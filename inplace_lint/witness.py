@@ -24,11 +24,7 @@ Expectation = Literal[
     "deprecation",  # torch warns that the overload is deprecated
 ]
 
-# What an `Update` may name.
-OPTIMIZERS = frozenset(
-    {"ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam"}
-    | {"RMSprop", "Rprop", "SGD", "SparseAdam"}
-)
+# What an `Update` may pass to its optimizer.
 OPTIMIZER_OPTIONS = frozenset(
     {"amsgrad", "centered", "foreach", "fused", "lr", "maximize", "momentum", "nesterov", "weight_decay"}
 )

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.ops.table import row
 from inplace_lint.rules.rule import Hazard
@@ -15,7 +16,7 @@ from inplace_lint.slicing.arguments import call_arguments, optimizer_options
 from inplace_lint.tape import events
 from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import NEVER, Guard
-from inplace_lint.witness import OPTIMIZERS, Alias, Call, Function, Mode, Place, Source, Step, Update
+from inplace_lint.witness import Alias, Call, Function, Mode, Place, Source, Step, Update
 
 # Whether these copy depends on the user's devices and dtypes, not on the replay's.
 CASTS = frozenset(
@@ -284,7 +285,7 @@ class WitnessBuilder:
             return Update(target, "load_state_dict")
         name = op.args.get("optimizer")
         optimizer = name.rpartition(".")[2] if isinstance(name, str) and name.startswith("torch.optim.") else None
-        if optimizer not in OPTIMIZERS:
+        if optimizer is None or optimizer not in OPTIMIZERS:
             self.notes.append("SGD stands in for an optimizer that is not one of torch's, or is unknown")
             return Update(target, "step")
         return Update(target, "step", optimizer, optimizer_options(op))

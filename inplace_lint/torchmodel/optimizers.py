@@ -20,6 +20,7 @@ from inplace_lint.interp.values import (
     Seq,
     Unknown,
 )
+from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
@@ -31,8 +32,7 @@ from inplace_lint.torchmodel import record
 Weights = list[tuple[Guard, Tensor]]
 
 OPTIMIZER = registry.known_class("torch.optim.Optimizer")
-_BUILT_IN = "SGD Adam AdamW Adamax Adagrad Adadelta Adafactor ASGD LBFGS Muon NAdam RAdam RMSprop Rprop SparseAdam"
-for _name in _BUILT_IN.split():
+for _name in OPTIMIZERS:
     registry.known_class(f"torch.optim.{_name}", OPTIMIZER)
 
 

@@ -15,13 +15,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import relocating
-
-_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop", "sgd")
 
 _current: list[Recorder] = []
 
@@ -170,7 +169,7 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
 
         _patch(undo, module, name, update_at_once)
 
-    for name in _OPTIMIZERS:
+    for name in map(str.lower, OPTIMIZERS):
         if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
             patch(module, name)
 

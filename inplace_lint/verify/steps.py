@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.verify.arithmetic import write_arithmetic
 from inplace_lint.verify.calls import write_call
 from inplace_lint.verify.program import FITS, Program, Unreplayable, literal
 from inplace_lint.verify.tensors import all_steps, name_of
 from inplace_lint.witness import (
     OPTIMIZER_OPTIONS,
-    OPTIMIZERS,
     Alias,
     Arithmetic,
     Backward,
