@@ -6,7 +6,6 @@ A recipe is the very call that was probed to make its form, so it is known to be
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from functools import cache
 
 import msgspec
@@ -60,8 +59,7 @@ class Argument(Struct, frozen=True, omit_defaults=True):
 class Recipe(Struct, frozen=True, omit_defaults=True):
     """A call of one form. For a layer, `options` go to the constructor and `training` is its mode.
 
-    `outputs` has the shape and dtype of each tensor returned, flattened. `rejects_grad` names the arguments whose
-    need for a gradient makes the call or its backward raise.
+    `outputs` has the shape and dtype of each tensor returned, flattened.
     """
 
     when: dict[str, Scalar] = {}
@@ -69,18 +67,6 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     options: tuple[Argument, ...] = ()
     training: bool = True
     outputs: tuple[TensorSpec, ...] = ()
-    rejects_grad: tuple[str, ...] = ()
-
-    def layer_source(self, name: str) -> str:
-        """An expression that builds the layer `name` in the recipe's mode."""
-        return f"{name}({', '.join(_written(self.options, {}))}){'' if self.training else '.eval()'}"
-
-    def call_source(self, callee: str, operands: Mapping[str, str]) -> str:
-        """The call. `callee` is the row's name, or a built layer; `operands` replace arguments with expressions."""
-        written = list(_written(self.arguments, operands))
-        if callee.startswith("Tensor."):
-            callee = written.pop(0) + callee.removeprefix("Tensor")
-        return f"{callee}({', '.join(written)})"
 
 
 class Recipes(Struct, frozen=True):
@@ -99,9 +85,3 @@ def recipe(name: str, form: Form) -> Recipe | None:
 def _recipes(name: str) -> tuple[Recipe, ...]:
     line = lines_by_name(DATA_FILE).get(name)
     return () if line is None else msgspec.json.decode(line, type=Recipes).recipes
-
-
-def _written(arguments: tuple[Argument, ...], operands: Mapping[str, str]) -> Iterator[str]:
-    for argument in arguments:
-        text = operands.get(argument.name) or argument.source()
-        yield f"{argument.name}={text}" if argument.keyword else text

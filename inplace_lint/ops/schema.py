@@ -56,7 +56,6 @@ class Form(Struct, frozen=True, omit_defaults=True):
     keeps: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     allows_overlap: bool = False  # the write is accepted on an expanded tensor
-    untracked_writes: bool = False  # the op writes as if under `no_grad`, so a leaf may be its target (max_norm)
     metadata_only: bool = False  # the write changes shape or strides, and no value
     saves_others_only: bool = False  # an item of a saved list is saved only if another item needs a gradient
     output_groups: tuple[int, ...] = ()  # how many outputs each item of a nested tuple holds: (1, 2) for LSTM

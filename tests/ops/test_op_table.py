@@ -11,6 +11,7 @@ from inplace_lint.ops import table
 from inplace_lint.ops.recipes import recipe
 from inplace_lint.ops.schema import IS_NUMBER, IS_TENSOR, RESULT
 from tools.op_table import rows, signatures
+from tools.op_table.expressions import call_source, layer_source
 from tools.op_table.probe import evaluate, flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -102,7 +103,7 @@ def test_every_recipe_runs_with_torchs_own_keywords_and_gives_its_shapes():
     for row in map(table.row, NAMES):
         for form in row.forms:
             call = by_keyword(row, form)
-            source = call.call_source(call.layer_source(row.name) if row.layer else row.name, {})
+            source = call_source(call, layer_source(call, row.name) if row.layer else row.name, {})
             try:
                 outputs = [each for each in flatten(evaluate(source)) if isinstance(each, torch.Tensor)]
             except (TypeError, RuntimeError) as error:

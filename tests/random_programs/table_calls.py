@@ -14,6 +14,8 @@ import torch
 from inplace_lint.ops import table
 from inplace_lint.ops.recipes import Argument, Recipe, TensorSpec, recipe
 from inplace_lint.ops.schema import Form, Row
+from tools.op_table.expressions import call_source, layer_source
+from tools.op_table.probe import Probe
 
 from .scope import VIEWS_OF_SQUARE, Scope, Variable
 
@@ -36,8 +38,8 @@ def table_call(scope: Scope) -> None:
 
     operands = _Operands(scope, row, form, call)
     written = {each.name: operands.write(each) for each in call.arguments if each.tensors}
-    callee = scope.member("layer", call.layer_source(row.name)) if is_layer else row.name
-    source = call.call_source(callee, written)
+    callee = scope.member("layer", layer_source(call, row.name)) if is_layer else row.name
+    source = call_source(call, callee, written)
 
     if form.result == "python" or not call.outputs or row.name == "Tensor.__setitem__":
         scope.emit(source)
@@ -54,6 +56,7 @@ class _Operands:
 
     def __init__(self, scope: Scope, row: Row, form: Form, call: Recipe) -> None:
         self.scope, self.form, self.call = scope, form, call
+        self.rejects_grad = _rejects_grad(row.name, row.forms.index(form))
         self.needs_domain = _needs_its_domain(row.name, row.forms.index(form))
         # `t_` or `detach_` would change a variable under the code that follows, so these get a tensor of their own.
         self.changes_variable = form.metadata_only or (
@@ -67,7 +70,7 @@ class _Operands:
 
     def _operand(self, param: str, spec: TensorSpec) -> str:
         scope = self.scope
-        if spec.dtype not in ("float32", "float64", "complex64") or param in self.call.rejects_grad:
+        if spec.dtype not in ("float32", "float64", "complex64") or param in self.rejects_grad:
             if self.changes_variable or scope.chance(0.6):
                 return spec.source()
             return scope.bind(spec.source(), shape=spec.shape, dtype=spec.dtype).name
@@ -94,6 +97,15 @@ class _Operands:
 
 
 @cache
+def _rejects_grad(name: str, form_index: int) -> tuple[str, ...]:
+    """The arguments whose need for a gradient makes the call or its backward raise."""
+    row = table.row(name)
+    with warnings.catch_warnings(), torch.random.fork_rng():
+        warnings.simplefilter("ignore")
+        return Probe(name, recipe(name, row.forms[form_index]), is_layer=row.layer is not None).observe()[2]
+
+
+@cache
 def _needs_its_domain(name: str, form_index: int) -> bool:
     """Whether the op raises on values that a random program can reach, as `cholesky` and `bernoulli` do."""
     if name.endswith(ITERATIVE):
@@ -102,16 +114,17 @@ def _needs_its_domain(name: str, form_index: int) -> bool:
     call = recipe(name, row.forms[form_index])
     if any(spec.exact and spec.dtype == "float32" for each in call.arguments for spec in each.tensors):
         return True  # a definite matrix, for one: LAPACK can crash on anything else
+    rejected = _rejects_grad(name, form_index)
     for value in ("float('nan')", "float('inf')", "-5.0", "0.0"):
         operands = {
             each.name: each.pack([f"({spec.source()} * {value})" for spec in each.tensors])
             for each in call.arguments
-            if each.tensors and each.tensors[0].dtype.startswith("float") and each.name not in call.rejects_grad
+            if each.tensors and each.tensors[0].dtype.startswith("float") and each.name not in rejected
         }
         try:
             with warnings.catch_warnings(), torch.random.fork_rng():
                 warnings.simplefilter("ignore")
-                eval(call.call_source(call.layer_source(name) if row.layer else name, operands), {"torch": torch})
+                eval(call_source(call, layer_source(call, name) if row.layer else name, operands), {"torch": torch})
         except (RuntimeError, ValueError):
             return True
     return False

@@ -36,7 +36,7 @@ def test_what_the_table_says_is_saved_is_confirmed_through_a_view():
         for found, index, form in table_forms()
         for slot, causes in form.saves.items()
         if causes and causes[0] != slot and not form.writes and not form.constant_outputs
-        if causes[0] not in recipe(found.name, form).rejects_grad and "sparse" not in found.name
+        if "sparse" not in found.name
     ]
     missed = []
     for found, index, slot, cause in random.Random(0).sample(cases, SAMPLE):

@@ -17,6 +17,7 @@ from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
 from inplace_lint.ops.recipes import Recipe, TensorSpec
 from inplace_lint.ops.schema import RESULT, Form, Result
+from tools.op_table.expressions import call_source, layer_source
 
 Tensors = dict[str, list[torch.Tensor]]
 
@@ -103,10 +104,10 @@ class Probe:
             param: each.pack([f"tensors[{param!r}][{position}]" for position in range(len(each.tensors))])
             for param, each in self.arguments.items()
         }
-        self.call = recipe.call_source("layer" if is_layer else name, operands)
+        self.call = call_source(recipe, "layer" if is_layer else name, operands)
         self.layer: torch.nn.Module = torch.nn.Module()
         if is_layer:
-            self.layer = evaluate(recipe.layer_source(name))
+            self.layer = evaluate(layer_source(recipe, name))
             evaluate(self.call, layer=self.layer, tensors=self._copies())  # a lazy layer makes its weights now
         self.weights = dict(self.layer.named_parameters())
         self.buffers = dict(self.layer.named_buffers())
@@ -149,7 +150,6 @@ class Probe:
             keeps=tuple(keeps),
             writes=plain.written,
             allows_overlap=self._allows_overlap(plain),
-            untracked_writes=any(map(self._writes_leaf, plain.written)),
             saves_others_only=any(self._saves_others_only(param) for param in saves if param in differentiable),
         )
         return form, tuple(_spec(each) for each in outputs if isinstance(each, torch.Tensor)), tuple(rejected)
@@ -210,19 +210,6 @@ class Probe:
         widest = max(range(whole.dim()), key=whole.size)
         tensors[target] = [whole.narrow(widest, 0, 1).expand_as(whole)]
         return not raises(lambda: self._run(tensors=tensors), "more than one element of the written-to tensor")
-
-    def _writes_leaf(self, param: str) -> bool:
-        """Whether a write to `param` is accepted when it is a leaf that needs a gradient."""
-        if param not in self._floating():
-            return False
-        tensors = self._copies()
-        for each in tensors.get(param, ()):
-            each.requires_grad_()
-        try:
-            self._run([param] if param in self.weights else [], tensors)
-        except RuntimeError:
-            return False
-        return True
 
     def _saves_others_only(self, param: str) -> bool:
         if len(self.samples.get(param, ())) < 2:

@@ -15,6 +15,7 @@ from inplace_lint.ops.table import select_form
 from tools.op_table import signatures
 from tools.op_table.calls import ABSENT, Call, Code, Either, Entry, Given, If, Number, Star
 from tools.op_table.catalog import ENTRIES
+from tools.op_table.expressions import layer_source
 from tools.op_table.probe import Probe, evaluate
 from tools.op_table.signatures import Signature
 
@@ -169,7 +170,7 @@ def _probe(name: str, call: _Binding, options: _Binding | None, *, training: boo
     when = call.when | (options.when if options else {}) | ({} if training else {"training": False})
     recipe = Recipe(when, tuple(call.arguments), tuple(options.arguments) if options else (), training)
     probe = Probe(name, recipe, is_layer=options is not None)
-    form, outputs, rejects_grad = probe.observe()
+    form, outputs, _ = probe.observe()
     is_variadic = name.rpartition(".")[2] in VARIADIC and form.outputs > 1
     form = replace(
         form,
@@ -178,7 +179,7 @@ def _probe(name: str, call: _Binding, options: _Binding | None, *, training: boo
         metadata_only=bool(form.writes) and options is None and signatures.changes_metadata_only(name),
     )
     described = call.described | (options.described | {"training": training} if options else {})
-    recipe = replace(recipe, outputs=outputs, rejects_grad=rejects_grad)
+    recipe = replace(recipe, outputs=outputs)
     return Case(recipe, form, described, tuple(probe.arguments), tuple(probe.weights), tuple(probe.buffers))
 
 
@@ -226,7 +227,7 @@ def _layer(name: str, constructor: Signature, cases: list[Case]) -> Layer:
     fullest = max(cases, key=lambda case: len(case.weights) + len(case.buffers)).recipe
     for flag in [option for option, default in constructor.defaults.items() if isinstance(default, bool)]:
         options = (*(each for each in fullest.options if each.name != flag), Argument(flag, "False", keyword=True))
-        remaining = evaluate(replace(fullest, options=options).layer_source(name)).state_dict(keep_vars=True)
+        remaining = evaluate(layer_source(replace(fullest, options=options), name)).state_dict(keep_vars=True)
         for state in (weights, buffers):
             state.update({each: flag for each, known in state.items() if known is None and each not in remaining})
     return Layer(constructor.params, weights, buffers)
