@@ -21,7 +21,7 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
     details = [
         (len(result.fixed), f"{len(result.fixed)} fixed in {_count(len(result.edited), 'file')}"),
         (len(result.unwritten), f"{_count(len(result.unwritten), 'file')} could not be fixed"),
-        (confirmed, f"{confirmed} confirmed by torch"),
+        (confirmed, f"{confirmed} confirmed by torch in a replay"),
         (len(result.refuted), f"{len(result.refuted)} refuted{'' if refuted_shown else ' (see --show-refuted)'}"),
         (result.suppressed, f"{result.suppressed} suppressed"),
         (0 if written_baseline else result.baselined, f"{result.baselined} in the baseline"),

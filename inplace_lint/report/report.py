@@ -75,7 +75,8 @@ def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
     """The heading and text of each line under a diagnostic."""
     verdict = finding.verdict
     if verdict.status != "unverified" or verdict.detail:
-        yield verdict_heading(verdict), verdict.detail
+        is_replayed = verdict.status == "confirmed" and finding.witness is not None  # the program itself did not run
+        yield "mechanism " * is_replayed + verdict_heading(verdict), verdict.detail
     for note in verdict.notes:
         yield "note", note
     if finding.help:
