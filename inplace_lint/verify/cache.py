@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from inplace_lint.verify.devices import Device
-from inplace_lint.verify.program import FITS, Plan
+from inplace_lint.verify.program import ADAPTATIONS, Plan
 from inplace_lint.verify.script import build_script
 from inplace_lint.verify.search import Replay
 from inplace_lint.verify.tensors import SPREADS
@@ -33,7 +33,8 @@ class ReplayCache:
             replay = msgspec.json.decode((self._folder / self._key(witness, device)).read_bytes(), type=Replay)
         except (OSError, ValueError, msgspec.MsgspecError):
             return None
-        in_range = replay.plan.spread in range(len(SPREADS)) and set(replay.plan.fits) <= set(range(len(FITS)))
+        plan = replay.plan
+        in_range = plan.spread in range(len(SPREADS)) and set(plan.adaptations) <= set(range(len(ADAPTATIONS)))
         return replay if in_range else None
 
     def put(self, witness: Witness, device: Device, replay: Replay) -> None:
