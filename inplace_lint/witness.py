@@ -140,6 +140,12 @@ class Loss(Node, frozen=True):
     carried: int | None = None
 
 
+class Passes(Node, frozen=True):
+    """The `results` of ops that the gradient must pass. If one of them needs no gradient, the replay ends quietly."""
+
+    results: tuple[int, ...]
+
+
 class Backward(Node, frozen=True):
     """A backward from a `Loss`, to `targets` if there are any. The control leaves it out if it is `omitted`."""
 
@@ -157,19 +163,23 @@ class Observe(Node, frozen=True):
     gradients: tuple[int, ...] = ()
 
 
-Step: TypeAlias = Source | Call | Arithmetic | Alias | Update | Function | Checkpoint | Loss | Backward | Observe
+Step: TypeAlias = (
+    Source | Call | Arithmetic | Alias | Update | Function | Checkpoint | Loss | Passes | Backward | Observe
+)
 
 
 class Witness(Struct, frozen=True, omit_defaults=True):
     """The ops, aliases, write and backward of one finding.
 
-    `control` says in words what the control changes, and `notes` go into the verdict. A hazard that
-    `needs_cudnn` cannot be refuted without it. A witness with an `obstacle` cannot be replayed, for that reason.
+    `control` says in words what the control changes. `notes` name the stand-ins, and go into the verdict. A replay
+    with a stand-in, or with something `left_out` that could be the hazard, refutes nothing; nor does one without
+    cuDNN if the hazard `needs_cudnn`. A witness with an `obstacle` cannot be replayed, for that reason.
     """
 
     steps: tuple[Step, ...] = ()
     expects: Expectation = "write_error"
     control: str = ""
     notes: tuple[str, ...] = ()
+    left_out: str = ""
     needs_cudnn: bool = False
     obstacle: str = ""

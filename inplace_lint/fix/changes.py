@@ -30,7 +30,7 @@ class Unaugment(_Change, frozen=True):
     enclose: bool
 
 
-class Assign(_Change, frozen=True):
+class AssignResult(_Change, frozen=True):
     """Assign the value of an expression statement to `target`."""
 
     target: int
@@ -57,7 +57,7 @@ class Rearrange(_Change, frozen=True):
     added: tuple[str, ...] = ()
 
 
-Change: TypeAlias = Replace | Unaugment | Assign | Insert | Enclose | Rearrange
+Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange
 
 
 class Premise(Struct, frozen=True, order=True):
@@ -88,7 +88,7 @@ def ordinals(change: Change) -> list[int]:
             return [change.at, *(part for part in change.parts if isinstance(part, int))]
         case Unaugment():
             return [change.at, change.target, change.value]
-        case Assign():
+        case AssignResult():
             return [change.at, change.target]
         case Enclose():
             return [change.at, change.last]

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from inplace_lint.findings import Edit, Fix, Location
-from inplace_lint.fix.changes import Assign, Change, Enclose, Insert, Parts, Rearrange, Remedy, Replace, Unaugment
+from inplace_lint.fix.changes import AssignResult, Change, Enclose, Insert, Parts, Rearrange, Remedy, Replace, Unaugment
 from inplace_lint.fix.text import Text
 from inplace_lint.syntax.lexical import STRING_OR_COMMENT
 from inplace_lint.syntax.spot import Spot
@@ -74,7 +74,7 @@ class _Editor:
                 return [self._replace(change)]
             case Unaugment():
                 return self._unaugment(change)
-            case Assign():
+            case AssignResult():
                 start = self._range(change.at)[0]
                 return [self._text.edit(start, start, f"{self._code(change.target)} = ")]
             case Insert():

@@ -16,7 +16,7 @@ MAX_SHOWN_CHARACTERS = 200
 _LEAD_IN = 40
 
 
-class _Label(NamedTuple):
+class _Underline(NamedTuple):
     location: Location
     message: str
     marker: str
@@ -33,8 +33,8 @@ class _Diagnostic:
         self.report = report
         self.terminal = terminal
         self.finding = finding
-        self.labels = [_Label(finding.location, finding.label, "^", finding.level)]
-        self.labels += [_Label(related.location, related.message, "-", "frame") for related in finding.related]
+        self.labels = [_Underline(finding.location, finding.label, "^", finding.level)]
+        self.labels += [_Underline(related.location, related.message, "-", "frame") for related in finding.related]
         self.hunks = hunks(finding.fix, report.texts) if finding.fix else []
         numbers = [label.location.line for label in self.labels]
         numbers += [hunk.location.line + max(len(hunk.old), len(hunk.new)) - 1 for hunk in self.hunks]
@@ -44,7 +44,7 @@ class _Diagnostic:
         finding, paint = self.finding, self.terminal.paint
         title = paint(f"{finding.level}[{finding.code}]", finding.level)
         yield f"{title} {paint(f'{finding.name}: {finding.message}', 'strong')}"
-        sections: dict[tuple[str, int | None], list[_Label]] = {}
+        sections: dict[tuple[str, int | None], list[_Underline]] = {}
         for label in self.labels:
             sections.setdefault((label.location.path, label.location.cell), []).append(label)
         for index, labels in enumerate(sections.values()):
@@ -63,7 +63,7 @@ class _Diagnostic:
     def _gutter(self, number: int | None = None, bar: str = "|") -> str:
         return self.terminal.paint(f"{number or '':>{len(self.margin)}} {bar}", "frame")
 
-    def _source_line(self, labels: list[_Label]) -> Iterator[str]:
+    def _source_line(self, labels: list[_Underline]) -> Iterator[str]:
         terminal, first = self.terminal, labels[0].location
         text = next(iter(self.report.texts.lines(first)), "").rstrip()
         if not text:  # the source is gone, as for code typed at a prompt

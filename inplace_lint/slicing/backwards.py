@@ -13,28 +13,28 @@ from inplace_lint.witness import Backward, Loss
 
 
 def copy_backward(
-    cut: WitnessBuilder, backward: events.Backward, op: Op, loss: int, remark: str, omitted: bool = False
+    builder: WitnessBuilder, backward: events.Backward, op: Op, loss: int, remark: str, omitted: bool = False
 ) -> None:
     """`loss` is made from `op`'s output. A backward that does not lead to `op` gets a loss of its own."""
-    reaches = cut.holds(reached(cut.guards, backward).get(op, NEVER))
+    reaches = builder.holds(reached(builder.guards, backward).get(op, NEVER))
     targets: tuple[int, ...] = ()
     if backward.targets is not None:
         wanted = {target.tensor.history for target in backward.targets}
         leading = {
             number: None
-            for operand, number in cut.operands[op].items()
+            for operand, number in builder.operands[op].items()
             if operand.needs_grad and any(each.tensor.history in wanted for each in _upstream(operand))
         }
         targets = tuple(leading)
     if not reaches:
-        targets, unrelated = (), cut.source("leaf")
-        loss = cut.number()
-        cut.steps.append(Loss(loss, (unrelated,), remark="a loss that does not depend on the save"))
+        targets, unrelated = (), builder.source("leaf")
+        loss = builder.number()
+        builder.steps.append(Loss(loss, (unrelated,), remark="a loss that does not depend on the save"))
     if backward.assumed:
         remark += ", which the caller is assumed to run"
-    place = cut.place(backward.site, "backward")
-    retain = cut.must_hold(backward.retains)
-    cut.steps.append(Backward(loss, retain, targets, backward.api, omitted, place=place, remark=remark))
+    place = builder.place(backward.site, "backward")
+    retain = builder.must_hold(backward.retains)
+    builder.steps.append(Backward(loss, retain, targets, backward.api, omitted, place=place, remark=remark))
 
 
 def _upstream(root: Input) -> Iterator[Input]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import count
 from typing import Literal
@@ -9,14 +10,17 @@ from typing import Literal
 from msgspec.structs import replace
 
 from inplace_lint.ops.optimizers import OPTIMIZERS
+from inplace_lint.ops.recipes import recipe
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.ops.table import row
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.slicing.arguments import call_arguments, optimizer_options
+from inplace_lint.slicing.neighbours import returning_their_argument
+from inplace_lint.slicing.routes import passages
 from inplace_lint.tape import events
 from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import NEVER, Guard
-from inplace_lint.witness import Alias, Call, Function, Mode, Place, Source, Step, Update
+from inplace_lint.witness import Alias, Call, Function, Mode, Passes, Place, Source, Step, Update
 
 # Whether these copy depends on the user's devices and dtypes, not on the replay's.
 CASTS = frozenset(
@@ -36,6 +40,17 @@ def _starts_graph(tensor: Tensor) -> bool:
     return is_cut_off and tensor.protection is None and bool(history.needs_grad or history.defined)
 
 
+def _real_write(write: Write) -> Write:
+    """`x[i] *= y` multiplies a view in place. The assignment that follows stores that view where it already is."""
+    if write.kind == "item":
+        writes = write.tensor.storage.writes
+        place = bisect_left(writes, write.time, key=lambda each: each.time)
+        for earlier in writes[max(place - 1, 0) : place]:
+            if earlier.kind == "augmented" and earlier.op.site.node is write.op.site.node:
+                return earlier
+    return write
+
+
 class WitnessBuilder:
     """Follows one of the runs in which a hazard happens. Where several remain, a question settles on one."""
 
@@ -43,9 +58,10 @@ class WitnessBuilder:
         self.hazard, self.storage = hazard, storage
         self.steps: list[Step] = []
         self.notes: list[str] = []
+        self.has_made_up_operands = False
         self.operands: dict[Op, dict[Input, int]] = {}
         self.numbers: dict[Tensor, int] = {}
-        self.guards, self._run = tape.guards, hazard.guard
+        self.tape, self.guards, self._run = tape, tape.guards, hazard.guard
         self._counter = count()
         self._root: int | None = None  # the first handle on the storage
         self._root_tensor: Tensor | None = None
@@ -218,6 +234,25 @@ class WitnessBuilder:
         self.steps.append(replace(call, results=tuple(results.items()), copied=copied, place=place, remark=remark))
         return output
 
+    def passes(self, op: Op, backward: events.Backward) -> None:
+        """Let torch say whether the gradient gets from a backward to an op, and on from there."""
+        results = []
+        for through, params, output in passages(self.tape, op, backward):
+            found, form = row(through.name), through.form
+            how = recipe(through.name, form) if found and form else None
+            if found is None or form is None or how is None or not params:
+                continue
+            state = {**found.layer.weights, **found.layer.buffers} if found.layer else {}
+            if not {*state, *(each.name for each in how.arguments if each.tensors)}.issuperset(params):
+                continue  # the recipe lacks an optional operand
+            call = self._call(through, [(param, self.source("leaf")) for param in params], "grad")
+            deciding = tuple((name, value) for name, value in call.literals if name in form.when)
+            results.append(self.number())
+            call = replace(call, literals=deciding, unknown=tuple(each.name for each in how.arguments))
+            remark = "an op that the gradient must pass" * (len(results) == 1)
+            self.steps.append(replace(call, results=((output, results[-1]),), remark=remark))
+        self.steps += [Passes(tuple(results))] * bool(results)
+
     def _stand_in(self, op: Op, save: Save | None, place: Place | None) -> int:
         output = self.number()
         saves_result = save is not None and save.slot.startswith(RESULT)
@@ -242,6 +277,7 @@ class WitnessBuilder:
 
     def write(self, write: Write, copied: bool = True, result: int | None = None) -> None:
         """Copy a write, whose op returns `result`. If `copied`, the control writes to a copy."""
+        write = _real_write(write)
         op = write.op
         place = self.place(op.site, "write")
         if op.name in (events.OPTIMIZER_STEP, events.LOAD_STATE, events.SET_DATA):
@@ -251,13 +287,22 @@ class WitnessBuilder:
         mode = self._write_mode(write)
         inputs = self._inputs(op, write.tensor)
         param = self._written_param(write)
-        written = (param, self.handle(write.tensor))
-        inputs = [written, *(pair for pair in inputs if pair != written)]
+        own = (param, self.handle(write.tensor))
+        inputs = [(param, self._through_no_ops(write, own[1])), *(pair for pair in inputs if pair != own)]
         call = self._call(op, inputs, mode)
+        self.has_made_up_operands = len(inputs) > 1 or bool(call.unknown)
         results = () if result is None else ((0, result),)
         self.steps.append(
             replace(call, results=results, copied=param if copied else None, place=place, remark="the write")
         )
+
+    def _through_no_ops(self, write: Write, number: int) -> int:
+        """Copy the calls that the analysis took to hand back their argument, where the write is to what they gave."""
+        for op in returning_their_argument(self.tape, write):
+            if op.name.rpartition(".")[2] not in (*CASTS, "float") and row(op.name) is not None:
+                call, number = self._call(op, ((op.inputs[0].param, number),), self._mode(op)), self.number()
+                self.steps.append(replace(call, results=((0, number),), place=self._own_place(op.site)))
+        return number
 
     def _write_mode(self, write: Write) -> Mode:
         """Where the mode is in doubt, a write to a weight is taken to be legal, so that only the hazard shows."""

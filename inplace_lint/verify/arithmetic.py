@@ -27,8 +27,12 @@ TEMPLATES = {
     "neg": "-{0}",
     "not": "~{0}",
     "hypot": "torch.hypot({0}, {1})",
-    "maximum": "torch.clamp({0}, min={1})",
-    "minimum": "torch.clamp({0}, max={1})",
+    # These differ at the bound, where a clamp may pass no gradient and `maximum` passes half.
+    "clamp_min": "torch.clamp({0}, min={1})",
+    "clamp_max": "torch.clamp({0}, max={1})",
+    **{
+        kind: f"torch.{kind}({{0}}, torch.zeros_like({{0}}) + {{1}})" for kind in ("maximum", "minimum", "fmax", "fmin")
+    },
     "spread": "{0}.amax(dim=1, keepdim=True) - {0}.amin(dim=1, keepdim=True)",
     "where": "torch.where({0}.bool(), {1}, {2})",
     "detach": "{0}.detach()",

@@ -85,7 +85,7 @@ class _CallWriter:
         if self.row.layer:
             known.update(self.row.layer.options, ["training"])
         given = {name: value for name, value in self.call.literals if name in known and name not in self.given}
-        level = self.program.fit.literals
+        level = self.program.adaptation.literals
         kept = {
             name: value
             for name, value in given.items()
@@ -104,7 +104,7 @@ class _CallWriter:
         arguments: list[Argument] = []
         skipped = False
         for argument in self.recipe.arguments:
-            if argument.name in passed or self.program.fit.literals != "all" or self._has_fixed_syntax():
+            if argument.name in passed or self.program.adaptation.literals != "all" or self._has_fixed_syntax():
                 arguments.append(replace(argument, keyword=True) if skipped else argument)
             else:
                 skipped = True
@@ -112,7 +112,7 @@ class _CallWriter:
         if self.row.layer:
             taken |= {*self.row.layer.options, "training"}
         for name in self.given:
-            if name not in taken and (self.program.fit.literals == "all" or name == self.call.copied):
+            if name not in taken and (self.program.adaptation.literals == "all" or name == self.call.copied):
                 arguments.append(Argument(name, tensors=(TensorSpec(),), keyword=True))
         arguments += [Argument(name, keyword=True) for name in self.literals if name not in taken]
         return arguments
@@ -192,7 +192,7 @@ class _CallWriter:
 
     def _carves(self, param: str) -> bool:
         """Viewing to the recipe's shape would undo the overlap that makes a write to an expanded tensor fail."""
-        if self.program.fit.operands != "recipe":
+        if self.program.adaptation.operands != "recipe":
             return False
         calls = (step for step in all_steps(self.program.witness.steps) if isinstance(step, Call))
         return param not in self.form.writes or all(look_up(call)[1].result != "expanded" for call in calls)
@@ -219,7 +219,7 @@ class _CallWriter:
 
     def _expression(self, callee: str, texts: dict[str, str]) -> str:
         written = [_keyword(argument, texts[argument.name]) for argument in self.arguments]
-        if self.method in SHAPE_ARGUMENTS and self.program.fit.literals != "none":
+        if self.method in SHAPE_ARGUMENTS and self.program.adaptation.literals != "none":
             flattens = any(value in (-1, (-1,)) for value in self.literals.values()) and "expand" not in self.method
             written[1:] = ["(-1,)" if flattens else SHAPE_ARGUMENTS[self.method].format(written[0])]
         if not callee.startswith("Tensor.") or not written:
@@ -261,7 +261,7 @@ class _CallWriter:
     def _write_item(self, texts: dict[str, str]) -> None:
         """A mask or a slice suits a tensor of any shape, which the recipe's index may not."""
         receiver, index, value = texts.values()
-        if self.model is not None and self.model[0] != index and self.program.fit.literals != "none":
+        if self.model is not None and self.model[0] != index and self.program.adaptation.literals != "none":
             is_tensor = self.arguments[1].name in self.given
             index = f"torch.ones_like({receiver}, dtype=torch.bool)" if is_tensor else "..."
         self.program.emit(f"{receiver}[{index}] = {value}")

@@ -44,22 +44,25 @@ def judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
         subject = "the control fails too" if failed is control else "the replay fails for another reason"
         return "unverified", f"{subject}: {_first_sentence(failed.error)}"
     if hazard.error:
-        return "confirmed", _first_sentence(hazard.error)
+        return "confirmed", f"the replay raises {_first_sentence(hazard.error)}"
     if witness.expects == "deprecation":
         warning = next(filter(None, map(DEPRECATION.match, hazard.warnings)), None)
         if warning and not any(map(DEPRECATION.match, control.warnings)):
-            return "confirmed", warning.group()
-        return "refuted", "torch gives no deprecation warning"
-    if witness.expects not in ("difference", "non_finite"):
+            return "confirmed", f"the replay gives {warning.group()}"
+        return "refuted", "the replay gives no deprecation warning"
+    if witness.expects not in ("difference", "non_finite") or not hazard.shown:
         return "refuted", "the replay runs without an error"
     subject = _observed(witness)
     if not control.finite:
         return "unverified", f"the control's {subject} is not finite"
     if trial.differ if witness.expects == "difference" else not hazard.finite:
-        return "confirmed", f"the {subject} is [{hazard.shown}, ...] where the control's is [{control.shown}, ...]"
+        return (
+            "confirmed",
+            f"the replay's {subject} is [{hazard.shown}, ...] where the control's is [{control.shown}, ...]",
+        )
     if witness.expects == "non_finite":
-        return "refuted", f"the {subject} stays finite: [{hazard.shown}, ...]"
-    return "refuted", f"the {subject} is the same as the control's: [{hazard.shown}, ...]"
+        return "refuted", f"the replay's {subject} stays finite: [{hazard.shown}, ...]"
+    return "refuted", f"the replay's {subject} is the same as the control's: [{hazard.shown}, ...]"
 
 
 def _observed(witness: Witness) -> str:

@@ -29,7 +29,7 @@ class Unreplayable(Exception):
     """No script can be written for a witness. The message says why."""
 
 
-class Fit(Struct, frozen=True):
+class Adaptation(Struct, frozen=True):
     """One way to make a call accept tensors whose shapes its recipe did not choose.
 
     `literals` says which of the user's it keeps: all, all but integers, which may be dimensions, or none.
@@ -42,16 +42,18 @@ class Fit(Struct, frozen=True):
 
 
 # From the most faithful to the least.
-FITS = tuple(
-    Fit(literals, operands) for literals in ("all", "shapeless", "none") for operands in ("like", "ones", "recipe")
+ADAPTATIONS = tuple(
+    Adaptation(literals, operands)
+    for literals in ("all", "shapeless", "none")
+    for operands in ("like", "ones", "recipe")
 )
 
 
 class Plan(Struct, frozen=True):
-    """What a witness leaves open: which op's recipe sets the `shape`, each step's fit, and how far values `spread`."""
+    """What a witness leaves open: whose recipe sets the `shape`, how each step adapts, and how far values `spread`."""
 
     shape: int = 0
-    fits: tuple[int, ...] = ()
+    adaptations: tuple[int, ...] = ()
     spread: int = 0
 
 
@@ -85,8 +87,8 @@ class Program:
     _taken: set[str] = field(default_factory=lambda: set(RESERVED))
 
     @property
-    def fit(self) -> Fit:
-        return FITS[self.plan.fits[self.step] if self.step < len(self.plan.fits) else 0]
+    def adaptation(self) -> Adaptation:
+        return ADAPTATIONS[self.plan.adaptations[self.step] if self.step < len(self.plan.adaptations) else 0]
 
     def variable(self, hint: str) -> str:
         hint = hint if re.fullmatch(r"[A-Za-z]\w*", hint, re.ASCII) and not keyword.iskeyword(hint) else "x"

@@ -9,16 +9,15 @@ from msgspec.structs import replace
 
 from inplace_lint.findings import Status
 from inplace_lint.verify.judging import accident, judge
-from inplace_lint.verify.program import FITS, Fit, Plan
+from inplace_lint.verify.program import ADAPTATIONS, Adaptation, Plan
 from inplace_lint.verify.script import build_script
 from inplace_lint.verify.tensors import SHAPE_CHOICES, SPREADS, all_steps
 from inplace_lint.verify.worker import Trial
-from inplace_lint.witness import Call, Witness
+from inplace_lint.witness import Witness
 
 Run = Callable[[str], Trial]
 
-SHAPELESS = FITS.index(Fit("shapeless", "like"))
-MAY_COPY = frozenset({"reshape", "reshape_as", "flatten", "ravel", "contiguous"})
+SHAPELESS = ADAPTATIONS.index(Adaptation("shapeless", "like"))
 
 
 class Replay(Struct, frozen=True):
@@ -41,19 +40,19 @@ def search(witness: Witness, device: str, run: Run) -> Replay:
 
     count = sum(1 for _ in all_steps(witness.steps))
     # A non-finite value depends on every constant, so those are never replaced.
-    limit = SHAPELESS if witness.expects == "non_finite" else len(FITS)
+    limit = SHAPELESS if witness.expects == "non_finite" else len(ADAPTATIONS)
     for loosest, start in ((SHAPELESS, 0), (limit, 0), (limit, SHAPELESS)):
         for shape in range(SHAPE_CHOICES):
-            fits = [start] * count
-            while max(fits, default=0) < loosest:
-                plan = Plan(shape, tuple(fits))
+            adaptations = [start] * count
+            while max(adaptations, default=0) < loosest:
+                plan = Plan(shape, tuple(adaptations))
                 script = build_script(witness, plan, device)
                 failed = accident(witness, run_once(script.text))
                 if failed is None:
                     return _at_telling_values(witness, plan, device, run_once)
                 if failed.line not in script.steps:
                     break
-                fits[script.steps[failed.line]] += 1
+                adaptations[script.steps[failed.line]] += 1
     return replay(witness, Plan(), device, run_once)
 
 
@@ -61,11 +60,17 @@ def replay(witness: Witness, plan: Plan, device: str, run: Run) -> Replay:
     script = build_script(witness, plan, device)
     status, detail = judge(witness, run(script.text))
     notes = tuple(f"some arguments of {op} were replaced to fit the replay's shapes" for op in script.replaced)
-    if status == "refuted" and script.replaced:
-        calls = (step for step in all_steps(witness.steps) if isinstance(step, Call))
-        if copier := next((call.op for call in calls if call.op.rpartition(".")[2] in MAY_COPY), None):
-            return Replay("unverified", f"whether {copier} copies depends on shapes that are unknown", plan, notes)
+    unlike = (*witness.notes, witness.left_out, *notes, _loosened(witness, plan))
+    if status == "refuted" and (reason := next(filter(None, unlike), None)):
+        return Replay("unverified", f"{detail}, but it is not faithful: {reason}", plan, notes)
     return Replay(status, detail, plan, notes)
+
+
+def _loosened(witness: Witness, plan: Plan) -> str:
+    """Ones may leave a value as it was, and a view that we carve may miss the elements that matter."""
+    is_silent = witness.expects in ("difference", "non_finite")
+    is_loose = any(ADAPTATIONS[each].operands != "like" for each in plan.adaptations)
+    return "its operands were changed to fit its shapes" * (is_silent and is_loose)
 
 
 def _at_telling_values(witness: Witness, plan: Plan, device: str, run: Run) -> Replay:

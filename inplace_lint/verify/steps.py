@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.verify.arithmetic import write_arithmetic
 from inplace_lint.verify.calls import write_call
-from inplace_lint.verify.program import FITS, Program, Unreplayable, literal
+from inplace_lint.verify.program import ADAPTATIONS, Program, Unreplayable, literal
 from inplace_lint.verify.tensors import all_steps, name_of
 from inplace_lint.witness import (
     OPTIMIZER_OPTIONS,
@@ -19,6 +19,7 @@ from inplace_lint.witness import (
     Function,
     Loss,
     Observe,
+    Passes,
     Source,
     Step,
     Update,
@@ -45,6 +46,10 @@ def write_steps(program: Program, steps: Iterable[Step]) -> None:
                 _write_checkpoint(program, step)
             case Loss():
                 _write_loss(program, step)
+            case Passes():
+                needs = " and ".join(f"{name_of(program, result)}.requires_grad" for result in step.results)
+                with program.block(f"if not ({needs})"):
+                    program.emit("return  # no gradient passes, so the save is never needed")
             case Backward():
                 _write_backward(program, step)
             case Observe():
@@ -55,7 +60,7 @@ def _write_alias(program: Program, step: Alias) -> None:
     base = name_of(program, step.base)
     program.comment(step.place, step.remark)
     if step.how == "index":
-        expression = f"{base}[:4]" if program.fit == FITS[0] else f"{base}[...]"
+        expression = f"{base}[:4]" if program.adaptation == ADAPTATIONS[0] else f"{base}[...]"
     elif step.how == "data":
         expression = f"{base}.data"
     elif step.how == "cast":
@@ -160,7 +165,7 @@ def _write_loss(program: Program, step: Loss) -> None:
 
 def _write_backward(program: Program, step: Backward) -> None:
     root = name_of(program, step.root)
-    if program.fit != FITS[0]:
+    if program.adaptation != ADAPTATIONS[0]:
         root += ".real"  # the ops may give complex numbers
     for target in step.targets:
         name_of(program, target)
@@ -172,7 +177,7 @@ def _write_backward(program: Program, step: Backward) -> None:
     else:
         call = f"{root}.backward({', '.join([f'inputs=[{targets}]'] * bool(targets) + options)})"
     conditions = ["not control"] * step.omitted
-    if program.fit != FITS[0] and program.leaves:
+    if program.adaptation != ADAPTATIONS[0] and program.leaves:
         conditions.append(f"{root}.requires_grad")  # the ops may turn out to pass no gradient at all
     with program.block(f"if {' and '.join(conditions)}" if conditions else None):
         program.emit(call)

@@ -98,7 +98,7 @@ def tensor_like(program: Program, spec: TensorSpec, model: str) -> str:
         return f"torch.ones_like({model}, dtype=torch.bool)"
     if spec.dtype == "int64":
         return f"torch.zeros_like({model}, dtype=torch.int64)"
-    if program.fit.operands == "ones":
+    if program.adaptation.operands == "ones":
         return f"torch.ones_like({model})"
     return f"torch.rand_like({model})"
 

@@ -86,7 +86,7 @@ def test_a_chain_that_copies_is_refuted():
 def test_a_copy_that_our_own_arguments_may_have_caused_refutes_nothing():
     transposed = Call("Tensor.transpose", (("self", 1),), ((0, 3),), (("dim0", 5), ("dim1", 6)))
     result = replay_here(between_save_and_write(transposed, Call("Tensor.contiguous", (("self", 3),), ((0, 4),))))
-    assert (result.status, "depends on shapes" in result.detail) == ("unverified", True)
+    assert (result.status, "were replaced" in result.detail) == ("unverified", True)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from verify_support import PROGRAMS, RECURRENT_PROGRAM, finding_of, findings_of,
 
 from inplace_lint.verify.judging import accident
 from inplace_lint.verify.script import build_script
-from inplace_lint.verify.tensors import all_steps
 from inplace_lint.witness import Backward, Call, Checkpoint, Function, Observe, Source, Update, Witness
 
 
@@ -27,6 +26,17 @@ def script_of(name):
 
 def is_write(step):
     return isinstance(step, Call | Update) and step.remark == "the write"
+
+
+# These witnesses have a stand-in, or leave out an op that could be the hazard.
+UNFAITHFUL = {"IPL201 unknown", "IPL203 freed", "IPL204 grad", "IPL301 checkpoint", "IPL303 forward", "IPL303 backward"}
+
+
+def assert_quiet(name, witness):
+    """A quiet replay refutes a finding only if it is faithful."""
+    result = replay_here(witness)
+    expected = ("unverified", True) if name in UNFAITHFUL else ("refuted", False)
+    assert (result.status, "not faithful" in result.detail) == expected, result.detail
 
 
 def rewritten(witness, change):
@@ -56,7 +66,7 @@ SAVES_WRITES_AND_BACKWARDS = [
 @pytest.mark.parametrize(
     "name", [*SAVES_WRITES_AND_BACKWARDS, "IPL105 saved", "IPL203 freed", "IPL204 grad", "IPL301 checkpoint"]
 )
-def test_a_saving_op_replaced_by_one_that_saves_nothing_is_refuted(name):
+def test_a_saving_op_replaced_by_one_that_saves_nothing_is_quiet(name):
     def saves_nothing(step):
         if not isinstance(step, Call) or not step.remark.startswith(("the save", "the first", "the next", "stands in")):
             return step
@@ -67,18 +77,16 @@ def test_a_saving_op_replaced_by_one_that_saves_nothing_is_refuted(name):
     witness = finding_of(name).witness
     wrong = rewritten(witness, saves_nothing)
     assert wrong != witness
-    result = replay_here(wrong)
-    assert result.status == "refuted", result.detail
+    assert_quiet(name, wrong)
 
 
 @pytest.mark.parametrize("name", SAVES_WRITES_AND_BACKWARDS)
-def test_a_write_moved_after_the_backward_is_refuted(name):
+def test_a_write_moved_after_the_backward_is_quiet(name):
     witness = finding_of(name).witness
     (write,) = filter(is_write, witness.steps)
     steps = [step for step in witness.steps if step is not write]
     steps.insert(max(index for index, step in enumerate(steps) if isinstance(step, Backward)) + 1, write)
-    result = replay_here(replace(witness, steps=tuple(steps)))
-    assert result.status == "refuted", result.detail
+    assert_quiet(name, replace(witness, steps=tuple(steps)))
 
 
 @pytest.mark.parametrize("name", ["IPL103 view", "IPL104 chunk", "IPL104 iteration", "IPL104 hook", "IPL104 base"])
@@ -88,19 +96,19 @@ def test_a_forbidden_write_to_a_tensor_that_needs_no_gradient_is_refuted(name):
 
 
 @pytest.mark.parametrize("name", ["IPL302 skip", "IPL303 forward", "IPL303 backward", "IPL104 expand"])
-def test_a_write_replaced_by_an_op_that_writes_nothing_is_refuted(name):
+def test_a_write_replaced_by_an_op_that_writes_nothing_is_quiet(name):
     def reads_only(step):
         return (
             Call("Tensor.neg", (("self", step.inputs[0][1]),), step.results, copied="self") if is_write(step) else step
         )
 
-    assert replay_here(rewritten(finding_of(name).witness, reads_only)).status == "refuted"
+    assert_quiet(name, rewritten(finding_of(name).witness, reads_only))
 
 
 @pytest.mark.parametrize("name", ["IPL203 freed", "IPL204 grad"])
-def test_a_first_backward_that_retains_the_graph_is_refuted(name):
+def test_a_first_backward_that_retains_the_graph_is_quiet(name):
     wrong = rewritten(finding_of(name).witness, lambda s: replace(s, retain=True) if isinstance(s, Backward) else s)
-    assert replay_here(wrong).status == "refuted"
+    assert_quiet(name, wrong)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +122,8 @@ def test_a_first_backward_that_retains_the_graph_is_refuted(name):
         ("IPL202 average", ["with torch.no_grad():", ".mul_(0.99)"]),
         ("IPL203 stepped", ["# the next pass", "retain_graph=True", ".detach() if control"]),
         ("IPL204 grad", ["torch.autograd.grad("]),
+        ("IPL301 item", [".mul_("]),
+        ("IPL101 route", ["torch.nn.Softplus(", ".mse_loss(", ".requires_grad and "]),
         ("IPL301 fused", ["torch.optim.AdamW(", "fused=True"]),
     ],
 )
@@ -140,7 +150,7 @@ def test_a_stand_in_is_declared():
 @pytest.mark.parametrize(("name", "subject"), [("IPL301 data", "gradient"), ("IPL302 skip", "value")])
 def test_a_silent_hazard_shows_both_results(name, subject):
     detail = replay_here(finding_of(name).witness).detail
-    hazard, control = detail.removeprefix(f"the {subject} is ").split(" where the control's is ")
+    hazard, control = detail.removeprefix(f"the replay's {subject} is ").split(" where the control's is ")
     assert hazard.startswith("[")
     assert hazard != control
 
@@ -162,6 +172,36 @@ def test_every_tensor_is_made_on_the_chosen_device(name):
     witness = finding_of(name).witness
     plan = replay_here(witness).plan
     witness = replace(witness, steps=tuple(step for step in witness.steps if not isinstance(step, Observe)))
-    failed = accident(witness, run_here(build_script(witness, plan, "meta").text))
-    assert failed is None or "device" not in failed.error
-    assert any(isinstance(step, Call | Update) for step in all_steps(witness.steps))
+    assert accident(witness, run_here(build_script(witness, plan, "meta").text)) is None
+
+
+def test_the_meta_device_notices_a_stray_tensor():
+    witness = finding_of("IPL101 route").witness
+    script = build_script(witness, replay_here(witness).plan, "meta").text
+    stray = script.replace("torch.rand_like(", "(lambda like: torch.rand(like.shape))(")
+    assert stray != script
+    assert "device" in accident(witness, run_here(stray)).error
+
+
+def test_a_silent_write_of_made_up_values_is_not_refuted():
+    """Scaling ReLU's result by a positive number changes no gradient, but the program's factor is negative."""
+    program = "y = torch.relu(net(x))\ny.data.mul_(-x)\ny.sum().backward()"
+    assert replay_here(findings_of(program, "IPL301")[0].witness).status == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("limit", "call"),
+    [
+        ("torch.max(h, torch.zeros_like(h))", "torch.maximum("),
+        ("torch.maximum(torch.zeros_like(h), h)", "torch.maximum("),
+        ("torch.fmax(h, torch.zeros_like(h))", "torch.fmax("),
+        ("h.clamp(min=0)", "torch.clamp("),
+    ],
+)
+def test_a_limit_is_replayed_as_it_is_written(limit, call):
+    program = f"h = net(x)\n({limit} ** (1 / 3)).sum().backward()"
+    witness = findings_of(program, "IPL401")[0].witness
+    result, variables = replay_here(witness), {"torch": torch, "h": torch.zeros(2, requires_grad=True)}
+    assert call in build_script(witness, result.plan, "cpu").text
+    (eval(limit, variables) ** (1 / 3)).sum().backward()
+    assert result.status == ("refuted" if variables["h"].grad.isfinite().all() else "confirmed")

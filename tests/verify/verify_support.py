@@ -246,6 +246,18 @@ PROGRAMS = {
         y.data[:, 0] *= 0.5
         y.sum().backward()
     """,
+    "IPL301 item": """
+        scales = torch.ones(2, 2)
+        y = net(x).sum() * scales[0, 1].data
+        scales[0, 1] *= y.data.exp()
+        y.backward()
+    """,
+    "IPL101 route": """
+        y = torch.sigmoid(net(x))
+        loss = F.mse_loss(nn.Softplus()(y + 1), x)
+        y += 1
+        loss.backward()
+    """,
     "IPL301 fused": """
         optimizer = torch.optim.AdamW(net.parameters(), lr=1e-9, fused=True)
         y = net(x)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from inplace_lint.fix.changes import Assign, Change, Insert, Remedy, Unaugment
+from inplace_lint.fix.changes import AssignResult, Change, Insert, Remedy, Unaugment
 from inplace_lint.fix.premises import CERTAIN, UNPROVEN, Premises, safe_if
 from inplace_lint.fix.remedies.callees import callee
 from inplace_lint.fix.remedies.inplace_flags import is_fed_by_neighbour, runs_nowhere_else, switch_off
@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
     is_used: bool = True  # False if the new tensor would be dropped
 
 
-class _Run(NamedTuple):
+class _WriteRun(NamedTuple):
     """One run of a write: the handle that is copied, its expression, and whether that is assigned the copy."""
 
     write: Write
@@ -51,7 +51,7 @@ class _Run(NamedTuple):
 class _Rewrite(NamedTuple):
     title: str
     changes: list[Change]
-    runs: list[_Run]
+    runs: list[_WriteRun]
     premises: Premises
 
 
@@ -113,7 +113,7 @@ def _is_used(index: TapeIndex, path: str, name: ir.Node) -> bool:
     return False
 
 
-def _keeps_the_graph(run: _Run) -> bool:
+def _keeps_the_graph(run: _WriteRun) -> bool:
     """Under `no_grad` a write leaves the tensor its history, and a new tensor would have none."""
     op = run.write.op
     needs_grad = run.handle.history.needs_grad
@@ -171,7 +171,7 @@ def _unaugment(index: TapeIndex, site: Site, node: ir.AugAssign, writes: list[Wr
     if _can_assign(index, site, target) and not _is_own_parameter(writes[0], target):
         enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
         change = Unaugment(site.path, node.at, target.at, node.op, node.value.at, enclose)
-        runs = [_Run(write, write.tensor, target, True) for write in writes]
+        runs = [_WriteRun(write, write.tensor, target, True) for write in writes]
         yield _Rewrite(f"assign a new tensor to {wording.code(target)}", [change], runs, _one_dtype(index, writes))
 
 
@@ -203,13 +203,13 @@ def _drop_underscore(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
     title = f"call `{wording.op_name(write.op)}` without the underscore"
     if not _is_statement(site, last):
         if not _is_also_read_in(site.statement, subject, last):
-            runs = [_Run(each, each.tensor, subject, False) for each in writes]
+            runs = [_WriteRun(each, each.tensor, subject, False) for each in writes]
             yield _Rewrite(title, changes, runs, premises)
             clone = with_method(index, site.path, subject, "clone")
             yield _Rewrite(f"write to a clone of {wording.code(subject)}", [clone], runs, CERTAIN)
     elif _can_assign(index, site, subject) and not _is_own_parameter(write, subject):
-        changes.append(Assign(site.path, site.statement.at, subject.at))
-        runs = [_Run(each, each.tensor, subject, True) for each in writes]
+        changes.append(AssignResult(site.path, site.statement.at, subject.at))
+        runs = [_WriteRun(each, each.tensor, subject, True) for each in writes]
         yield _Rewrite(f"{title}, and assign its result", changes, runs, premises)
 
 
@@ -271,7 +271,7 @@ def _clone_first(index: TapeIndex, site: Site, writes: list[Write]) -> Iterator[
         return
     if _names_one_tensor(writes[0]) and _can_assign(index, site, viewed) and not _is_own_parameter(writes[0], viewed):
         clone = with_method(index, site.path, viewed, "clone").parts
-        runs = [_Run(write, _viewed(write, written)[0], viewed, True) for write in writes]
+        runs = [_WriteRun(write, _viewed(write, written)[0], viewed, True) for write in writes]
         change = Insert(site.path, statement.at, (viewed.at, " = ", *clone))
         is_method = writes[0].kind == "method" and writes[0].op.name.startswith("Tensor.")
         premises = CERTAIN if is_method else is_always_tensor(index, site.path, viewed)
@@ -306,7 +306,7 @@ def _switch_off(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
         if is_rebound:
             if not _can_assign(index, site, written):
                 return
-            changes.append(Assign(site.path, site.statement.at, site.node.args[0].at))
+            changes.append(AssignResult(site.path, site.statement.at, site.node.args[0].at))
             # Where the flag is off already, the statement does nothing, and it must not start to.
             is_always_on = switch.is_literal
             called = callee(index, site.path, site.node)
@@ -314,7 +314,7 @@ def _switch_off(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
         elif written and each.op.chained:
             premises |= UNPROVEN
             written = written if _precedes(each.tensor, site) else None
-        runs.append(_Run(each, each.tensor, written, is_rebound))
+        runs.append(_WriteRun(each, each.tensor, written, is_rebound))
     title = f"turn `inplace` off for this {wording.op_name(write.op)}"
     yield _Rewrite(title, list(dict.fromkeys(changes)), runs, premises)
 

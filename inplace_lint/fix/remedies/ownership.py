@@ -24,12 +24,12 @@ _READERS = (ir.BinOp, ir.Compare, ir.FString, ir.Slice, ir.Evaluate, ir.If, ir.W
 _STATEMENTS = (ir.Evaluate, ir.Assign, ir.Declare, ir.AugAssign, ir.Return, ir.If, ir.While, ir.For, ir.With, ir.Assert)
 
 
-class _Frame(NamedTuple):
+class _Context(NamedTuple):
     """A file, and the call that was followed into a function of it."""
 
     path: str
     call: ir.Call | None = None
-    outer: _Frame | None = None
+    outer: _Context | None = None
 
 
 def sole_owner(index: TapeIndex, path: str, written: ir.Node, *, is_rebound: bool) -> Premises | None:
@@ -38,13 +38,13 @@ def sole_owner(index: TapeIndex, path: str, written: ir.Node, *, is_rebound: boo
     The variable `is_rebound` to the new tensor, or else must not be read again.
     """
     search = _Search(index)
-    frame = _Frame(path)
+    context = _Context(path)
     if is_rebound and not isinstance(written, ir.Name):
         return UNPROVEN  # an attribute or an element, which is not followed
     if isinstance(written, ir.Name) and is_rebound:
-        is_sole = search.is_unshared(frame, written, is_rebound=True)
+        is_sole = search.is_unshared(context, written, is_rebound=True)
     else:
-        is_sole = search.is_handed_over(frame, written)
+        is_sole = search.is_handed_over(context, written)
     return search.premises if is_sole else None
 
 
@@ -83,67 +83,69 @@ class _Search:
         self.premises = CERTAIN
         self._index = index
         self._steps = 0
-        self._asked: set[tuple[_Frame, ir.Node]] = set()
+        self._asked: set[tuple[_Context, ir.Node]] = set()
 
     def _is_spent(self) -> bool:
         self._steps += 1
         return self._steps > MAX_STEPS
 
-    def _callee(self, frame: _Frame, call: ir.Call) -> TorchCall | UserCall | None:
-        found = callee(self._index, frame.path, call)
+    def _callee(self, context: _Context, call: ir.Call) -> TorchCall | UserCall | None:
+        found = callee(self._index, context.path, call)
         self.premises |= found.premises if found else CERTAIN
         return found
 
-    def is_handed_over(self, frame: _Frame, node: ir.Node | None) -> bool:
+    def is_handed_over(self, context: _Context, node: ir.Node | None) -> bool:
         """Whether nothing else can show the memory of an expression's value."""
         if node is None or self._is_spent():
             return False
-        source = self._index.source(frame.path)
+        source = self._index.source(context.path)
         match node:
             case ir.Name():
-                return not is_read_again(source, node) and self.is_unshared(frame, node)
+                return not is_read_again(source, node) and self.is_unshared(context, node)
             case ir.Const() | ir.Compare() | ir.BinOp() | ir.UnaryOp(op="-" | "~"):
                 return not self._index.callees_at(node)
             case ir.IfExp():
-                return self.is_handed_over(frame, node.body) and self.is_handed_over(frame, node.orelse)
+                return self.is_handed_over(context, node.body) and self.is_handed_over(context, node.orelse)
             case ir.Subscript() | ir.Attribute():
-                return bool(self._index.ops_at(node)) and self.is_handed_over(frame, node.value)
+                return bool(self._index.ops_at(node)) and self.is_handed_over(context, node.value)
             case ir.Call():
-                return self._returns_unshared(frame, node)
+                return self._returns_unshared(context, node)
         return False
 
-    def _returns_unshared(self, frame: _Frame, call: ir.Call) -> bool:
-        found = self._callee(frame, call)
+    def _returns_unshared(self, context: _Context, call: ir.Call) -> bool:
+        found = self._callee(context, call)
         if isinstance(found, UserCall):
-            return all(self.is_handed_over(_Frame(found.path, call, frame), value) for value in self._returned(found))
+            return all(
+                self.is_handed_over(_Context(found.path, call, context), value) for value in self._returned(found)
+            )
         if found is None or found.is_new:
             return found is not None
         is_method = self._index.ops_at(call)[0].name.startswith("Tensor.") and isinstance(call.func, ir.Attribute)
         first = getattr(call.func, "value", None) if is_method else next(iter(call.args), None)
-        return self.is_handed_over(frame, first)
+        return self.is_handed_over(context, first)
 
     def _returned(self, called: UserCall) -> list[ir.Expr | None]:
         scope = self._index.source(called.path).scope
         return [n.value for n in walk(called.function) if isinstance(n, ir.Return) and scope[n] is called.function]
 
-    def _is_own_piece(self, frame: _Frame, value: ir.Node | None) -> bool:
+    def _is_own_piece(self, context: _Context, value: ir.Node | None) -> bool:
         """Whether the items that an assignment unpacks are tensors that share no element."""
         if value is None or self._is_spent():
             return False
         if isinstance(value, ir.Collection):
-            return all(self.is_handed_over(frame, item) for item in value.items)
-        if isinstance(value, ir.Call) and isinstance(found := self._callee(frame, value), UserCall):
-            return all(self._is_own_piece(_Frame(found.path, value, frame), each) for each in self._returned(found))
+            return all(self.is_handed_over(context, item) for item in value.items)
+        if isinstance(value, ir.Call) and isinstance(found := self._callee(context, value), UserCall):
+            return all(self._is_own_piece(_Context(found.path, value, context), each) for each in self._returned(found))
         ops = self._index.ops_at(value)
         are_apart = all(op.form and op.form.outputs != 1 and op.form.result in ("fresh", "protected") for op in ops)
-        return bool(ops) and are_apart and self.is_handed_over(frame, value)
+        return bool(ops) and are_apart and self.is_handed_over(context, value)
 
-    def is_unshared(self, frame: _Frame, name: ir.Name, *, is_rebound: bool = False) -> bool:
+    def is_unshared(self, context: _Context, name: ir.Name, *, is_rebound: bool = False) -> bool:
         """Whether each value that a variable may have here was handed over to it, and has not been passed on."""
-        source = self._index.source(frame.path)
-        if (frame, name) in self._asked:  # around a loop; the first asking has the answer
+        source = self._index.source(context.path)
+        if (context, name) in self._asked:  # around a loop; the first asking has the answer
             return True
-        self._asked.add((frame, name))
+        self._asked.add((context, name))
         if not source.is_own(name) or source.is_captured(name):
             return False
         mentions, here = source.mentions(name), source.start[name]
@@ -159,42 +161,42 @@ class _Search:
             if self._is_spent():
                 return False
             if source.binder(mention):
-                is_private = self._binds_unshared(frame, mention)
+                is_private = self._binds_unshared(context, mention)
             else:
-                reader = name if mention is name and not is_rebound else self._reader(frame, mention)
+                reader = name if mention is name and not is_rebound else self._reader(context, mention)
                 # In `x + relu_(x)` the addition holds `x` while the write happens.
                 is_private = reader is not None and (is_rebound or reader is name or not source.encloses(reader, name))
             if not is_private:
                 return False
         return True
 
-    def _binds_unshared(self, frame: _Frame, target: ir.Node) -> bool:
-        source = self._index.source(frame.path)
+    def _binds_unshared(self, context: _Context, target: ir.Node) -> bool:
+        source = self._index.source(context.path)
         if isinstance(target, ir.Param):
-            return self._is_given_unshared(frame, target)
+            return self._is_given_unshared(context, target)
         if (value := source.value_of(target)) is not None:
-            return self.is_handed_over(frame, value)
+            return self.is_handed_over(context, value)
         statement = source.binder(target)
         is_unpacked = isinstance(statement, ir.Assign) and len(statement.targets) == 1
-        return is_unpacked and isinstance(statement, ir.Assign) and self._is_own_piece(frame, statement.value)
+        return is_unpacked and isinstance(statement, ir.Assign) and self._is_own_piece(context, statement.value)
 
-    def _is_given_unshared(self, frame: _Frame, param: ir.Param) -> bool:
-        index, function = self._index, self._index.source(frame.path).parent[param]
+    def _is_given_unshared(self, context: _Context, param: ir.Param) -> bool:
+        index, function = self._index, self._index.source(context.path).parent[param]
         assert isinstance(function, ir.Function)
-        if frame.call is not None and frame.outer is not None:
-            return self.is_handed_over(frame.outer, argument_for(index, frame.call, frame.path, param))
-        premises = has_no_other_callers(index, frame.path, function)
+        if context.call is not None and context.outer is not None:
+            return self.is_handed_over(context.outer, argument_for(index, context.call, context.path, param))
+        premises = has_no_other_callers(index, context.path, function)
         self.premises |= premises
         # What a `Sequential` hands to a member is not written anywhere.
         callers = [(call, path) for call, path in index.callers_of(function).items() if not index.ops_at(call)]
         self.premises |= CERTAIN if len(callers) == len(index.callers_of(function)) else UNPROVEN
         return all(
-            self.is_handed_over(_Frame(at), argument_for(index, call, frame.path, param)) for call, at in callers
+            self.is_handed_over(_Context(at), argument_for(index, call, context.path, param)) for call, at in callers
         )
 
-    def _reader(self, frame: _Frame, mention: ir.Node) -> ir.Node | None:
+    def _reader(self, context: _Context, mention: ir.Node) -> ir.Node | None:
         """The node that finishes with a mention's value and keeps no alias of it. None if there is no such node."""
-        index, source, node = self._index, self._index.source(frame.path), mention
+        index, source, node = self._index, self._index.source(context.path), mention
         while not self._is_spent():
             parent = source.parent[node]
             match parent:
@@ -211,9 +213,9 @@ class _Search:
                 case ir.Keyword() | ir.Collection() if isinstance(source.parent[parent], (ir.Call, ir.Subscript)):
                     pass
                 case ir.Call():
-                    if self._reads_only(frame, parent, node):
+                    if self._reads_only(context, parent, node):
                         return parent
-                    if not isinstance(callee(index, frame.path, parent), TorchCall):
+                    if not isinstance(callee(index, context.path, parent), TorchCall):
                         return None
                 case ir.AugAssign() if parent.target is node or index.writes_at(parent):
                     return mention
@@ -228,15 +230,15 @@ class _Search:
             node = parent
         return None
 
-    def _reads_only(self, frame: _Frame, call: ir.Call, given: ir.Node) -> bool:
+    def _reads_only(self, context: _Context, call: ir.Call, given: ir.Node) -> bool:
         """Whether a call neither keeps nor returns the memory of one of its operands."""
-        if dotted(call.func) in _READING_BUILTINS and not self._index.source(frame.path).is_own(call.func):
+        if dotted(call.func) in _READING_BUILTINS and not self._index.source(context.path).is_own(call.func):
             return True
-        found = self._callee(frame, call)
+        found = self._callee(context, call)
         if not isinstance(found, UserCall):
             return found is not None and found.is_new
         given = given.value if isinstance(given, ir.Keyword) else given
-        source, inner = self._index.source(found.path), _Frame(found.path)
+        source, inner = self._index.source(found.path), _Context(found.path)
         param = next(
             (p for p in found.function.params if argument_for(self._index, call, found.path, p) is given), None
         )

@@ -9,7 +9,7 @@ from inplace_lint.numerics.ranges import Ranges
 from inplace_lint.numerics.reaching import Point
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CLAMPS, CONSTANTS, EITHER, Term, below, unmoved
-from inplace_lint.ops.arithmetic import plain_name
+from inplace_lint.ops.arithmetic import kind_of, plain_name
 from inplace_lint.witness import Arithmetic, Backward, Loss, Observe, Place, Source, Step, Value, Witness
 
 _ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
@@ -111,7 +111,7 @@ class Slice:
                 number = numbers[self._operands(term)[0]]
             else:
                 place = Place("primary") if term is self.sink.term else None
-                steps.append(Arithmetic(number, term.kind, tuple(numbers[o] for o in term.operands), place=place))
+                steps.append(Arithmetic(number, _own_kind(term), tuple(numbers[o] for o in term.operands), place=place))
             numbers[term] = number
         root, loss = numbers[self.root], len(steps)
         if of_gradient:
@@ -119,7 +119,8 @@ class Slice:
         else:
             steps.append(Observe(values=(root,)))
         change = "unmasks one element" if self.sink.family == "softmax" else "takes an ordinary input"
-        return Witness(tuple(steps), "non_finite", change, notes)
+        left_out = "an ordinary number stands in for a part of the expression" * any(t.operands for t in self.ordinary)
+        return Witness(tuple(steps), "non_finite", change, notes, left_out)
 
     def _source(self, term: Term, number: int, control: Mapping[Term, float], needs_grad: bool) -> Source:
         """A row of two equal elements, or of one beside a zero for an op that compares them."""
@@ -150,6 +151,15 @@ class Slice:
             if is_inside and all(math.isfinite(end) for term in computed for end in values.of(term)):
                 return inputs
         return None
+
+
+def _own_kind(term: Term) -> str:
+    """The ranges know a limit only as `maximum` or `minimum`, but each way to write one has its own gradient."""
+    if term.kind not in CLAMPS or term.op is None:
+        return term.kind
+    if kind_of(term.op.name) == "clamp":
+        return "clamp_min" if term.kind == "maximum" else "clamp_max"
+    return name if (name := plain_name(term.op.name)) in ("fmax", "fmin") else term.kind
 
 
 def _absorbs(term: Term) -> bool:
