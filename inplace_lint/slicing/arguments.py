@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 
-from inplace_lint.ops.schema import Row
+from inplace_lint.ops import table
+from inplace_lint.ops.recipes import recipe
+from inplace_lint.ops.schema import Form, Row
 from inplace_lint.tape.events import Op
 from inplace_lint.tape.operands import Items
-from inplace_lint.witness import OPTIMIZER_OPTIONS, Literals, Value
+from inplace_lint.witness import OPTIMIZER_OPTIONS, Call, Literals, Value
 
 # Other strings name devices, files or equations, which belong to the user's machine and shapes.
 WORD_PARAMETERS = frozenset({"approximate", "mode", "nonlinearity", "ord", "p", "reduce", "reduction", "rounding_mode"})
@@ -31,6 +33,18 @@ def call_arguments(op: Op, row: Row) -> tuple[Literals, tuple[str, ...]]:
         elif name not in row.defaults or value != row.defaults[name] or _decides_form(name, row) or not row.layer:
             literals.append((name, _stored(value)))
     return tuple(literals), tuple(unknown)
+
+
+def recipe_call(name: str, form: Form, params: tuple[str, ...]) -> Call | None:
+    """A form's recipe, with none of the user's arguments. None if it does not take a tensor for each of `params`."""
+    found, how = table.row(name), recipe(name, form)
+    if found is None or how is None or not params:
+        return None
+    state = (*found.layer.weights, *found.layer.buffers) if found.layer else ()
+    if not {*state, *(each.name for each in how.arguments if each.tensors)}.issuperset(params):
+        return None
+    index = [each.when for each in found.forms].index(form.when)
+    return Call(name, unknown=tuple(each.name for each in how.arguments), form=index)
 
 
 def optimizer_options(op: Op) -> Literals:

@@ -10,11 +10,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from inplace_lint.ops.optimizers import OPTIMIZERS
-from inplace_lint.ops.recipes import recipe
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.ops.table import row
 from inplace_lint.rules.rule import Hazard
-from inplace_lint.slicing.arguments import call_arguments, optimizer_options
+from inplace_lint.slicing.arguments import call_arguments, optimizer_options, recipe_call
 from inplace_lint.slicing.neighbours import returning_their_argument
 from inplace_lint.slicing.routes import passages
 from inplace_lint.tape import events
@@ -236,21 +235,13 @@ class WitnessBuilder:
 
     def passes(self, op: Op, backward: events.Backward) -> None:
         """Let torch say whether the gradient gets from a backward to an op, and on from there."""
-        results = []
+        results: list[int] = []
         for through, params, output in passages(self.tape, op, backward):
-            found, form = row(through.name), through.form
-            how = recipe(through.name, form) if found and form else None
-            if found is None or form is None or how is None or not params:
-                continue
-            state = {**found.layer.weights, **found.layer.buffers} if found.layer else {}
-            if not {*state, *(each.name for each in how.arguments if each.tensors)}.issuperset(params):
-                continue  # the recipe lacks an optional operand
-            call = self._call(through, [(param, self.source("leaf")) for param in params], "grad")
-            deciding = tuple((name, value) for name, value in call.literals if name in form.when)
-            results.append(self.number())
-            call = replace(call, literals=deciding, unknown=tuple(each.name for each in how.arguments))
-            remark = "an op that the gradient must pass" * (len(results) == 1)
-            self.steps.append(replace(call, results=((output, results[-1]),), remark=remark))
+            if through.form is not None and (call := recipe_call(through.name, through.form, params)):
+                inputs = tuple((param, self.source("leaf")) for param in params)
+                remark = "" if results else "the ops that the gradient must pass"
+                results.append(self.number())
+                self.steps.append(replace(call, inputs=inputs, results=((output, results[-1]),), remark=remark))
         self.steps += [Passes(tuple(results))] * bool(results)
 
     def _stand_in(self, op: Op, save: Save | None, place: Place | None) -> int:

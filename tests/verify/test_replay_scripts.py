@@ -1,6 +1,7 @@
 """Scripts built from hand-made witnesses."""
 
 import ast
+import os
 import random
 
 import pytest
@@ -10,13 +11,15 @@ from verify_support import finding_with, overwritten, replay_here
 from inplace_lint.findings import Location, Related, Verdict
 from inplace_lint.ops.recipes import recipe
 from inplace_lint.ops.table import names, row
+from inplace_lint.slicing.arguments import recipe_call
 from inplace_lint.verify.options import VerifyError
 from inplace_lint.verify.program import Plan, Unreplayable
 from inplace_lint.verify.repro import ReproFolder
 from inplace_lint.verify.script import build_script
-from inplace_lint.witness import Alias, Backward, Call, Loss, Observe, Place, Source, Update, Witness
+from inplace_lint.witness import Alias, Backward, Call, Loss, Observe, Passes, Place, Source, Update, Witness
 
 SAMPLE = 150
+EVERY_ROW = os.environ.get("INPLACE_LINT_FULL_TABLE")
 
 
 def table_call(found, index, inputs, **fields):
@@ -67,6 +70,26 @@ def test_a_write_adapts_to_the_shape_that_the_saving_op_needs():
         result = replay_here(Witness((Source(0), Source(1, "leaf"), saver, Loss(3, (2,)), write, Backward(3))))
         if result.status != "confirmed":
             missed.append((found.name, result.detail))
+    assert missed == []
+
+
+def test_the_gradient_passes_every_op_that_the_table_says_it_passes():
+    cases = [
+        (call, param, output)
+        for found, _, form in table_forms()
+        for param in form.differentiable
+        for output in range(max(form.outputs, 1))
+        if form.result == "fresh" and output not in form.constant_outputs
+        if output == 0 or "head" not in found.name  # attention's weights depend on only some of its operands
+        if (call := recipe_call(found.name, form, (param,)))
+    ]
+    *story, backward = overwritten().steps
+    missed = []
+    for call, param, output in cases if EVERY_ROW else random.Random(0).sample(cases, SAMPLE):
+        passage = (Source(5, "leaf"), replace(call, inputs=((param, 5),), results=((output, 6),)), Passes((6,)))
+        result = replay_here(Witness((*story, *passage, backward)))
+        if result.status != "confirmed":
+            missed.append((call.op, param, output, result.status, result.detail))
     assert missed == []
 
 

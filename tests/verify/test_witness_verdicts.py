@@ -166,21 +166,33 @@ def test_a_needless_retain_graph_says_why_it_is_not_replayed():
     assert "cannot show" in finding.witness.obstacle
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.split()[1] not in ("fused", "max_norm")])
-def test_every_tensor_is_made_on_the_chosen_device(name):
-    """The meta device rejects a stray CPU tensor as a GPU does, and lacks only a few kernels."""
+class StrayTensors(torch.overrides.TorchFunctionMode):
+    """The meta device stands for a GPU, but unlike a GPU it lets some ops mix it with the CPU."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        given = [each for each in (*args, *(kwargs or {}).values()) if isinstance(each, torch.Tensor) and each.dim()]
+        is_move = "_has_compatible_shallow_copy_type" in str(function)
+        assert is_move or len({each.device for each in given}) < 2, "a tensor is on another device"
+        return function(*args, **kwargs or {})
+
+
+def on_meta(name, edit=str):
     witness = finding_of(name).witness
     plan = replay_here(witness).plan
     witness = replace(witness, steps=tuple(step for step in witness.steps if not isinstance(step, Observe)))
-    assert accident(witness, run_here(build_script(witness, plan, "meta").text)) is None
+    with StrayTensors():
+        return accident(witness, run_here(edit(build_script(witness, plan, "meta").text)))
 
 
-def test_the_meta_device_notices_a_stray_tensor():
-    witness = finding_of("IPL101 route").witness
-    script = build_script(witness, replay_here(witness).plan, "meta").text
-    stray = script.replace("torch.rand_like(", "(lambda like: torch.rand(like.shape))(")
-    assert stray != script
-    assert "device" in accident(witness, run_here(stray)).error
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.split()[1] not in ("fused", "max_norm")])
+def test_every_tensor_is_made_on_the_chosen_device(name):
+    """Meta has no kernels for a fused step or for `max_norm`."""
+    assert on_meta(name) is None
+
+
+def test_a_stray_tensor_is_noticed():
+    failed = on_meta("IPL101 result", lambda script: script.replace("torch.rand_like(y)", "torch.rand(y.shape)"))
+    assert "another device" in failed.error
 
 
 def test_a_silent_write_of_made_up_values_is_not_refuted():
