@@ -23,6 +23,7 @@ from inplace_lint.witness import (
     Source,
     Step,
     Update,
+    Value,
 )
 
 
@@ -93,7 +94,10 @@ def _write_update(program: Program, step: Update) -> None:
     else:
         if step.optimizer not in OPTIMIZERS or any(name not in OPTIMIZER_OPTIONS for name, _ in step.options):
             raise Unreplayable("there is no recipe for this optimizer")
-        options = "".join(f", {name}={literal(value)}" for name, value in {"lr": 0.1, **dict(step.options)}.items())
+        given: dict[str, Value] = {"lr": 0.1, **dict(step.options)}
+        if given.get("nesterov"):
+            given.setdefault("momentum", 0.9)  # torch insists on one, and the user's is not a literal
+        options = "".join(f", {name}={literal(value)}" for name, value in given.items())
         held = program.assign("held", f"{target}.grad") if program.witness.expects == "difference" else None
         program.emit(f"{target}.grad = torch.ones_like({target}){'.to_sparse()' * (step.optimizer == 'SparseAdam')}")
         closure = "lambda: 1.0" * (step.optimizer == "LBFGS")

@@ -196,6 +196,13 @@ PROGRAMS = {
         optimizer.step()
         y.mean().backward()
     """,
+    "IPL201 nesterov": """
+        optimizer = torch.optim.SGD(net.parameters(), momentum=float(input()), nesterov=True)
+        y = net(x)
+        y.sum().backward(retain_graph=True)
+        optimizer.step()
+        y.mean().backward()
+    """,
     "IPL201 unknown": """
         def train_step(model, optimizer, batch):
             y = model(batch)
