@@ -17,6 +17,11 @@ MAX_DEFINITIONS = 8
 MOVES = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")  # a module's methods that return it
 # The table does not show that these may share memory with an argument, or give elements that overlap.
 _ALIASING = re.compile(r".*\.(numpy|data_ptr|set_|unfold|as_strided_?)")
+# These copy at the table's dtype and shape, and return their argument at others.
+_MAY_DO_NOTHING = re.compile(
+    r".*\.(c?double|cfloat|c?half|bfloat16|long|int|short|char|byte|bool|sum_to_size|broadcast_tensors|cartesian_prod"
+    r"|to_\w+|coalesce|dequantize)"
+)
 
 
 class TorchCall(NamedTuple):
@@ -37,11 +42,9 @@ class UserCall(NamedTuple):
 def callee(index: TapeIndex, path: str, call: ir.Call) -> TorchCall | UserCall | None:
     """None for anything else, such as unknown code, or a call that the tape's runs skipped."""
     ops, functions = index.ops_at(call), index.callees_at(call)
-    if functions:
-        return (
-            _user_call(index, path, call, *next(iter(functions.items()))) if len(functions) == 1 and not ops else None
-        )
-    if not ops or any(op.form is None or op.form.result == "expanded" or op.args.get("out") for op in ops):
+    if len(functions) == 1 and not ops:
+        return _user_call(index, path, call, *next(iter(functions.items())))
+    if functions or not ops or any(not op.form or op.form.result == "expanded" or op.args.get("out") for op in ops):
         return None
     if any(_ALIASING.fullmatch(op.name) and "functional" not in op.name for op in ops):
         return None
@@ -64,7 +67,7 @@ def callee(index: TapeIndex, path: str, call: ir.Call) -> TorchCall | UserCall |
 def gives_no_alias(op: Op) -> bool:
     """Whether an op gives no alias in any form that its call, or its layer's constructor, leaves open."""
     row, call = table.row(op.name), (op.layer_site or op.site).node
-    if row is None or not isinstance(call, ir.Call):
+    if row is None or not isinstance(call, ir.Call) or _MAY_DO_NOTHING.fullmatch(op.name):
         return False
     if op.name == "torch.einsum" and len(op.inputs) < 2:
         return False  # it may be a transpose or a diagonal
@@ -171,15 +174,15 @@ def _user_call(index: TapeIndex, path: str, call: ir.Call, function: ir.Function
         return None  # a cache, for one, keeps the result
     source, func = index.source(home), call.func
     owner = source.parent[function]
-    is_qualified = isinstance(owner, ir.Module) and isinstance(func, ir.Attribute) and dotted(func.value) != "self"
-    values, premises = _definitions(
-        index, path, func.value if is_qualified and isinstance(func, ir.Attribute) else func
-    )
+    if isinstance(owner, ir.Module) and isinstance(func, ir.Attribute) and func.attr == function.name:
+        func = func.value  # `helpers.shift(x)`
+    values, premises = _definitions(index, path, func)
     if isinstance(owner, ir.ClassDef) and function.name == "forward" and function not in values:
         is_fixed = all(isinstance(value, ir.Call) and last_name(value) == owner.name for value in values)
         premises |= NO_FORWARD_HOOKS
     else:
-        is_imported = isinstance(owner, ir.Module) and all(isinstance(v, (ir.Import, ir.ImportFrom)) for v in values)
+        is_named = isinstance(owner, ir.Module) and last_name(call) == function.name
+        is_imported = is_named and all(isinstance(value, (ir.Import, ir.ImportFrom)) for value in values)
         is_fixed = len(values) == 1 and (values[0] is function or is_imported)
     is_fixed &= len(uses_of(index, home, function, ASSIGNED).bindings) == 1
     return UserCall(home, function, premises if is_fixed else UNPROVEN)
