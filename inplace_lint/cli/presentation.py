@@ -28,6 +28,7 @@ class Presentation:
     statistics: bool
     show_refuted: bool
     written_baseline: str | None
+    quiet_if_clean: bool = False
 
     def protect_sources(self) -> None:
         """`--output-file *.py`, with the report's name forgotten, must not cost a source file."""
@@ -52,7 +53,7 @@ class Presentation:
     def show(self, result: Result, texts: Texts, stream: TextIO | None = None) -> None:
         findings = sorted(result.findings + (result.refuted if self.show_refuted else ()), key=reading_order)
         figures = _figures(result) if self.statistics else None
-        report = Report(findings, result.errors, result.unused_ignores, figures, texts)
+        report = Report(findings, result.errors, result.unused_ignores, figures, texts, gaps=result.gaps)
         to_file = None if self.output_file in (None, "", "-") else self.output_file
         try:
             write_report(report, self.output_format, to_file or stream, self.color)
@@ -69,7 +70,9 @@ class Presentation:
         if not self.quiet:
             for notice in result.notices:
                 say("warning", notice, self.color)
-            write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
+            has_news = result.findings or result.errors or result.unused_ignores or result.edited or result.unreported
+            if has_news or result.gaps or not self.quiet_if_clean:
+                write_text(stream, terminal_of(stream, self.color).paint(line, "strong") + "\n")
 
 
 def _figures(result: Result) -> dict[str, int]:

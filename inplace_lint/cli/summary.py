@@ -16,7 +16,9 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
     else:
         opening = f"Found {' and '.join(levels)} in {files} checked" if levels else f"No findings in {files} checked"
     confirmed = sum(finding.verdict.status == "confirmed" for finding in result.findings)
-    unchecked = len({error.path for error in result.errors if not error.internal} - set(result.unwritten))
+    problems = [error for error in result.errors if not error.internal and error.path not in result.unwritten]
+    unchecked = len({error.path for error in problems if error.cell is None})
+    broken_cells = len({(error.path, error.cell) for error in problems if error.cell is not None})
     internal = sum(error.internal for error in result.errors)
     details = [
         (len(result.fixed), f"{len(result.fixed)} fixed in {_count(len(result.edited), 'file')}"),
@@ -27,6 +29,8 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (0 if written_baseline else result.baselined, f"{result.baselined} in the baseline"),
         (len(result.unused_ignores), _count(len(result.unused_ignores), "unused ignore")),
         (unchecked, f"{_count(unchecked, 'file')} could not be read or parsed"),
+        (broken_cells, f"{_count(broken_cells, 'cell')} could not be parsed"),
+        (len(result.gaps), f"analysis cut short in {_count(len(result.gaps), 'place')} (see --statistics)"),
         (internal, _count(internal, "internal failure")),
         (0 if result.unwritten else result.fixable, f"{result.fixable} fixable with --fix"),
         (result.unsafely_fixable, f"{result.unsafely_fixable} fixable with --fix --unsafe-fixes"),

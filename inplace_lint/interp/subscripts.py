@@ -166,7 +166,7 @@ def _representative_keys(m: Machine, table: Dict, keys: list[Any], default: Valu
     found: dict[object, object] = {}
     for key in sorted(keys, key=lambda key: key != default):
         if not is_plain_data(m, value := table.entries[key]):
-            found.setdefault(m.host.behaviour(value), key)
+            found.setdefault(m.host.behaviour(m, value), key)
     if len(found) > MAX_OPTIONS:
         message = f"this table has more than {MAX_OPTIONS} different entries, and its key is not known"
         m.leave_gap("choices", message, [])
