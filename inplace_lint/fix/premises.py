@@ -13,7 +13,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from inplace_lint.fix.changes import Premise, Remedy
-from inplace_lint.syntax.lexical import without_prose
+from inplace_lint.sources.lexical import without_prose
 
 Premises: TypeAlias = frozenset[Premise]
 
