@@ -120,6 +120,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
             best.backward.site.node,
             best.certain,
             best.unchecked,
+            write.tensor.partial,  # `x[i] *= y` writes to a view and then to the whole, and rules tell them apart
             changed,
         )
         story += (_looping_run(best.save.op, best.backward) is None,)
