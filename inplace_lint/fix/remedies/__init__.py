@@ -9,6 +9,7 @@ from inplace_lint.fix.remedies import calls, carried, overwrites
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.templates import from_proposal
 from inplace_lint.rules.rule import Hazard
+from inplace_lint.tape.guards import OutOfBudget
 
 __all__ = ["TapeIndex", "remedy_for"]
 
@@ -29,4 +30,7 @@ _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
 def remedy_for(code: str, hazard: Hazard, index: TapeIndex) -> Remedy | None:
     if hazard.remedy is not None:
         return from_proposal(index, hazard.remedy)
-    return _BY_CODE[code](index, hazard) if code in _BY_CODE else None
+    try:
+        return _BY_CODE[code](index, hazard) if code in _BY_CODE else None
+    except OutOfBudget:  # the finding stands without a fix
+        return None
