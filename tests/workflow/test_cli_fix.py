@@ -130,7 +130,8 @@ def test_undecodable_bytes_before_an_edit_do_not_shift_it(project, wrap):
 
 
 def test_a_fix_never_copies_undecodable_bytes(project):
-    source = HAZARD.replace("out += 1", "kept = {'größe': out}\nkept['größe'] += 1\nout = kept['größe']")
+    kept = "kept = {'größe': torch.nn.Sequential(torch.nn.Tanh())(out)}"  # no clone can be spelled for this save
+    source = HAZARD.replace("out += 1", f"{kept}\nkept['größe'] += 1\nout = kept['größe']")
     project.write({"main.py": source.encode("latin-1")})
     (finding,) = project.report("--fix", "--unsafe-fixes")["findings"]
     assert finding["verification"]["notes"][0].endswith("was dropped: it would copy bytes that are not valid utf-8")
