@@ -30,7 +30,7 @@ class Unaugment(_Change, frozen=True):
     enclose: bool
 
 
-class Assign(_Change, frozen=True):
+class AssignResult(_Change, frozen=True):
     """Assign the value of an expression statement to `target`."""
 
     target: int
@@ -57,16 +57,28 @@ class Rearrange(_Change, frozen=True):
     added: tuple[str, ...] = ()
 
 
-Change: TypeAlias = Replace | Unaugment | Assign | Insert | Enclose | Rearrange
+Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange
+
+
+class Premise(Struct, frozen=True, order=True):
+    """It holds unless each of the regular expressions matches in some file of the project, `besides` these."""
+
+    patterns: tuple[str, ...]
+    besides: tuple[str, ...] = ()
 
 
 class Remedy(Struct, frozen=True):
-    """`help` replaces the rule's, where following that would change values."""
+    """`help` replaces the rule's, where following that would change values.
+
+    A safe remedy gives way to `otherwise` if one of its `premises` fails.
+    """
 
     title: str
     safe: bool
     changes: tuple[Change, ...]
     help: str = ""
+    premises: tuple[Premise, ...] = ()
+    otherwise: Remedy | None = None
 
 
 def ordinals(change: Change) -> list[int]:
@@ -76,7 +88,7 @@ def ordinals(change: Change) -> list[int]:
             return [change.at, *(part for part in change.parts if isinstance(part, int))]
         case Unaugment():
             return [change.at, change.target, change.value]
-        case Assign():
+        case AssignResult():
             return [change.at, change.target]
         case Enclose():
             return [change.at, change.last]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import count
 from typing import Literal
 
 from msgspec.structs import replace
 
+from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.ops.table import row
 from inplace_lint.rules.rule import Hazard
-from inplace_lint.slicing.arguments import call_arguments, optimizer_options
+from inplace_lint.slicing.arguments import call_arguments, optimizer_options, recipe_call
+from inplace_lint.slicing.neighbours import returning_their_argument
+from inplace_lint.slicing.routes import passages
 from inplace_lint.tape import events
 from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import NEVER, Guard
-from inplace_lint.witness import OPTIMIZERS, Alias, Call, Function, Mode, Place, Source, Step, Update
+from inplace_lint.witness import Alias, Call, Function, Mode, Passes, Place, Source, Step, Update
 
 # Whether these copy depends on the user's devices and dtypes, not on the replay's.
 CASTS = frozenset(
@@ -35,6 +39,17 @@ def _starts_graph(tensor: Tensor) -> bool:
     return is_cut_off and tensor.protection is None and bool(history.needs_grad or history.defined)
 
 
+def _real_write(write: Write) -> Write:
+    """`x[i] *= y` multiplies a view in place. The assignment that follows stores that view where it already is."""
+    if write.kind == "item":
+        writes = write.tensor.storage.writes
+        place = bisect_left(writes, write.time, key=lambda each: each.time)
+        for earlier in writes[max(place - 1, 0) : place]:
+            if earlier.kind == "augmented" and earlier.op.site.node is write.op.site.node:
+                return earlier
+    return write
+
+
 class WitnessBuilder:
     """Follows one of the runs in which a hazard happens. Where several remain, a question settles on one."""
 
@@ -42,9 +57,10 @@ class WitnessBuilder:
         self.hazard, self.storage = hazard, storage
         self.steps: list[Step] = []
         self.notes: list[str] = []
+        self.has_made_up_operands = False
         self.operands: dict[Op, dict[Input, int]] = {}
         self.numbers: dict[Tensor, int] = {}
-        self.guards, self._run = tape.guards, hazard.guard
+        self.tape, self.guards, self._run = tape, tape.guards, hazard.guard
         self._counter = count()
         self._root: int | None = None  # the first handle on the storage
         self._root_tensor: Tensor | None = None
@@ -217,6 +233,17 @@ class WitnessBuilder:
         self.steps.append(replace(call, results=tuple(results.items()), copied=copied, place=place, remark=remark))
         return output
 
+    def passes(self, op: Op, backward: events.Backward) -> None:
+        """Let torch say whether the gradient gets from a backward to an op, and on from there."""
+        results: list[int] = []
+        for through, params, output in passages(self.tape, op, backward):
+            if through.form is not None and (call := recipe_call(through.name, through.form, params)):
+                inputs = tuple((param, self.source("leaf")) for param in params)
+                remark = "" if results else "the ops that the gradient must pass"
+                results.append(self.number())
+                self.steps.append(replace(call, inputs=inputs, results=((output, results[-1]),), remark=remark))
+        self.steps += [Passes(tuple(results))] * bool(results)
+
     def _stand_in(self, op: Op, save: Save | None, place: Place | None) -> int:
         output = self.number()
         saves_result = save is not None and save.slot.startswith(RESULT)
@@ -241,6 +268,7 @@ class WitnessBuilder:
 
     def write(self, write: Write, copied: bool = True, result: int | None = None) -> None:
         """Copy a write, whose op returns `result`. If `copied`, the control writes to a copy."""
+        write = _real_write(write)
         op = write.op
         place = self.place(op.site, "write")
         if op.name in (events.OPTIMIZER_STEP, events.LOAD_STATE, events.SET_DATA):
@@ -250,13 +278,22 @@ class WitnessBuilder:
         mode = self._write_mode(write)
         inputs = self._inputs(op, write.tensor)
         param = self._written_param(write)
-        written = (param, self.handle(write.tensor))
-        inputs = [written, *(pair for pair in inputs if pair != written)]
+        own = (param, self.handle(write.tensor))
+        inputs = [(param, self._through_no_ops(write, own[1])), *(pair for pair in inputs if pair != own)]
         call = self._call(op, inputs, mode)
+        self.has_made_up_operands = len(inputs) > 1 or bool(call.unknown)
         results = () if result is None else ((0, result),)
         self.steps.append(
             replace(call, results=results, copied=param if copied else None, place=place, remark="the write")
         )
+
+    def _through_no_ops(self, write: Write, number: int) -> int:
+        """Copy the calls that the analysis took to hand back their argument, where the write is to what they gave."""
+        for op in returning_their_argument(self.tape, write):
+            if op.name.rpartition(".")[2] not in (*CASTS, "float") and row(op.name) is not None:
+                call, number = self._call(op, ((op.inputs[0].param, number),), self._mode(op)), self.number()
+                self.steps.append(replace(call, results=((0, number),), place=self._own_place(op.site)))
+        return number
 
     def _write_mode(self, write: Write) -> Mode:
         """Where the mode is in doubt, a write to a weight is taken to be legal, so that only the hazard shows."""
@@ -284,7 +321,7 @@ class WitnessBuilder:
             return Update(target, "load_state_dict")
         name = op.args.get("optimizer")
         optimizer = name.rpartition(".")[2] if isinstance(name, str) and name.startswith("torch.optim.") else None
-        if optimizer not in OPTIMIZERS:
+        if optimizer is None or optimizer not in OPTIMIZERS:
             self.notes.append("SGD stands in for an optimizer that is not one of torch's, or is unknown")
             return Update(target, "step")
         return Update(target, "step", optimizer, optimizer_options(op))

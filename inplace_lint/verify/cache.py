@@ -10,7 +10,7 @@ import msgspec
 
 from inplace_lint.sources.write import write_atomically
 from inplace_lint.verify.devices import Device
-from inplace_lint.verify.program import FITS, Plan
+from inplace_lint.verify.program import ADAPTATIONS, Plan
 from inplace_lint.verify.script import build_script
 from inplace_lint.verify.search import Replay
 from inplace_lint.verify.tensors import SPREADS
@@ -32,7 +32,8 @@ class ReplayCache:
             replay = msgspec.json.decode((self._folder / self._key(witness, device)).read_bytes(), type=Replay)
         except (OSError, ValueError, msgspec.MsgspecError):
             return None
-        in_range = replay.plan.spread in range(len(SPREADS)) and set(replay.plan.fits) <= set(range(len(FITS)))
+        plan = replay.plan
+        in_range = plan.spread in range(len(SPREADS)) and set(plan.adaptations) <= set(range(len(ADAPTATIONS)))
         return replay if in_range else None
 
     def put(self, witness: Witness, device: Device, replay: Replay) -> None:

@@ -196,6 +196,13 @@ PROGRAMS = {
         optimizer.step()
         y.mean().backward()
     """,
+    "IPL201 nesterov": """
+        optimizer = torch.optim.SGD(net.parameters(), momentum=float(input()), nesterov=True)
+        y = net(x)
+        y.sum().backward(retain_graph=True)
+        optimizer.step()
+        y.mean().backward()
+    """,
     "IPL201 unknown": """
         def train_step(model, optimizer, batch):
             y = model(batch)
@@ -245,6 +252,18 @@ PROGRAMS = {
         y = torch.tanh(net(x))
         y.data[:, 0] *= 0.5
         y.sum().backward()
+    """,
+    "IPL301 item": """
+        scales = torch.ones(2, 2)
+        y = net(x).sum() * scales[0, 1].data
+        scales[0, 1] *= y.data.exp()
+        y.backward()
+    """,
+    "IPL101 route": """
+        y = torch.sigmoid(net(x))
+        loss = F.mse_loss(nn.Softplus()(y + 1), x)
+        y += 1
+        loss.backward()
     """,
     "IPL301 fused": """
         optimizer = torch.optim.AdamW(net.parameters(), lr=1e-9, fused=True)
