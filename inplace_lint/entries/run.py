@@ -8,7 +8,6 @@ from dataclasses import replace
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import Outcome, enter
 from inplace_lint.interp import scopes, statements
-from inplace_lint.interp.machine import MAX_GRANTS
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -110,11 +109,12 @@ class Runner:
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
         m.budget.on_review = None
-        forwards.check_values(m)
+        outcome.ran_out = m.is_short_of_steps or m.budget.spent > m.budget.size
+        if not outcome.ran_out:  # it has its gap already, and a longer run would only see less
+            forwards.check_values(m)
         outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
         outcome.approximated = dict((*m.memo.ops.items(), *((part, SHARED) for part in m.memo.shared)))
         outcome.refused = m.memo.refused
-        outcome.ran_out = m.grants_left < MAX_GRANTS or m.budget.spent > m.budget.size
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)
         return outcome

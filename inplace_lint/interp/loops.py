@@ -25,6 +25,7 @@ from inplace_lint.tape.operands import Choice, Value
 MAX_EXACT_PASSES = 48
 MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
 MAX_WHILE_ROUNDS = 8
+COSTLY_LOOP_SHARE = 50
 
 
 class _Run:
@@ -43,7 +44,8 @@ class _Run:
 
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
-        if not self.is_cut and m.grants_left < self._grants:  # the last pass was too much already
+        if not self.is_cut and self.passes and self._must_save_steps():
+            m.is_short_of_steps = True
             self._cut()
         if self.is_cut:
             return
@@ -63,6 +65,13 @@ class _Run:
         reached = m.milestones[seen:]
         self.found_new_milestone = not self.milestones.issuperset(reached)
         self.milestones.update(reached)
+
+    def _must_save_steps(self) -> bool:
+        """Past half of the budget, a costly inner loop ends early, so that the code after it is reached."""
+        m, budget = self.m, self.m.budget
+        is_costly = budget.spent - self._first_step > budget.size // COSTLY_LOOP_SHARE
+        is_inner = m.loop_pass is not None and not m.managed_depth
+        return m.grants_left < self._grants or (is_inner and is_costly and budget.spent > budget.size // 2)
 
     def _cut(self) -> None:
         m, self.is_cut = self.m, True

@@ -59,7 +59,7 @@ class Frame:
     loop: LoopExits | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Idle(Exception):
     """A call into another file has run for long without an event."""
 
@@ -78,6 +78,7 @@ class Machine:
         self.budget = tape.budget
         self.spend = tape.budget.spend
         self.grants_left = MAX_GRANTS
+        self.is_short_of_steps = False
         self.path: Guard = ALWAYS
         self.frame = Frame(scope, start, ALWAYS)
         self.node: ir.Node = start
@@ -149,6 +150,7 @@ class Machine:
         if self.grants_left < (1 if is_outermost else 2) or not (is_culprit or is_outermost):
             return False
         self.grants_left -= 1
+        self.is_short_of_steps = True
         budget.grant(budget.size // GRANT_SHARE)
         return True
 

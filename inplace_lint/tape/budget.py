@@ -36,6 +36,8 @@ class Budget:
         self._steps += steps
         if self._steps > self._next_review:
             self._review()
+            if self.on_review is not None:
+                self.on_review()
 
     def _review(self) -> None:
         left = self.limit - self.spent
@@ -43,5 +45,3 @@ class Budget:
             raise OutOfBudget
         self._next_review = self._steps + min(left, _REVIEW_STEPS)
         self.guards.allow(left * _GUARD_WORK_PER_STEP)
-        if self.on_review is not None:
-            self.on_review()

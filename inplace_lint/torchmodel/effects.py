@@ -108,7 +108,7 @@ class Effects:
                 name = ".".join((value.name, *rest))
                 if name.startswith("torch.") or spellings.spelling(name):
                     signs = _signs_of_op(name.rpartition(".")[2])
-            elif value is ABSENT and rest:
+            elif rest and not isinstance(value, (Function, Class)):
                 signs = _signs_of_method(rest[-1])
             self._resolved[scope, dotted] = signs, value
         return self._resolved[scope, dotted]

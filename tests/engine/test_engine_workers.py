@@ -58,11 +58,11 @@ def test_workers_give_the_same_analysis_and_parse_each_file_once(hazard, eager_p
 
 
 def test_a_dead_worker_costs_one_file_and_is_not_remembered(hazard, eager_pool, started, monkeypatch):
-    hazard.write("poison.py", "POISON = 1\ndef keep(x): return x")
+    hazard.write("poison.py", "POISON = 1\nkeep = lambda x: x")
     hazard.write_caller("train.py", "from helpers import scale\nfrom poison import keep\nkeep(1)")
     with monkeypatch.context() as patch:
         sabotage(patch, "os._exit(139)")
-        hazard.write("victim.py", "import torch\nPOISON = 1")
+        hazard.write("victim.py", "POISON = int()")
         analysis = hazard.check(jobs=2, cached=True)
     assert hazard.places(analysis) == FOUND
     assert [(error.path, error.message) for error in analysis.errors] == [
@@ -73,7 +73,7 @@ def test_a_dead_worker_costs_one_file_and_is_not_remembered(hazard, eager_pool, 
 
 
 def test_a_worker_that_hangs_is_killed(workspace, eager_pool, started, monkeypatch):
-    workspace.write("victim.py", "import torch\nPOISON = 1")
+    workspace.write("victim.py", "POISON = int()")
     workspace.write("settings.py", "DEBUG = True")
     sabotage(monkeypatch, "time.sleep(600)")
     watch, lower = remote_worker.RemoteWorker.watch, remote_worker.RemoteWorker.lower

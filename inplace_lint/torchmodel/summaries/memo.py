@@ -31,7 +31,7 @@ class Reuse(IntEnum):
     ALL = 2
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Depended(Exception):
     """The program needs what a summary left out. It is that of a procedure or a class, or MERGED, or SHARED."""
 
