@@ -13,6 +13,7 @@ Role = Literal["saved", "write", "backward", "read", "defined", "via"]
 Status = Literal["confirmed", "refuted", "unverified"]
 
 MAX_LOCATIONS = 10
+REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
 
 
 class Location(Struct, frozen=True):

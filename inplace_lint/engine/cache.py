@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import importlib.util
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
+from inplace_lint.sources.digests import digest
 from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
@@ -23,14 +23,6 @@ _MARKERS = {
     ".gitignore": "# Created by inplace-lint.\n*\n",
     "CACHEDIR.TAG": "Signature: 8a477f597d28d172789f06886806bc55\n# Created by inplace-lint.\n",
 }
-
-
-def digest(*parts: bytes) -> bytes:
-    hasher = hashlib.sha256()
-    for part in parts:
-        hasher.update(len(part).to_bytes(8, "little"))
-        hasher.update(part)
-    return hasher.digest()
 
 
 @cache

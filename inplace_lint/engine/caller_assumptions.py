@@ -48,10 +48,16 @@ def assumptions(hazard: Hazard, outcome: Outcome) -> tuple[DraftNote, ...]:
     gaps = [gap for gap in tape.gaps if gap.touched and gap.time <= last]
     involved = _storages_on_path(tape, hazard) if gaps else set()
     notes = [
-        _note("gap", "the code that was skipped here leaves these tensors as they were", gap.site)
+        _note("gap", "the code that was skipped leaves these tensors as they were", gap.site)
         for gap in gaps
         if not involved.isdisjoint(gap.touched)
     ]
+    if outcome.method is not None:
+        entered = Spot(outcome.method[0], outcome.method[1].at)
+        if outcome.repeated_at is not None and last > outcome.repeated_at:
+            notes.append(DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered))
+        flags = (text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard))
+        notes += (DraftNote("flag", text, entered) for text in flags)
     return tuple(dict.fromkeys(notes))
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from msgspec import Struct
 from msgspec.structs import replace
 
-from inplace_lint.engine.cache import Cache, digest
+from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.drafts import FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
@@ -16,6 +16,7 @@ from inplace_lint.engine.modules import Modules
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Worker, WorkerError
 from inplace_lint.findings import FileError
+from inplace_lint.sources.digests import digest
 from inplace_lint.sources.source import SourceError
 
 

@@ -7,12 +7,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from inplace_lint.findings import MAX_LOCATIONS, Role
+from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Role
 from inplace_lint.fix.changes import Remedy
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.witness import Witness
-
-REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
 
 
 class DraftLabel(Struct, frozen=True):

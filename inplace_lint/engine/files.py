@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from inplace_lint.engine.cache import digest
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import FileError
+from inplace_lint.sources.digests import digest
 from inplace_lint.sources.paths import is_within
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError

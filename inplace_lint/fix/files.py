@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from inplace_lint.engine.cache import digest
 from inplace_lint.findings import Edit
 from inplace_lint.fix.patch import patched
+from inplace_lint.sources.digests import digest
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.write import write_file

@@ -80,6 +80,8 @@ def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "mechanism " * is_replayed + verdict_heading(verdict), verdict.detail
     for note in verdict.notes:
         yield "note", note
+    for guess in finding.assumptions:
+        yield "assumes", f"{guess.message} ({os.path.basename(guess.location.path)}:{guess.location.line})"
     if finding.help:
         yield "help", finding.help
 

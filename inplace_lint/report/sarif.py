@@ -63,6 +63,9 @@ def _result(report: Report, finding: Finding, rule_index: int, fingerprint: str)
         "partialFingerprints": fingerprints,
         "properties": {"verdict": finding.verdict.status},
     }
+    if finding.assumptions:
+        guesses = [{"kind": it.kind, **_location(report, it.location, it.message)} for it in finding.assumptions]
+        result["properties"] = {"verdict": finding.verdict.status, "assumptions": guesses}
     if finding.related:
         result["relatedLocations"] = [
             {"id": number, **_location(report, related.location, related.message)}

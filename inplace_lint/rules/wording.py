@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inplace_lint.engine.drafts import REACHED_THROUGH
+from inplace_lint.findings import REACHED_THROUGH
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Label

@@ -8,9 +8,9 @@ from functools import partial
 
 from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
 from inplace_lint.interp.registry import FUNCTIONS, implements
-from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native
-from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.guards import NEVER
+from inplace_lint.interp.values import Args, Context, Descriptor, Dict, Function, Native, Seq
+from inplace_lint.tape.events import CUSTOM_FUNCTION, Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import Modes, TorchMachine
@@ -108,6 +108,22 @@ def _checkpoint(m: TorchMachine, args: Args) -> Value:
         for write in m.tape.writes[first_write:]:
             if write.time > max(start, last_save):
                 write.clobbers = [save for save in write.clobbers if save.time < start]
+    return _with_saved_arguments(m, inner, result)
+
+
+def _with_saved_arguments(m: TorchMachine, args: Args, result: Value) -> Value:
+    """Both kinds of checkpoint save their tensor arguments, with the version check."""
+    outputs = result.items if isinstance(result, Seq) and result.kind == "tuple" else [result]
+    edges = [record.new_input(m, "result", ALWAYS, it) for it in outputs if isinstance(it, Tensor) and not it.is_view]
+    given = [
+        edge for it in args.positional if not isinstance(it, (Seq, Dict)) for edge in record.inputs_of(m, "input", it)
+    ]
+    op = record.record_op(m, CUSTOM_FUNCTION, None, {"name": "checkpoint"}, edges)
+    for edge in given:
+        record.record_save(m, op, "saved_tensors", edge.tensor, m.guards.both(edge.guard, op.tracked))
+    for edge in edges:
+        if edge.tensor.history not in [argument.tensor.history for argument in given]:
+            record.continue_history(m, op, edge.tensor)
     return result
 
 
@@ -118,12 +134,17 @@ def _made_since(tensor: Tensor, time: int) -> bool:
 
 @implements("torch.utils.checkpoint.checkpoint_sequential")
 def _checkpoint_sequential(m: TorchMachine, args: Args) -> Value:
-    def run(m: TorchMachine, inner: Args) -> Value:
-        value = inner.get(0)
-        for layer in iteration.as_seq(m, args.get(0, "functions")).items:
+    """The last segment runs plainly."""
+    layers, segments = iteration.as_seq(m, args.get(0, "functions")).items, args.get(1, "segments")
+    start = (segments - 1) * (len(layers) // segments) if isinstance(segments, int) and segments > 0 else -1
+
+    def run(part: list[Value], value: Value) -> Value:
+        for layer in part:
             value = calls.call_with(m, subscripts.bare(layer), value)
         return value
 
-    return _checkpoint(
-        m, Args([Native(run), args.get(2, "input")], {"use_reentrant": args.keywords.get("use_reentrant")})
-    )
+    value = args.get(2, "input")
+    if layers[:start]:
+        segment = Native(lambda _, inner: run(layers[:start], inner.get(0)))
+        value = _checkpoint(m, Args([segment, value], {"use_reentrant": args.get(3, "use_reentrant")}))
+    return run(layers[start:], value)
