@@ -16,7 +16,8 @@ from inplace_lint.trace import explain_backwards, explain_refusals, graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.recorder import Recorder, tick
 from inplace_lint.trace.stacks import is_torch_machinery
-from inplace_lint.trace.storages import History, Region, Write, unobserved
+from inplace_lint.trace.storages import History, Region, Write
+from inplace_lint.trace.tensors import unobserved
 
 _MODIFIED = "modified by an inplace operation"
 _FREED = "backward through the graph a second time"
@@ -133,7 +134,11 @@ class BackwardWatch:
                 built = graph.built_of(node)
                 for history in built.operands if graph.may_hide(node, message) else ():
                     if history.latest > built.clock or (not strictly_later and history.latest == built.clock):
-                        return node, explain_backwards.Save(built), _checked_writes(history, built)
+                        return (
+                            node,
+                            explain_backwards.Save(built, device=graph.device_of(node)),
+                            _checked_writes(history, built),
+                        )
         return None
 
 

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import msgspec
 
@@ -16,17 +17,20 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import untraced_traceback
 
+Install: TypeAlias = Callable[[Session], contextlib.AbstractContextManager[None]]
+
 
 class Children:
     """Each child keeps a file up to date, because torch kills all the others when one of them fails."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, install: Install) -> None:
         self._session = session
+        self._install = install
         self._folder: str | None = None
 
     def traced(self, function: Callable[..., object]) -> Callable[..., object]:
         self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
-        return _TracedFunction(function, self._session.non_finite, self._folder)
+        return _TracedFunction(function, self._install, self._session.non_finite, self._folder)
 
     def collect(self) -> None:
         if self._folder is None:
@@ -47,6 +51,7 @@ class _TracedFunction:
     """A class, because it is pickled on its way to the child."""
 
     function: Callable[..., object]
+    install: Install
     non_finite: bool
     folder: str
 
@@ -59,12 +64,11 @@ class _TracedFunction:
                     write_atomically(path, msgspec.json.encode((report.findings, report.errors)))
 
         session = Session(non_finite=self.non_finite, on_finding=lambda finding, silent: send())
-        session.start()
         try:
-            return self.function(*args)
+            with self.install(session):
+                return self.function(*args)
         except BaseException as error:
             untraced_traceback(error)
             raise
         finally:
-            session.stop()
             send()

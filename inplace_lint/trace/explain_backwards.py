@@ -11,8 +11,9 @@ from inplace_lint.findings import Finding
 from inplace_lint.trace import graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
-from inplace_lint.trace.storages import Write, is_parameter
+from inplace_lint.trace.storages import Write
 from inplace_lint.trace.story import Story, torch_said, written_expression, written_name
+from inplace_lint.trace.tensors import is_parameter
 
 _FURTHER_WRITES = 2
 
@@ -105,7 +106,7 @@ def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward
             story.add("backward", "but this backward reaches it again", backward.stack, "backward")
         else:
             story.add("backward", "frees that graph, and reaches it again on the next step", backward.stack, "backward")
-        return _carried_finding(story, torch_said(error), _device_of(node))
+        return _carried_finding(story, torch_said(error), graph.device_of(node))
     story = Story(backward.stack, "backward")
     story.add("saved", "the graph is built here", built.stack, built.op)
     if earlier:
@@ -120,7 +121,7 @@ def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward
         f"run {reused} again for each backward, detach its result if no gradient should flow there,"
         " or add the losses and call backward once",
         torch_said(error),
-        _device_of(node),
+        graph.device_of(node),
     )
 
 
@@ -284,8 +285,3 @@ def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:
         seen,
         device,
     )
-
-
-def _device_of(node: Node) -> str | None:
-    devices = (getattr(each, "device", None) for each in getattr(node, "_input_metadata", ()))
-    return next((device.type for device in devices if device), None)

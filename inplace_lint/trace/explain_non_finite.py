@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from inplace_lint.findings import Finding
+from inplace_lint.ops.arithmetic import singularity_of
 from inplace_lint.trace.graph import Built
 from inplace_lint.trace.numerics import Range, Step, Taint
 from inplace_lint.trace.story import Story
 
-_ROOTS = frozenset({"sqrt", "rsqrt", "pow", "hypot", "float_power"})
-_LOGS = frozenset({"log", "log2", "log10", "log1p", "xlogy", "logit"})
-_EDGED = frozenset({"acos", "asin", "atanh", "acosh", "arccos", "arcsin", "arctanh", "arccosh", "erfinv"})
-_DIVISIONS = frozenset({"div", "rdiv", "divide", "true_divide", "reciprocal", "addcdiv", "remainder", "fmod"})
 _STATISTICS = frozenset({"std", "var", "std_mean", "var_mean", "mean", "normalize", "cov", "corrcoef", "cross_entropy"})
 _SATURATING = frozenset({"softmax", "sigmoid", "tanh", "exp"})
 _ATTENTION = ("softmax", "attention", "Attention", "Transformer")
@@ -108,19 +105,19 @@ def _code(step: Step, result: Range) -> str:
     source = step.source
     behind = set(source.ops) if source else set()
     argument = step.operands[0].range if step.operands else None
-    is_singular = step.op in _ROOTS | _LOGS | _EDGED | _DIVISIONS
-    if source and source.lost_eps and is_singular:
+    singularity = singularity_of(step.op)
+    if source and source.lost_eps and singularity:
         return "IPL405"
-    if step.op in _LOGS:
+    if singularity == "log":
         return "IPL402" if behind & _SATURATING else "IPL454"
-    if step.op in _EDGED:
+    if singularity == "edge":
         return "IPL403"
     if step.op == "pow" and any(exponent <= -1 for exponent in step.scalars):
         return "IPL451"
     is_whole_power = step.op == "pow" and step.scalars and all(each >= 1 and each.is_integer() for each in step.scalars)
-    if step.op in _ROOTS and argument and argument.low <= 0 and not is_whole_power:
+    if singularity == "root" and argument and argument.low <= 0 and not is_whole_power:
         return "IPL401" if argument.low == 0 else "IPL454"
-    if step.op in _DIVISIONS or (step.op in _STATISTICS and result.has_nan):
+    if singularity == "division" or (step.op in _STATISTICS and result.has_nan):
         return "IPL451"
     if _is_attention(step):
         return "IPL453"

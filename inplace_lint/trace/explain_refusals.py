@@ -43,7 +43,8 @@ def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histor
 
 def expanded_write(error: RuntimeError, nodes: list[graph.Node], backward: graph.Backward) -> Finding | None:
     """Torch lets a masked or indexed write to an expanded view pass, and fails on it in the backward."""
-    for built in map(graph.built_of, nodes):
+    for node in nodes:
+        built = graph.built_of(node)
         for history in built.operands[:1]:
             write = history.writes.get(built.stack.offsets)
             if write and write.region and write.region.is_expanded:
@@ -52,7 +53,8 @@ def expanded_write(error: RuntimeError, nodes: list[graph.Node], backward: graph
                     story.add("defined", "the view is made here", history.origin, "expand")
                 story.add("backward", "and this backward fails on it", backward.stack, "backward")
                 message = f"{written_name(write, 'this')} is {_PROTECTED_VIEWS[OVERLAP]}, and must not be written"
-                return story.finding("IPL104", message, "written here", _COPY_THE_VIEW, torch_said(error), None)
+                device = graph.device_of(node)
+                return story.finding("IPL104", message, "written here", _COPY_THE_VIEW, torch_said(error), device)
     return None
 
 
@@ -93,12 +95,11 @@ def _protected_view(
         else:
             _add_view_origin(story, target)
     story.add_layer(write)
+    help = _COPY_THE_VIEW
     if write.by_flag:
-        code, help = "IPL102", f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
+        help = f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
         message = f"the in-place `{write.layer.name if write.layer else write.op}` writes to {kind}"
-    else:
-        code, help = "IPL104", _COPY_THE_VIEW
-    return story.finding(code, message, "written here", help, torch_said(error), target.device.type)
+    return story.finding("IPL104", message, "written here", help, torch_said(error), target.device.type)
 
 
 def _add_view_origin(story: Story, view: torch.Tensor) -> None:

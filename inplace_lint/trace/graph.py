@@ -9,15 +9,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
+from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.storages import History
-
-if TYPE_CHECKING:
-    from inplace_lint.trace.numerics import Step
 
 Node: TypeAlias = Any  # torch generates a class for each op
 
@@ -134,6 +132,11 @@ def is_leaf(node: Node) -> bool:
 
 def name_of(node: Node) -> str:
     return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
+
+
+def device_of(node: Node) -> str | None:
+    devices = (getattr(each, "device", None) for each in getattr(node, "_input_metadata", ()))
+    return next((device.type for device in devices if device), None)
 
 
 def saved_by(node: Node) -> Iterator[Saved]:

@@ -21,8 +21,6 @@ from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import relocating
 
-_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "nadam", "radam", "rmsprop", "rprop", "sgd")
-
 _current: list[Recorder] = []
 
 
@@ -170,7 +168,7 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
 
         _patch(undo, module, name, update_at_once)
 
-    for name in _OPTIMIZERS:
+    for name in map(str.lower, torch.optim.__all__):
         if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
             patch(module, name)
 
@@ -188,7 +186,7 @@ def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
 
 def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
     module = sys.modules["torch.multiprocessing.spawn"]  # the attribute of that name is a function
-    start, children = module.start_processes, Children(recorder.session)
+    start, children = module.start_processes, Children(recorder.session, installed)
 
     @functools.wraps(start)
     def start_traced(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Any:

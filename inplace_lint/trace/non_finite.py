@@ -19,7 +19,8 @@ from inplace_lint.trace.graph import Built, Node
 from inplace_lint.trace.numerics import Lineage, Operand, Range, Step, Taint, is_mask, range_of
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, innermost_site
-from inplace_lint.trace.storages import Histories, is_parameter, storage_of, tensors_in
+from inplace_lint.trace.storages import Histories
+from inplace_lint.trace.tensors import is_parameter, storage_of, tensors_in
 
 _LINEAGE = 4
 _LINES_TO_REPAIR = 3

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from inplace_lint.trace.stacks import Stack
-from inplace_lint.trace.storages import is_readable, unobserved
+from inplace_lint.trace.tensors import is_readable, unobserved
 
 _MEASURABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 

@@ -10,12 +10,13 @@ import runpy
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import find_spec
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from inplace_lint.trace.session import NonFiniteError, Session, UnsupportedTorchError
+from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
+from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.transparency import untraced_traceback
 
 INTERRUPTED = -signal.SIGINT
@@ -23,8 +24,9 @@ INTERRUPTED = -signal.SIGINT
 
 def run_program(session: Session, target: str, arguments: Sequence[str], *, is_module: bool) -> int:
     """Return the exit status, or `INTERRUPTED`. The process is the program's from here on: nothing is put back."""
+    undo = ExitStack()
     try:
-        _after_torch_import(session.start)
+        trace_once_imported(session, undo)
         _run_as_main(target, arguments, is_module)
         status = 0
     except UnsupportedTorchError as error:
@@ -34,7 +36,7 @@ def run_program(session: Session, target: str, arguments: Sequence[str], *, is_m
         status = _leave_as_python_does(error)
     if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
         threading._shutdown()  # type: ignore[attr-defined]  # unlike join, this also ends idle thread pools
-    session.stop()
+    undo.close()
     return status
 
 
@@ -89,39 +91,3 @@ def _leave_as_python_does(error: BaseException) -> int:
     elif not isinstance(error, NonFiniteError):  # its finding says more than a traceback would
         sys.excepthook(type(error), error, untraced_traceback(error))
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-
-
-def _after_torch_import(action: Callable[[], None]) -> None:
-    """Programs set variables such as OMP_NUM_THREADS before they import torch, so it must not be imported for them."""
-    if "torch" in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _TorchFinder(action))
-
-
-class _TorchFinder:
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
-        self._finding = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._finding:
-            return None
-        self._finding = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self._finding = False
-        if spec is None or spec.loader is None:
-            return spec
-        loader, execute = spec.loader, spec.loader.exec_module
-
-        def execute_then_act(module: ModuleType) -> None:
-            del loader.exec_module
-            execute(module)
-            if module.__name__ == "torch" and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self._action()
-
-        loader.exec_module = execute_then_act  # type: ignore[method-assign]
-        return spec

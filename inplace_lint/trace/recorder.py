@@ -19,17 +19,8 @@ from inplace_lint.trace.non_finite import NonFiniteWatch
 from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_stack
-from inplace_lint.trace.storages import (
-    Histories,
-    Layer,
-    Region,
-    Write,
-    digest_of,
-    is_parameter,
-    storage_of,
-    tensors_in,
-    unobserved,
-)
+from inplace_lint.trace.storages import Histories, Layer, Region, Write
+from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved
 
 _next_sequence_nr = torch._C._autograd._get_sequence_nr
 _without_overrides = torch._C.DisableTorchFunction

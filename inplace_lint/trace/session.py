@@ -1,4 +1,4 @@
-"""What one stretch of tracing has found. Torch is not imported until tracing starts."""
+"""What one stretch of tracing has found."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from inplace_lint.findings import FileError, Finding
 from inplace_lint.report import Report
@@ -28,10 +28,6 @@ class NonFiniteError(FloatingPointError):
         return f"{self.finding.location.path}:{self.finding.location.line}: {self.finding.message}"
 
 
-class UnsupportedTorchError(RuntimeError):
-    """The installed torch lacks one of the internals that the tracer attaches to."""
-
-
 class Session:
     """`on_finding` hears of each new finding at once, and of whether it is silent: torch raised nothing for it."""
 
@@ -42,22 +38,6 @@ class Session:
         self._errors: dict[object, FileError] = {}
         self._sources: dict[str, Source] = {}
         self._lock = threading.Lock()
-        self._undo = ExitStack()
-
-    def start(self) -> None:
-        import torch
-
-        try:
-            from inplace_lint.trace.install import installed
-
-            self._undo.enter_context(installed(self))
-        except (AttributeError, KeyError) as error:
-            raise UnsupportedTorchError(
-                f"cannot trace torch {torch.__version__}, whose internals differ: {error}"
-            ) from error
-
-    def stop(self) -> None:
-        self._undo.close()
 
     @property
     def findings(self) -> tuple[Finding, ...]:

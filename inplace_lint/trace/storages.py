@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from inplace_lint.trace.numerics import Lineage, Taint
 from inplace_lint.trace.stacks import Stack
-
-if TYPE_CHECKING:
-    from inplace_lint.trace.numerics import Lineage, Taint
+from inplace_lint.trace.tensors import LARGEST_INSPECTED, digest_of, storage_of
 
 _MAX_WRITE_SITES = 32
 _MAX_DIGESTS = 4
-_LARGEST_INSPECTED = 1 << 24  # elements
 
 
 class Region(NamedTuple):
@@ -51,7 +47,7 @@ class Region(NamedTuple):
         if other.end * other.item_size <= self.offset * self.item_size:
             return False
         start, end = min(self.offset, other.offset), max(self.end, other.end)
-        if self == other or self.item_size != other.item_size or end - start > _LARGEST_INSPECTED:
+        if self == other or self.item_size != other.item_size or end - start > LARGEST_INSPECTED:
             return True
         covered = torch.zeros(end - start, dtype=torch.bool, device="cpu")  # columns interleave without touching
         covered.as_strided(self.shape, self.strides, self.offset - start).fill_(True)
@@ -149,54 +145,3 @@ class Histories:
 
     def clear(self) -> None:
         self._of.clear()
-
-
-def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    try:
-        return tensor.untyped_storage()
-    except RuntimeError:
-        return None
-
-
-def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], (int, float)):
-            found += [each for each in value if isinstance(each, torch.Tensor)]
-    return found
-
-
-def is_parameter(tensor: torch.Tensor) -> bool:
-    whole = tensor if tensor._base is None else tensor._base
-    return isinstance(whole, torch.nn.Parameter)
-
-
-def is_readable(tensor: torch.Tensor) -> bool:
-    """Whether the tensor's values can be looked at without disturbing anything."""
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or tensor.is_quantized:
-        return False
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
-        return False
-    if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python) or torch._C._get_tracing_state():
-        return False
-    storage = storage_of(tensor)
-    return storage is not None and storage.nbytes() > 0 and not torch._C._are_functorch_transforms_active()
-
-
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Hide the tracer's own ops from autograd, and from the program's modes and tensor subclasses."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
-        yield
-
-
-def digest_of(tensor: torch.Tensor) -> int | None:
-    """A checksum of the whole storage, or None if that would cost too much."""
-    if not is_readable(tensor) or tensor.untyped_storage().nbytes() > _LARGEST_INSPECTED:
-        return None
-    with unobserved():
-        content = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-        words = content.view(torch.int16) if len(content) % 2 == 0 else content
-        return int(torch.arange(1, len(words) + 1, device=tensor.device).mul_(words).sum())

@@ -8,32 +8,10 @@ from itertools import pairwise
 
 import torch
 
-from inplace_lint.findings import MAX_LOCATIONS, Finding, Level, Location, Related, Role, Verdict
+from inplace_lint.findings import MAX_LOCATIONS, Finding, Location, Related, Role, Verdict
+from inplace_lint.rules.catalog import all_rules
 from inplace_lint.trace.stacks import Site, Stack, innermost_site, sites_of
 from inplace_lint.trace.storages import Write
-
-# Looking these up in the catalog would import every rule, and the analysis with them, into the traced program.
-RULES: dict[str, tuple[str, Level]] = {
-    "IPL101": ("saved-tensor-overwritten", "error"),
-    "IPL102": ("inplace-activation", "error"),
-    "IPL103": ("leaf-write", "error"),
-    "IPL104": ("protected-view-write", "error"),
-    "IPL105": ("inference-tensor-saved", "error"),
-    "IPL201": ("step-before-backward", "error"),
-    "IPL202": ("state-write-before-backward", "error"),
-    "IPL203": ("carried-graph", "error"),
-    "IPL204": ("freed-graph", "error"),
-    "IPL301": ("unchecked-write", "error"),
-    "IPL401": ("singular-root", "warning"),
-    "IPL402": ("saturating-log", "warning"),
-    "IPL403": ("domain-edge", "warning"),
-    "IPL404": ("where-leak", "warning"),
-    "IPL405": ("vanishing-eps", "warning"),
-    "IPL451": ("unguarded-division", "warning"),
-    "IPL452": ("unbounded-exp", "warning"),
-    "IPL453": ("fully-masked-softmax", "warning"),
-    "IPL454": ("unguarded-log-or-root", "warning"),
-}
 
 _CALLERS_OF_PRIMARY = 3
 
@@ -67,10 +45,11 @@ class Story:
             if location not in shown:
                 shown.add(location)
                 related.append(Related("via", text, location))
-        name, level = RULES[code]
+        rule = all_rules()[code]
         verdict = Verdict("confirmed", seen, str(torch.__version__), device)
         location = own[self.depth].location
-        return Finding(code, name, level, message, location, label, tuple(related[: MAX_LOCATIONS - 1]), help, verdict)
+        others = tuple(related[: MAX_LOCATIONS - 1])
+        return Finding(code, rule.name, rule.level, message, location, label, others, help, verdict)
 
     def _ways_there(self, own: list[Site]) -> list[tuple[Location, str]]:
         """The calls that lead to each event, from the function in which the events part ways."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from inplace_lint.findings import Finding
 from inplace_lint.report import OutputFormat, write_report
+from inplace_lint.trace.attach import tracing
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import untraced_traceback
 
@@ -33,13 +34,12 @@ def watch(*, non_finite: bool = False, quiet: bool = False) -> Iterator[Watched]
     With `non_finite`, the first op that makes a NaN or an infinity raises `NonFiniteError`.
     """
     session = Session(non_finite=non_finite)
-    session.start()
     try:
-        yield Watched(session)
+        with tracing(session):
+            yield Watched(session)
     except BaseException as error:
         untraced_traceback(error)
         raise
     finally:
-        session.stop()
         if not quiet:
             write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)

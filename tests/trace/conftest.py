@@ -1,5 +1,6 @@
 """Programs under test mark their lines: `# IPL101` for the finding, and `# saved` and so on for its other places."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from inplace_lint.trace.attach import tracing
 from inplace_lint.trace.session import Session
 
 PRELUDE = """\
@@ -50,14 +52,11 @@ def trace(tmp_path):
         path.write_text(text, encoding="utf-8")
         names, error = {"__name__": "program", "DEVICE": device}, None
         session = Session(non_finite=non_finite)
-        if traced:
-            session.start()
         try:
-            exec(compile(text, str(path), "exec"), names)
+            with tracing(session) if traced else contextlib.nullcontext():
+                exec(compile(text, str(path), "exec"), names)
         except (RuntimeError, FloatingPointError) as raised:
             error = raised
-        finally:
-            session.stop()
         assert not session.report("").errors
         return Traced(session.findings, error, names, text.splitlines())
 

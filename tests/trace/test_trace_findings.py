@@ -6,9 +6,7 @@ import pytest
 import torch
 from trace_programs import HARMLESS, NON_FINITE, RAISING, SILENT
 
-from inplace_lint.rules.catalog import all_rules
 from inplace_lint.trace import NonFiniteError, graph, stacks
-from inplace_lint.trace.story import RULES
 
 
 @pytest.mark.parametrize("name", RAISING)
@@ -17,6 +15,7 @@ def test_error_is_explained_and_unchanged(trace, name):
     assert isinstance(traced.error, RuntimeError)
     assert str(traced.error) == str(trace(RAISING[name], traced=False).error)
     traced.assert_as_marked()
+    assert traced.findings[0].verdict.device == "cpu"
     assert not re.search(r"retain_graph|\.data\b", traced.findings[0].help)
 
 
@@ -131,10 +130,3 @@ def test_fused_step_is_named_where_torch_notices_it(trace, monkeypatch):
 
     monkeypatch.setattr(torch, "_fused_adam_", noticed)
     trace(SILENT["fused step"].replace("IPL301", "IPL201")).assert_as_marked()
-
-
-def test_rules_agree_with_the_catalog():
-    catalog = {code: (rule.name, rule.level) for code, rule in all_rules().items()}
-    shared = RULES.keys() & catalog.keys()
-    assert shared >= {code for code in RULES if code < "IPL400"}
-    assert {code: RULES[code] for code in shared} == {code: catalog[code] for code in shared}

@@ -37,7 +37,7 @@ def test_error_is_explained(trace, name):
     traced = trace(RAISING[name], device="cuda")
     assert str(traced.error) == str(trace(RAISING[name], traced=False, device="cuda").error)
     traced.assert_as_marked()
-    assert traced.findings[0].verdict.device in ("cuda", None)
+    assert traced.findings[0].verdict.device == "cuda"
 
 
 @needs_cudnn
