@@ -1,6 +1,8 @@
 """A static analyzer for PyTorch autograd hazards.
 
 The public API is the names in `__all__`, and those of `inplace_lint.trace`. Other submodules are internal.
+
+PYTEST_DONT_REWRITE: pytest would warn of a plugin's package that is imported before it starts.
 """
 
 import importlib
@@ -37,6 +39,20 @@ _MODULES = {
     "Result": "workflow.result",
     "UsageError": "workflow.usage",
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext inplace_lint`"""
+    from inplace_lint.trace.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from inplace_lint.trace.extension import unload
+
+    unload()
+
 
 if not TYPE_CHECKING:
 

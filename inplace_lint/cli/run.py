@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from typing import Annotated, NoReturn
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from inplace_lint.cli.check import FailOn
 from inplace_lint.findings import Finding
 from inplace_lint.report import Color, OutputFormat, Report, render, write_report, write_text
 from inplace_lint.report.terminal import printable
 from inplace_lint.sources.discovery import SUFFIXES
+from inplace_lint.sources.read import is_notebook
+from inplace_lint.sources.source import SourceError
+
+if TYPE_CHECKING:
+    from inplace_lint.trace.session import Session
 
 
 def register(app: typer.Typer) -> None:
@@ -21,7 +30,9 @@ def register(app: typer.Typer) -> None:
 
 
 def run(
-    program: Annotated[str, typer.Argument(metavar="SCRIPT", help="The script to run, or with -m the module.")],
+    program: Annotated[
+        str, typer.Argument(metavar="SCRIPT", help="The script or notebook to run, or with -m the module.")
+    ],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on to it.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
     non_finite: Annotated[
@@ -32,10 +43,13 @@ def run(
         str | None, typer.Option("--output-file", "-o", metavar="FILE", help="Write findings to this file.")
     ] = None,
     color: Annotated[Color, typer.Option(help="When to use colour.")] = Color.AUTO,
+    fail_on: Annotated[
+        FailOn | None, typer.Option(metavar="LEVEL", help="Exit with 1, not 0, after an error or any warning.")
+    ] = None,
 ) -> None:
     """Run a program, and name the line that overwrote what a backward needed. Exits with the program's status."""
     try:
-        from inplace_lint.trace.program import INTERRUPTED, run_program
+        from inplace_lint.trace.program import INTERRUPTED, run_as_main, run_program
         from inplace_lint.trace.session import Session
     except ModuleNotFoundError as error:
         if error.name != "torch":
@@ -61,10 +75,9 @@ def run(
                 place = Report(base=base).place(finding.location)
                 write_text(sys.__stderr__, f"inplace-lint: {finding.code} at {place}: {printable(finding.message)}\n")
 
-    session = Session(non_finite=non_finite, on_finding=tell_early)
-    out, err = sys.stdout, sys.stderr
-    status = run_program(session, program, arguments or [], is_module=is_module)
-    if os.getpid() == process:
+    def report_at_the_end(status: int) -> int:
+        if os.getpid() != process:
+            return status
         for stream in (sys.stdout, out, err):
             with contextlib.suppress(AttributeError, OSError, ValueError):  # the program may have closed or replaced it
                 stream.flush()
@@ -74,10 +87,31 @@ def run(
             write_report(report, output_format, path or (err if is_beside_traceback else out), color)
         except (OSError, ValueError) as error:
             write_report(report, OutputFormat.FULL, sys.__stderr__, color)
-            _fail(f"cannot write the report to {path or 'the output'}: {error}")
+            _complain(f"cannot write the report to {path or 'the output'}: {error}")
+            return 2
+        fails = fail_on and any(each.level == "error" or fail_on is FailOn.WARNING for each in report.findings)
+        return status or int(bool(fails))
+
+    session = Session(non_finite=non_finite, on_finding=tell_early)
+    out, err = sys.stdout, sys.stderr
+    start: Callable[[], int] = partial(run_as_main, program, arguments or [], is_module=is_module)
+    if is_notebook(program) and not is_module:
+        start = _notebook_run(program, arguments or [], session)
+    status = run_program(session, start, report_at_the_end)
     if status == INTERRUPTED:
         _exit_by_interrupt()
     raise typer.Exit(status)
+
+
+def _notebook_run(path: str, arguments: list[str], session: Session) -> Callable[[], int]:
+    from inplace_lint.trace.notebook import Notebook
+
+    if find_spec("IPython") is None:
+        _fail(f"running {path} needs IPython, which {sys.executable} cannot import; install the `notebook` extra")
+    try:
+        return partial(Notebook(path).run, session, arguments)
+    except SourceError as error:
+        _fail(f"{path}: {error.message}")
 
 
 def _for_this_rank(path: str) -> str:
@@ -118,6 +152,10 @@ def _exit_by_interrupt() -> NoReturn:
     raise typer.Exit(128 + signal.SIGINT)
 
 
-def _fail(message: str) -> NoReturn:
+def _complain(message: str) -> None:
     write_text(sys.stderr or sys.__stderr__, f"error: {message}\n")
+
+
+def _fail(message: str) -> NoReturn:
+    _complain(message)
     raise typer.Exit(2)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -22,12 +23,14 @@ from inplace_lint.trace.tensors import unobserved
 _MODIFIED = "modified by an inplace operation"
 _FREED = "backward through the graph a second time"
 
+_Blame: TypeAlias = tuple[Node, explain_backwards.Save, list[Write]]
+
 
 class BackwardWatch:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._session = recorder.session
-        self._told: set[object] = set()
+        self._refused_argument: _Blame | None = None
 
     def run(self, engine: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         """Stands in for torch's call of the autograd engine, whose next arguments are these four."""
@@ -39,8 +42,8 @@ class BackwardWatch:
         finished = False
         with ExitStack() as cleanup:
             with self._session.shielded(), torch._C.DisableTorchFunction():
-                roots = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
-                nodes = graph.nodes_behind(roots, Built(backward.clock, backward.stack, ""))
+                if recorder.timeline.wants_graph_inspected():
+                    nodes = self._nodes_behind(outputs, backward)
                 for node in nodes:
                     self._hook_if_suspect(node, backward, entered, cleanup)
                 if recorder.non_finite:
@@ -52,15 +55,21 @@ class BackwardWatch:
                 finished = True
             except RuntimeError as error:
                 with self._session.shielded(), torch._C.DisableTorchFunction():
-                    self._explain(error, nodes, entered, backward)
+                    self._explain(error, nodes or self._nodes_behind(outputs, backward), entered, backward)
                 raise
             finally:
                 frees = not options.get("keep_graph")
                 with self._session.shielded():
                     graph.note_backward(nodes, backward, frees=frees, ran_all=finished and not options.get("inputs"))
+                    recorder.timeline.add_backward(backward)
                 if frees:
                     recorder.last_freeing_backward = tick()
         return result
+
+    def _nodes_behind(self, outputs: Sequence[Any], backward: Backward) -> list[Node]:
+        roots = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
+        self._recorder.timeline.put_notes_behind(roots)
+        return graph.nodes_behind(roots, Built(backward.clock, backward.stack, ""))
 
     def _hook_if_suspect(self, node: Node, backward: Backward, entered: list[Node], cleanup: ExitStack) -> None:
         """Only a hook can tell whether this backward really reaches the node, and few nodes need one."""
@@ -93,23 +102,37 @@ class BackwardWatch:
         region: Region | None = None,
         slot: str = "",
     ) -> None:
-        if not writes or (key := (built.stack.offsets, writes[0].stack.offsets)) in self._told:
+        if not writes or (key := (built.stack.offsets, writes[0].stack.offsets)) in self._session.told_writes:
             return
         region = region or Region.of(tensor)
         writes = [write for write in writes if not (region and write.region) or region.overlaps(write.region)]
         if writes and not history.is_as_it_was(built.clock, tensor):
-            self._told.add(key)
+            self._session.told_writes.add(key)
             save = explain_backwards.Save.of(built, tensor, slot)
             self._session.add(explain_backwards.unchecked(save, writes, backward, hooks), silent=True)
+
+    def note_refused_argument(self, built: Built, arguments: Sequence[Any]) -> None:
+        """A checkpoint keeps its arguments in a frame of its own, and on no node."""
+        for saved in arguments:
+            try:
+                if isinstance(saved, torch._C._autograd.SavedTensor):
+                    saved.unpack()
+            except RuntimeError:
+                writes = _checked_writes(self._recorder.histories.get(saved.data), built)
+                save = explain_backwards.Save.of(built, saved.data)
+                self._refused_argument = torch._C._current_autograd_node(), save, writes
+                return
 
     def _explain(self, error: RuntimeError, nodes: list[Node], entered: list[Node], backward: Backward) -> None:
         if getattr(error, "_inplace_lint_explained", False):  # by a backward nested in this one
             return
+        refused_argument, self._refused_argument = self._refused_argument, None
         nodes = sorted(nodes, key=lambda node: -graph.built_of(node).clock)  # the order in which they run
         if _FREED in str(error):
-            node = entered[-1] if entered else next(filter(graph.is_freed, nodes), None)
+            freed = entered[-1:] or [node for node in nodes if graph.is_freed(node)]
+            node = next(filter(graph.freed_by, freed), freed[0] if freed else None)
             finding = node and explain_backwards.freed(error, node, nodes, backward)
-        elif _MODIFIED in str(error) and (blamed := self._overwritten(str(error), nodes)):
+        elif _MODIFIED in str(error) and (blamed := refused_argument or self._overwritten(str(error), nodes)):
             finding = explain_backwards.overwritten(error, *blamed, nodes, backward)
         elif explain_refusals.OVERLAP in str(error):
             finding = explain_refusals.expanded_write(error, nodes, backward)
@@ -119,7 +142,7 @@ class BackwardWatch:
             error._inplace_lint_explained = True  # type: ignore[attr-defined]
             self._session.add(finding)
 
-    def _overwritten(self, message: str, nodes: list[Node]) -> tuple[Node, explain_backwards.Save, list[Write]] | None:
+    def _overwritten(self, message: str, nodes: list[Node]) -> _Blame | None:
         """Ask each saved tensor for its error, and take the one that gives the error which the backward gave."""
         for node in nodes:
             for slot, tensor in graph.saved_by(node):
@@ -170,6 +193,7 @@ class WatchedHooks:
         self._pack, self._unpack = pack, unpack
         self._recomputes = getattr(pack, "__qualname__", "").startswith("_checkpoint_hook.")
         self._replayed_until = -math.inf
+        self._checkpoint = Built(tick(), recorder.stack(), "checkpoint") if self._recomputes else None
 
     def pack(self, tensor: torch.Tensor) -> object:
         value = self._pack(tensor)
@@ -184,8 +208,15 @@ class WatchedHooks:
     def unpack(self, packed: object) -> Any:
         if not isinstance(packed, _Packed):
             return self._unpack(packed)
-        tensor = self._unpack(packed.value)
         recorder = self._recorder
+        try:
+            tensor = self._unpack(packed.value)
+        except RuntimeError as error:
+            if self._checkpoint and _MODIFIED in str(error):
+                with recorder.session.shielded(), torch._C.DisableTorchFunction():
+                    frame = inspect.getclosurevars(self._unpack).nonlocals.get("frame")
+                    self._backwards.note_refused_argument(self._checkpoint, getattr(frame, "saved_args", ()))
+            raise
         if recorder.is_on and recorder.running and packed.history.latest > packed.built.clock:
             with recorder.session.shielded(), unobserved():
                 writes = [w for w in packed.history.writes_after(packed.built.clock) if w.rebound is None]

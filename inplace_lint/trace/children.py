@@ -32,18 +32,24 @@ class Children:
         self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
         return _TracedFunction(function, self._install, self._session.non_finite, self._folder)
 
+    def close(self) -> None:
+        self.collect()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
     def collect(self) -> None:
         if self._folder is None:
             return
         with self._session.shielded():
             for name in sorted(name for name in os.listdir(self._folder) if name.isdigit()):
-                with open(os.path.join(self._folder, name), "rb") as file:
+                taken = os.path.join(self._folder, "taken")  # a child that is still running writes a new file
+                os.replace(os.path.join(self._folder, name), taken)
+                with open(taken, "rb") as file:
                     findings, errors = msgspec.json.decode(file.read(), type=tuple[list[Finding], list[FileError]])
                 for finding in findings:
                     self._session.add(finding)
                 for error in errors:
                     self._session.add_error(error)
-        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)

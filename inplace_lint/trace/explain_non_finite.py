@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from inplace_lint.findings import Finding
 from inplace_lint.ops.arithmetic import singularity_of
 from inplace_lint.trace.graph import Built
@@ -37,9 +39,11 @@ def forward(taint: Taint) -> Finding:
     else:
         _add_source(story, step, code)
     message = f"{story.site.quote(f'`{step.op}`')} turns {inputs} into {taint.range.fault}"
-    return story.finding(
-        code, message, f"`{step.op}` gives {taint.range.fault} here", help, _seen(step), taint.range.device
-    )
+    if any("empty" in each for each in step.unmeasured) and not step.operands:
+        message = f"{story.site.quote(f'`{step.op}`')} of an empty tensor is {taint.range.fault}"
+        code, help = "IPL451", "handle the case in which nothing is selected, or divide a sum by a clamped count"
+    label = f"`{step.op}` gives {taint.range.fault} here"
+    return _at(step, story.finding(code, message, label, help, _seen(step), taint.range.device))
 
 
 def gradient(built: Built, span: Range, where: Built | None) -> Finding:
@@ -55,7 +59,7 @@ def gradient(built: Built, span: Range, where: Built | None) -> Finding:
     _add_source(story, step, code)
     message = f"the gradient of {story.site.quote(f'`{step.op}`')} is {span.fault}"
     label = f"the backward of `{step.op}` gives {span.fault} here"
-    return story.finding(code, message, label, _HELP[code], _seen(step), span.device)
+    return _at(step, story.finding(code, message, label, _HELP[code], _seen(step), span.device))
 
 
 def data(taint: Taint, used: Step | None) -> Finding:
@@ -64,7 +68,7 @@ def data(taint: Taint, used: Step | None) -> Finding:
     story = _story(first)
     if used and _story(used).site.location != story.site.location:
         story.add("read", "and reaches the model here", used.stack, used.called)
-    return story.finding(
+    finding = story.finding(
         "IPL454",
         f"{taint.range.fault} came in with the data: no traced op made it",
         f"the {taint.range.fault} is first seen here",
@@ -72,6 +76,7 @@ def data(taint: Taint, used: Step | None) -> Finding:
         f"the data is {taint.range}",
         taint.range.device,
     )
+    return _at(used or first, finding)
 
 
 def loss(taint: Taint) -> Finding:
@@ -79,7 +84,7 @@ def loss(taint: Taint) -> Finding:
     if taint.kind != "mask":
         return data(taint, None) if taint.kind == "data" else forward(taint)
     story = _story(taint.step)
-    return story.finding(
+    finding = story.finding(
         "IPL453",
         f"the infinity that {story.site.quote('this op')} sets reaches the loss",
         "the infinity is set here",
@@ -87,6 +92,14 @@ def loss(taint: Taint) -> Finding:
         f"the masked tensor is {taint.range}",
         taint.range.device,
     )
+    return _at(taint.step, finding)
+
+
+def _at(step: Step, finding: Finding) -> Finding:
+    if step.moment is None:
+        return finding
+    verdict = replace(finding.verdict, notes=(f"the op is `{step.op}`; {step.moment.counted}",))
+    return replace(finding, message=f"{finding.message}, {step.moment}", verdict=verdict)
 
 
 def _story(step: Step) -> Story:
@@ -134,7 +147,7 @@ def _is_small(span: Range) -> bool:
 
 
 def _seen(step: Step) -> str:
-    ranges = [str(operand.range) for operand in step.operands[:4]]
+    ranges = [str(operand.range) for operand in step.operands[:4]] or list(step.unmeasured[:4])
     if not ranges:
         return "the op has no input with floating-point values"
     return f"its {'input is' if len(ranges) == 1 else 'inputs are'} {' and '.join(ranges)}"

@@ -56,7 +56,7 @@ class Built:
     step: Step | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Backward:
     clock: int
     stack: Stack
@@ -80,6 +80,21 @@ def note_built(outputs: Iterable[Node], built: Built, first_sequence_nr: float) 
             is_new = node._sequence_nr() >= first_sequence_nr
             notes[_BUILT] = built if is_new else Built(built.clock, built.stack, name_of(node), exact=False)
             pending += [edge[0] for edge in node.next_functions]
+
+
+def note_node(node: Node, built: Built) -> None:
+    node.metadata[_BUILT] = built
+
+
+def without_notes_behind(roots: Iterable[Node]) -> Iterator[Node]:
+    seen, pending = set(), list(roots)
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and not is_leaf(node):
+            seen.add(node)
+            pending += [edge[0] for edge in node.next_functions]
+            if _BUILT not in node.metadata:
+                yield node
 
 
 def built_of(node: Node) -> Built:

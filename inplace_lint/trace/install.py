@@ -10,10 +10,12 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.children import Children
@@ -52,7 +54,9 @@ def installed(session: Session) -> Iterator[None]:
         _patch_attention_fast_paths(undo, recorder)
         _patch_threads(undo, recorder)
         _patch_spawn(undo, recorder)
-        if not session.non_finite:
+        if recorder.non_finite:
+            undo.callback(register_optimizer_step_post_hook(recorder.non_finite.progress.count_step).remove)
+        else:
             _patch_optimizer_updates(undo, recorder)
         _patch(undo, warnings, "_showwarnmsg", relocating(warnings._showwarnmsg))  # type: ignore[attr-defined]
         _never_compile(Recorder.__torch_function__, Recorder.run, Recorder.stack, _modes, _set_modes)
@@ -136,8 +140,8 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
 
     def patch(layer: type[nn.Module]) -> None:
         def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            inner = nn.Module._call_impl.__get__(self)
-            if torch.compiler.is_dynamo_compiling() or self.training or type(self).forward is not layer.forward:
+            inner = original.__get__(self)
+            if torch.compiler.is_dynamo_compiling() or self.training:
                 return inner(*args, **kwargs)
             if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters()):
                 return inner(*args, **kwargs)
@@ -146,7 +150,13 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
                     return recorder.run(layer.__name__, inner, args, kwargs)
                 return inner(*args, **kwargs)
 
-        _patch(undo, layer, "_call_impl", call)
+        def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            return call(self, *args, **kwargs)
+
+        # TorchScript compiles the source of the wrapped function, and looks up its names in the wrapper's globals.
+        original = layer.forward
+        disguised = FunctionType(forward.__code__, original.__globals__, closure=forward.__closure__)
+        _patch(undo, layer, "forward", functools.wraps(original)(disguised))
 
     for layer in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
         patch(layer)
@@ -190,9 +200,12 @@ def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
 
     @functools.wraps(start)
     def start_traced(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
-        return start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+        try:
+            return start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+        finally:
+            children.collect()
 
-    undo.callback(children.collect)
+    undo.callback(children.close)
     for owner in (module, torch.multiprocessing):
         _patch(undo, owner, "start_processes", start_traced)
 

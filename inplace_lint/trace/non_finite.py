@@ -16,7 +16,8 @@ import torch
 from inplace_lint.findings import Finding
 from inplace_lint.trace import explain_non_finite, graph
 from inplace_lint.trace.graph import Built, Node
-from inplace_lint.trace.numerics import Lineage, Operand, Range, Step, Taint, is_mask, range_of
+from inplace_lint.trace.numerics import Lineage, Operand, Range, Step, Taint, describe_if_never_nan, is_mask, range_of
+from inplace_lint.trace.progress import Progress
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, innermost_site
 from inplace_lint.trace.storages import Histories
@@ -37,6 +38,7 @@ _OPERATORS = {"__float__": "float_of", "__rdiv__": "rdiv", "__rtruediv__": "rdiv
 
 class NonFiniteWatch:
     def __init__(self, session: Session, histories: Histories) -> None:
+        self.progress = Progress()
         self._session = session
         self._histories = histories
         self._awaiting_repair: dict[tuple[int, ...], Taint] = {}
@@ -50,14 +52,16 @@ class NonFiniteWatch:
         if op in _OVERWRITES or op.endswith("_like") or op.startswith("new_"):
             values = values[1:]
         scalars = tuple(float(value) for value in values if type(value) in (int, float))
-        operands, taints = [], []
+        operands, unmeasured, taints = [], [], []
         for tensor in tensors_in(values):
             if (span := range_of(tensor)) is not None:
                 history = self._histories.get(tensor)
                 operands.append(Operand(span, history.lineage, is_parameter(tensor), op == "log" and is_mask(tensor)))
                 if not span.is_finite:
                     taints.append((history, span))
-        step = Step(op, called, stack, tuple(operands), scalars)
+            elif described := describe_if_never_nan(tensor):
+                unmeasured.append(described)
+        step = Step(op, called, stack, tuple(operands), scalars, self.progress.now(), tuple(unmeasured))
         for history, span in taints:
             history.taint = history.taint or Taint("data", step, span)
             if op in _READS_OUT and history.taint.kind == "fault":
@@ -95,7 +99,9 @@ class NonFiniteWatch:
         if worst is None:
             if any(math.isinf(scalar) for scalar in step.scalars) and not span.has_nan:
                 return Taint("mask", step, span)
-            if any(math.isnan(scalar) for scalar in step.scalars) or not (step.operands or step.scalars):
+            if any(math.isnan(scalar) for scalar in step.scalars) or not (
+                step.operands or step.scalars or step.unmeasured
+            ):
                 return Taint("data", step, span)
             if span.is_mask_like and _makes_mask(step):
                 return Taint("mask", step, span)
@@ -147,6 +153,7 @@ class NonFiniteWatch:
             span, taint = range_of(output), self._histories.get(output).taint
             if span and not span.is_finite and taint and taint.kind != "ignored":
                 self._stop(explain_non_finite.loss(taint))
+        cleanup.callback(self.progress.count_backward)
         wanted = {each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in inputs}
         flow = _GradientFlow(wanted, is_scaled)
         for node in nodes:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from inplace_lint.trace.progress import Moment
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.tensors import is_readable, unobserved
 
@@ -51,7 +52,17 @@ def range_of(tensor: torch.Tensor) -> Range | None:
         if values.dtype not in _MEASURABLE or not is_readable(values) or not values.numel():
             return None
         low, high = torch.stack(torch.aminmax(values.detach())).tolist()
-        return Range(low, high, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.device.type)
+        return Range(low, high, _dtype_of(tensor), tuple(tensor.shape), tensor.device.type)
+
+
+def describe_if_never_nan(tensor: torch.Tensor) -> str | None:
+    if tensor.is_nested or (tensor.numel() and (tensor.is_floating_point() or tensor.is_complex())):
+        return None
+    return f"{_dtype_of(tensor)}{list(tensor.shape)}{'' if tensor.numel() else ', which is empty'}"
+
+
+def _dtype_of(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def is_mask(tensor: torch.Tensor) -> bool:
@@ -85,6 +96,8 @@ class Step:
     stack: Stack
     operands: tuple[Operand, ...]
     scalars: tuple[float, ...]
+    moment: Moment | None = None
+    unmeasured: tuple[str, ...] = ()  # the tensors among its inputs that cannot hold a NaN, in words
     inherited: list[Taint] = field(default_factory=list)  # of its operands, while it runs
 
     @property

@@ -10,57 +10,66 @@ import runpy
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder, SourceFileLoader
 from types import ModuleType
 
 from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
+from inplace_lint.trace.exits import before_hard_exit
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.transparency import untraced_traceback
 
 INTERRUPTED = -signal.SIGINT
 
 
-def run_program(session: Session, target: str, arguments: Sequence[str], *, is_module: bool) -> int:
-    """Return the exit status, or `INTERRUPTED`. The process is the program's from here on: nothing is put back."""
+def run_program(session: Session, start: Callable[[], int], report: Callable[[int], int]) -> int:
+    """`start` runs the program. `report` gets its status, or `INTERRUPTED`, and gives the status to return.
+
+    The process is the program's from here on: nothing is put back.
+    """
     undo = ExitStack()
-    try:
-        trace_once_imported(session, undo)
-        _run_as_main(target, arguments, is_module)
-        status = 0
-    except UnsupportedTorchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        status = 2
-    except BaseException as error:
-        status = _leave_as_python_does(error)
-    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
-        threading._shutdown()  # type: ignore[attr-defined]  # unlike join, this also ends idle thread pools
-    undo.close()
-    return status
+
+    def finish(status: int) -> int:
+        undo.close()
+        return report(status)
+
+    with before_hard_exit(finish):
+        try:
+            trace_once_imported(session, undo)
+            status = start()
+        except UnsupportedTorchError as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = 2
+        except BaseException as error:
+            status = _leave_as_python_does(error)
+        if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+            threading._shutdown()  # type: ignore[attr-defined]  # unlike join, this also ends idle thread pools
+    return finish(status)
 
 
-def _run_as_main(target: str, arguments: Sequence[str], is_module: bool) -> None:
+def run_as_main(target: str, arguments: Sequence[str], *, is_module: bool) -> int:
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     path = os.path.join(os.getcwd(), target)
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what the interpreter itself calls
     sys.argv = ["-m" if is_module else target, *arguments]
     if is_module:
-        _put_first_on_path(os.getcwd())
+        put_first_on_path(os.getcwd())
         run_module(target)
     elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
-        _put_first_on_path(path, always=True)
+        put_first_on_path(path, always=True)
         run_module("__main__", alter_argv=False)
     else:
-        _put_first_on_path(os.path.dirname(os.path.realpath(path)))
+        put_first_on_path(os.path.dirname(os.path.realpath(path)))
         vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
         with io.open_code(path) as file:
             code = compile(file.read(), path, "exec", dont_inherit=True)
         exec(code, vars(main))
+    return 0
 
 
-def _put_first_on_path(folder: str, *, always: bool = False) -> None:
+def put_first_on_path(folder: str, *, always: bool = False) -> None:
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = folder
     elif always:

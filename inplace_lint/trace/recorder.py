@@ -20,7 +20,8 @@ from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_stack
 from inplace_lint.trace.storages import Histories, Layer, Region, Write
-from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved
+from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved, with_unwrapped
+from inplace_lint.trace.timeline import Timeline
 
 _next_sequence_nr = torch._C._autograd._get_sequence_nr
 _without_overrides = torch._C.DisableTorchFunction
@@ -53,6 +54,7 @@ class Recorder(TorchFunctionMode):
         self.non_finite = NonFiniteWatch(session, self.histories) if session.non_finite else None
         self.layers: weakref.WeakKeyDictionary[torch.nn.Module, Stack] = weakref.WeakKeyDictionary()
         self.running: list[Backward] = []
+        self.timeline = Timeline(is_allowed=not session.non_finite)
         self.last_forward = 0
         self.last_freeing_backward = 0
         self.last_unchecked_write = 0
@@ -85,7 +87,7 @@ class Recorder(TorchFunctionMode):
         """Call `func` as one op. If it is not opaque, the ops inside it are seen as well, and own its writes."""
         clock, first_sequence_nr = next(_ticks), _next_sequence_nr()
         is_opaque = is_opaque and op not in _BACKWARDS
-        operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        operands = with_unwrapped(tensors_in((*args, *kwargs.values()) if kwargs else args))
         step = None
         try:  # not `shielded`, which costs too much at every op
             with _without_overrides():
@@ -160,16 +162,20 @@ class Recorder(TorchFunctionMode):
                 write = Write(clock, stack, op, region, by_flag, layer, None, is_parameter(tensor), in_graph)
                 history.add(write, self.last_forward)
                 if history.exposed:
-                    self.last_unchecked_write = clock
+                    self._note_unchecked(clock, stack)
         if _next_sequence_nr() != first_sequence_nr:
             bases = [tensor._base for tensor in written if tensor._base is not None]
             outputs = tensors_in((result,))
             is_hidden = bases or not graph.CAN_READ_SAVED
             histories = tuple(map(self.histories.get, operands + outputs)) if is_hidden else ()
-            nodes = _nodes_of((*outputs, *written, *bases))
-            note_built(nodes, Built(clock, stack, op, True, histories, step), first_sequence_nr)
-            if nodes:
-                self.last_forward = clock
+            built = Built(clock, stack, op, True, histories, step)
+            if self.timeline.takes_notes():
+                self.timeline.add_op(built, range(first_sequence_nr, _next_sequence_nr()))
+            elif nodes := _nodes_of(with_unwrapped([*outputs, *written, *bases])):
+                note_built(nodes, built, first_sequence_nr)
+            else:
+                return
+            self.last_forward = clock
 
     def _write(self, op: str, clock: int, kwargs: Mapping[str, Any]) -> Write:
         by_flag = bool(kwargs.get("inplace"))
@@ -205,7 +211,11 @@ class Recorder(TorchFunctionMode):
             old.add_digest(clock, digest_of(tensor) if self.last_forward > self.last_freeing_backward else None)
         new.exposed, new.digests, new.latest = True, old.digests, clock
         new.add(Write(clock, stack, "__set__", None, rebound=tensor._cdata), self.last_forward)
+        self._note_unchecked(clock, stack)
+
+    def _note_unchecked(self, clock: int, stack: Stack) -> None:
         self.last_unchecked_write = clock
+        self.timeline.add_unchecked_write(stack)
 
     def _note_origin(self, op: str, outputs: list[torch.Tensor]) -> None:
         for tensor in outputs:

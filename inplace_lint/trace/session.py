@@ -9,7 +9,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from inplace_lint.findings import FileError, Finding
+from msgspec.structs import replace
+
+from inplace_lint.findings import FileError, Finding, Location
 from inplace_lint.report import Report
 from inplace_lint.sources.source import Source
 from inplace_lint.sources.texts import Texts
@@ -29,11 +31,17 @@ class NonFiniteError(FloatingPointError):
 
 
 class Session:
-    """`on_finding` hears of each new finding at once, and of whether it is silent: torch raised nothing for it."""
+    """`on_finding` hears of each new finding at once, and of whether it is silent: torch raised nothing for it.
+
+    `relocate` gives the place that the user knows for one in compiled code, such as a notebook's cell.
+    """
 
     def __init__(self, *, non_finite: bool, on_finding: Callable[[Finding, bool], None] | None = None) -> None:
         self.non_finite = non_finite
+        self.relocate: Callable[[Location], Location] = lambda location: location
+        self.told_writes: set[object] = set()
         self._on_finding = on_finding
+        self._silent: set[Finding] = set()
         self._findings: dict[object, Finding] = {}
         self._errors: dict[object, FileError] = {}
         self._sources: dict[str, Source] = {}
@@ -47,22 +55,38 @@ class Session:
         """One cause gives one finding, however often the program comes by."""
         if silent and self.is_silenced(finding):
             return
+        related = tuple(replace(each, location=self.relocate(each.location)) for each in finding.related)
+        finding = replace(finding, location=self.relocate(finding.location), related=related)
         with self._lock:
             key = (finding.code, finding.location)
             if key in self._findings:
                 return
             self._findings[key] = finding
+            self._silent.update([finding] * silent)
         for location in (finding.location, *(related.location for related in finding.related)):
             self._source(location.path)
         if self._on_finding:
             self._on_finding(finding, silent)
 
+    def is_silent(self, finding: Finding) -> bool:
+        return finding in self._silent
+
+    def forget(self) -> None:
+        """Start afresh, so that the next test or cell is told of a cause again."""
+        with self._lock:
+            for record in (self._findings, self._silent, self._errors, self._sources, self.told_writes):
+                record.clear()
+
+    def keep(self, source: Source) -> None:
+        self._sources[source.path] = source
+
     def is_silenced(self, finding: Finding) -> bool:
         """Whether a comment accepts the finding. Torch's own errors are explained regardless."""
+        finding = replace(finding, location=self.relocate(finding.location))
         source = self._source(finding.location.path)
         if not _MAY_SILENCE.search(source.text):
             return False
-        from inplace_lint.workflow.suppression import Suppressions  # which imports every rule
+        from inplace_lint.workflow.suppression import Suppressions  # most programs have no such comment
 
         return Suppressions(Texts({source.path: source})).silences(finding)
 

@@ -116,9 +116,8 @@ def is_torch(code: CodeType) -> bool:
 
 def _program_frames(stack: Stack) -> list[tuple[CodeType, int]]:
     folder = os.path.dirname(__file__)
-    runner = os.path.join(folder, "program.py")
     frames = itertools.takewhile(
-        lambda frame: (frame[0].co_filename, frame[0].co_name) != (runner, "_run_as_main"),
+        lambda frame: (os.path.dirname(frame[0].co_filename), frame[0].co_name) != (folder, "run_program"),
         zip(stack.codes, stack.offsets, strict=True),
     )
     return [frame for frame in frames if os.path.dirname(frame[0].co_filename) != folder]

@@ -9,12 +9,25 @@ import torch
 
 LARGEST_INSPECTED = 1 << 24  # elements
 
+_functorch = torch._C._functorch
+
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
         return tensor.untyped_storage()
     except RuntimeError:
-        return None
+        return storage_of(_functorch.get_unwrapped(tensor)) if _functorch.is_functorch_wrapped_tensor(tensor) else None
+
+
+def with_unwrapped(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Each transform of `torch.func` wraps a tensor once more. The version and the node may be on any layer."""
+    if not torch._C._are_functorch_transforms_active():
+        return tensors
+    layers = list(tensors)
+    for tensor in tensors:
+        while _functorch.is_functorch_wrapped_tensor(tensor):
+            layers.append(tensor := _functorch.get_unwrapped(tensor))
+    return layers
 
 
 def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:

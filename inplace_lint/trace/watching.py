@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from inplace_lint.findings import Finding
 from inplace_lint.report import OutputFormat, write_report
 from inplace_lint.trace.attach import tracing
+from inplace_lint.trace.exits import before_hard_exit
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import untraced_traceback
 
@@ -34,12 +35,20 @@ def watch(*, non_finite: bool = False, quiet: bool = False) -> Iterator[Watched]
     With `non_finite`, the first op that makes a NaN or an infinity raises `NonFiniteError`.
     """
     session = Session(non_finite=non_finite)
+    undo = ExitStack()
+
+    def finish(status: int = 0) -> int:
+        undo.close()
+        if not quiet:
+            write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)
+        return status
+
+    undo.enter_context(tracing(session))
     try:
-        with tracing(session):
+        with before_hard_exit(finish):
             yield Watched(session)
     except BaseException as error:
         untraced_traceback(error)
         raise
     finally:
-        if not quiet:
-            write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)
+        finish()

@@ -141,3 +141,27 @@ def test_without_torch(tmp_path):
     assert done.returncode == 2
     assert "needs torch" in done.stderr
     assert "torch is not installed" in python(tmp_path, "-c", f"{hide}import inplace_lint.trace").stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "level", "status"),
+    [
+        (OVERWRITE.replace("h += 1", "h.data += 1"), None, 0),
+        (OVERWRITE.replace("h += 1", "h.data += 1"), "error", 1),
+        (OVERWRITE.replace("h += 1", "h.data += 1") + "raise SystemExit(7)", "error", 7),
+        (OVERWRITE.replace("h += 1", ""), "warning", 0),
+        ("import torch\ntorch.zeros(2).log().isinf()", "error", 0),
+        ("import torch\ntorch.zeros(2).log().isinf()", "warning", 1),
+    ],
+)
+def test_fail_on(run_command, tmp_path, program, level, status):
+    (tmp_path / "main.py").write_text(program)
+    assert run_command("--non-finite", *(["--fail-on", level] if level else []), "main.py").returncode == status
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--fail-on=error"], 1)])
+def test_report_comes_before_a_hard_exit(run_command, tmp_path, flags, status):
+    silent = OVERWRITE.replace("h += 1", "h.data += 1")
+    (tmp_path / "main.py").write_text(f"from os import _exit\n{silent}_exit(0)\nprint('went on')\n")
+    done = run_command(*flags, "--output-format=json", "main.py")
+    assert (done.returncode, [each["code"] for each in json.loads(done.stdout)["findings"]]) == (status, ["IPL301"])

@@ -130,3 +130,41 @@ def test_fused_step_is_named_where_torch_notices_it(trace, monkeypatch):
 
     monkeypatch.setattr(torch, "_fused_adam_", noticed)
     trace(SILENT["fused step"].replace("IPL301", "IPL201")).assert_as_marked()
+
+
+@pytest.mark.parametrize("reduction", ["x[x > 5].mean()", "x[:0].mean(0)", "F.mse_loss(x[:0], x[:0])"])
+def test_an_empty_tensor_is_not_bad_data(trace, reduction):
+    (finding,) = trace(reduction, non_finite=True).findings
+    assert "of an empty tensor is NaN" in finding.message
+    assert "which is empty" in finding.verdict.detail
+
+
+@pytest.mark.parametrize(("shift", "fault"), [("-1", "turns finite inputs into NaN"), ("0", "the gradient of")])
+def test_non_finite_names_the_step_the_module_and_the_op(trace, shift, fault):
+    program = f"""
+        class Root(nn.Module):
+            def forward(self, h):
+                return (h * 0 + ({shift} if step == 3 else 1)).sqrt()
+        model = nn.Sequential(net, nn.Sequential(nn.Tanh(), Root()))
+        optimizers = [torch.optim.SGD(layer.parameters()) for layer in (net[0], net[2])]
+        for step in range(1, 5):
+            for optimizer in optimizers:
+                model(x).sum().backward()
+                optimizer.step()
+    """
+    (finding,) = trace(program, non_finite=True).findings
+    assert fault in finding.message
+    assert finding.message.endswith("in step 3, in module `1.1` of `Sequential`")
+    assert finding.verdict.notes[0].startswith("the op is `sqrt`")
+
+
+@pytest.mark.parametrize("name", ["augmented assignment", "foreach step", "carried state", "freed graph", "data"])
+def test_lines_are_found_in_a_program_that_keeps_every_graph(trace, name):
+    leak = """
+        total = 0
+        for _ in range(50):
+            loss = net(x).sum()
+            loss.backward()
+            total = total + loss
+    """
+    trace(leak + (RAISING | SILENT)[name]).assert_as_marked()

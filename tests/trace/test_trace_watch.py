@@ -82,14 +82,29 @@ def test_warnings_name_the_programs_lines():
     assert len(traced) == 4
 
 
-def test_transformer_keeps_its_fast_path():
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+class Overriding(nn.TransformerEncoder):
+    def forward(self, tokens, **masks):
+        return super().forward(tokens, **masks)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [
+        (nn.TransformerEncoder, lambda encoder: encoder),
+        (Overriding, lambda encoder: encoder),
+        (nn.TransformerEncoder, lambda encoder: encoder.forward),
+        (nn.TransformerEncoder, torch.jit.script),
+    ],
+    ids=["called", "overridden", "forward", "scripted"],
+)
+def test_transformer_keeps_its_fast_path(kind, how):
+    encoder = kind(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
     tokens, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, False], [False, True, True]])
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with torch.no_grad():
         plain = encoder(tokens, src_key_padding_mask=padding)
         with watch():
-            assert torch.equal(encoder(tokens, src_key_padding_mask=padding), plain)
+            assert torch.equal(how(encoder)(tokens, src_key_padding_mask=padding), plain)
     assert not plain[1, 1:].any()  # only the fast path zeroes the padding
 
 
@@ -110,13 +125,16 @@ def test_no_tensor_is_kept_alive(non_finite):
     assert len(watched.findings) == 1
 
 
-@pytest.mark.parametrize("non_finite", [False, True])
-def test_memory_is_flat(non_finite):
-    weight = torch.ones(2, requires_grad=True)
+@pytest.mark.parametrize(("non_finite", "keeps_graphs"), [(False, False), (True, False), (False, True)])
+def test_memory_is_flat(non_finite, keeps_graphs):
+    weight, total = torch.ones(2, requires_grad=True), 0
 
     def blocks_after(steps):
+        nonlocal total
         for _ in range(steps):
-            (weight * 2).relu_().sum().backward()
+            loss = (weight * 2).relu_().sum()
+            loss.backward()
+            total = total + (loss if keeps_graphs else 0)
             weight.data.sub_(weight.grad, alpha=1e-9)
         gc.collect()  # empties Python's free lists, where even an untraced step leaves a tuple until 2000 are there
         return sys.getallocatedblocks()

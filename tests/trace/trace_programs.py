@@ -69,6 +69,42 @@ RAISING = {
             return h
         checkpoint(block, x, use_reentrant=True).sum().backward()  # backward
     """,
+    "argument of a checkpoint": """
+        from torch.utils.checkpoint import checkpoint
+        h = x * 2
+        y = checkpoint(net, h, use_reentrant=False)  # saved
+        h += y  # IPL101
+        h.sum().backward()  # backward
+    """,
+    "argument that only the checkpoint saves": """
+        from torch.utils.checkpoint import checkpoint
+        h = x * 2
+        y = checkpoint(lambda scale, h: (h + scale).exp(), 2, h, use_reentrant=False)  # saved
+        h.zero_()  # IPL101
+        y.sum().backward()  # backward
+    """,
+    "argument of a reentrant checkpoint": """
+        from torch.utils.checkpoint import checkpoint
+        h = x * 2
+        y = checkpoint(net, h, use_reentrant=True)  # saved
+        h += y  # IPL101
+        h.sum().backward()  # backward
+    """,
+    **{
+        f"under {transform}": f"""
+        def energy(p):
+            h = p.exp()  # saved
+            h += 1  # IPL101
+            return h.sum()
+        {transform}(x).sum().backward()
+    """
+        for transform in (
+            "torch.func.grad(energy)",
+            "torch.vmap(energy)",
+            "torch.vmap(torch.func.grad(energy))",
+            "torch.func.jacrev(energy)",
+        )
+    },
     "write in a backward hook": """
         h = x.exp()  # saved
         y = h * 2
@@ -405,6 +441,8 @@ NON_FINITE = {
         scores.softmax(-1)  # IPL453
     """,
     "log": "x.log()  # IPL454",
+    "mean of nothing": "x[x > 5].mean()  # IPL451",
+    "integers": "counts = (x > 5).sum(); counts / counts  # IPL451",
     "custom backward": """
         class Broken(torch.autograd.Function):
             @staticmethod

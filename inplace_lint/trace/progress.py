@@ -1,0 +1,64 @@
+"""Where in training an op runs: in which step, and in which module."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from types import FrameType
+
+from torch import nn
+
+_MODULE_CALL = nn.Module._call_impl.__code__
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """`modules` are those that were being called, outermost first."""
+
+    optimizer_steps: int
+    backwards: int
+    modules: tuple[weakref.ref[nn.Module], ...]
+
+    def __str__(self) -> str:
+        module = self._module_path()
+        return f"in step {(self.optimizer_steps or self.backwards) + 1}" + (f", in module {module}" if module else "")
+
+    @property
+    def counted(self) -> str:
+        return f"optimizer steps before it: {self.optimizer_steps}; backward passes before it: {self.backwards}"
+
+    def _module_path(self) -> str | None:
+        """The innermost module, as the outermost one that holds it names it."""
+        modules = [module for each in self.modules if (module := each()) is not None]
+        for root in modules:
+            for path, module in root.named_modules():
+                if module is modules[-1]:
+                    return f"`{path}` of `{type(root).__name__}`" if path else f"`{type(root).__name__}`"
+        return None
+
+
+class Progress:
+    """With several optimizers, as in a GAN, the one that has stepped most often counts."""
+
+    def __init__(self) -> None:
+        self._steps: Counter[int] = Counter()
+        self._most_steps = 0
+        self._backwards = 0
+
+    def count_step(self, optimizer: object, *_: object) -> None:
+        self._steps[id(optimizer)] += 1
+        self._most_steps = max(self._most_steps, self._steps[id(optimizer)])
+
+    def count_backward(self) -> None:
+        self._backwards += 1
+
+    def now(self) -> Moment:
+        modules = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            if frame.f_code is _MODULE_CALL:
+                modules.append(weakref.ref(frame.f_locals["self"]))
+            frame = frame.f_back
+        return Moment(self._most_steps, self._backwards, tuple(reversed(modules)))

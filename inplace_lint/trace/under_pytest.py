@@ -1,0 +1,78 @@
+"""Trace a pytest run, and add each finding to the report of the test that met it."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from inplace_lint.findings import Finding
+from inplace_lint.report import OutputFormat, render
+from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
+from inplace_lint.trace.session import Session
+from inplace_lint.trace.transparency import untraced_traceback
+
+_TITLE = "inplace-lint"
+_UNNOTICED = "inplace_lint_unnoticed"  # an attribute of a report, which xdist carries to the main process
+
+
+class TracedTests:
+    def __init__(self, config: pytest.Config) -> None:
+        self._session = Session(non_finite=False)
+        self._base = str(config.invocation_params.dir)
+        self._unnoticed: dict[str, str] = {}  # the first test that met each
+        undo = ExitStack()
+        config.add_cleanup(undo.close)
+        try:
+            trace_once_imported(self._session, undo)
+        except UnsupportedTorchError as error:
+            raise pytest.UsageError(f"--inplace-lint: {error}") from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see the outcome that `xfail` leaves
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        if call.excinfo:
+            untraced_traceback(call.excinfo.value)
+        return self._with_findings((yield), call.excinfo.value if call.excinfo else None)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        report = yield
+        raised = getattr(report, "call", None) and report.call.excinfo
+        return self._with_findings(report, raised.value if raised else None)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if text := getattr(report, _UNNOTICED, ""):
+            self._unnoticed.setdefault(text, report.nodeid)
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._unnoticed:
+            terminalreporter.section(f"{_TITLE}: findings in tests that did not fail")
+            for text, test in self._unnoticed.items():
+                terminalreporter.write_line(f"{test}\n{text}")
+
+    def _with_findings(self, report: Any, error: BaseException | None) -> Any:
+        traced = self._session.report(self._base)
+        if not (traced.findings or traced.errors):
+            return report
+        failure = "".join(traceback.format_exception(error)) if error and report.failed else ""
+        findings = [each for each in traced.findings if self._session.is_silent(each) or _explains(each, failure)]
+        self._session.forget()
+        if text := render(replace(traced, findings=findings), OutputFormat.FULL).rstrip():
+            if not report.failed:
+                setattr(report, _UNNOTICED, text)
+            elif hasattr(report.longrepr, "addsection"):  # unlike a captured section, this also reaches JUnit files
+                report.longrepr.addsection(_TITLE, text)
+            else:
+                report.sections.append((_TITLE, text))
+        return report
+
+
+def _explains(finding: Finding, failure: str) -> bool:
+    """An error that the test expected, or that the code caught, is not part of the failure."""
+    return finding.verdict.detail.partition(": ")[2] in failure
