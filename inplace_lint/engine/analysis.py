@@ -34,7 +34,8 @@ def analyze(request: Request) -> Analysis:
         checker.check(paths, request.progress)
 
     results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
-    drafts = _with_agreed_remedies([draft for draft in merge(results) if _touches(draft, targets)], results)
+    merged = merge(results, keeps_overruled=request.suspected is not None)
+    drafts = _with_agreed_remedies([draft for draft in merged if _touches(draft, targets)], results)
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
     spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
     changes = [change for draft in drafts if draft.remedy for change in draft.remedy.changes]

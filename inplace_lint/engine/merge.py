@@ -14,7 +14,7 @@ _FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, 
 _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
 
 
-def merge(results: Mapping[str, FileResult]) -> list[Draft]:
+def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -> list[Draft]:
     with_grad = {spot for result in results.values() for spot in result.called}
     without_grad = {spot for result in results.values() for spot in result.called_without_grad}
 
@@ -23,7 +23,12 @@ def merge(results: Mapping[str, FileResult]) -> list[Draft]:
             return draft.speculative
         return draft.entry in without_grad
 
-    drafts = [draft for path in sorted(results) for draft in results[path].drafts if not is_overruled(draft)]
+    drafts = [
+        draft
+        for path in sorted(results)
+        for draft in results[path].drafts
+        if keeps_overruled or not is_overruled(draft)
+    ]
     drafts.sort(key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:

@@ -16,6 +16,7 @@ class Request:
     Findings with any location in `targets` are reported. `project_files` lists the whole project, targets or not,
     so that unchanged callers of a target are seen. `overlay` replaces files on disk, for standard input and fixes.
     `jobs` of None means one for each core, and `cache_dir` of None means no cache. `progress` gets done and total.
+    With `suspected`, a hazard is known to exist, in a run of those files: drafts that callers overrule are kept.
     """
 
     targets: tuple[str, ...]
@@ -27,6 +28,7 @@ class Request:
     jobs: int | None = None
     cache_dir: str | None = None
     progress: Callable[[int, int], None] | None = None
+    suspected: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)

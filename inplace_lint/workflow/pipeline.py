@@ -42,6 +42,7 @@ class Check:
         self._errors = list(self._targets.errors)
         self._digests: dict[str, bytes] = {}
         self._notices: list[str] = []
+        self._suspected: frozenset[str] | None = None
         self._overlay = {
             path: self._decode(path, data) for path, data in contents.items() if path in self._targets.files
         }
@@ -67,6 +68,22 @@ class Check:
         in_reach = [f for f in ready(result.findings) if _edited_paths(f) <= self._targets.files]
         fixable = sum(map(self._trusts_fix, in_reach))
         return replace(result, fixable=fixable, unsafely_fixable=len(in_reach) - fixable)
+
+    @property
+    def projects(self) -> Sequence[Project]:
+        return self._targets.projects
+
+    def search(self, suspected: frozenset[str], progress: Progress | None = None) -> Result:
+        """For a hazard that is known to exist: all that the analysis can offer, unsilenced and unverified."""
+        self._suspected = suspected
+        found, statistics = self._analyze(self._overlay, progress)
+        files, status = len(self._targets.files), self._exit_status([], [])
+        return Result(tuple(found), (), tuple(self._errors), (), (), files, 0, 0, statistics, status)
+
+    def verified(self, findings: list[Finding]) -> tuple[Sequence[Finding], list[str]]:
+        """The findings with their verdicts, and the verifier's notices."""
+        self._notices = []
+        return self._verify(findings), self._notices
 
     def _trusts_fix(self, finding: Finding) -> bool:
         allows_unsafe = all(self._settings.of_file(path).unsafe_fixes for path in _edited_paths(finding))
@@ -172,6 +189,7 @@ class Check:
             jobs=self._options.jobs,
             cache_dir=self._cache_dir(project.root),
             progress=progress,
+            suspected=self._suspected,
         )
 
     def _cache_dir(self, root: str) -> str | None:
