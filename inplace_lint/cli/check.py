@@ -60,6 +60,10 @@ def check(
     stdin_filename: Annotated[
         str | None, _in("Files", metavar="PATH", help="Check standard input as if it were this file.")
     ] = None,
+    traceback: Annotated[
+        str | None,
+        _in("Files", metavar="FILE", help="Report only what can explain this log, or - for a log on standard input."),
+    ] = None,
     fix: Annotated[bool | None, _in("Fixes", "--fix/--no-fix", help="Apply the safe fixes.")] = None,
     unsafe_fixes: Annotated[
         bool | None,
@@ -160,20 +164,32 @@ def check(
                 "--diff prints a diff instead of a report, so it takes no --output-file or --output-format"
             )
         presentation.protect_sources()
-        targets, contents = _inputs(paths or [], stdin_filename)
-        run = Check(targets, options, contents)
-        with closing(ProgressBar(enabled=not quiet, color=color)) as bar:
-            result = run.run(bar.update)
-        piped = next((os.path.abspath(name) for name in contents), None)
-        if diff:
-            presentation.show_diff(result)
-        elif piped is not None and run.fixes(piped):
-            (original,) = contents.values()
-            presentation.show_beside_source(result, run.texts, result.edited.get(piped, (original, original))[1])
+        if traceback is not None:
+            if STDIN in (paths or ()) or stdin_filename is not None:
+                raise UsageError("--traceback compares a log with files on disk, so standard input can only be the log")
+            from inplace_lint.cli.from_log import check_against_log
+
+            status = check_against_log(traceback, paths or [], options, presentation)
         else:
-            presentation.show(result, run.texts)
-    status = max(result.exit_status, int(exit_non_zero_on_fix and bool(result.edited)))
+            status = _check(*_inputs(paths or [], stdin_filename), options, presentation, exit_non_zero_on_fix)
     raise typer.Exit(0 if exit_zero and status == 1 else status)
+
+
+def _check(
+    targets: list[str], contents: dict[str, bytes], options: Options, presentation: Presentation, fails_on_fix: bool
+) -> int:
+    run = Check(targets, options, contents)
+    with closing(ProgressBar(enabled=not presentation.quiet, color=presentation.color)) as bar:
+        result = run.run(bar.update)
+    piped = next((os.path.abspath(name) for name in contents), None)
+    if options.diff:
+        presentation.show_diff(result)
+    elif piped is not None and run.fixes(piped):
+        (original,) = contents.values()
+        presentation.show_beside_source(result, run.texts, result.edited.get(piped, (original, original))[1])
+    else:
+        presentation.show(result, run.texts)
+    return max(result.exit_status, int(fails_on_fix and bool(result.edited)))
 
 
 def _selectors(values: list[str] | None) -> list[str]:

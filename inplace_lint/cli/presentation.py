@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
 from inplace_lint.cli.messages import say
 from inplace_lint.cli.summary import diff_summary, summary
+from inplace_lint.findings import Finding
 from inplace_lint.report import Color, OutputFormat, Report, diff, write_report, write_text
 from inplace_lint.report.concise import statistics_table
 from inplace_lint.report.output import terminal_of, write_bytes
@@ -51,6 +53,12 @@ class Presentation:
 
     def show(self, result: Result, texts: Texts, stream: TextIO | None = None) -> None:
         findings = sorted(result.findings + (result.refuted if self.show_refuted else ()), key=reading_order)
+        line = summary(result, self.show_refuted, self.written_baseline)
+        self.show_in_order(findings, result, texts, line, stream)
+
+    def show_in_order(
+        self, findings: Sequence[Finding], result: Result, texts: Texts, last_line: str, stream: TextIO | None = None
+    ) -> None:
         figures = _figures(result) if self.statistics else None
         report = Report(findings, result.errors, result.unused_ignores, figures, texts)
         to_file = None if self.output_file in (None, "", "-") else self.output_file
@@ -63,7 +71,7 @@ class Presentation:
             write_text(sys.stderr, statistics_table(report, terminal_of(sys.stderr, self.color)))
         # Standard output belongs to the report when a program reads it.
         stream = stream or (sys.stdout if self.output_format.is_for_people and not to_file else sys.stderr)
-        self._close(result, stream, summary(result, self.show_refuted, self.written_baseline))
+        self._close(result, stream, last_line)
 
     def _close(self, result: Result, stream: TextIO, line: str) -> None:
         if not self.quiet:

@@ -1,0 +1,1 @@
+"""`--traceback`: read a pasted log, and choose the findings that can explain it."""

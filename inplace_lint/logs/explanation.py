@@ -1,0 +1,150 @@
+"""From a log and a project to the findings that can explain the log, the likeliest first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from inplace_lint.findings import Finding
+from inplace_lint.logs import autograd_errors, non_finite
+from inplace_lint.logs.code import Code
+from inplace_lint.logs.failures import Failure, Kind, failures_in
+from inplace_lint.logs.guess_cuts import cuts
+from inplace_lint.logs.guess_graphs import graphs
+from inplace_lint.logs.guess_writes import writes
+from inplace_lint.logs.guesses import refused_statements
+from inplace_lint.logs.places import Places
+from inplace_lint.logs.reach import Reach
+from inplace_lint.logs.scene import Candidate, Scene
+from inplace_lint.logs.text import MAX_LOG_BYTES, tidy
+from inplace_lint.syntax.stack import on_deep_stack
+from inplace_lint.workflow.options import Options
+from inplace_lint.workflow.pipeline import Check, Progress, reading_order
+from inplace_lint.workflow.result import Result
+from inplace_lint.workflow.selection import apply_layer, matching
+from inplace_lint.workflow.usage import UsageError
+
+_GUESSERS: dict[Kind, Callable[[Scene], Iterable[Candidate]]] = {
+    Kind.MODIFIED: writes,
+    Kind.FREED: graphs,
+    Kind.NO_GRADIENT: cuts,
+    **dict.fromkeys(autograd_errors.REFUSALS, refused_statements),
+}
+_CONVINCING = 7  # a finding with this score needs no guess beside it
+_LEAST_FOR_A_GUESS = 4
+_MOST_GUESSES = 3
+_FAR_BEHIND = 5
+_FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]{0,300}\w\.(?:py|ipynb)\b")
+_MODULE_RUN = re.compile(r"python[\d.]* -m ([\w.]{1,300})")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`guesses` counts the findings that the analysis did not give. The log's run began in `script`."""
+
+    result: Result
+    guesses: int
+    is_non_finite: bool
+    script: str | None
+
+
+def explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:
+    """`name` is that of the log. Raises `UsageError`."""
+    if len(data) > MAX_LOG_BYTES:
+        raise UsageError(f"{name}: the log is larger than the limit of {MAX_LOG_BYTES >> 20} MB; give its last part")
+    log = tidy(data)
+    failures = failures_in(log)
+    if not failures:
+        raise UsageError(
+            f"{name}: this text has none of autograd's errors, and no NaN;"
+            " give the whole traceback, down to its last line, which begins with `RuntimeError:`"
+        )
+    selectors = [each for failure in failures for each in autograd_errors.RULES.get(failure.kind, non_finite.RULES)]
+    allowed = apply_layer(matching("ALL"), options.select, options.extend_select, options.ignore)
+    wanted = sorted(allowed & {code for selector in selectors for code in matching(selector)})
+    check = Check(paths, replace(options, select=wanted, extend_select=(), ignore=()))
+    files = {path: Code(check.texts.source(path)) for project in check.projects for path in sorted(project.files)}
+    scenes = on_deep_stack(lambda: [_scene(log, failure, files, check) for failure in failures])
+    result = check.search(frozenset(path for scene in scenes for path in scene.reach.named), progress)
+    targets = {path for project in check.projects for path in project.targets}
+
+    def is_wanted(candidate: Candidate) -> bool:
+        is_selected = candidate.finding.code in allowed or not matching(candidate.finding.code)
+        return is_selected and (not candidate.is_guess or candidate.finding.location.path in targets)
+
+    ranked = on_deep_stack(lambda: _best_first(each for scene in scenes for each in _rank(result, scene, is_wanted)))
+    verified, notices = check.verified([each.finding for each in ranked if not each.is_guess])
+    by_place = {(each.code, each.location): each for each in verified}
+    findings = [_with_reasons(by_place.get((each.finding.code, each.finding.location)), each) for each in ranked]
+    findings.sort(key=lambda each: each.verdict.status == "refuted")
+    errors = tuple(each for each in result.errors if any(scene.reach.allows(each.path) for scene in scenes))
+    result = replace(
+        result,
+        findings=tuple(each for each in findings if each.verdict.status != "refuted"),
+        refuted=tuple(each for each in findings if each.verdict.status == "refuted"),
+        errors=result.errors if result.exit_status == 2 else errors,
+        notices=(*result.notices, *notices, *_doubts(scenes)),
+    )
+    result = replace(result, exit_status=2 if result.exit_status == 2 else int(bool(result.findings)))
+    script = next((places[0].code.path for scene in scenes for places in scene.frames), None)
+    script = script or min(scenes[0].reach.named, default=None)
+    return Explanation(result, sum(each.is_guess for each in ranked), failures[0].kind is Kind.NON_FINITE, script)
+
+
+def _scene(log: str, failure: Failure, files: dict[str, Code], check: Check) -> Scene:
+    places = Places(list(files.values()))
+    found = places.find([*failure.frames, *failure.forward])
+    frames, forward = found[: len(failure.frames)], found[len(failure.frames) :]
+    named = {place.code.path for each in found for place in each}
+    if not named:
+        prose = "\n".join(line for line in log.split("\n") if "-packages" not in line)
+        mentioned = {
+            *_FILE_NAME.findall(prose),
+            *(f"{each.replace('.', '/')}.py" for each in _MODULE_RUN.findall(prose)),
+        }
+        named = {code.path for path in mentioned if not failure.frames for code in places.named(path)}
+    reach = Reach(named, files, check.projects)
+    return Scene(log, failure, list(filter(None, frames)), list(filter(None, forward)), files, reach)
+
+
+def _rank(result: Result, scene: Scene, is_wanted: Callable[[Candidate], bool]) -> list[Candidate]:
+    if scene.failure.kind is Kind.NON_FINITE:
+        return list(non_finite.candidates(result.findings, scene))
+    found = list(autograd_errors.candidates(result.findings, scene))
+    if all(each.score < _CONVINCING for each in found):
+        taken = {(each.finding.location.path, each.finding.location.line) for each in found}
+        guessed = [each for each in _GUESSERS[scene.failure.kind](scene) if each.score >= _LEAST_FOR_A_GUESS]
+        guessed = [each for each in guessed if (each.finding.location.path, each.finding.location.line) not in taken]
+        found += [_behind_equals(each) for each in _best_first(filter(is_wanted, guessed))[:_MOST_GUESSES]]
+    best = max((each.score for each in found), default=0)
+    return [each for each in found if each.score > best - _FAR_BEHIND]
+
+
+def _behind_equals(guess: Candidate) -> Candidate:
+    """A guess needs much more of the log on its side than a finding does."""
+    return guess._replace(clues=[clue._replace(weight=clue.weight / 2) for clue in guess.clues])
+
+
+def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    best: dict[object, Candidate] = {}
+    for each in sorted(candidates, key=lambda each: (-each.score, reading_order(each.finding))):
+        best.setdefault((each.finding.code, each.finding.location), each)
+    return list(best.values())
+
+
+def _with_reasons(verified: Finding | None, candidate: Candidate) -> Finding:
+    finding = verified or candidate.finding
+    reasons = [clue.text for clue in sorted(candidate.clues, reverse=True) if clue.text]
+    is_candidate = finding.code.startswith(non_finite.RULES)
+    opening = "a guess from the log" if candidate.is_guess else "a candidate" if is_candidate else "matches the log"
+    notes = (f"{opening}: {'; '.join(dict.fromkeys(reasons))}", *finding.verdict.notes)
+    return msgspec.structs.replace(finding, verdict=msgspec.structs.replace(finding.verdict, notes=notes))
+
+
+def _doubts(scenes: Sequence[Scene]) -> list[str]:
+    if any(scene.failure.frames for scene in scenes) and not any(scene.frames or scene.forward for scene in scenes):
+        return ["none of the log's frames is in the checked files, so only its message was used"]
+    return []
