@@ -79,6 +79,9 @@ def _files_to_check(
 ) -> Iterator[list[str]]:
     """Rounds of files. Each is chosen from the outcomes of those before it."""
     targets = frozenset(request.targets)
+    if request.skips_callers:
+        yield sorted(targets)
+        return
     others = [path for path in files.paths if path not in targets]
     if not others or sum(map(files.size, others)) <= _NEGLIGIBLE_SHARE * sum(map(files.size, targets)):
         yield files.paths

@@ -29,6 +29,7 @@ class Request:
     cache_dir: str | None = None
     progress: Callable[[int, int], None] | None = None
     suspected: frozenset[str] | None = None
+    skips_callers: bool = False  # only the entry points of the targets are run
 
 
 @dataclass(frozen=True)

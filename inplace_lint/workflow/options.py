@@ -39,3 +39,4 @@ class Options:
     jobs: int | None = None
     cache: bool = True
     cache_dir: str | None = None
+    skips_callers: bool = False  # no flag: the language server's first answer runs only the entry points of its targets

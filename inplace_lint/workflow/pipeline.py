@@ -190,6 +190,7 @@ class Check:
             cache_dir=self._cache_dir(project.root),
             progress=progress,
             suspected=self._suspected,
+            skips_callers=self._options.skips_callers,
         )
 
     def _cache_dir(self, root: str) -> str | None:
