@@ -1,0 +1,88 @@
+"""Check buffers in another process, where neither a long analysis nor a crash of the parser touches the server."""
+
+from __future__ import annotations
+
+import asyncio
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from inplace_lint.findings import Finding
+from inplace_lint.workflow.options import Options
+from inplace_lint.workflow.pipeline import Check
+from inplace_lint.workflow.result import Result
+
+T = TypeVar("T")
+
+_OPTIONS = Options(verify=False, force_exclude=True, jobs=1)
+_SMALL_PROJECT = 20  # files; checking all the callers in one costs no time to speak of
+
+
+@dataclass(frozen=True)
+class Job:
+    """`buffers` has the content of each open file. `callers` are closed files that are known to matter to them."""
+
+    folder: str
+    buffers: Mapping[str, bytes]
+    callers: frozenset[str]
+
+    def _check(self, options: Options) -> Check:
+        os.chdir(self.folder)
+        unsaved = {path: data for path, data in self.buffers.items() if not _is_saved(path, data)}
+        return Check([*self.buffers, *filter(os.path.exists, self.callers)], options, unsaved)
+
+    def open_files(self) -> Result:
+        check = self._check(_OPTIONS)
+        if sum(len(project.files) for project in check.projects) > _SMALL_PROJECT:
+            check = self._check(replace(_OPTIONS, skips_callers=True))
+        return check.run()
+
+    def with_all_callers(self) -> Result:
+        return self._check(_OPTIONS).run()
+
+    def verdicts(self, findings: list[Finding]) -> tuple[Sequence[Finding], list[str]]:
+        return self._check(replace(_OPTIONS, verify=None)).verified(findings)
+
+
+def _is_saved(path: str, data: bytes) -> bool:
+    """Only what is saved can be answered from the cache."""
+    with suppress(OSError):
+        return os.path.getsize(path) == len(data) and Path(path).read_bytes() == data
+    return False
+
+
+class Worker:
+    """One process, which starts again after it has died."""
+
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Raises what `work` raises, or `BrokenProcessPool` if it kills a fresh process too."""
+        is_fresh = self._pool is None
+        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
+        try:
+            return await asyncio.wrap_future(self._pool.submit(work))
+        except BrokenProcessPool:
+            self._pool = None
+            if is_fresh:
+                raise
+        return await self.run(work)
+
+
+def _prepare() -> None:
+    os.dup2(2, 1)  # standard output carries the protocol
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+
+
+def _end_with_the_server() -> None:
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(0)
