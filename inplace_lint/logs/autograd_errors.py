@@ -105,6 +105,8 @@ def _of_backward(finding: Finding, scene: Scene) -> Iterator[Clue]:
             yield Clue(-2)
     elif any(place.shares_function_with(at) for place in _all(scene.frames) for at in told):
         yield Clue(2, "its backward is in a function of the traceback")
+    if not scene.frames and any(scene.quotes(at) for at in real):
+        yield Clue(3, "the log quotes its backward")
     if any(_meets(places, _locations(finding)) for places in scene.frames):
         yield Clue(0.5)
 

@@ -35,6 +35,7 @@ _GUESSERS: dict[Kind, Callable[[Scene], Iterable[Candidate]]] = {
 }
 _CONVINCING = 7  # a finding with this score needs no guess beside it
 _LEAST_FOR_A_GUESS = 4
+_TRUST_IN_A_GUESS = 0.5
 _MOST_GUESSES = 3
 _FAR_BEHIND = 5
 _FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]{0,300}\w\.(?:py|ipynb)\b")
@@ -114,18 +115,18 @@ def _rank(result: Result, scene: Scene, is_wanted: Callable[[Candidate], bool]) 
     if scene.failure.kind is Kind.NON_FINITE:
         return list(non_finite.candidates(result.findings, scene))
     found = list(autograd_errors.candidates(result.findings, scene))
-    if all(each.score < _CONVINCING for each in found):
+    to_beat = max((each.score for each in found), default=0)
+    if to_beat < _CONVINCING:
         taken = {(each.finding.location.path, each.finding.location.line) for each in found}
-        guessed = [each for each in _GUESSERS[scene.failure.kind](scene) if each.score >= _LEAST_FOR_A_GUESS]
-        guessed = [each for each in guessed if (each.finding.location.path, each.finding.location.line) not in taken]
-        found += [_behind_equals(each) for each in _best_first(filter(is_wanted, guessed))[:_MOST_GUESSES]]
+        guessed = [
+            each._replace(clues=[clue._replace(weight=clue.weight * _TRUST_IN_A_GUESS) for clue in each.clues])
+            for each in _GUESSERS[scene.failure.kind](scene)
+            if each.score >= _LEAST_FOR_A_GUESS and each.score * _TRUST_IN_A_GUESS > to_beat and is_wanted(each)
+            if (each.finding.location.path, each.finding.location.line) not in taken
+        ]
+        found += _best_first(guessed)[:_MOST_GUESSES]
     best = max((each.score for each in found), default=0)
     return [each for each in found if each.score > best - _FAR_BEHIND]
-
-
-def _behind_equals(guess: Candidate) -> Candidate:
-    """A guess needs much more of the log on its side than a finding does."""
-    return guess._replace(clues=[clue._replace(weight=clue.weight / 2) for clue in guess.clues])
 
 
 def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:

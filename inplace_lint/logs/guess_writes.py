@@ -42,7 +42,7 @@ class _Write(NamedTuple):
 
 
 def writes(scene: Scene) -> Iterator[Candidate]:
-    for code in scene.reachable:
+    for code in (each for each in scene.reachable if "torch" in each.source.text or each.path in scene.reach.imported):
         for node in ast.walk(code.tree):
             if (write := _as_write(node)) and _can_break_a_backward(write, code):
                 clues = [*_of_tensor(write, code, scene), *_of_forward(write, code, scene)]
@@ -89,7 +89,9 @@ def _can_break_a_backward(write: _Write, code: Code) -> bool:
     if write.target is None:
         return True
     scope, target = code.scope_of(write.node), ast.unparse(write.target)
-    if re.search(r"\.(?:data|grad)\b", target) or re.search(r"init|reset_param", getattr(scope, "name", "")):
+    if re.search(r"\.(?:data|grad)\b", target) or re.search(
+        r"init|reset_param|__getitem__", getattr(scope, "name", "")
+    ):
         return False
     latest = _definitions(write, code)[:1]
     if write.op == "setitem":
@@ -203,4 +205,4 @@ def _of_time(write: _Write, code: Code, scene: Scene) -> Iterator[Clue]:
             is_between = any(first < line <= place.line for line in lines)
             yield Clue(1, "it comes before the log's backward") if is_between else Clue(-5)
             return
-    yield Clue(-2 if write.op in ("load_state_dict", "step") else 0.5 * (name == "forward"))  # most steps do no harm
+    yield Clue(-2 if write.op in ("load_state_dict", "step") else name == "forward")  # most steps do no harm

@@ -13,9 +13,10 @@ from inplace_lint.ops.arithmetic import plain_name
 from inplace_lint.ops.schema import RESULT
 
 _DECORATION = re.compile(r"^(?:Cudnn|Mkldnn|Miopen|Native|Thnn|Slow|Linalg(?:Vector)?)|(?:Backwards?)?\d*$")
+# `DataParallel` broadcasts weights, and the first replica shares their storage.
 _VIEWS = frozenset(
     {"asstrided", "t", "transpose", "permute", "view", "unsafeview", "reshapealias", "select", "slice"}
-    | {"squeeze", "unsqueeze", "expand", "unbind", "split", "alias"}
+    | {"squeeze", "unsqueeze", "expand", "unbind", "split", "alias", "broadcast"}
 )
 _OPS_OF_NODE = {
     "addmm": ("linear",),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class _Option(NamedTuple):
     """`move` is the folder in the log and the folder here, below which the two paths agree."""
 
     place: Place
-    score: int
+    score: float
     move: tuple[tuple[str, ...], tuple[str, ...]]
 
 
@@ -70,7 +70,7 @@ class Places:
     def find(self, frames: Sequence[Frame]) -> list[list[Place]]:
         """For each frame its best places: none for a library's, and several if the log cannot tell files apart."""
         options = {frame: self._options(frame) for frame in dict.fromkeys(frames)}
-        support: Counter[object] = Counter()  # the frames of one run moved together
+        support: dict[object, float] = defaultdict(float)  # the frames of one run moved together
         for option in (each for listed in options.values() for each in listed):
             support[option.move] += option.score
         found = []
@@ -126,7 +126,7 @@ def _lines_with_code(code: Code, frame: Frame) -> list[int]:
     return [number for number in found if code.letters[number - 1].startswith(shown)] or found
 
 
-def _line_in(code: Code, frame: Frame) -> tuple[Place, int] | None:
+def _line_in(code: Code, frame: Frame) -> tuple[Place, float] | None:
     """The place, and how well it agrees."""
     function = letters(frame.function)
     is_named = function not in ("", "module") and not frame.function.startswith("<")
@@ -140,7 +140,7 @@ def _line_in(code: Code, frame: Frame) -> tuple[Place, int] | None:
 
     if lines := _lines_with_code(code, frame):
         line = min(lines, key=lambda line: (not is_in_function(line), distance(line)))
-        return Place(code, line, True), 3 + is_in_function(line) + 3 * (distance(line) == 0)
+        return Place(code, line, True), 3 + is_in_function(line) + 3 / (1 + distance(line))
     if frame.line and frame.line <= len(code.lines) and is_in_function(frame.line):
         return Place(code, frame.line, not letters(frame.code)), 1 + is_named
     functions = (node for node in ast.walk(code.tree) if isinstance(node, Function) and letters(node.name) == function)

@@ -67,6 +67,10 @@ class Scene:
         code = self.files.get(at.path)
         return code.statement_text(code.line_of(at)) if code else ""
 
+    def quotes(self, at: Location) -> bool:
+        """For a line that is in the prose, or whose frame has lost its header."""
+        return self.text_at(at).partition("#")[0].strip() in self.log
+
     def whereabouts(self, code: Code, node: ast.AST | None) -> list[Clue]:
         """How likely it is that this code ran at all."""
         clues = []

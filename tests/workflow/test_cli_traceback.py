@@ -346,3 +346,15 @@ def test_a_log_past_the_limit_is_refused(project):
     outcome = project.lint("--traceback", "-", stdin=b" " * (MAX_LOG_BYTES + 1))
     assert outcome.status == 2
     assert "larger than the limit" in outcome.err
+
+
+def test_of_two_alike_scripts_the_one_with_the_nearer_lines_is_meant(project):
+    project.write({"a/train.py": "\n" * 20 + HAZARD, "b/train.py": HAZARD})
+    log = f'File "train.py", line 7, in <module>\nout.sum().backward()\n{MODIFIED.replace("Relu", "Sigmoid")}'
+    assert explained(project, log) == ["b/train.py:5 IPL101"]
+
+
+def test_a_backward_that_the_prose_quotes(project):
+    project.write({"a.py": HAZARD.replace("out", "other"), "b.py": HAZARD})
+    log = "At `out.sum().backward()` it says that a variable was modified by an inplace operation."
+    assert explained(project, log)[0] == "b.py:5 IPL101"
