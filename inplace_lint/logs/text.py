@@ -6,7 +6,7 @@ import html
 import json
 import re
 
-MAX_LOG_BYTES = 32 * 2**20
+MAX_LOG_BYTES = 8 * 2**20
 
 _LONGEST_LINE = 20_000  # a page can join a whole traceback into one line
 _ESCAPE = r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|[\ufffd\u2190\u241b])"  # as it is, written out, or lost to a clipboard

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -35,8 +36,11 @@ def serve() -> None:
     with tempfile.TemporaryDirectory(prefix="inplace-lint-") as pages:
         server = LanguageServer("inplace-lint", VERSION, types.TextDocumentSyncKind.Full, _NOTEBOOKS)
         _register(server, started_in, Path(pages))
-        server.start_io()
-    os._exit(0)  # Python would wait for the workers to finish their checks
+        try:
+            server.start_io()
+        finally:
+            for worker in multiprocessing.active_children():  # or Python would wait for their checks
+                worker.kill()
 
 
 def _register(server: LanguageServer, started_in: str, pages: Path) -> None:
