@@ -72,12 +72,16 @@ def run_in_child(flags: list[str] | None, report: Path) -> int:
 
 
 def is_marked(folder: Path, place: dict[str, Any]) -> bool:
-    lines = (folder / place["path"]).read_text().splitlines()
+    file = folder / place["path"]
+    lines = file.read_text().splitlines() if file.exists() else []  # code that `exec` ran has no file
     return any(MARK in line for line in lines[place["line"] - 1 : place["end_line"]])
 
 
 def score_hazard(case: Path, figures: Counter[str]) -> None:
     outcome = re.findall(r'^outcome = "(.+)"', (case / "case.toml").read_text(), re.MULTILINE)[0]
+    if outcome not in FAMILIES:
+        figures[f"{outcome}, which the tracer does not look for"] += 1
+        return
     folder = case / "bad"
     traced = run(folder, ["--non-finite"] * (outcome == "non-finite"))
     findings = [finding for finding in traced.findings if finding["code"].startswith(FAMILIES[outcome])]

@@ -88,6 +88,7 @@ def _of_backward(finding: Finding, scene: Scene) -> Iterator[Clue]:
     """A finding tells of one backward, though its write may break others: in another script, or in another branch."""
     told = [each.location for each in finding.related if each.role == "backward"] or [finding.location]
     real = [at for at in told if CALLS_BACKWARD.search(scene.text_at(at))]
+    is_one_function = bool(real) and scene.is_in_one_function(finding.location, real[0])
     if _meets(scene.backward, told):
         yield Clue(6, "its backward is the one that failed")
     elif any(_meets(places, told) for places in scene.frames):
@@ -99,7 +100,7 @@ def _of_backward(finding: Finding, scene: Scene) -> Iterator[Clue]:
         beside = [place for place in scene.backward if place.shares_function_with(real[0])]
         if any(words & set(re.findall(r"\w+", place.text)) or not place.is_certain for place in beside):
             yield Clue(2, "its backward is in the function that failed")
-        elif scene.frames and any(place.shares_function_with(finding.location) for place in _all(scene.frames)):
+        elif is_one_function or any(place.shares_function_with(finding.location) for place in _all(scene.frames)):
             raise _CannotExplain
         else:
             yield Clue(-2)
@@ -107,6 +108,8 @@ def _of_backward(finding: Finding, scene: Scene) -> Iterator[Clue]:
         yield Clue(2, "its backward is in a function of the traceback")
     if not scene.frames and any(scene.quotes(at) for at in real):
         yield Clue(3, "the log quotes its backward")
+    elif is_one_function and not scene.frames and scene.shows_a_backward:
+        raise _CannotExplain
     if any(_meets(places, _locations(finding)) for places in scene.frames):
         yield Clue(0.5)
 

@@ -117,7 +117,7 @@ def _rank(result: Result, scene: Scene, is_wanted: Callable[[Candidate], bool]) 
     found = list(autograd_errors.candidates(result.findings, scene))
     to_beat = max((each.score for each in found), default=0)
     if to_beat < _CONVINCING:
-        taken = {(each.finding.location.path, each.finding.location.line) for each in found}
+        taken = {(each.location.path, each.location.line) for each in result.findings}  # these have been judged
         guessed = [
             each._replace(clues=[clue._replace(weight=clue.weight * _TRUST_IN_A_GUESS) for clue in each.clues])
             for each in _GUESSERS[scene.failure.kind](scene)

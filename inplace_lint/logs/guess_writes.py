@@ -29,7 +29,7 @@ from inplace_lint.ops import table
 _PYTHON_VALUES = {"item", "len", "int", "float", "str", "list", "dict", "tuple", "set", "tolist", "numpy", "size"}
 _PYTHON_VALUES |= {"format", "time", "defaultdict", "OrderedDict", "append"}
 _LITERALS = ast.List | ast.Dict | ast.Tuple | ast.Set | ast.ListComp | ast.DictComp | ast.JoinedStr
-_OWNERS = ("torch", "Tensor", "torch.nn.functional")
+_OWNERS = ("torch", "Tensor", "torch.nn", "torch.nn.functional")
 _WEIGHTS = re.compile(r"weight|bias|param|^p\b")
 _INTEGER_DATA = re.compile(r"label|target|mask|ids?\b|index|indices|token|action|\by\b")
 
@@ -166,13 +166,12 @@ def _is_total(write: _Write, code: Code) -> bool:
 
 
 def _comes_from_elsewhere(write: _Write, code: Code) -> bool:
-    """An argument, or the result of a call that is no op of torch's."""
+    """An argument, or the result of a call that is no op or layer of torch's."""
     latest = _definitions(write, code)[:1]
     if not latest:
         return isinstance(without_items(write.target or ast.Constant(0)), ast.Name)
-    return isinstance(latest[0], ast.Name) or (
-        isinstance(latest[0], ast.Call) and not any(table.row(f"{owner}.{called_name(latest[0])}") for owner in _OWNERS)
-    )
+    is_known = any(table.row(f"{owner}.{maker}") for maker in _makers(write, code) for owner in _OWNERS)
+    return isinstance(latest[0], ast.Name | ast.Call) and not is_known
 
 
 def _of_forward(write: _Write, code: Code, scene: Scene) -> Iterator[Clue]:

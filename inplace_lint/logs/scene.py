@@ -67,6 +67,16 @@ class Scene:
         code = self.files.get(at.path)
         return code.statement_text(code.line_of(at)) if code else ""
 
+    @property
+    def shows_a_backward(self) -> bool:
+        """In code of the user's, whether or not that is in the project."""
+        own = (frame for frame in self.failure.frames if not re.search(r"-packages|torch", frame.path))
+        return any(CALLS_BACKWARD.search(frame.code) for frame in own)
+
+    def is_in_one_function(self, one: Location, other: Location) -> bool:
+        code = self.files.get(one.path)
+        return code is not None and Place(code, code.line_of(one), True).shares_function_with(other)
+
     def quotes(self, at: Location) -> bool:
         """For a line that is in the prose, or whose frame has lost its header."""
         return self.text_at(at).partition("#")[0].strip() in self.log

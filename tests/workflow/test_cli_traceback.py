@@ -358,3 +358,10 @@ def test_a_backward_that_the_prose_quotes(project):
     project.write({"a.py": HAZARD.replace("out", "other"), "b.py": HAZARD})
     log = "At `out.sum().backward()` it says that a variable was modified by an inplace operation."
     assert explained(project, log)[0] == "b.py:5 IPL101"
+
+
+@pytest.mark.parametrize("path", ["/srv/job/train.py", "/srv/another/project.py"])
+def test_a_hazard_with_a_backward_of_its_own_does_not_explain_another(project, path):
+    mended = MODEL.replace("hidden += x", "hidden = hidden + x").replace("gate *= 2", "")
+    project.write({"model.py": mended, "train.py": TRAIN.replace(".exp()", ".relu()")})
+    assert explained(project, LOG.replace("/srv/job/train.py", path).replace("line 1", "line 3")) == []
