@@ -26,10 +26,12 @@ def analyze(request: Request) -> Analysis:
     from inplace_lint.engine.merge import merge
 
     files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
-    setup = Setup(files.importable(), request.root, request.source_roots, request.codes)
+    setup = Setup(
+        files.importable(), request.root, request.source_roots, request.codes, request.suspected or frozenset()
+    )
     resolver = Resolver(setup.files, setup.root, setup.source_roots)
     pool = Pool(setup, resolver, request.jobs)
-    checker = Checker(files, resolver, cache, pool, request.codes)
+    checker = Checker(files, resolver, cache, pool, request.codes, setup.suspected)
     for paths in _files_to_check(request, files, resolver, cache, checker):
         checker.check(paths, request.progress)
 

@@ -27,7 +27,15 @@ class Outcome(Struct, frozen=True):
 
 
 class Checker:
-    def __init__(self, files: Files, resolver: Resolver, cache: Cache, pool: Pool, codes: frozenset[str]) -> None:
+    def __init__(
+        self,
+        files: Files,
+        resolver: Resolver,
+        cache: Cache,
+        pool: Pool,
+        codes: frozenset[str],
+        suspected: frozenset[str],
+    ) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.cached: set[str] = set()
         self.modules = Modules(files, cache)
@@ -36,6 +44,7 @@ class Checker:
         self._cache = cache
         self._pool = pool
         self._codes = ",".join(sorted(codes))
+        self._suspected = suspected
 
     def check(self, paths: Iterable[str], progress: Callable[[int, int], None] | None) -> None:
         """Add `paths` to `outcomes`."""
@@ -43,7 +52,7 @@ class Checker:
         for path in paths:
             if path in self.outcomes:
                 continue
-            outcome = self._cache.read("results", f"{self._codes}:{path}", self._files.digest(path), Outcome)
+            outcome = self._cache.read("results", self._key(path), self._files.digest(path), Outcome)
             if outcome is not None and self._still_holds(outcome):
                 self._add(path, outcome)
                 self.cached.add(path)
@@ -55,6 +64,9 @@ class Checker:
                 self._add(path, outcome)
                 if progress:
                     progress(len(self.outcomes), total)
+
+    def _key(self, path: str) -> str:
+        return f"{self._codes}{'+' * (path in self._suspected)}:{path}"
 
     def _add(self, path: str, outcome: Outcome) -> None:
         self.outcomes[path] = Outcome(outcome.result, outcome.problem)  # the questions are most of its size
@@ -80,7 +92,7 @@ class Checker:
         read = (path, *outcome.questions.modules)
         passing_trouble = any(not problem.lasting for item in read if (problem := self.modules.problems.get(item)))
         if not (passing_trouble or outcome.result.failures or any(item in self._files.overlay for item in read)):
-            self._cache.write("results", f"{self._codes}:{path}", self._files.digest(path), outcome)
+            self._cache.write("results", self._key(path), self._files.digest(path), outcome)
         return outcome
 
     def _check(self, path: str, worker: Worker) -> Outcome:

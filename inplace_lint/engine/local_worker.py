@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _HAS_CODE = re.compile(r"\w\(|[-+*/]=")  # a file with no definition, call or write has no entry point
+_BUDGETS_FOR_A_SUSPECT = 4
 _KEPT_IR_BYTES = 24 * 2**20  # as encoded; in memory it takes a few times that
 _KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without parsing again
 
@@ -70,9 +72,10 @@ class RecordingProject:
 
 
 class LocalWorker:
-    def __init__(self, resolver: Resolver, codes: frozenset[str]) -> None:
+    def __init__(self, resolver: Resolver, codes: frozenset[str], suspected: frozenset[str] = frozenset()) -> None:
         self._resolver = resolver
         self._codes = codes
+        self._suspected = suspected
         self._effort: Effort | None = None
         self._modules: Recent[ir.Module] = Recent(_KEPT_IR_BYTES)
         self._trees: Recent[Parsed] = Recent(_KEPT_TREE_CHARACTERS)
@@ -108,7 +111,10 @@ class LocalWorker:
 
             project = RecordingProject(self._resolver, load)
             self._effort = self._effort or Effort()
-            return Checked(check_file(path, project, self._codes, self._effort), project.questions())
+            effort = self._effort
+            if path in self._suspected:
+                effort = replace(effort, steps=_BUDGETS_FOR_A_SUSPECT * effort.steps)
+            return Checked(check_file(path, project, self._codes, effort), project.questions())
 
         return _perform(work)
 

@@ -16,7 +16,8 @@ class Request:
     Findings with any location in `targets` are reported. `project_files` lists the whole project, targets or not,
     so that unchanged callers of a target are seen. `overlay` replaces files on disk, for standard input and fixes.
     `jobs` of None means one for each core, and `cache_dir` of None means no cache. `progress` gets done and total.
-    With `suspected`, a hazard is known to exist, in a run of those files: drafts that callers overrule are kept.
+    With `suspected`, a hazard is known to exist, in a run of those files: they get a larger budget, and drafts that
+    callers overrule are kept.
     """
 
     targets: tuple[str, ...]

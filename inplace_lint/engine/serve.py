@@ -19,7 +19,7 @@ class _Server:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         setup = restore(channel.receive()[1][0], Setup)
-        self._worker = LocalWorker(Resolver(setup.files, setup.root, setup.source_roots), setup.codes)
+        self._worker = LocalWorker(Resolver(setup.files, setup.root, setup.source_roots), setup.codes, setup.suspected)
 
     def serve(self) -> Any:
         """Do tasks until the engine supplies the IR that a check is waiting for."""

@@ -18,6 +18,7 @@ class Setup(Struct, frozen=True):
     root: str
     source_roots: tuple[str, ...]
     codes: frozenset[str]
+    suspected: frozenset[str] = frozenset()  # the files that get a larger budget
 
 
 class Survey(Struct, frozen=True):
