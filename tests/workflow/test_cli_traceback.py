@@ -8,6 +8,7 @@ import runpy
 import shlex
 import sys
 import traceback
+from functools import partial
 
 import pytest
 from IPython.core.ultratb import VerboseTB
@@ -15,6 +16,7 @@ from rich.console import Console
 from rich.traceback import Traceback
 from workflow_support import HAZARD, notebook
 
+from inplace_lint.engine import drafting
 from inplace_lint.logs.text import MAX_LOG_BYTES
 
 MODEL = """\
@@ -365,3 +367,12 @@ def test_a_hazard_with_a_backward_of_its_own_does_not_explain_another(project, p
     mended = MODEL.replace("hidden += x", "hidden = hidden + x").replace("gate *= 2", "")
     project.write({"model.py": mended, "train.py": TRAIN.replace(".exp()", ".relu()")})
     assert explained(project, LOG.replace("/srv/job/train.py", path).replace("line 1", "line 3")) == []
+
+
+def test_the_files_of_the_log_get_a_larger_budget(project, monkeypatch):
+    padding = "".join(f"setting{number} = {number} + 1\n" for number in range(100))
+    project.write({"train.py": HAZARD.replace("out = ", f"{padding}out = ")})
+    monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, steps=60))
+    message = MODIFIED.partition(": [")[0]  # too bare to guess from
+    assert explained(project, message) == []
+    assert explained(project, f"python train.py\n{message}") == ["train.py:105 IPL101"]
