@@ -62,15 +62,19 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
 
 
-def training_step(model: nn.Module, shape: tuple[int, ...], optimizer_name: str, device: str) -> Callable[[], None]:
+def training_step(
+    model: nn.Module, shape: tuple[int, ...], optimizer_name: str, device: str
+) -> Callable[[], torch.Tensor]:
     model.to(device)
     optimizer = getattr(torch.optim, optimizer_name)(model.parameters(), lr=1e-4)
     inputs, labels = torch.randn(shape, device=device), torch.randint(10, shape[:1], device=device)
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
+        loss = nn.functional.cross_entropy(model(inputs), labels)
+        loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
+        return loss
 
     return step
 
@@ -83,7 +87,7 @@ def seconds(device: str) -> float:
     return time.perf_counter()
 
 
-def compare(title: str, step: Callable[[], None], steps: int, rounds: int, device: str) -> None:
+def compare(title: str, step: Callable[[], object], steps: int, rounds: int, device: str) -> None:
     times: dict[str, list[float]] = {name: [] for name in MODES}
     order = random.Random(0)
     for _ in range(rounds):
@@ -98,11 +102,14 @@ def compare(title: str, step: Callable[[], None], steps: int, rounds: int, devic
     print(f"| {title} | {plain * 1000:.2f} ms | " + " | ".join(f"{each / plain:.2f}x" for each in others) + " |")
 
 
-def measure_memory(steps: int, device: str) -> None:
+def measure_memory(steps: int, device: str, *, keeps_graphs: bool) -> None:
+    print("with `total = total + loss`:" if keeps_graphs else "with no graph kept:")
+    total = torch.zeros((), device=device)
     step = training_step(mlp(), (32, 32), "Adam", device)
     with watch():
         for done in range(1, steps + 1):
-            step()
+            loss = step()
+            total = total + loss if keeps_graphs else total
             if done in (steps // 10, steps):
                 gc.collect()
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
@@ -120,7 +127,8 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     print(f"Python {platform.python_version()}, torch {torch.__version__}, {platform.machine()}, {options.device}")
-    measure_memory(options.memory_steps, options.device)
+    for keeps_graphs in (False, True):
+        measure_memory(options.memory_steps, options.device, keeps_graphs=keeps_graphs)
     print("| model | " + " | ".join(MODES) + " |\n" + "| --- " * (len(MODES) + 1) + "|")
     for title, model, shape, optimizer, steps in (
         ("MLP, SGD", mlp, (32, 32), "SGD", 50),
