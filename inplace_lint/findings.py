@@ -62,6 +62,14 @@ class Fix(Struct, frozen=True):
     edits: tuple[Edit, ...]
 
 
+class Note(Struct, frozen=True):
+    """A place where the analysis was cut short, or a guess that a finding rests on."""
+
+    kind: str
+    message: str
+    location: Location
+
+
 class Finding(Struct, frozen=True):
     """One cause of a hazard. `location` is the line to change, and `label` is the note under it."""
 
@@ -76,6 +84,7 @@ class Finding(Struct, frozen=True):
     verdict: Verdict = Verdict()
     fix: Fix | None = None
     witness: Witness | None = None
+    assumptions: tuple[Note, ...] = ()
 
 
 class FileError(Struct, frozen=True):

@@ -13,7 +13,7 @@ from inplace_lint.engine.locations import fixes_for, locate
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
-from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Related
+from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Note, Related
 from inplace_lint.fix.changes import ordinals
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.spot import Spot
@@ -41,12 +41,15 @@ def analyze(request: Request) -> Analysis:
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
     spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
     changes = [change for draft in drafts if draft.remedy for change in draft.remedy.changes]
+    gaps = dict.fromkeys(gap for path in sorted(targets) for gap in results[path].gaps)
+    spots += [note.spot for note in (*gaps, *(note for draft in drafts for note in draft.assumptions))]
     spots += [Spot(change.path, at) for change in changes for at in ordinals(change)]
     locations, errors = locate(spots, files, cache, pool)
     fixes = fixes_for([draft.remedy for draft in drafts], locations, files)
     findings = [_finding(draft, fix, locations) for draft, fix in zip(drafts, fixes, strict=True)]
 
     for path in targets:
+        errors += checker.outcomes[path].broken_cells
         if problem := checker.outcomes[path].problem:
             errors.append(_file_error(files, path, problem))
     for failure in failures:
@@ -64,6 +67,7 @@ def analyze(request: Request) -> Analysis:
         tuple(sorted(set(errors), key=lambda error: (error.path, error.cell or 0, error.line, error.message))),
         statistics,
         {change.path: files.digest(change.path) for change in changes},
+        tuple(Note(gap.kind, gap.message, locations[gap.spot]) for gap in gaps),
     )
 
 
@@ -118,7 +122,7 @@ def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) 
     return Finding(
         code=rule.code,
         name=rule.name,
-        level=rule.level,
+        level="warning" if draft.rests_on_gap else rule.level,
         message=draft.message,
         location=locations[draft.spot],
         label=draft.label,
@@ -126,6 +130,7 @@ def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) 
         help=(draft.remedy and draft.remedy.help) or draft.help,
         fix=fix,
         witness=draft.witness,
+        assumptions=tuple(Note(note.kind, note.message, locations[note.spot]) for note in draft.assumptions),
     )
 
 

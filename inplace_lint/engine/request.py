@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from inplace_lint.findings import FileError, Finding
+from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.source import Source
 
 
@@ -50,3 +50,4 @@ class Analysis:
     errors: tuple[FileError, ...]
     statistics: Statistics
     digests: Mapping[str, bytes] = field(default_factory=dict)
+    gaps: tuple[Note, ...] = ()

@@ -61,7 +61,7 @@ class Host(Protocol):
     def blend(self, m: Any, options: list[tuple[Guard, Value]]) -> Unknown:
         """One unknown for several options."""
 
-    def behaviour(self, value: Value) -> object:
+    def behaviour(self, m: Any, value: Value) -> object:
         """Equal for two entries of a table only if one can stand for both."""
 
     def storages(self, m: Any, values: list[Value]) -> frozenset[Storage]:

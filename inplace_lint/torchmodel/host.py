@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import builtin_iterables, builtin_objects, copying
-from inplace_lint.interp.values import Args, Class, Instance, Unknown
+from inplace_lint.interp.values import Args, Class, Function, Instance, Unknown
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import UNKNOWN_CALL, Storage, Tensor
@@ -12,6 +12,7 @@ from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import (
     duck_typing,
+    effects,
     einops,
     externals,
     functions,
@@ -24,6 +25,7 @@ from inplace_lint.torchmodel import (
 )
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, procedures
+from inplace_lint.torchmodel.summaries.memo import Reuse
 
 # Importing these registers what they implement.
 _LIBRARIES = (builtin_iterables, builtin_objects, copying, einops, functions, modes)
@@ -88,8 +90,14 @@ def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
     return Unknown(origin=record.record_op(m, UNKNOWN_CALL, None, {}, inputs) if inputs else None)
 
 
-def behaviour(value: Value) -> object:
-    """Ops and layers that save, alias and write alike are interchangeable."""
+def behaviour(m: TorchMachine, value: Value) -> object:
+    """Ops and layers that save, alias and write alike are interchangeable.
+
+    So are functions that do not write to their arguments, for as long as the program itself writes to nothing.
+    """
+    if isinstance(value, Function) and m.memo.reuse == Reuse.MODULES and not effects.writes_to_arguments(value.node):
+        m.memo.merged_functions = True
+        return Function
     name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""
     if (row := table.row(name)) is None:
         return value

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
+from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op, Storage, Tensor, Write
 from inplace_lint.tape.operands import ABSENT, LITERALS, Value
 
-FunctionKey: TypeAlias = tuple[str, int, bool]  # a file, an ordinal, and whether the decorators count
+Use: TypeAlias = Literal["body", "method", "method without grad"]  # a method is called through its decorators
+FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
 Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, and its arguments
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
@@ -58,9 +60,9 @@ class Inert:
     attributes: dict[str, Value]
     changed: frozenset[str]
     called: frozenset[str]
-    functions: frozenset[FunctionKey]
+    called_with_grad: frozenset[str]
+    functions: frozenset[tuple[str, int]]
     globals: frozenset[tuple[str, str]]
-    fills_tensors: bool
     steps: int
     questions: frozenset[Question]
     paths: frozenset[str]
@@ -81,10 +83,6 @@ class Ran:
     result: Value
 
 
-def _is_argument(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.parent is None and bool(value.name)
-
-
 @dataclass(slots=True)
 class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
@@ -101,6 +99,7 @@ class Library:
     follows_softmax: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
     inlined: set[FunctionKey] = field(default_factory=set)  # procedures that this file depends on
+    idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
     asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
@@ -126,22 +125,23 @@ class Memo:
     stores: int = 0
     changed: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
-    handed_over: list[Value] = field(default_factory=list)  # in a trial, what unknowns were given
+    called_with_grad: set[str] = field(default_factory=set)
+    hooks: list[Function] = field(default_factory=list)  # what a trial handed to unknown code
     may_thaw: FunctionKey | None = None
     skipped_decorators: bool = False
+    merged_functions: bool = False  # one function of a large table stands for the others
     has_saves: bool = False
     has_half_precision: bool = False
 
     @property
     def was_used(self) -> bool:
-        return bool(self.applied or self.shared or self.ops or self.skipped_decorators)
+        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged_functions)
 
     def note_store(self, owner: Instance | Unknown, name: str, value: Value) -> None:
         self.stores += 1
         if isinstance(owner, Unknown):
             # A name that is not known may be that of a flag.
-            self.changed.add(ANY_NAME if name.startswith("<") and (value is True or _is_argument(value)) else name)
-            self.handed_over += [value] * (self.is_trial and name.isidentifier())
+            self.changed.add(ANY_NAME if name.startswith("<") and value is True else name)
             return
         old = owner.attributes.get(name, ABSENT)
         is_setting = isinstance(value, LITERALS) or (isinstance(value, Unknown) and value.scalar)
@@ -162,14 +162,20 @@ class Memo:
             self.stores += 1
             self.changed.add("requires_grad")
 
-    def note_unknown_call(self, callee: Unknown, args: Args) -> None:
-        self.called.add(callee.name)
+    def note_unknown_call(self, callee: Unknown, args: Args, *, with_grad: bool) -> None:
+        if not self.is_trial:
+            return
+        names = [callee.name]
+        for value in (*args.positional, *args.keywords.values()) if callee.name != "apply" else ():
+            function = value.function if isinstance(value, Partial) else value
+            if isinstance(function, Function) and function.owner and function.scope.kind == "module":
+                names.append(function.node.name)
+            elif isinstance(function, Function):
+                self.hooks.append(function)
+        self.called.update(names)
+        self.called_with_grad.update(names * with_grad)
         if callee.name in _GROWING and callee.parent is not None:
             self.changed.add(callee.parent.name)
-        if self.is_trial and callee.name != "apply":
-            self.handed_over += (
-                value for value in (*args.positional, *args.keywords.values()) if isinstance(value, (Function, Partial))
-            )
 
     def note_unknown_write(self, target: Unknown) -> None:
         """An unknown that is changed in place may be a tensor to another caller."""
@@ -181,6 +187,8 @@ class Memo:
 
     def note_write(self, write: Write) -> None:
         tensor = write.tensor
+        if self.merged_functions and write.op.tracked:
+            raise Depended
         is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.private
-        if write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded:
+        if self.ops and (write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded):
             raise Depended
