@@ -48,6 +48,8 @@ def _summary(explanation: Explanation) -> str:
     result = explanation.result
     count, files = len(result.findings), f"{result.files} file{'s' * (result.files != 1)} checked"
     order = ", the likeliest first" * (count > 1)
+    if gaps := len(result.gaps):
+        files += f" (cut short in {gaps} place{'s' * (gaps > 1)}; see --statistics)"
     if not count:
         refuted = f"; {len(result.refuted)} refuted by torch" * bool(result.refuted)
         opening = f"Nothing in {files} matches the log{refuted}."

@@ -18,7 +18,7 @@ Scope: TypeAlias = Function | ast.Module
 
 
 class Code:
-    """Lines count in `Source.text`. A file in a syntax that this Python lacks has lines, and an empty tree."""
+    """Lines count in `Source.text`. A file or a cell that this Python cannot parse is left out of the tree."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -31,9 +31,13 @@ class Code:
 
     @cached_property
     def tree(self) -> ast.Module:
+        body: list[ast.stmt] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(self.source.text if surely_parses(self.source.text) else "")
+            for first_line, text in self.source.parts():
+                if surely_parses(text):
+                    body += ast.parse("\n" * (first_line - 1) + text).body
+        return ast.Module(body, [])
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:

@@ -87,6 +87,7 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
         findings=tuple(each for each in findings if each.verdict.status != "refuted"),
         refuted=tuple(each for each in findings if each.verdict.status == "refuted"),
         errors=result.errors if result.exit_status == 2 else errors,
+        gaps=tuple(gap for gap in result.gaps if any(scene.reach.allows(gap.location.path) for scene in scenes)),
         notices=(*result.notices, *notices, *_doubts(scenes)),
     )
     result = replace(result, exit_status=2 if result.exit_status == 2 else int(bool(result.findings)))

@@ -6,6 +6,8 @@ import html
 import json
 import re
 
+from inplace_lint.sources.decoding import decode_text
+
 MAX_LOG_BYTES = 8 * 2**20
 
 _LONGEST_LINE = 20_000  # a page can join a whole traceback into one line
@@ -17,7 +19,7 @@ _PATH_FOLDED_BY_RICH = re.compile(r"^(\u2502 \S{40,}) \u2502\n\u2502 ", re.MULTI
 
 
 def tidy(data: bytes) -> str:
-    text = html.unescape(_COLOUR.sub("", data.decode(json.detect_encoding(data), "replace")))
+    text = html.unescape(_COLOUR.sub("", decode_text(data, json.detect_encoding(data))))
     by_rank: dict[str, list[str]] = {}  # processes that fail together interleave their tracebacks
     for whole in text.translate(_TYPOGRAPHY).splitlines():
         line = whole[-_LONGEST_LINE:]

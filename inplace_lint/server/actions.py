@@ -9,7 +9,7 @@ from lsprotocol import types
 
 from inplace_lint.findings import Edit, Finding, Location
 from inplace_lint.server.buffers import Buffers
-from inplace_lint.sources.statements import StatementScanner
+from inplace_lint.sources.lexical import statement_end
 
 
 def actions_for(finding: Finding, diagnostic: types.Diagnostic, buffers: Buffers) -> Iterator[types.CodeAction]:
@@ -34,9 +34,10 @@ def _workspace_edit(edits: Sequence[Edit], buffers: Buffers) -> types.WorkspaceE
 def _suppression(finding: Finding, buffers: Buffers) -> tuple[Edit, ...]:
     """On a line of its own above the statement, where it cannot land in a string or after a backslash."""
     at = finding.location
-    document, scanner, first, indent = buffers.document_at(at), StatementScanner(), 1, ""
-    for number, line in enumerate(document.lines[: at.line] if document else (), 1):
-        if not scanner.is_open:
-            first, indent = number, line[: len(line) - len(line.lstrip())]
-        scanner.read(line)
+    document = buffers.document_at(at)
+    lines = document.lines if document else [""]
+    text, start, first = "\n".join(lines), 0, 1
+    while (end := statement_end(text, start)) < len(text) and first + text.count("\n", start, end) < at.line:
+        start, first = end + 1, first + text.count("\n", start, end) + 1
+    indent = lines[first - 1].removesuffix(lines[first - 1].lstrip())
     return (Edit(Location(at.path, first, 1, first, 1, at.cell), f"{indent}# inplace-lint: ignore[{finding.code}]\n"),)

@@ -11,7 +11,7 @@ from lsprotocol import types
 from msgspec.structs import replace
 from pygls.lsp.server import LanguageServer
 
-from inplace_lint.findings import FileError, Finding, Verdict
+from inplace_lint.findings import Finding, Verdict
 from inplace_lint.server import diagnostics
 from inplace_lint.server.actions import actions_for
 from inplace_lint.server.buffers import Buffers
@@ -77,12 +77,12 @@ class Checking:
         try:
             result = await self._quick.run(self._job(buffers).open_files)
         except Exception:
-            self._publish(buffers, (), ())  # or findings would stay on lines that have changed
+            self._publish(buffers, (), None)  # or findings would stay on lines that have changed
             raise
         if edits == self._edits:
             self._checked = edits, buffers, result
             standing = [each for each in result.findings if _identity(each, buffers) not in self._overruled]
-            self._publish(buffers, standing, result.errors)
+            self._publish(buffers, standing, result)
             self._is_checked.set()
 
     async def _check_callers_and_verify(self) -> None:
@@ -96,7 +96,7 @@ class Checking:
         self._overruled = {_identity(each, buffers) for each in quick.findings}
         self._overruled -= {_identity(each, buffers) for each in result.findings}
         if edits == self._edits:
-            self._publish(buffers, result.findings, result.errors)
+            self._publish(buffers, result.findings, result)
         for notice in result.notices if result.files else ():
             self._say(notice, types.MessageType.Warning)
         if self._verifies and (new := [each for each in result.findings if each.witness not in self._verdicts]):
@@ -105,14 +105,14 @@ class Checking:
             for notice in notices:
                 self._server.window_log_message(types.LogMessageParams(types.MessageType.Warning, notice))
             if edits == self._edits:
-                self._publish(buffers, result.findings, result.errors)
+                self._publish(buffers, result.findings, result)
             else:
                 self._is_checked.set()
 
     def _job(self, buffers: Buffers) -> Job:
         return Job(self._folder, buffers.contents, self._callers)
 
-    def _publish(self, buffers: Buffers, findings: Sequence[Finding], errors: Sequence[FileError]) -> None:
+    def _publish(self, buffers: Buffers, findings: Sequence[Finding], result: Result | None) -> None:
         judged = (replace(each, verdict=self._verdicts.get(each.witness, each.verdict)) for each in findings)
         self._shown = [
             (uri, diagnostic, finding)
@@ -120,7 +120,9 @@ class Checking:
             if finding.verdict.status != "refuted"
             for uri, diagnostic in diagnostics.of_finding(finding, buffers, self._pages)
         ]
+        errors, gaps = (result.errors, result.gaps) if result else ((), ())
         unchecked = [diagnostics.of_error(error, buffers) for error in errors if error.path in buffers.contents]
+        unchecked += [diagnostics.of_gap(gap, buffers) for gap in gaps if gap.location.path in buffers.contents]
         versions = dict(buffers.versions())
         by_uri: dict[str, list[types.Diagnostic]] = {uri: [] for uri in (*self._versions, *versions)}
         for uri, diagnostic in (*(each[:2] for each in self._shown), *unchecked):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lsprotocol import types
 
-from inplace_lint.findings import FileError, Finding, Location
+from inplace_lint.findings import FileError, Finding, Location, Note
 from inplace_lint.report.report import footnotes, with_cell
 from inplace_lint.report.rule_page import rule_page
 from inplace_lint.rules.catalog import all_rules
@@ -57,6 +57,12 @@ def of_error(error: FileError, buffers: Buffers) -> tuple[str, types.Diagnostic]
     shown = buffers.locate(Location(error.path, line, 1, line, 1, error.cell or first))
     severity = types.DiagnosticSeverity.Warning if error.internal else types.DiagnosticSeverity.Information
     return shown.uri, types.Diagnostic(shown.range, f"not checked: {error.message}", severity, source=SOURCE)
+
+
+def of_gap(gap: Note, buffers: Buffers) -> tuple[str, types.Diagnostic]:
+    shown, message = buffers.locate(gap.location), f"analysis cut short: {gap.message}"
+    start = types.Range(shown.range.start, shown.range.start)
+    return shown.uri, types.Diagnostic(start, message, types.DiagnosticSeverity.Hint, source=SOURCE)
 
 
 def _page(code: str, folder: Path) -> Path:

@@ -374,5 +374,7 @@ def test_the_files_of_the_log_get_a_larger_budget(project, monkeypatch):
     project.write({"train.py": HAZARD.replace("out = ", f"{padding}out = ")})
     monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, steps=60))
     message = MODIFIED.partition(": [")[0]  # too bare to guess from
-    assert explained(project, message) == []
+    assert project.lint("--traceback", "-", stdin=message.encode()).out.startswith(
+        "Nothing in 1 file checked (cut short"
+    )
     assert explained(project, f"python train.py\n{message}") == ["train.py:105 IPL101"]

@@ -35,7 +35,7 @@ class Editor:
         self.client.diagnostics.pop(uri, None)
 
     async def until(self, name, holds=lambda listed: True):
-        for _ in range(6000):
+        for _ in range(3000):
             if (listed := self.client.diagnostics.get(self.uri(name))) is not None and holds(listed):
                 return listed
             await asyncio.sleep(0.01)
@@ -86,6 +86,8 @@ async def editing(project, kind="visual-studio-code", **options):
             await asyncio.sleep(0.01)
         assert not workers
     finally:
+        if client._server.returncode is None:  # after a failure; the client would wait for it for ever
+            client._server.kill()
         await client.stop()
 
 
@@ -123,12 +125,18 @@ async def actions(editor):
     editor.type("a.py", editor.applied("a.py", ignore))
     assert not await editor.actions("a.py", diagnostic)
     await editor.shows("a.py")
+    editor.type("a.py", HAZARD.replace("out += 1", "if out.ndim:\n    kept = ('''\n''', out.add_(1))"))
+    (diagnostic,) = await editor.shows("a.py", ("IPL101", 7))
+    *_, ignore = await editor.actions("a.py", diagnostic)
+    assert ":\n    # inplace-lint: ignore[IPL101]\n    kept" in editor.applied("a.py", ignore)
 
 
 async def half_typed_text(editor):
     editor.type("a.py", HAZARD + "def (")
     (diagnostic,) = await editor.until("a.py")
     assert diagnostic.message.startswith("not checked: ")
+    editor.type("a.py", CLEAN + "def down(h):\n    return down(h.relu_())\ndown(out).sum().backward()\n")
+    assert (await editor.until("a.py"))[-1].message.startswith("analysis cut short: ")
 
 
 async def other_files(editor):
