@@ -135,7 +135,8 @@ async def half_typed_text(editor):
     editor.type("a.py", HAZARD + "def (")
     (diagnostic,) = await editor.until("a.py")
     assert diagnostic.message.startswith("not checked: ")
-    editor.type("a.py", CLEAN + "def down(h):\n    return down(h.relu_())\ndown(out).sum().backward()\n")
+    deep = "def down(h, path):\n    return down(h.relu_() * 2, path + 'x') if len(path) < 400 else h\n"
+    editor.type("a.py", CLEAN.replace("out.sum()", f"{deep}down(out, '').sum()"))
     assert (await editor.until("a.py"))[-1].message.startswith("analysis cut short: ")
 
 
