@@ -8,6 +8,7 @@ from dataclasses import replace
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import Outcome, enter
 from inplace_lint.interp import scopes, statements
+from inplace_lint.interp.machine import MAX_GRANTS
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -19,6 +20,8 @@ from inplace_lint.torchmodel.effects import Effects, Signs
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import Depended, Library, Memo, Reuse
+
+MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
 
 
 class Runner:
@@ -32,7 +35,7 @@ class Runner:
     def outcomes(self, reuse: Reuse) -> Iterator[Outcome]:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
         reached: set[tuple[str, ir.Function]] = set()
-        effects = Effects(self._machine(Entry(self._module, "function"), Reuse.PROCEDURES))
+        effects = Effects(self._machine(Entry(self._module, "function"), Memo(self._library, Reuse.PROCEDURES)))
         for entry in entries_of(self._module):
             if isinstance(entry.node, ir.Function) and (
                 (self._path, entry.node) in reached
@@ -41,8 +44,7 @@ class Runner:
                 continue
             if (outcome := self.run(entry, reuse)) is None:
                 continue
-            if not outcome.tape.gaps:
-                reached.update(outcome.called)
+            reached.update(outcome.called)
             yield outcome
             may_differ = entry.kind == "forward" and outcome.has_flags and not outcome.tape.gaps
             if (
@@ -58,16 +60,15 @@ class Runner:
 
     def run(self, entry: Entry, reuse: Reuse) -> Outcome | None:
         """Run an entry point with as many summaries as it turns out to allow."""
-        wasted = 0
+        wasted, refused = 0, frozenset[object]()
         while True:
-            m = self._machine(entry, reuse)
+            m = self._machine(entry, Memo(self._library, reuse, refused=refused))
             try:
                 outcome = self._interpret(m, entry)
             except Depended as needed:
-                if needed.procedure is None:
-                    reuse = Reuse.PROCEDURES
-                else:
-                    self._library.inlined.add(needed.procedure)
+                if isinstance(needed.summary, tuple):  # the other entry points of this file would need it too
+                    self._library.inlined.add(needed.summary)
+                refused |= {needed.summary}
             else:
                 if outcome is None:
                     return None
@@ -75,16 +76,22 @@ class Runner:
                     outcome.steps = wasted + m.budget.spent
                     return outcome
                 entry = replace(entry, kind="training")  # by a helper in another file
+                continue
             wasted += m.budget.spent
-            reuse = reuse if wasted < self._steps else Reuse.NONE
+            if wasted > m.budget.size:
+                reuse = min(reuse, Reuse.PROCEDURES if wasted < 2 * m.budget.size else Reuse.NONE)
 
-    def _machine(self, entry: Entry, reuse: Reuse) -> TorchMachine:
+    def _machine(self, entry: Entry, memo: Memo) -> TorchMachine:
         is_script, guards = entry.kind == "script", Guards()
         pending = None if is_script else scopes.statements_by_name(self._module)
         variables: dict[str, object] = {"__name__": "__main__" if is_script else "module"}
         scope = Scope(self._path, kind="module", pending=pending, variables=variables)
-        tape = Tape(entry.kind, guards, Budget(guards, self._steps))
-        return TorchMachine(host, self._project, tape, scope, entry.node, Memo(self._library, reuse))
+        tape = Tape(
+            entry.kind,
+            guards,
+            Budget(guards, self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE),
+        )
+        return TorchMachine(host, self._project, tape, scope, entry.node, memo)
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
         outcome, top = Outcome(entry, m.tape), m.frame
@@ -105,6 +112,8 @@ class Runner:
         m.budget.on_review = None
         forwards.check_values(m)
         outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
+        outcome.approximated = {*m.memo.ops, *m.memo.shared}
+        outcome.ran_out = m.grants_left < MAX_GRANTS or m.budget.spent > m.budget.size
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)
         return outcome

@@ -62,6 +62,9 @@ def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _Module
 def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Note what a module has been given to hold."""
     m.memo.note_store(owner, name, value)
+    if isinstance(owner.contents, Seq) and is_module(old := owner.attributes.get(name)):  # a member of a `Sequential`
+        items = owner.contents.items
+        items[:] = [m.updated(old, value, owner.created_under) if item is old else item for item in items]
     if name == "inplace":
         role(owner).flag_site = m.site()
     for _, option in alternatives(value):
@@ -163,13 +166,21 @@ method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False)
 def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
     mode = args.get(0, "mode", True)
     overriding: list[tuple[Guard, Instance]] = []
+    if module in m.memo.shared and module.attributes.get("training") is not mode:
+        m.memo.note_change(module)
+    m.memo.stored_in.append(module)
+    m.memo.changed.add("training")
     for guard, _, child in tree(m, module):
-        m.under(guard, partial(attributes.store, m, child, "training", mode))
+        m.under(guard, partial(_set_training, m, child, mode))
         if child is not module and any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
             overriding.append((guard, child))
     for guard, child in overriding:
         m.under(guard, partial(calls.call_method, m, child, "train", mode))
     return module
+
+
+def _set_training(m: TorchMachine, module: Instance, mode: Value) -> None:
+    module.attributes["training"] = m.updated(module.attributes.get("training", ABSENT), mode, module.created_under)
 
 
 @method("apply")
@@ -222,7 +233,7 @@ def _register(m: TorchMachine, module: Instance, args: Args) -> Value:
     for _, tensor in record.tensors_in(m, value, depth=record.MAX_NESTING):
         if tensor.storage.role != "parameter":
             tensor.storage.role = "buffer"
-    if isinstance(module.contents, Seq) and not record.is_tensor(value):
+    if isinstance(module.contents, Seq) and not record.is_tensor(value) and name not in module.attributes:
         containers.append(m, module.contents, value)
     key = f"<{id(name.facts)}>" if isinstance(name, Unknown) else name
     return m.fork(key, lambda key: attributes.store(m, module, key, value) if isinstance(key, str) else None)

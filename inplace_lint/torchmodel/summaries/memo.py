@@ -8,28 +8,34 @@ from typing import Literal, TypeAlias
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Op, Storage, Tensor, Write
-from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.tape.events import Layout, Op, Site, Storage, Tensor, Write
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
-Use: TypeAlias = Literal["body", "method", "method without grad"]  # a method is called through its decorators
+# How a procedure is tried. A method is called through its decorators.
+Use: TypeAlias = Literal["body", "method", "method without grad", "with tensors"]
 FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
 Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, and its arguments
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
+SWITCHES = frozenset(("inplace", "training", "forward"))  # attributes that change what a layer does
+MERGED = "the functions of a large table"
+SHARED = "modules that were built alike"
 _GROWING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"))
 
 
 class Reuse(IntEnum):
+    """Which summaries a run may use."""
+
     NONE = 0
     PROCEDURES = 1
-    MODULES = 2
+    ALL = 2
 
 
 @dataclass(eq=False)
 class Depended(Exception):
-    """The program needs what a summary left out: that of `procedure`, or else that of a module."""
+    """The program needs what a summary left out. It is that of a procedure or a class, or MERGED, or SHARED."""
 
-    procedure: FunctionKey | None = None
+    summary: object
 
 
 class NotInert(Exception):
@@ -49,6 +55,25 @@ OTHER: Value = object()
 
 
 @dataclass(frozen=True, slots=True)
+class Output:
+    """A tensor that a module returned. An `entangled` one shares memory with something else, or is protected."""
+
+    layout: Layout
+    needs_grad: bool
+    is_saved: bool
+    is_entangled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    """A call of a module that changed nothing of its caller's or its own. `result` has `Output`s for tensors."""
+
+    result: Value
+    saves_inputs: bool
+    aliases_inputs: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Inert:
     """What a procedure did with arguments about which nothing was known: it built no layer, and kept no tensor.
 
@@ -63,24 +88,20 @@ class Inert:
     called_with_grad: frozenset[str]
     functions: frozenset[tuple[str, int]]
     globals: frozenset[tuple[str, str]]
+    ran: Ran | None  # of one that was tried with tensors
     steps: int
     questions: frozenset[Question]
     paths: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
-    """A tensor that a module returned. Nothing but the caller holds a `private` one."""
+class Model:
+    """What a module did as an entry point. Each parameter has the literal that it was given, or else OTHER."""
 
-    template: Tensor
-    is_private: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Ran:
-    """A call of a module that changed nothing of its caller's or its own. `result` has `Output`s for tensors."""
-
-    result: Value
+    ran: Ran
+    keeps_state: bool
+    constructor: dict[str, Value]
+    forward: dict[str, Value]
 
 
 @dataclass(slots=True)
@@ -98,9 +119,10 @@ class Library:
     shared: Shared
     follows_softmax: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
-    inlined: set[FunctionKey] = field(default_factory=set)  # procedures that this file depends on
+    inlined: set[object] = field(default_factory=set)  # the summaries that this file depends on
     idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
     asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
+    models: dict[ir.ClassDef | None, Model] = field(default_factory=dict)
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
     def for_trial(self) -> Library:
@@ -114,31 +136,37 @@ class Memo:
     library: Library
     reuse: Reuse
     is_trial: bool = False
+    refused: frozenset[object] = frozenset()  # what this entry point depends on
     applied: dict[FunctionKey, Inert] = field(default_factory=dict)
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)
     constructing: list[Instance] = field(default_factory=list)
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
+    called_once: set[Instance] = field(default_factory=set)
     changed_at: dict[Instance, int] = field(default_factory=dict)
-    ops: set[Op] = field(default_factory=set)  # those that stand for the call of a module
-    guarded: set[Storage] = field(default_factory=set)  # what such a call may have saved or aliased
-    private: set[Storage] = field(default_factory=set)
-    stores: int = 0
+    ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a call, by some summary
+    guarded: dict[Storage, object] = field(default_factory=dict)  # what such a call may have aliased
+    results: set[Storage] = field(default_factory=set)  # its results that alias nothing
+    stored_in: list[Value] = field(default_factory=list)
     changed: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
     called_with_grad: set[str] = field(default_factory=set)
     hooks: list[Function] = field(default_factory=list)  # what a trial handed to unknown code
     may_thaw: FunctionKey | None = None
     skipped_decorators: bool = False
-    merged_functions: bool = False  # one function of a large table stands for the others
+    merged: set[ir.Function] = field(default_factory=set)  # those of a large table, of which one stands for all
     has_saves: bool = False
     has_half_precision: bool = False
 
     @property
     def was_used(self) -> bool:
-        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged_functions)
+        return bool(self.applied or self.shared or self.ops or self.skipped_decorators or self.merged)
+
+    def allows(self, summary: object) -> bool:
+        return self.reuse == Reuse.ALL and summary not in self.library.inlined and summary not in self.refused
 
     def note_store(self, owner: Instance | Unknown, name: str, value: Value) -> None:
-        self.stores += 1
+        if isinstance(owner, Instance) or name in SWITCHES or not isinstance(value, (*LITERALS, Unknown, Choice)):
+            self.stored_in.append(owner)
         if isinstance(owner, Unknown):
             # A name that is not known may be that of a flag.
             self.changed.add(ANY_NAME if name.startswith("<") and value is True else name)
@@ -150,16 +178,17 @@ class Memo:
 
     def note_change(self, module: Instance) -> None:
         if module in self.shared:
-            raise Depended
-        self.changed_at[module] = self.stores = self.stores + 1
+            raise Depended(SHARED)
+        self.stored_in.append(module)
+        self.changed_at[module] = len(self.stored_in)
 
     def note_requires_grad(self, tensor: Tensor) -> None:
         if tensor.storage in self.shared:
-            raise Depended
+            raise Depended(SHARED)
         if tensor.made_by is None:
             if self.may_thaw and not self.is_trial and tensor.storage.role == "parameter":
                 raise Depended(self.may_thaw)
-            self.stores += 1
+            self.stored_in.append(tensor)
             self.changed.add("requires_grad")
 
     def note_unknown_call(self, callee: Unknown, args: Args, *, with_grad: bool) -> None:
@@ -180,15 +209,23 @@ class Memo:
     def note_unknown_write(self, target: Unknown) -> None:
         """An unknown that is changed in place may be a tensor to another caller."""
         if target.origin in self.ops:
-            raise Depended
+            raise Depended(self.ops[target.origin])
         if not target.scalar:
-            self.stores += 1
+            self.stored_in.append(target)
             self.changed.add(target.name)
 
     def note_write(self, write: Write) -> None:
-        tensor = write.tensor
-        if self.merged_functions and write.op.tracked:
-            raise Depended
-        is_summarised = tensor.storage_maker in self.ops and tensor.storage not in self.private
-        if self.ops and (write.clobbers or tensor.protection or is_summarised or tensor.storage in self.guarded):
-            raise Depended
+        tensor, maker = write.tensor, write.tensor.storage_maker
+        if maker in self.ops and tensor.storage not in self.results:
+            raise Depended(self.ops[maker])
+        if tensor.storage in self.guarded:
+            raise Depended(self.guarded[tensor.storage])
+        if self.ops and not tensor.proven and (write.clobbers or tensor.protection):  # the real code may prove it
+            raise Depended(next(reversed(self.ops.values())))
+        if maker is not None and self._is_merged(maker.site) and not self._is_merged(write.op.site):
+            raise Depended(MERGED)
+
+    def _is_merged(self, site: Site | None) -> bool:
+        while site is not None and site.function not in self.merged:
+            site = site.caller
+        return site is not None
