@@ -28,15 +28,18 @@ def analyze(request: Request) -> Analysis:
     from inplace_lint.engine.merge import merge
 
     files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
-    setup = Setup(files.importable(), request.root, request.source_roots, request.codes)
+    setup = Setup(
+        files.importable(), request.root, request.source_roots, request.codes, request.suspected or frozenset()
+    )
     resolver = Resolver(setup.files, setup.root, setup.source_roots)
     pool = Pool(setup, resolver, request.jobs)
-    checker = Checker(files, resolver, cache, pool, request.codes)
+    checker = Checker(files, resolver, cache, pool, request.codes, setup.suspected)
     for paths in _files_to_check(request, files, resolver, cache, checker):
         checker.check(paths, request.progress)
 
     results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
-    drafts = _with_agreed_remedies([draft for draft in merge(results) if _touches(draft, targets)], results)
+    merged = merge(results, keeps_overruled=request.suspected is not None)
+    drafts = _with_agreed_remedies([draft for draft in merged if _touches(draft, targets)], results)
     remedies = borne_out([draft.remedy for draft in drafts], files)
     drafts = [replace(draft, remedy=remedy) for draft, remedy in zip(drafts, remedies, strict=True)]
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
@@ -86,6 +89,9 @@ def _files_to_check(
 ) -> Iterator[list[str]]:
     """Rounds of files. Each is chosen from the outcomes of those before it."""
     targets = frozenset(request.targets)
+    if request.skips_callers:
+        yield sorted(targets)
+        return
     others = [path for path in files.paths if path not in targets]
     if not others or sum(map(files.size, others)) <= _NEGLIGIBLE_SHARE * sum(map(files.size, targets)):
         yield files.paths

@@ -14,7 +14,7 @@ _FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, 
 _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
 
 
-def merge(results: Mapping[str, FileResult]) -> list[Draft]:
+def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -> list[Draft]:
     with_grad, without_grad = (
         _callers(results, lambda it: it.called),
         _callers(results, lambda it: it.called_without_grad),
@@ -26,7 +26,12 @@ def merge(results: Mapping[str, FileResult]) -> list[Draft]:
         # A caller settles a guess only about its own run, so it must have come to the same code.
         return draft.speculative and not with_grad[draft.entry].isdisjoint(with_grad.get(draft.function, ()))
 
-    drafts = [draft for path in sorted(results) for draft in results[path].drafts if not is_overruled(draft)]
+    drafts = [
+        draft
+        for path in sorted(results)
+        for draft in results[path].drafts
+        if keeps_overruled or not is_overruled(draft)
+    ]
     drafts.sort(key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:

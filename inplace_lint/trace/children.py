@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import msgspec
 
@@ -16,30 +17,39 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import untraced_traceback
 
+Install: TypeAlias = Callable[[Session], contextlib.AbstractContextManager[None]]
+
 
 class Children:
     """Each child keeps a file up to date, because torch kills all the others when one of them fails."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, install: Install) -> None:
         self._session = session
+        self._install = install
         self._folder: str | None = None
 
     def traced(self, function: Callable[..., object]) -> Callable[..., object]:
         self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
-        return _TracedFunction(function, self._session.non_finite, self._folder)
+        return _TracedFunction(function, self._install, self._session.non_finite, self._folder)
+
+    def close(self) -> None:
+        self.collect()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def collect(self) -> None:
         if self._folder is None:
             return
         with self._session.shielded():
             for name in sorted(name for name in os.listdir(self._folder) if name.isdigit()):
-                with open(os.path.join(self._folder, name), "rb") as file:
+                taken = os.path.join(self._folder, "taken")  # a child that is still running writes a new file
+                os.replace(os.path.join(self._folder, name), taken)
+                with open(taken, "rb") as file:
                     findings, errors = msgspec.json.decode(file.read(), type=tuple[list[Finding], list[FileError]])
                 for finding in findings:
                     self._session.add(finding)
                 for error in errors:
                     self._session.add_error(error)
-        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class _TracedFunction:
     """A class, because it is pickled on its way to the child."""
 
     function: Callable[..., object]
+    install: Install
     non_finite: bool
     folder: str
 
@@ -59,12 +70,11 @@ class _TracedFunction:
                     write_atomically(path, msgspec.json.encode((report.findings, report.errors)))
 
         session = Session(non_finite=self.non_finite, on_finding=lambda finding, silent: send())
-        session.start()
         try:
-            return self.function(*args)
+            with self.install(session):
+                return self.function(*args)
         except BaseException as error:
             untraced_traceback(error)
             raise
         finally:
-            session.stop()
             send()

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from inplace_lint.findings import Finding
+from inplace_lint.ops.arithmetic import singularity_of
 from inplace_lint.trace.graph import Built
 from inplace_lint.trace.numerics import Range, Step, Taint
 from inplace_lint.trace.story import Story
 
-_ROOTS = frozenset({"sqrt", "rsqrt", "pow", "hypot", "float_power"})
-_LOGS = frozenset({"log", "log2", "log10", "log1p", "xlogy", "logit"})
-_EDGED = frozenset({"acos", "asin", "atanh", "acosh", "arccos", "arcsin", "arctanh", "arccosh", "erfinv"})
-_DIVISIONS = frozenset({"div", "rdiv", "divide", "true_divide", "reciprocal", "addcdiv", "remainder", "fmod"})
 _STATISTICS = frozenset({"std", "var", "std_mean", "var_mean", "mean", "normalize", "cov", "corrcoef", "cross_entropy"})
 _SATURATING = frozenset({"softmax", "sigmoid", "tanh", "exp"})
 _ATTENTION = ("softmax", "attention", "Attention", "Transformer")
@@ -40,9 +39,11 @@ def forward(taint: Taint) -> Finding:
     else:
         _add_source(story, step, code)
     message = f"{story.site.quote(f'`{step.op}`')} turns {inputs} into {taint.range.fault}"
-    return story.finding(
-        code, message, f"`{step.op}` gives {taint.range.fault} here", help, _seen(step), taint.range.device
-    )
+    if any("empty" in each for each in step.unmeasured) and not step.operands:
+        message = f"{story.site.quote(f'`{step.op}`')} of an empty tensor is {taint.range.fault}"
+        code, help = "IPL451", "handle the case in which nothing is selected, or divide a sum by a clamped count"
+    label = f"`{step.op}` gives {taint.range.fault} here"
+    return _at(step, story.finding(code, message, label, help, _seen(step), taint.range.device))
 
 
 def gradient(built: Built, span: Range, where: Built | None) -> Finding:
@@ -58,7 +59,7 @@ def gradient(built: Built, span: Range, where: Built | None) -> Finding:
     _add_source(story, step, code)
     message = f"the gradient of {story.site.quote(f'`{step.op}`')} is {span.fault}"
     label = f"the backward of `{step.op}` gives {span.fault} here"
-    return story.finding(code, message, label, _HELP[code], _seen(step), span.device)
+    return _at(step, story.finding(code, message, label, _HELP[code], _seen(step), span.device))
 
 
 def data(taint: Taint, used: Step | None) -> Finding:
@@ -67,7 +68,7 @@ def data(taint: Taint, used: Step | None) -> Finding:
     story = _story(first)
     if used and _story(used).site.location != story.site.location:
         story.add("read", "and reaches the model here", used.stack, used.called)
-    return story.finding(
+    finding = story.finding(
         "IPL454",
         f"{taint.range.fault} came in with the data: no traced op made it",
         f"the {taint.range.fault} is first seen here",
@@ -75,6 +76,7 @@ def data(taint: Taint, used: Step | None) -> Finding:
         f"the data is {taint.range}",
         taint.range.device,
     )
+    return _at(used or first, finding)
 
 
 def loss(taint: Taint) -> Finding:
@@ -82,7 +84,7 @@ def loss(taint: Taint) -> Finding:
     if taint.kind != "mask":
         return data(taint, None) if taint.kind == "data" else forward(taint)
     story = _story(taint.step)
-    return story.finding(
+    finding = story.finding(
         "IPL453",
         f"the infinity that {story.site.quote('this op')} sets reaches the loss",
         "the infinity is set here",
@@ -90,6 +92,14 @@ def loss(taint: Taint) -> Finding:
         f"the masked tensor is {taint.range}",
         taint.range.device,
     )
+    return _at(taint.step, finding)
+
+
+def _at(step: Step, finding: Finding) -> Finding:
+    if step.moment is None:
+        return finding
+    verdict = replace(finding.verdict, notes=(f"the op is `{step.op}`; {step.moment.counted}",))
+    return replace(finding, message=f"{finding.message}, {step.moment}", verdict=verdict)
 
 
 def _story(step: Step) -> Story:
@@ -108,19 +118,19 @@ def _code(step: Step, result: Range) -> str:
     source = step.source
     behind = set(source.ops) if source else set()
     argument = step.operands[0].range if step.operands else None
-    is_singular = step.op in _ROOTS | _LOGS | _EDGED | _DIVISIONS
-    if source and source.lost_eps and is_singular:
+    singularity = singularity_of(step.op)
+    if source and source.lost_eps and singularity:
         return "IPL405"
-    if step.op in _LOGS:
+    if singularity == "log":
         return "IPL402" if behind & _SATURATING else "IPL454"
-    if step.op in _EDGED:
+    if singularity == "edge":
         return "IPL403"
     if step.op == "pow" and any(exponent <= -1 for exponent in step.scalars):
         return "IPL451"
     is_whole_power = step.op == "pow" and step.scalars and all(each >= 1 and each.is_integer() for each in step.scalars)
-    if step.op in _ROOTS and argument and argument.low <= 0 and not is_whole_power:
+    if singularity == "root" and argument and argument.low <= 0 and not is_whole_power:
         return "IPL401" if argument.low == 0 else "IPL454"
-    if step.op in _DIVISIONS or (step.op in _STATISTICS and result.has_nan):
+    if singularity == "division" or (step.op in _STATISTICS and result.has_nan):
         return "IPL451"
     if _is_attention(step):
         return "IPL453"
@@ -137,7 +147,7 @@ def _is_small(span: Range) -> bool:
 
 
 def _seen(step: Step) -> str:
-    ranges = [str(operand.range) for operand in step.operands[:4]]
+    ranges = [str(operand.range) for operand in step.operands[:4]] or list(step.unmeasured[:4])
     if not ranges:
         return "the op has no input with floating-point values"
     return f"its {'input is' if len(ranges) == 1 else 'inputs are'} {' and '.join(ranges)}"

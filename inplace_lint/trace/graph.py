@@ -9,15 +9,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
+from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.storages import History
-
-if TYPE_CHECKING:
-    from inplace_lint.trace.numerics import Step
 
 Node: TypeAlias = Any  # torch generates a class for each op
 
@@ -58,7 +56,7 @@ class Built:
     step: Step | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Backward:
     clock: int
     stack: Stack
@@ -82,6 +80,21 @@ def note_built(outputs: Iterable[Node], built: Built, first_sequence_nr: float) 
             is_new = node._sequence_nr() >= first_sequence_nr
             notes[_BUILT] = built if is_new else Built(built.clock, built.stack, name_of(node), exact=False)
             pending += [edge[0] for edge in node.next_functions]
+
+
+def note_node(node: Node, built: Built) -> None:
+    node.metadata[_BUILT] = built
+
+
+def without_notes_behind(roots: Iterable[Node]) -> Iterator[Node]:
+    seen, pending = set(), list(roots)
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and not is_leaf(node):
+            seen.add(node)
+            pending += [edge[0] for edge in node.next_functions]
+            if _BUILT not in node.metadata:
+                yield node
 
 
 def built_of(node: Node) -> Built:
@@ -134,6 +147,11 @@ def is_leaf(node: Node) -> bool:
 
 def name_of(node: Node) -> str:
     return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
+
+
+def device_of(node: Node) -> str | None:
+    devices = (getattr(each, "device", None) for each in getattr(node, "_input_metadata", ()))
+    return next((device.type for device in devices if device), None)
 
 
 def saved_by(node: Node) -> Iterator[Saved]:

@@ -215,6 +215,7 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
         method = attributes.get(m, receiver if has_receiver else owner, node.name)
         result = calls.call(m, method, Args(positional[has_receiver:], keywords))
     stored = {name: value for name, value in receiver.attributes.items() if value is not before.get(name)}
+    stored = {name if type(name) is str else f"<{id(name)}>": value for name, value in stored.items()}  # by `__dict__`
     if m.modes != modes or not _is_harmless(m, stored) or (ran is None and any(map(_is_tracked, m.tape.writes))):
         return None
     memo.called.update(name for name, value in given.items() if value in m.registered)
