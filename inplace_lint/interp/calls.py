@@ -118,7 +118,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
 
 
 def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
-    """A recursion that nothing known steers is followed for two rounds, or one on plain data."""
+    """A recursion that nothing known steers is followed for one round, or two on the host's objects."""
 
     def steering(given: Args) -> list[object]:
         values = (*given.positional, *given.keywords.values())
@@ -132,7 +132,7 @@ def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
             same += steering(frame.args) == wanted
         frame = frame.outer
     is_plain = all(subscripts.is_plain_data(m, value) for value in (*args.positional, *args.keywords.values()))
-    is_repeat = same >= (1 if is_plain else RECURSION_ROUNDS)
+    is_repeat = same >= (RECURSION_ROUNDS if any(map(m.host.owns, args.positional[:2])) else 1)
     if not is_repeat and rounds >= MAX_RECURSION and not is_plain:
         m.leave_gap("depth", f"`{node.name}` was followed for only {MAX_RECURSION} rounds", [*args.positional])
     return is_repeat or rounds >= MAX_RECURSION

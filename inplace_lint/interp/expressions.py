@@ -212,9 +212,10 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
 
 
 def _run_clause(m: Machine, node: ir.Comprehension, depth: int, iterable: Value) -> None:
-    clause = node.clauses[depth]
+    clause, frame = node.clauses[depth], m.frame
 
     def body(item: Value) -> None:
+        inner, m.frame = m.frame, frame  # a generator hands its values over from its own frame
         entry, live = m.path, m.frame.live
         m.frame.live = entry  # each pass binds its own target
         statements.assign(m, clause.target, item)
@@ -226,7 +227,7 @@ def _run_clause(m: Machine, node: ir.Comprehension, depth: int, iterable: Value)
             _hand_over(m, Seq("tuple", [evaluate(m, node.key), evaluate(m, node.element)]))
         elif m.path:
             _hand_over(m, evaluate(m, node.element))
-        m.path, m.frame.live = entry, live
+        m.path, frame.live, m.frame = entry, live, inner
 
     loops.run_loop(m, node, iterable, body)
 

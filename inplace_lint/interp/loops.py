@@ -67,11 +67,11 @@ class _Run:
         self.milestones.update(reached)
 
     def _must_save_steps(self) -> bool:
-        """Past half of the budget, a costly inner loop ends early, so that the code after it is reached."""
+        """Past a third of the budget, a costly inner loop ends early, so that the code after it is reached."""
         m, budget = self.m, self.m.budget
         is_costly = budget.spent - self._first_step > budget.size // COSTLY_LOOP_SHARE
         is_inner = m.loop_pass is not None and not m.managed_depth
-        return m.grants_left < self._grants or (is_inner and is_costly and budget.spent > budget.size // 2)
+        return m.grants_left < self._grants or (is_inner and is_costly and budget.spent > budget.size // 3)
 
     def _cut(self) -> None:
         m, self.is_cut = self.m, True

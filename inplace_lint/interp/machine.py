@@ -161,10 +161,11 @@ class Machine:
         spent = self.budget.spent
         if self.time != self._last_event[0]:
             self._last_event = self.time, spent
-        frame: Frame | None = self.frame if spent - self._last_event[1] > IDLE_STEPS else None
+        patience = IDLE_STEPS if spent < self.budget.size // 4 else IDLE_STEPS // 5
+        frame: Frame | None = self.frame if spent - self._last_event[1] > patience else None
         while frame is not None and (frame.args is None or frame.first_step >= self._last_event[1]):
             is_remote_call = frame.args is not None and frame.on_yield is None and frame.scope.path != self.home
-            if is_remote_call and spent - frame.first_step > IDLE_STEPS:
+            if is_remote_call and spent - frame.first_step > patience:
                 self._last_event = self.time, spent
                 raise Idle(frame)
             frame = frame.outer
