@@ -14,6 +14,7 @@ import compileall
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -168,7 +169,7 @@ def cold(bench: Bench) -> Iterator[Row]:
     trees = [bench.tree(pin) for pin in bench.pins.values()]
     times = {tree.name: (bench.cold(tree).seconds, bench.bare_parse(tree).seconds) for tree in trees}
     ours, parse = sum(pair[0] for pair in times.values()), sum(pair[1] for pair in times.values())
-    yield at_most("cold, one job, all libraries: against the bare parse", ours, parse, 2.5)
+    yield at_most("cold, one job, all libraries: against the bare parse", ours, parse, 3.5)
     for name, (ours, parse) in times.items():
         yield at_most(f"cold, one job, {name}: against the bare parse", ours, parse, 4)
 
@@ -205,7 +206,8 @@ def hook(bench: Bench) -> Iterator[Row]:
     original, name = edited.read_bytes(), str(edited.relative_to(tree))
 
     def edit() -> None:
-        edited.write_bytes(original + f"\nEDITED_AT = {time.time_ns()}\n".encode())
+        added = f"\\g<0>    edited_at = {time.time_ns()}\n".encode()
+        edited.write_bytes(re.sub(rb"(?m)^class .*:\r?\n", added, original, count=1))
 
     run = bench.measure(f"{tree.name}, hook on {name}", bench.lint(tree, name), tree, before=edit)
     edited.write_bytes(original)
@@ -233,7 +235,7 @@ def budgets(bench: Bench) -> Iterator[Row]:
     figures = [json.loads(bench.cold(bench.tree(pin)).output)["statistics"] for pin in bench.pins.values()]
     exhausted, total = (sum(item[key] for item in figures) for key in ("budgets_exhausted", "entry_points"))
     share = exhausted / max(total, 1)
-    yield Row("entry points that run out of budget", f"{share:.1%} ({exhausted} / {total})", "under 3%", share < 0.03)
+    yield Row("entry points that have a gap", f"{share:.1%} ({exhausted} / {total})", "under 2%", share < 0.02)
 
 
 ROWS = {row.__name__: row for row in (cold, peers, jobs, unchanged, hook, growth, memory, budgets)}

@@ -118,7 +118,7 @@ def _with_saved_arguments(m: TorchMachine, args: Args, result: Value) -> Value:
     given = [
         edge for it in args.positional if not isinstance(it, (Seq, Dict)) for edge in record.inputs_of(m, "input", it)
     ]
-    op = record.record_op(m, CUSTOM_FUNCTION, None, {"name": "checkpoint"}, edges)
+    op = record.record_op(m, CUSTOM_FUNCTION, None, {"name": "checkpoint"}, edges[:])
     for edge in given:
         record.record_save(m, op, "saved_tensors", edge.tensor, m.guards.both(edge.guard, op.tracked))
     for edge in edges:

@@ -68,7 +68,7 @@ def test_torch_agrees_with_the_marks(path, tmp_path, monkeypatch):
     assert explained == marks
 
 
-@pytest.mark.xfail(strict=True, reason="listed under 'What the analysis cannot see' in docs/accuracy.md")
+@pytest.mark.xfail(strict=True, reason="listed in docs/accuracy.md")
 @pytest.mark.parametrize("miss", MISSES, ids=lambda miss: f"line {miss[1]}")
 def test_known_miss(miss):
     assert miss in findings_in(miss[0])
