@@ -6,13 +6,14 @@ counts as a sign of either. The names that a project chose play no part.
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Set
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache, lru_cache
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-from inplace_lint.interp import imports, scopes
+from inplace_lint.interp import attributes, imports, scopes
 from inplace_lint.interp.values import Class, Function, ProjectModule, Scope
 from inplace_lint.ops import arithmetic, spellings, table
 from inplace_lint.syntax import ir
@@ -29,8 +30,10 @@ _GRAPH_CALLS = frozenset((
     "no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast", "checkpoint", "clone", "detach",
     "eval", "requires_grad_",
 ))  # fmt: skip
+_Role: TypeAlias = Literal["computes", "connects", "delegates"]
 _ENTRANCES = frozenset(("__init__", "forward", "__call__"))
 _DIVISORS = frozenset(("norm", "vector_norm", "std", "var", "sum", "amax", "where", "half"))  # they can give zero
+_BUILTINS = frozenset(dir(builtins))
 _PYTHON_METHODS = frozenset(name for kind in (str, list, dict, set, float) for name in dir(kind))
 
 
@@ -39,6 +42,7 @@ class Signs(Flag):
     TENSORS = auto()
     ACTS = auto()
     AUTOGRAD = auto()  # changes how gradients are recorded
+    TRAINS = auto()
     HAZARD = TENSORS | ACTS
 
 
@@ -72,6 +76,11 @@ class Effects:
         classes = [cls] if isinstance(cls, Class) else []
         if isinstance(start, ir.ClassDef) and not classes:
             return True
+        role = (
+            self._role_of(home, start, classes) if wanted == Signs.HAZARD and isinstance(start, ir.Function) else None
+        )
+        if role == "delegates":  # its one callee is an entry point itself
+            return False
         found = Signs.TENSORS if classes and classes[0].managed else Signs.NONE
         pending = [(start, home)] if isinstance(start, ir.Function) else _methods(classes, _ENTRANCES)
         seen = {node for node, _ in pending}
@@ -89,12 +98,30 @@ class Effects:
                         classes.append(part)
                         found |= Signs.TENSORS if part.managed else Signs.NONE
                         reached += _methods([part], _ENTRANCES)
-            if wanted in found:
+            if role == "connects" and any(cls.managed for cls in classes[bool(owner) :]):
+                wanted |= Signs.TRAINS  # otherwise it is a factory, and the model has its own entry point
+            if wanted in found and (role != "connects" or Signs.TRAINS in found):
                 return True
             fresh = dict(body for body in reached + _methods(classes, outline.attributes) if body[0] not in seen)
             seen.update(fresh)
             pending += fresh.items()
-        return False
+        return wanted in found
+
+    def _role_of(self, scope: Scope, function: ir.Function, owners: list[Class]) -> _Role:
+        outline, callees = _outline(function), 0
+        methods = {name for owner in owners for name in attributes.names_of(owner)}
+        for name in outline.callees:
+            (signs, value), last = self._resolve(scope, name), name.rpartition(".")[2]
+            if (
+                name in _BUILTINS
+                or last in _PYTHON_METHODS
+                or (isinstance(value, External) and not (signs and last.islower()))
+            ):
+                continue
+            if signs or (value is ABSENT and last not in methods):  # an op, or a variable that may be a network
+                return "computes"
+            callees += 1
+        return "computes" if outline.signs else "connects" if callees > 1 else "delegates"
 
     def _resolve(self, scope: Scope, dotted: str) -> tuple[Signs, Value]:
         if (scope, dotted) not in self._resolved:
@@ -133,17 +160,19 @@ class _Outline:
     signs: Signs
     names: tuple[str, ...] = ()
     attributes: frozenset[str] = frozenset()
+    callees: tuple[str, ...] = ()  # one for each call
 
 
 @lru_cache(maxsize=16384)
 def _outline(function: ir.Function) -> _Outline:
     if trains(function):
-        return _Outline(Signs.HAZARD | Signs.AUTOGRAD)
+        return _Outline(Signs.HAZARD | Signs.AUTOGRAD | Signs.TRAINS)
     signs = Signs.TENSORS if any("Tensor" in (param.annotation or "") for param in function.params) else Signs.NONE
     if "/" in function.operators and not _DIVISORS.isdisjoint(function.calls):
         signs |= Signs.ACTS
     names: dict[str, None] = {}
     read: set[str] = set()
+    callees: list[str] = []
     own = {param.name for param in function.params}
     defaults = (param.default for param in function.params if param.default is not None)
     for node in (node for part in (*defaults, *function.body) for node in walk(part)):
@@ -153,14 +182,14 @@ def _outline(function: ir.Function) -> _Outline:
         elif isinstance(node, ir.Attribute):
             read.add(node.attr)
         elif isinstance(node, ir.Call):
-            names[dotted_name(node)] = None
+            callees.append(dotted_name(node))
             if _asks_for_a_write(node):
                 signs |= Signs.ACTS
         elif _acts(node, is_constructor=function.name == "__init__"):
             signs |= Signs.ACTS
     if not read.isdisjoint(("requires_grad", "grad", "parameters")):
         signs |= Signs.TENSORS
-    return _Outline(signs, tuple(names), frozenset(read))
+    return _Outline(signs, tuple(dict.fromkeys((*names, *callees))), frozenset(read), tuple(callees))
 
 
 def _asks_for_a_write(call: ir.Call) -> bool:
