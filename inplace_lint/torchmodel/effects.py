@@ -121,7 +121,9 @@ class Effects:
             if signs or (value is ABSENT and last not in methods):  # an op, or a variable that may be a network
                 return "computes"
             callees += 1
-        return "computes" if outline.signs else "connects" if callees > 1 else "delegates"
+        if Signs.TENSORS in outline.signs:
+            return "computes"
+        return "connects" if callees > 1 or outline.signs else "delegates"
 
     def _resolve(self, scope: Scope, dotted: str) -> tuple[Signs, Value]:
         if (scope, dotted) not in self._resolved:
