@@ -24,5 +24,5 @@ setup: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --disable-pip-version-check -e ".[dev]"
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[dev]"
 	touch $@

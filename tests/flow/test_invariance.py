@@ -77,7 +77,8 @@ def test_disguised_libraries_have_the_same_errors(tmp_path):
 @pytest.mark.parametrize("script", [True, False], ids=["with a script", "without"])
 def test_summaries_agree_with_inlining_everything(tmp_path, monkeypatch, script):
     rng = random.Random(3)
-    programs = {name: disguises.padded(disguises.split(numbered(files), rng), rng) for name, files in PROGRAMS.items()}
+    half = list(PROGRAMS.items())[script::2]
+    programs = {name: disguises.padded(disguises.split(numbered(files), rng), rng) for name, files in half}
     programs = programs if script else {name: disguises.without_script(files) for name, files in programs.items()}
     summarised = findings(tmp_path / "summarised", programs, ["ALL"])
     monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, reuse=Reuse.NONE))

@@ -1,0 +1,238 @@
+"""Try a procedure in a world of its own, with unknown arguments. So its summary depends on no caller."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import dropwhile
+from typing import Any
+
+from inplace_lint.interp import attributes, calls, imports, scopes
+from inplace_lint.interp.machine import OBJECT
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Function,
+    Instance,
+    Scope,
+    Seq,
+    Unknown,
+    alternatives,
+)
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.tape.budget import Budget
+from inplace_lint.tape.events import Tape, Tensor, Write
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
+from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.torchmodel import effects, reach
+from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
+from inplace_lint.torchmodel.summaries import forwards
+from inplace_lint.torchmodel.summaries.memo import (
+    ANY_NAME,
+    ANY_SUBMODULE,
+    DATA,
+    OTHER,
+    SCALAR,
+    SWITCHES,
+    Argument,
+    Depended,
+    FunctionKey,
+    Inert,
+    Library,
+    Memo,
+    NotInert,
+    Question,
+    Reuse,
+    Use,
+)
+
+TRIAL_STEPS = 30_000
+
+
+def key_of(function: Function, use: Use = "body") -> FunctionKey:
+    return function.scope.path, function.node.at, use
+
+
+class _Listener:
+    """Notes what a trial asks about the project, since each file that uses its summary depends on the answers."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.questions: set[Question] = set()
+
+    def __getattr__(self, method: str) -> Any:
+        def ask(*arguments: object) -> object:
+            self.questions.add((method, arguments))
+            return getattr(self._project, method)(*arguments)
+
+        return ask
+
+
+def ask_again(m: TorchMachine, key: object, questions: frozenset[Question]) -> None:
+    if key not in m.memo.library.asked:
+        m.memo.library.asked.add(key)
+        for method, arguments in questions:
+            getattr(m.project, method)(*arguments)
+
+
+def summary_of(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
+    library = m.memo.library
+    if key in library.unfinished:
+        # What a cycle of calls gives must not depend on where it was entered, so none of it is summarised.
+        cycle = list(dropwhile(key.__ne__, library.unfinished))
+        library.unfinished.update(dict.fromkeys(cycle if len(cycle) > 1 else (), True))
+        return None
+    if key not in library.shared.procedures:
+        library.unfinished[key] = False
+        try:
+            summary = _try(m, function, key[2])
+        finally:
+            is_recursive = library.unfinished.pop(key)
+        library.shared.procedures[key] = None if is_recursive else summary
+    return library.shared.procedures[key]
+
+
+def _trial_machine(
+    caller: TorchMachine, project: _Listener, library: Library, budget: Budget, node: ir.Function
+) -> TorchMachine:
+    tape, memo = Tape("function", budget.guards, budget), Memo(library, Reuse.PROCEDURES, is_trial=True)
+    m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
+    m.grants_left = 0
+    m.watch_for_idle_calls(library.idlers)
+    return m
+
+
+def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
+    listener, library = _Listener(caller.project), caller.memo.library.for_trial()
+    budget = Budget(Guards(), TRIAL_STEPS)
+    while True:
+        m = _trial_machine(caller, listener, library, budget, original.node)
+        try:
+            return _learn(m, original, listener, use)
+        except (OutOfBudget, NotInert):
+            return None
+        except Depended as needed:
+            library.inlined.add(needed.summary)
+
+
+def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
+    node, memo = original.node, m.memo
+    scope = imports.module_scope(m, original.scope.path)
+    owner = scopes.member(m, scope, original.owner.name) if original.owner else None
+    if owner is not None and not isinstance(owner, Class):
+        return None
+    given: dict[str, Value] = {
+        param.name: Unknown(param.name, maybe_needs_grad=use == "with tensors") for param in node.params
+    }
+    receiver = Instance(Class(""), m.path, m.site())
+    if use == "with tensors" and owner:
+        return None
+    if has_receiver := bool(owner and node.params and not calls.is_static(node)):
+        receiver = given[node.params[0].name] = _any_instance(m, owner or receiver.cls)
+    before, modes = dict(receiver.attributes), Modes(grad=NEVER if use == "method without grad" else ALWAYS)
+    memo.constructing.append(receiver)
+    m.modes = modes
+    positional = [given[param.name] for param in node.params if param.kind == "positional"]
+    keywords = {param.name: given[param.name] for param in node.params if param.kind == "keyword"}
+    ran = None
+    if use == "with tensors":
+        args = Args(positional, keywords)
+        result, ran, keeps_state = forwards.learn(
+            m, [], args, partial(calls.call_function, m, Function(node, scope), args)
+        )
+        if ran is None or keeps_state:
+            return None
+    elif use == "body":
+        result = calls.call_function(m, Function(node, scope, owner), Args(positional, keywords))
+    else:
+        method = attributes.get(m, receiver if has_receiver else owner, node.name)
+        result = calls.call(m, method, Args(positional[has_receiver:], keywords))
+    stored = {name: value for name, value in receiver.attributes.items() if value is not before.get(name)}
+    stored = {name if type(name) is str else f"<{id(name)}>": value for name, value in stored.items()}  # by `__dict__`
+    if m.modes != modes or not _is_harmless(m, stored) or (ran is None and any(map(_is_tracked, m.tape.writes))):
+        return None
+    memo.called.update(name for name, value in given.items() if value in m.registered)
+    for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
+        if (value := stored.pop(name)) is True or value in given.values():
+            memo.changed.add(ANY_NAME)
+    names, inner = {id(value): name for name, value in given.items()}, memo.applied.values()
+    return Inert(
+        _outline(m, result, names),
+        {name: _outline(m, value, names) for name, value in stored.items()},
+        frozenset(memo.changed),
+        frozenset(memo.called).union(function.name for _, function in m.called),
+        frozenset(memo.called_with_grad).union(function.name for (_, function), is_on in m.called.items() if is_on),
+        frozenset((path, function.at) for path, function in m.called).union(*(each.functions for each in inner)),
+        frozenset((path, name) for path, name in m.global_stores if name.isidentifier()),
+        ran,
+        m.budget.spent + sum(each.steps for each in inner),
+        frozenset(listener.questions),
+        frozenset(m.modules).union(*(each.paths for each in inner)),
+    )
+
+
+def _any_instance(m: TorchMachine, cls: Class) -> Instance:
+    """An instance of some subclass, which may have overridden any constant and may hold any submodule."""
+    instance = Instance(cls, m.path, m.site())
+    for ancestor in cls.mro:
+        for name, (statement, *_) in ((ancestor.scope and ancestor.scope.pending) or {}).items():
+            if not isinstance(statement, ir.Function):
+                instance.attributes[name] = Unknown(name)
+    if cls.managed:
+        instance.attributes.update({"training": Unknown("training"), ANY_SUBMODULE: submodule()})
+    return instance
+
+
+def _is_tracked(write: Write) -> bool:
+    return bool(write.op.grad_mode) and write.tensor.counter is write.tensor.storage
+
+
+def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
+    tape = m.tape
+    return not (
+        tape.backwards
+        or tape.gaps
+        or any(name == OBJECT for _, name in m.global_stores)
+        or any(isinstance(value, Class) for value in m.registered)
+        or any(effects.computes(hook.node) for hook in m.memo.hooks)
+        or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
+        or SWITCHES.intersection((*stored, *m.memo.changed))
+    )
+
+
+def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Value:
+    if id(value) in arguments:
+        return Argument(arguments[id(value)])
+    options = [option for _, option in alternatives(value)]
+    if isinstance(value, LITERALS):
+        return value
+    if any(id(option) in arguments for option in options):
+        return OTHER
+    is_scalar = all(isinstance(it, (bool, int, float)) or (isinstance(it, Unknown) and it.scalar) for it in options)
+    return SCALAR if is_scalar else DATA if all(_tells_nothing(m, option, arguments) for option in options) else OTHER
+
+
+def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> bool:
+    """Whether an unknown will do as well as some data. A word, or a default, may later name a layer."""
+    if isinstance(value, str):
+        return not value.isidentifier()
+    if isinstance(value, Unknown):
+        root = value
+        while root.parent is not None:
+            root = root.parent
+        return m.is_plain(value) and value.default is ABSENT and (not root.name or id(root) in arguments)
+    if isinstance(value, Seq) and value.kind == "tuple":
+        return all(_tells_nothing(m, option, arguments) for item in value.items for _, option in alternatives(item))
+    return m.is_plain(value)
+
+
+def shows_autograd(m: TorchMachine, decorator: Function) -> bool:
+    library, key = m.memo.library, key_of(decorator)
+    if key not in library.shared.decorators:
+        listener = _Listener(m.project)
+        lookup = _trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), decorator.node)
+        shows = effects.Effects(lookup).shows(effects.Signs.AUTOGRAD, key[0], decorator.node)
+        library.shared.decorators[key] = shows, frozenset(listener.questions)
+    shows, questions = library.shared.decorators[key]
+    ask_again(m, ("decorator", key), questions)
+    return shows
