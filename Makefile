@@ -5,7 +5,9 @@ READY := $(VENV)/.ready
 
 .PHONY: test demo lint docs setup
 
+# Many tests start the command anew, so its bytecode is written first.
 test: $(READY)
+	$(BIN)/python -m compileall -q inplace_lint
 	$(BIN)/pytest -n 2
 
 demo: $(READY)
@@ -24,5 +26,5 @@ setup: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[dev]"
+	$(BIN)/python -m pip install --disable-pip-version-check -e ".[dev]"
 	touch $@

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import SHARED, Depended, Library, Memo, Reuse
 
+MAX_HALVINGS = 3
 MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
 
 
@@ -30,6 +32,7 @@ class Runner:
         self._project = project
         self._library = library
         self._steps = steps
+        self._ran_out: Counter[str] = Counter()
 
     def outcomes(self, reuse: Reuse) -> Iterator[Outcome]:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
@@ -45,6 +48,7 @@ class Runner:
                 continue
             reached.update(outcome.called)
             yield outcome
+            self._ran_out[outcome.tape.kind] += outcome.ran_out
             may_differ = entry.kind == "forward" and outcome.has_flags and not outcome.tape.gaps
             if (
                 may_differ
@@ -85,11 +89,9 @@ class Runner:
         pending = None if is_script else scopes.statements_by_name(self._module)
         variables: dict[str, object] = {"__name__": "__main__" if is_script else "module"}
         scope = Scope(self._path, kind="module", pending=pending, variables=variables)
-        tape = Tape(
-            entry.kind,
-            guards,
-            Budget(guards, self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE),
-        )
+        steps = self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE
+        # Entry points of one kind tend to run out in the same code, so each that does halves the next one's budget.
+        tape = Tape(entry.kind, guards, Budget(guards, steps >> min(self._ran_out[entry.kind], MAX_HALVINGS)))
         return TorchMachine(host, self._project, tape, scope, entry.node, memo)
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
