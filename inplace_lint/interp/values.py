@@ -1,4 +1,7 @@
-"""The interpreter's values. Numbers, strings, booleans and None stand for themselves."""
+"""The interpreter's values. Numbers, strings, booleans and None stand for themselves.
+
+No value has a `repr` of its own. Values share their parts, so printing one, as `str(key)` would, can take gigabytes.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, Symbol, Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class GuardedElement:
     """An element that its sequence holds only under a guard."""
 
@@ -20,7 +23,7 @@ class GuardedElement:
     value: Value
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class SymbolicInfo:
     """What the program has asked about an unknown, so that the same question gets the same guard.
 
@@ -42,7 +45,7 @@ class SymbolicInfo:
         return facts
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Unknown(Symbol):
     """A symbol that grows attributes and items on first use. `role` is for the host to fill."""
 
@@ -59,7 +62,7 @@ class Unknown(Symbol):
         return self.known
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Seq:
     """A list, tuple or set, made under `created_under`. An `open` one has more elements, which `more` may supply."""
 
@@ -73,7 +76,7 @@ class Seq:
     cursor: int = 0  # for `next`
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Dict:
     """Keys are literals, tuples of keys, or other values by identity. An `open` one has keys that are not known."""
 
@@ -85,7 +88,7 @@ class Dict:
     has_attributes: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class LazySequence:
     """An iterable whose elements are made on demand, from the pass's number and its index, which may be unknown."""
 
@@ -94,7 +97,7 @@ class LazySequence:
     cursor: int = 0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Generator:
     """A generator runs when it is consumed, and hands each value to the consumer."""
 
@@ -102,7 +105,7 @@ class Generator:
     rest: Seq | None = None  # what `next` has left
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Scope:
     """Variables. A module's or class's `pending` statements run only when a name that they bind is wanted."""
 
@@ -125,7 +128,7 @@ class Scope:
         return self._started
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Function:
     node: ir.Function
     scope: Scope
@@ -134,14 +137,14 @@ class Function:
     attributes: dict[str, Value] | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Descriptor:
     kind: Literal["static", "class", "property"]
     function: Value
     setter: Value = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Args:
     positional: list[Value]
     keywords: dict[str, Value] = field(default_factory=dict)
@@ -159,7 +162,7 @@ class Args:
 NativeFunction: TypeAlias = Callable[[Any, Args], Value]  # takes the machine
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Native:
     """A callable that the interpreter implements. `binds` makes it a method when a class holds it."""
 
@@ -167,7 +170,7 @@ class Native:
     binds: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Partial:
     """A callable with leading arguments: a bound method, or `functools.partial`."""
 
@@ -175,7 +178,7 @@ class Partial:
     args: Args
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Context:
     """A context manager, which also works as a decorator. `around` runs the body that it is given."""
 
@@ -183,7 +186,7 @@ class Context:
     methods: dict[str, Value] = field(default_factory=dict)  # `__enter__` and `__exit__`, if it can be taken apart
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Class:
     """A class of the project, with a `scope`, or one from outside, with its `external` name and `natives`.
 
@@ -202,7 +205,7 @@ class Class:
     is_record: bool = False  # a dataclass or a NamedTuple
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Instance:
     """`guessed` holds attributes that were read but never seen assigned. `contents` is a container's elements."""
 
@@ -215,7 +218,7 @@ class Instance:
     role: Any = None  # for the host to fill
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Super:
     after: Class
     receiver: Value
@@ -226,7 +229,7 @@ class ProjectModule:
     path: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Deferred:
     """A variable or an attribute that is worked out when it is first read, such as an import."""
 

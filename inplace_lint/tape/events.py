@@ -38,7 +38,7 @@ WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", 
 Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Pass:
     """One pass of one run of a loop. `loop` is None when the analysis itself repeats an entry point."""
 
@@ -48,7 +48,7 @@ class Pass:
     outer: Pass | None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Site:
     """A node as it ran: inside which `statement` and `function`, called from where, and on which loop pass."""
 
@@ -60,7 +60,7 @@ class Site:
     loop_pass: Pass | None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Storage:
     """Memory that tensors share. A `foreign` one was made by code that the analysis did not see."""
 
@@ -74,7 +74,7 @@ class Storage:
     writes: list[Write] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class History:
     """A tensor's place in the graph. Views share their base's, because a write to either changes both."""
 
@@ -86,7 +86,7 @@ class History:
     doubt: Guard = NEVER  # the variable that `needs_grad` started as, for an argument or an unknown module
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Tensor:
     """A handle on a storage. A write whose result is used gives a new handle, so stale names can be told apart.
 
@@ -119,7 +119,7 @@ class Tensor:
         return tensor.made_by
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Input:
     """A tensor given to an op as `param`, under `guard`. A list, or a choice between tensors, gives several.
 
@@ -134,7 +134,7 @@ class Input:
     flows: Guard
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Binding:
     """An assignment, or an `append`, that kept an op's result. `stored` means on an object or in a container."""
 
@@ -143,7 +143,7 @@ class Binding:
     stored: bool
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Op:
     """One call of an op. `name` is a row of the table or one of the constants above.
 
@@ -168,7 +168,7 @@ class Op:
     bindings: list[Binding] | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Save:
     """`op` keeps `tensor`, which is its argument or its result `slot`, for its backward."""
 
@@ -180,7 +180,7 @@ class Save:
     unchecked: Unchecked | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Write:
     """`op` changes `tensor`'s storage. One optimizer step is one op with a write for each weight.
 
@@ -203,7 +203,7 @@ class Write:
     clobbers: list[Save] = field(default_factory=list)  # the saves of this storage that came before
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Backward:
     """A backward pass from `roots`. An `assumed` one stands for the caller of a `forward` or a loss.
 
@@ -223,7 +223,7 @@ class Backward:
     reached: dict[Op, Guard] | None = None  # filled on demand by `graph.reached`
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Read:
     """A use of a handle after a write superseded it, or of a protected view after its base was written."""
 
@@ -234,7 +234,7 @@ class Read:
     op: Op | None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class FunctionCall:
     """The body of a custom Function's `forward` or `backward`, which ran between two times."""
 
@@ -249,7 +249,7 @@ class FunctionCall:
 GapKind: TypeAlias = Literal["fuel", "depth", "loop", "choices", "unresolved"]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Gap:
     """A place where the analysis was cut short. What it left out could have reached the storages `touched`."""
 
@@ -263,7 +263,7 @@ class Gap:
 EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "function"]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Tape:
     """`doubts` are guard variables that stand for "this argument, or this unknown callee, needs a gradient".
 

@@ -13,14 +13,14 @@ LITERALS = (bool, int, float, str, type(None))
 ABSENT: Value = object()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Choice:
     """One of several values. The guards exclude each other, and where none holds the value is unbound."""
 
     options: list[tuple[Guard, Value]]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Symbol:
     """A value that is not known. It keeps its identity, and gets a `tensor` when it is first used as one.
 
@@ -36,7 +36,7 @@ class Symbol:
     tensor: Tensor | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Items:
     """A list or a tuple, as it was when the op ran. An `open` one had more elements."""
 
@@ -44,7 +44,7 @@ class Items:
     open: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class SliceValue:
     lower: Value
     upper: Value
