@@ -24,7 +24,9 @@ docs: $(READY)
 
 setup: $(READY)
 
+# pip would compile on one core. A few files of the dependencies are for other Pythons, and may fail.
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --disable-pip-version-check -e ".[dev]"
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[dev]"
+	-$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib
 	touch $@

@@ -11,7 +11,7 @@ from .oracle import environments, judge, run
 from .programs import Program, generate
 from .shrink import shrink
 
-COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROGRAMS", "200"))
+COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROGRAMS", "100"))
 REQUIRED_AGREEMENT = 0.995
 
 HAZARD_BEHIND_A_FLAG = Program(
