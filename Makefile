@@ -28,5 +28,5 @@ setup: $(READY)
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[dev]"
-	-$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib
+	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|mypy|mypyc|jedi|debugpy|pip)/' $(VENV)/lib
 	touch $@
