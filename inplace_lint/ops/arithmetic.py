@@ -61,7 +61,7 @@ _NAMES = {
     "subset": "maskedselect",
     "view": "view viewas reshape reshapeas flatten unflatten squeeze unsqueeze permute transpose t expand expandas"
     " repeat repeatinterleave tile flip roll detach data dropout",
-    "copy": "clone contiguous cpu cuda astensor",
+    "copy": "clone contiguous cpu cuda astensor asarray",
     "cast": "to type typeas float double half bfloat16 bool",
     "gt": "gt greater",
     "ge": "ge greaterequal",

@@ -33,6 +33,11 @@ Result = Literal[
     "same",  # the first tensor itself: after a write, or when there may be nothing to do (to, contiguous)
     "python",  # not a tensor
 ]
+Strides = Literal[
+    "contiguous",
+    "kept",  # the shape of the first tensor, with its axes in the same order in memory
+    "permuted",  # not contiguous even when the arguments are
+]
 
 
 class Form(Struct, frozen=True, omit_defaults=True):
@@ -59,6 +64,8 @@ class Form(Struct, frozen=True, omit_defaults=True):
     metadata_only: bool = False  # the write changes shape or strides, and no value
     saves_others_only: bool = False  # an item of a saved list is saved only if another item needs a gradient
     output_groups: tuple[int, ...] = ()  # how many outputs each item of a nested tuple holds: (1, 2) for LSTM
+    strides: Strides = "contiguous"  # of the first output, if it is fresh
+    dtype: str | None = None  # of the first output, where a floating-point argument does not pass its own on
 
 
 class Layer(Struct, frozen=True, omit_defaults=True):

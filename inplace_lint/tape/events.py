@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
@@ -33,9 +33,24 @@ SAVE_RESULT_UNDER_CUDNN = ("torch.nn.GRU", "torch.nn.RNN")  # the table is probe
 MAX_RULED_OUT_NODES = 200
 
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
-Layout = Literal["contiguous", "sliced", "permuted"]
 WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", "state"]
 Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
+
+
+class Stride(NamedTuple):
+    """Where an axis lies in memory. `strides.py` explains the numbers."""
+
+    step: float
+    extent: float
+
+
+# Strides if the number of axes is known, and otherwise what was done to the tensor.
+Layout: TypeAlias = Literal["contiguous", "sliced", "permuted"] | tuple[Stride | None, ...]
+
+
+class Autocast(NamedTuple):
+    device: str
+    dtype: str
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -109,6 +124,7 @@ class Tensor:
     superseded: list[Write] | None = None
     was_read: bool = False
     attributes: dict[str, object] | None = None
+    derived: dict[object, object] | None = None  # what `sizes` and `dtypes` have worked out
 
     @property
     def storage_maker(self) -> Op | None:
@@ -166,6 +182,9 @@ class Op:
     layer_site: Site | None = None  # the constructor call of the layer that ran
     chained: bool = False  # a `Sequential` called that layer, so `site` is the call of the `Sequential`
     bindings: list[Binding] | None = None
+    autocast: Guard = NEVER  # when it ran under `cast`
+    cast: Autocast | None = None
+    guess: str = ""  # what must hold for its result to share the storage of its argument, if the source does not tell
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 
-from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, History, Input, Op
+from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, History, Input, Op, Tensor
 from inplace_lint.tape.guards import NEVER, Guard, Guards
 
 
@@ -29,6 +29,17 @@ def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
         if edge.flows and history.leaf and (wanted is None or history in wanted):
             found[history] = guards.either(found.get(history, NEVER), guards.both(guard, edge.flows))
     return found
+
+
+def guessed_aliases(first: Tensor, second: Tensor | None = None) -> list[Op]:
+    """The ops whose `guess` must hold for two tensors to share a storage, or for one to be a view of its base."""
+    ops: set[Op] = set()
+    for tensor in (first, second):
+        while tensor is not None:
+            if tensor.base is not None and tensor.made_by is not None and tensor.made_by.guess:
+                ops ^= {tensor.made_by}
+            tensor = tensor.base
+    return sorted(ops, key=lambda op: op.time)
 
 
 def _upstream(guards: Guards, backward: Backward) -> dict[Op, Guard]:

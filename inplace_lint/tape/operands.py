@@ -25,7 +25,8 @@ class Symbol:
     """A value that is not known. It keeps its identity, and gets a `tensor` when it is first used as one.
 
     Gradients reach `origin` through it. A `scalar` is known not to be a tensor. `default` is what it is unless the
-    user says otherwise, as for a command-line flag.
+    user says otherwise, as for a command-line flag. It `describes` a tensor if it is that tensor's "shape", its
+    "dtype", or the size of the axis with a number.
     """
 
     name: str = ""
@@ -34,6 +35,7 @@ class Symbol:
     origin: Op | None = None
     maybe_needs_grad: bool = False
     tensor: Tensor | None = None
+    describes: tuple[Tensor, str | int] | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -9,7 +9,8 @@ from functools import partial
 from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
 from inplace_lint.interp.registry import FUNCTIONS, implements
 from inplace_lint.interp.values import Args, Context, Descriptor, Dict, Function, Native, Seq
-from inplace_lint.tape.events import CUSTOM_FUNCTION, Tensor
+from inplace_lint.tape import dtypes
+from inplace_lint.tape.events import CUSTOM_FUNCTION, Autocast, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
@@ -65,13 +66,23 @@ def _inference_mode(m: TorchMachine, args: Args) -> Value:
     return _context(m, args, lambda modes: replace(modes, grad=m.guards.negate(on), inference=on, inference_site=site))
 
 
-@implements("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
-def _autocast(m: TorchMachine, args: Args) -> Value:
-    first = args.get(0)
-    on = conditions.truth(
-        m, args.keywords.get("enabled", first if isinstance(first, bool) else args.get(2, default=True))
-    )
-    return _context(m, Args([]), lambda modes: replace(modes, autocast=on))
+def _autocast(m: TorchMachine, device: Value, dtype: Value, enabled: Value) -> Value:
+    """A device that is not known is taken to be a GPU."""
+    on, kind = conditions.truth(m, enabled), "cpu" if device == "cpu" else "cuda"
+    cast = Autocast(kind, dtypes.named(dtype) or ("bfloat16" if kind == "cpu" else "float16"))
+    return _context(m, Args([]), lambda modes: replace(modes, autocast=on, cast=cast))
+
+
+@implements("torch.autocast", "torch.amp.autocast", "torch.amp.autocast_mode.autocast")
+def _autocast_on(m: TorchMachine, args: Args) -> Value:
+    return _autocast(m, args.get(0, "device_type"), args.get(1, "dtype"), args.get(2, "enabled", True))
+
+
+def _device_autocast(device: str, m: TorchMachine, args: Args) -> Value:
+    return _autocast(m, device, args.get(1, "dtype"), args.get(0, "enabled", True))
+
+
+FUNCTIONS.update({f"torch.{device}.amp.autocast": partial(_device_autocast, device) for device in ("cuda", "cpu")})
 
 
 @implements("torch.autograd.graph.saved_tensors_hooks")

@@ -52,6 +52,8 @@ def _is_array_index(index: Value) -> bool:
 
 
 def _get_item(m: TorchMachine, owner: Tensor | Unknown, index: Value) -> Value:
+    if type(index) is int and isinstance(owner, Unknown) and owner.describes and owner.describes[1] == "shape":
+        return tensors.size_in(m, owner, index)
     is_array = record.is_tensor(owner) or (_is_array_index(index) and not (isinstance(owner, Unknown) and owner.scalar))
     return tensors.index(m, owner, index) if is_array else ABSENT
 

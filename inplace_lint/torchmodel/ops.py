@@ -6,9 +6,11 @@ from functools import cache
 
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, iteration, subscripts
+from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
-from inplace_lint.ops import table
+from inplace_lint.ops import arithmetic, table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
+from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import (
     LEGACY_OVERLOAD,
     SAVE_RESULT_UNDER_CUDNN,
@@ -21,7 +23,7 @@ from inplace_lint.tape.events import (
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
-from inplace_lint.torchmodel import duck_typing, flags, record, results
+from inplace_lint.torchmodel import duck_typing, flags, products, record, results
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 ARITHMETIC = {
@@ -45,10 +47,6 @@ COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "
 _TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
     ("addcmul", "addcdiv", "addmm", "addmv", "addr", "addbmm", "baddbmm"), 3
 )
-# Under autocast these work on a half-precision copy of a float32 weight.
-_CASTING = (
-    "linear", "conv", "matmul", "mm", "einsum", "prelu", "cell", "attention", "transformer", "lstm", "gru", "rnn",
-)  # fmt: skip
 _SWITCHES = ("inplace", "training", "train")
 
 
@@ -89,6 +87,17 @@ def initialise(m: TorchMachine, args: Args) -> Value:
         with m.without_grad():
             call_named(m, "Tensor.normal_", target)
     return target
+
+
+@implements("torch.einsum")
+def einsum(m: TorchMachine, args: Args) -> Value:
+    """With one operand and nothing to sum, it is a view."""
+    order, operand = products.permutation_in(args.get(0)), args.get(1)
+    if order is not None and not isinstance(operand, Seq):
+        return call_named(m, "Tensor.permute", operand, *(order or [Unknown(scalar=True)]))
+    row = table.row("torch.einsum")
+    assert row is not None
+    return call_row(m, row, args)
 
 
 def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
@@ -234,21 +243,15 @@ def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], prove
     return inputs
 
 
-@cache
-def _casts_weights(name: str) -> bool:
-    return any(word in name.rpartition(".")[2].lower() for word in _CASTING)
-
-
 def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
-    guards = m.guards
-    cast = m.modes.autocast if m.modes.autocast and _casts_weights(op.name) else NEVER
+    guards, is_product = m.guards, arithmetic.kind_of(op.name) == "product"
     for edge in op.inputs:
         causes = form.saves.get(edge.param)
-        if causes is not None:
+        if causes is not None and not (is_product and products.saves_a_copy(op, edge)):
             besides = edge if form.saves_others_only else None
             guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))
-            if cast and edge.tensor.storage.role in ("parameter", "buffer"):
-                guard = guards.without(guard, cast)
+            if op.autocast and dtypes.is_cast(op, edge.tensor):
+                guard = guards.without(guard, op.autocast)
             record.record_save(m, op, edge.param, edge.tensor, guard)
 
 

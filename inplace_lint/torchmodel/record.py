@@ -151,6 +151,8 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
     m.spend()
     guards, grad = m.guards, m.modes.grad
     op = Op(m.tick(), m.site(), m.path, grad, name, form, _frozen_arguments(args), inputs)
+    if m.modes.autocast:
+        op.autocast, op.cast = m.modes.autocast, m.modes.cast
     needed = NEVER
     for edge in inputs:
         if grad != ALWAYS:

@@ -6,37 +6,37 @@ from inplace_lint.interp import conditions
 from inplace_lint.interp.values import Seq, Unknown
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import Form
+from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import History, Op, Protection, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Choice, External, Items, Value
-from inplace_lint.torchmodel import record
+from inplace_lint.tape.operands import Items, Value
+from inplace_lint.torchmodel import aliasing, products, record
 from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_PIECES = 16
-_PERMUTING = frozenset(["transpose", "t", "permute", "movedim", "moveaxis", "swapaxes", "swapdims", "adjoint"])
-_SELECTING = frozenset(["narrow", "select", "diagonal", "as_strided"])
-_RESHAPING = frozenset(["reshape", "reshape_as", "flatten", "ravel", "Flatten"])
-_HALF = frozenset(("Tensor.half", "Tensor.bfloat16", "torch.half", "torch.float16", "torch.bfloat16"))
-_FLOAT32 = (External("torch.float32"), External("torch.float"), External("torch.FloatTensor"))
+_SELECTING = frozenset(["narrow", "select", "diagonal", "asstrided"])
 
 
 def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven: bool) -> tuple[list[Tensor], Value]:
     """An op's outputs, and the value that holds them."""
     if written is not None:
-        if op.name.rpartition(".")[2].removesuffix("_") in _PERMUTING:
-            written.layout = "permuted"
+        if form.metadata_only:
+            is_moved = axes.is_permutation(arithmetic.plain_name(op.name)) or written.layout != "contiguous"
+            written.layout = "permuted" if is_moved else "contiguous"
+            sizes.declare(written, None)
         return [written], record.as_value(written)
     if form.result == "python":
         return [], Unknown(scalar=op.name.rpartition(".")[2] not in ("numpy", "tolist"))
-    if arithmetic.kind_of(op.name) == "cast" and not _HALF.isdisjoint(
-        (op.name, *map(_external_name, op.args.values()))
-    ):
-        m.memo.has_half_precision = True
     source = op.inputs[0].tensor if op.inputs and form.result != "fresh" else None
-    if source is not None and _copies(op, source):
+    if source is not None and aliasing.copies(op, source):
         source = None
+    if dtypes.is_conversion(op.name) and op.inputs:
+        _note_cast(m, op)
+        if form.result == "fresh" and len(op.inputs) == 1 and aliasing.needs_no_cast(op, op.inputs[0].tensor):
+            return [op.inputs[0].tensor], record.as_value(op.inputs[0].tensor)
     if source is not None and form.result == "same":
-        return [source], record.as_value(source)
+        same = record.alias(source, op) if op.guess else source
+        return [same], record.as_value(same)
 
     def output(number: int) -> Tensor:
         base = (
@@ -44,6 +44,9 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
         )
         if base is None:
             tensor = record.new_tensor(m, op, number, tracked=number not in form.constant_outputs)
+            if not number:
+                is_einsum = op.name == "torch.einsum"
+                tensor.layout = products.layout_of_einsum(op) if is_einsum else aliasing.layout_of_fresh(op, form)
         else:
             tensor = _view_for(m, op, form, base, number)
         tensor.proven = proven
@@ -67,8 +70,14 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
     return outputs, values
 
 
-def _external_name(value: Value) -> str:
-    return value.name if isinstance(value, External) else ""
+def _note_cast(m: TorchMachine, op: Op) -> None:
+    wanted = dtypes.requested(op)
+    if wanted in dtypes.HALVES:
+        m.memo.has_half_precision = True
+    elif wanted in dtypes.WHOLE:
+        op.tracked = NEVER
+        for edge in op.inputs:
+            edge.flows = NEVER
 
 
 def _make_leaf(m: TorchMachine, tensor: Tensor, op: Op) -> None:
@@ -86,49 +95,16 @@ def _count(op: Op) -> int | None:
     return None
 
 
-def _copies(op: Op, source: Tensor) -> bool:
-    """Whether an op that may return its argument's storage is likely to copy here."""
-    name = op.name.rpartition(".")[2]
-    if name == "contiguous":
-        return source.layout != "contiguous" or source.protection == "expanded"
-    if name in _RESHAPING:
-        return source.layout == "permuted" or source.protection == "expanded"
-    if name in ("to", "type", "cpu", "as_tensor", "type_as", "float", "double"):
-        return source.protection == "expanded" or _converts(op, name, source)
-    return False
-
-
-def _converts(op: Op, name: str, source: Tensor) -> bool:
-    given = [value for key, value in op.args.items() if key not in ("self", "data")]
-    given = [item for value in given for item in (value.items if isinstance(value, Items) else [value])]
-    if name in ("cpu", "double") or (name == "as_tensor" and not source.proven) or op.args.get("copy") is True:
-        return True
-    if any(isinstance(v, External) and v not in _FLOAT32 and v.name.startswith("torch.") for v in given):
-        return True
-    maker = source.made_by
-    if "cuda" not in given and maker is not None and not source.history.needs_grad and _is_mask(maker):
-        return name != "to" or any(v in _FLOAT32 or isinstance(v, (Unknown, Choice, Tensor)) for v in given)
-    if name in ("float", "as_tensor") or "cpu" in given or any(v in _FLOAT32 for v in given):
-        return False
-    # A result is already on its device. Data, or a tensor just made, is probably on its way there.
-    is_new = source.history.op is None and not source.history.doubt
-    return is_new and source.storage.role in ("value", "foreign")
-
-
-def _is_mask(maker: Op) -> bool:
-    return maker.form is not None and bool(maker.inputs) and not maker.form.differentiable
-
-
 def _view_for(m: TorchMachine, op: Op, form: Form, base: Tensor, number: int) -> Tensor:
-    name = op.name.rpartition(".")[2]
     protection: Protection | None = None
-    if form.result in ("protected", "expanded"):
-        protection = "multi_output" if form.result == "protected" else "expanded"
+    if form.result == "protected":
+        protection = "multi_output"
+    elif form.result == "expanded" and (form.outputs != 1 or aliasing.overlaps(op, base)):
+        protection = "expanded"
     tensor = view(m, op, base, number, protection)
-    if name in _PERMUTING or name == "unfold":
-        tensor.layout = "permuted"
-    elif name in _SELECTING or form.outputs != 1:
-        select_part(tensor, is_leading=op.args.get("dim", 0) == 0 and name != "diagonal")
+    tensor.layout = strides.of_view(op, base)
+    if arithmetic.plain_name(op.name) in _SELECTING or form.outputs != 1:
+        select_part(tensor)
     return tensor
 
 
@@ -145,9 +121,7 @@ def view(m: TorchMachine, op: Op, base: Tensor, number: int = 0, protection: Pro
     return tensor
 
 
-def select_part(tensor: Tensor, *, is_leading: bool) -> None:
+def select_part(tensor: Tensor) -> None:
     tensor.partial = True
-    if not is_leading and tensor.layout == "contiguous":
-        tensor.layout = "sliced"
     if tensor.protection == "expanded":  # the part may not overlap any more
         tensor.protection = tensor.protected_by = None

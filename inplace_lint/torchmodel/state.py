@@ -12,7 +12,7 @@ from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
-from inplace_lint.tape.events import History, Site, Tape, Tensor, Unchecked
+from inplace_lint.tape.events import Autocast, History, Site, Tape, Tensor, Unchecked
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel.summaries.memo import Memo
@@ -26,6 +26,7 @@ class Modes:
     inference: Guard = NEVER
     inference_site: Site | None = None
     autocast: Guard = NEVER
+    cast: Autocast | None = None
     unchecked: Unchecked | None = None
     copies_saves: bool = False
 

@@ -9,6 +9,7 @@ from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, LazySequence, Native, Seq, Unknown
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA, Form
+from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, SliceValue, Value
@@ -36,7 +37,12 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
     if name == "requires_grad":
         return m.boolean(tensor.history.needs_grad)
     if name in _TRANSPOSES:
-        return ops.call_named(m, "Tensor.t", tensor)
+        return ops.call_named(m, "Tensor.adjoint" if name.startswith("m") else "Tensor.t", tensor)
+    if name in ("real", "imag") and tensor.proven:
+        return ops.call_named(m, f"torch.{name}", tensor)
+    if name == "grad_fn":
+        computed = m.guards.without(tensor.history.needs_grad, tensor.history.leaf if not tensor.is_view else NEVER)
+        return m.narrow(m.join([(computed, _stored(m, tensor, name)), (m.guards.negate(computed), None)], m.path))
     if is_method(name):
         return Native(lambda m, args: call_method(m, tensor, name, args))
     value = _stored(m, tensor, name)
@@ -53,13 +59,23 @@ def _stored(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         tensor.attributes = {}
     if name not in tensor.attributes:
         is_gradient = name == "grad" and tensor.history.leaf
-        tensor.attributes[name] = record.new_tensor(m) if is_gradient else Unknown(name, scalar=name in METADATA)
+        described = (tensor, name) if name in ("shape", "dtype") else None
+        unknown = Unknown(name, scalar=name in METADATA, describes=described)
+        tensor.attributes[name] = record.new_tensor(m) if is_gradient else unknown
     return tensor.attributes[name]
 
 
 def size(m: TorchMachine, tensor: Tensor, dim: Value) -> Value:
     shape = _stored(m, tensor, "shape")
     return shape if dim is None or not isinstance(shape, Unknown) else unknowns.item(m, shape, dim)
+
+
+def size_in(m: TorchMachine, shape: Unknown, axis: int) -> Value:
+    """An element of a tensor's shape, which remembers whose size it is."""
+    value = unknowns.part(m, shape, ("item", axis), shape.name)
+    if isinstance(value, Unknown) and shape.describes is not None:
+        value.describes = shape.describes[0], axis
+    return value
 
 
 def shared_method(owner: Choice, name: str) -> Value | None:
@@ -167,8 +183,7 @@ def _is_basic(part: Value) -> bool:
     if isinstance(part, Choice):
         return all(_is_basic(option) for _, option in part.options)
     if isinstance(part, Tensor):  # an integer tensor with no dimensions indexes as a number does
-        maker = part.made_by
-        return maker is not None and maker.name.endswith((".argmax", ".argmin")) and len(maker.args) == 1
+        return dtypes.dtype_of(part) in ("int64", "int32") and sizes.sizes_of(part) == ()
     return isinstance(part, SliceValue) or part is None or part is Ellipsis or type(part) is int
 
 
@@ -181,16 +196,10 @@ def index(m: TorchMachine, owner: Tensor | Unknown, key: Value) -> Value:
     op = _unary_op(m, "Tensor.__getitem__", _VIEW, tensor)
     op.args["index"] = record.frozen(key)
     result = results.view(m, op, tensor)
-    narrowing = [place for place, part in enumerate(parts) if not _keeps_all(part)]
-    if narrowing:
-        results.select_part(result, is_leading=narrowing == [0])
+    result.layout = strides.of_view(op, tensor)
+    if not all(map(axes.keeps_all, parts)):
+        results.select_part(result)
     return record.as_value(result)
-
-
-def _keeps_all(part: Value) -> bool:
-    if isinstance(part, SliceValue):
-        return part.lower is part.upper is part.step is None
-    return part is None or part is Ellipsis
 
 
 def assign_index(m: TorchMachine, owner: Tensor | Unknown, key: Value, value: Value) -> None:
@@ -205,7 +214,8 @@ def rows(m: TorchMachine, value: Value) -> LazySequence:
 
     def element(number: int, _: Value) -> Value:
         row = results.view(m, op, tensor, number, "iteration")
-        results.select_part(row, is_leading=True)
+        row.layout = strides.of_view(op, tensor)
+        results.select_part(row)
         return row
 
     return LazySequence(element, size(m, tensor, 0))

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
 from inplace_lint.ops.recipes import Recipe, TensorSpec
-from inplace_lint.ops.schema import RESULT, Form, Result
+from inplace_lint.ops.schema import RESULT, Form, Result, Strides
 from tools.op_table.expressions import call_source, layer_source
 
 Tensors = dict[str, list[torch.Tensor]]
@@ -154,6 +154,28 @@ class Probe:
         )
         return form, tuple(_spec(each) for each in outputs if isinstance(each, torch.Tensor)), tuple(rejected)
 
+    def strides(self) -> Strides:
+        """How the first output lies in memory, when every argument of the first one's shape is transposed."""
+        plain = self._run()
+        output, first, name = plain.outputs[0], plain.first, next(iter(plain.tensors), "")
+        if not _is_dense(output) or not _is_dense(first) or plain.written:
+            return "contiguous"
+        if not output.is_contiguous():
+            return "permuted"
+        if output.shape != first.shape or first.dim() < 2:
+            return "contiguous"
+        wide = [axis for axis, size in enumerate(first.shape) if size > 1][-2:] or [0]
+        tensors = {
+            param: [_transposed(each, wide[0], wide[-1]) if each.shape == first.shape else each for each in group]
+            for param, group in self._copies().items()
+        }
+        try:
+            run = self._run(tensors=tensors)
+        except RuntimeError:
+            return "contiguous"
+        is_kept = not run.outputs[0].is_contiguous() and run.outputs[0].stride() == run.tensors[name][0].stride()
+        return "kept" if is_kept else "contiguous"
+
     def _copies(self) -> Tensors:
         return {param: [each.clone() for each in group] for param, group in self.samples.items()}
 
@@ -217,6 +239,14 @@ class Probe:
         tensors = self._copies()
         tensors[param][0].requires_grad_()
         return not self._run(tensors=tensors).saved({param: tensors[param][:1]})
+
+
+def _is_dense(value: object) -> TypeGuard[torch.Tensor]:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+
+def _transposed(tensor: torch.Tensor, first: int, second: int) -> torch.Tensor:
+    return tensor.transpose(first, second).contiguous().transpose(first, second)
 
 
 def _versions(tensors: Tensors) -> dict[str, list[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,6 +43,9 @@ VARIADIC = [
     "where",
     "nonzero",
 ]
+
+# Ops whose result has the shape of their argument only with the small sizes that they are probed with.
+RESIZING = re.compile(r"(?i)pool|cell|fft|broadcast|transformer")
 
 # Parameters that are varied wherever a Python signature has them.
 ALWAYS_VARIED = {"inplace": Either(ABSENT, True), "reduction": Either(ABSENT, "sum", "none")}
@@ -95,7 +99,21 @@ def build(name: str) -> tuple[Row, Recipes]:
         layer=_layer(name, constructor, [usual_case, *cases]) if constructor else None,
     )
     kept = _distinct(row, cases)
-    return replace(row, forms=tuple(case.form for case in kept)), Recipes(name, tuple(case.recipe for case in kept))
+    forms = tuple(_with_traits(name, case, is_layer=constructor is not None) for case in kept)
+    return replace(row, forms=forms), Recipes(name, tuple(case.recipe for case in kept))
+
+
+def _with_traits(name: str, case: Case, *, is_layer: bool) -> Form:
+    """Strides and dtype describe a form, and never tell two apart."""
+    if case.form.result != "fresh" or not case.recipe.outputs:
+        return case.form
+    dtype = case.recipe.outputs[0].dtype
+    given = {spec.dtype for argument in case.recipe.arguments for spec in argument.tensors[:1]}
+    is_own = dtype != "float32" and (dtype not in given or "float32" in given)
+    strides = Probe(name, case.recipe, is_layer=is_layer).strides()
+    if strides == "kept" and RESIZING.search(name):
+        strides = "contiguous"
+    return replace(case.form, strides=strides, dtype=dtype if is_own else None)
 
 
 def _cases(name: str, entry: Entry, signature: Signature, constructor: Signature | None) -> Iterator[Case]:
@@ -110,7 +128,9 @@ def _cases(name: str, entry: Entry, signature: Signature, constructor: Signature
 
 
 def _varied(call: Call, signature: Signature) -> Call:
-    extra = {param: choices for param, choices in ALWAYS_VARIED.items() if param in signature.defaults}
+    # The kernels under `torch` take their reduction as a number.
+    named = {param for param, default in signature.defaults.items() if type(default) is not int}
+    extra = {param: choices for param, choices in ALWAYS_VARIED.items() if param in named}
     return Call(call.positional, call.keywords | extra)
 
 

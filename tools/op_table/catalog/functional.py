@@ -56,6 +56,7 @@ ACTIVATIONS = (
     op("F.softmax F.softmin F.log_softmax", X, 1),
     op("F.gumbel_softmax", X, hard=Either(ABSENT, True)),
     op("F.dropout F.alpha_dropout torch.dropout torch.alpha_dropout", X, RATE, MODE),
+    op("torch.native_dropout", X, 0.5, True),
     op("F.dropout1d", BATCH, RATE, MODE),
     op("F.dropout2d F.feature_alpha_dropout torch.feature_dropout torch.feature_alpha_dropout", IMAGE, RATE, MODE),
     op("F.dropout3d", VOLUME, RATE, MODE),
@@ -74,6 +75,12 @@ WEIGHTED = (
         for rank, sample in SPATIAL.items()
     ),
     op("F.conv_tbc torch.conv_tbc", SEQUENCE, BATCH, VECTOR),
+    op("torch.convolution", IMAGE, kernel(2), ONE, (1, 1), (0, 0), (1, 1), False, (0, 0), 1),
+    op("torch.rnn_relu_cell torch.rnn_tanh_cell", X, X, X, X),
+    op("torch.gru_cell", X, X, floats(12, 4), floats(12, 4)),
+    op("torch.lstm_cell", X, (X, X), floats(16, 4), floats(16, 4)),
+    op("torch.norm_except_dim torch.nuclear_norm", X),
+    op("torch.frobenius_norm", X, (0, 1)),
     op("F.embedding", INDEX, X, max_norm=Either(ABSENT, Given(1.0))),
     op("F.embedding_bag", INTEGERS, X, max_norm=Either(ABSENT, Given(1.0)), mode=Either(ABSENT, "sum", "max")),
     op("torch.embedding", X, INDEX),
@@ -130,6 +137,7 @@ RESAMPLING = (
     op("torch.grid_sampler torch.grid_sampler_2d", IMAGE, GRID, 0, 0, False),
     op("torch.grid_sampler_3d", VOLUME, floats(1, 1, 4, 4, 3), 0, 0, False),
     op("F.affine_grid", floats(1, 2, 3), (1, 1, 4, 4), False),
+    op("torch.affine_grid_generator", floats(1, 2, 3), (1, 1, 4, 4), False),
     op("F.pixel_shuffle F.channel_shuffle F.native_channel_shuffle", CHANNELS, 2),
     op("torch.pixel_shuffle torch.channel_shuffle torch.native_channel_shuffle", CHANNELS, 2),
     op("F.pixel_unshuffle torch.pixel_unshuffle F.unfold", IMAGE, 2),
@@ -150,7 +158,11 @@ LOSSES = (
     op("F.gaussian_nll_loss F.triplet_margin_loss F.triplet_margin_with_distance_loss", X, X, X),
     op("F.margin_ranking_loss", X, X, X),
     op("F.cosine_embedding_loss", X, X, SIGNS),
-    op("F.ctc_loss", FRAMES, LABELS, LENGTHS, LENGTHS),
+    op("torch.binary_cross_entropy_with_logits torch.hinge_embedding_loss torch.kl_div", X, X),
+    op("torch.margin_ranking_loss torch.triplet_margin_loss", X, X, X),
+    op("torch.cosine_embedding_loss", X, X, SIGNS),
+    op("torch.poisson_nll_loss", X, X, True, False, 1e-8, 1),
+    op("F.ctc_loss torch.ctc_loss", FRAMES, LABELS, LENGTHS, LENGTHS),
 )
 
 ENTRIES = (*ACTIVATIONS, *WEIGHTED, *POOLING, *RESAMPLING, *LOSSES)

@@ -97,7 +97,7 @@ CONVERSIONS = (
     op(
         "Tensor.contiguous Tensor.float Tensor.double Tensor.half Tensor.bfloat16 Tensor.cfloat Tensor.cdouble "
         "Tensor.chalf Tensor.long Tensor.int Tensor.short Tensor.char Tensor.byte Tensor.bool Tensor.cpu "
-        "Tensor.to_dense Tensor.to_sparse as_tensor",
+        "Tensor.to_dense Tensor.to_sparse as_tensor asarray",
         X,
     ),
     op("Tensor.to", X, Code("torch.float32")),
