@@ -249,6 +249,5 @@ def _sliced(part: Value, whole: Size) -> Size:
     bounds = (part.lower, part.upper, part.step)
     if not all(bound is None or type(bound) is int for bound in bounds) or part.step == 0:
         return None
-    if isinstance(whole, int):
-        return len(range(whole)[slice(*bounds)])
-    return 1 if len(range(1000)[slice(*bounds)]) == 1 else None
+    kept = len(range(whole if isinstance(whole, int) else 1000)[cast(slice, slice(*bounds))])
+    return kept if isinstance(whole, int) or kept == 1 else None

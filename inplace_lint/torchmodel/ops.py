@@ -94,7 +94,7 @@ def einsum(m: TorchMachine, args: Args) -> Value:
     """With one operand and nothing to sum, it is a view."""
     order, operand = products.permutation_in(args.get(0)), args.get(1)
     if order is not None and not isinstance(operand, Seq):
-        return call_named(m, "Tensor.permute", operand, *(order or [Unknown(scalar=True)]))
+        return call_named(m, "Tensor.permute", operand, Seq("tuple", [*order], open=not order))
     row = table.row("torch.einsum")
     assert row is not None
     return call_row(m, row, args)

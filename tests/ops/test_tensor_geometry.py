@@ -53,8 +53,9 @@ def step(rng, shape):
         f".transpose({first}, {second - rank})", f".permute({order})", f".movedim({first}, {second})",
         f".reshape({regrouped(rng, list(shape))})", f".reshape({regrouped(rng, list(shape))})",
         f".flatten({min(first, second)}, {max(first, second)})", f".unsqueeze({first})", ".contiguous()",
-        f"[{':, ' * first}1:]", f"[{':, ' * first}0]", "[..., :1]", f".narrow({first}, 0, {(shape[first] + 1) // 2})", ".relu()", ".clone()",
-        ".softmax(-1)", f".sum({first}, keepdim=True)", ".double()", ".float()", ".to(torch.float16)",
+        f"[{':, ' * first}1:]", f"[{':, ' * first}0]", "[..., :1]", f".narrow({first}, 0, {(shape[first] + 1) // 2})",
+        ".relu()", ".clone()", ".softmax(-1)", f".sum({first}, keepdim=True)", ".double()", ".float()",
+        ".to(torch.float16)",
     ])  # fmt: skip
 
 
