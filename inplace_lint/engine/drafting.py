@@ -112,7 +112,8 @@ def _hazards(outcome: Outcome, rules: list[Rule]) -> list[tuple[Rule, Hazard]]:
     for rule in rules:
         try:
             for hazard in rule.check(tape):
-                found.append((rule, hazard))
+                if hazard.needs is None or any(other.code == hazard.needs for other in rules):
+                    found.append((rule, hazard))
         except OutOfBudget:
             _leave_gap(outcome, f"the budget ran out while {rule.code} looked for hazards")
             tape.budget.grant(tape.budget.size // len(rules))

@@ -64,6 +64,7 @@ class Hazard:
     witness: Witness | None = None  # set by a rule that builds its own
     remedy: Proposal | None = None  # likewise
     rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
+    needs: str | None = None  # an opt-in rule that must be selected too, for a hazard that is true but remote
 
 
 @dataclass(frozen=True, slots=True)
