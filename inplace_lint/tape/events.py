@@ -7,6 +7,7 @@ only if the conjunction of their guards is possible.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -305,6 +306,7 @@ class Tape:
     resolved: dict[Guard, bool] = field(default_factory=dict)
     impossible: list[Guard] = field(default_factory=list)
     defaults: dict[Guard, str] = field(default_factory=dict)
+    consistent: Callable[[Guard], Guard] | None = None  # drops the paths whose tests contradict each other
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
     _impossible_by_variable: dict[Guard, list[Guard]] | None = None
     _no_doubt: Guard | None = None
@@ -318,7 +320,7 @@ class Tape:
             ruled_out = self._ruled_out()
             for path in sorted({path for variable in guards.variables(guard) for path in ruled_out.get(variable, ())}):
                 guard = guards.without(guard, path)
-        return guard
+        return self.consistent(guard) if guard > ALWAYS and self.consistent else guard
 
     def _ruled_out(self) -> dict[Guard, list[Guard]]:
         if self._impossible_by_variable is None:
