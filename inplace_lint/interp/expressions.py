@@ -23,6 +23,7 @@ from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import Args, Deferred, Dict, Generator, Scope, Seq, SymbolicInfo, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.guesses import OpenTest
 from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
 
 _UNRESOLVED = (type(ABSENT), Choice, Deferred)
@@ -49,7 +50,14 @@ def test(m: Machine, node: ir.Expr) -> Guard:
     if (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
         m.decided.append(guard)
         return conditions.certain(here != NEVER)
-    return m.guards.simplified(guard, m.path)
+    guard = m.guards.simplified(guard, m.path)
+    _note_open_test(m, node, guard)
+    return guard
+
+
+def _note_open_test(m: Machine, node: ir.Expr, guard: Guard) -> None:
+    if not m.frame.scope.is_model:
+        m.tape.guesses.tests.append(OpenTest(m.site(node), guard))
 
 
 def _name(m: Machine, node: ir.Name) -> Value:
@@ -165,7 +173,9 @@ def _compare(m: Machine, node: ir.Compare) -> Value:
         results.append(operators.compare(m, op, left, right))
         left = right
     if len(results) == 1:
-        return results[0]
+        if type(answer := results[0]) is Choice and answer.options[0][1] is True:
+            _note_open_test(m, node, answer.options[0][0])
+        return answer
     return m.boolean(m.guards.all_of(*(conditions.truth(m, result) for result in results)))
 
 

@@ -15,6 +15,7 @@ from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
+from inplace_lint.tape.guesses import Guesses
 
 # Ops that are not rows of the table.
 UNKNOWN_CALL = "<unknown call>"  # gradients flow through it, and it saves nothing
@@ -296,6 +297,7 @@ class Tape:
     guards: Guards
     budget: Budget
     gaps: list[Gap] = field(default_factory=list)
+    guesses: Guesses = field(default_factory=Guesses)
     ops: list[Op] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)

@@ -12,7 +12,7 @@ from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import optimizers, record, tensors
+from inplace_lint.torchmodel import guesses, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
 _MODULE_METHODS = frozenset((
@@ -164,6 +164,7 @@ def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
 def opaque_call(m: TorchMachine, args: Args, function: ir.Function | None = None) -> Unknown:
     """Unknown code is harmless: it writes nothing, and returns a fresh value that gradients flow through."""
     result = Unknown()
+    guesses.note_escapes(m, args)
     inputs = record.carriers(m, args)
     if inputs and not may_detach(m, args, function):
         result.origin = record.record_op(m, UNKNOWN_CALL, None, {}, inputs)

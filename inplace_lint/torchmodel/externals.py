@@ -14,7 +14,7 @@ from inplace_lint.interp.values import Args, Class, Scope, Unknown
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import duck_typing, foreign, layers, ops
+from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops
 from inplace_lint.torchmodel.state import TorchMachine
 
 _MODELS = Path(__file__).parent / "models"
@@ -117,7 +117,7 @@ def known_class(name: str) -> Class | None:
 def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     name = callee.name
     if (native := registry.FUNCTIONS.get(name)) is not None:
-        return native(m, args)
+        return guesses.noted(m, name, args, lambda: native(m, args)) if name.startswith("einops.") else native(m, args)
     if (row := table.row(name)) is not None:
         return ops.call_row(m, row, args)
     if name in registry.CLASSES:

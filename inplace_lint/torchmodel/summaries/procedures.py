@@ -27,7 +27,7 @@ from inplace_lint.interp.values import (
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
-from inplace_lint.torchmodel import reach
+from inplace_lint.torchmodel import guesses, reach
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards, trials
 from inplace_lint.torchmodel.summaries.memo import (
@@ -52,6 +52,8 @@ _READ_ONLY_METHODS = (
 
 
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
+    if function.scope.path == "distributions":
+        return guesses.call_distribution(m, function, args)
     if m.memo.reuse and _is_remote(m, function) and (use := _use_for(m, args)):
         key = trials.key_of(function, use)
         summary = (

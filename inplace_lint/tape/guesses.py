@@ -1,0 +1,56 @@
+"""Where the interpreter had to guess. No rule reads these; they tell what a hazard rests on, and how to replay it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from inplace_lint.tape.events import Site
+    from inplace_lint.tape.guards import Guard
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class OpenTest:
+    """A test that could go either way, and is true under `guard`."""
+
+    site: Site
+    guard: Guard
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Escape:
+    """Unknown code was handed an object with these `attributes`, or a `callback` that assigns them."""
+
+    time: int
+    site: Site
+    attributes: Collection[str]
+    callback: str = ""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class LibraryCall:
+    """A call that a model of a library stood in for. The ops between its two times are the model's.
+
+    `name` is a function, or a class and its `method`, whose calls on one object have one `receiver`.
+    """
+
+    start: int
+    end: int
+    site: Site
+    guard: Guard
+    grad_mode: Guard
+    name: str
+    method: str
+    receiver: object
+    args: tuple[object, ...]
+    keywords: dict[str, object]
+    result: object
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Guesses:
+    tests: list[OpenTest] = field(default_factory=list)
+    escapes: list[Escape] = field(default_factory=list)
+    library_calls: list[LibraryCall] = field(default_factory=list)
