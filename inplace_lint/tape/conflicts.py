@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TypeVar, cast
 
-from inplace_lint.tape import graph
-from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Tape, Unchecked, Write
+from inplace_lint.tape import axes, graph
+from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Tape, Tensor, Unchecked, Write
 from inplace_lint.tape.guards import NEVER, Guard
 
 T = TypeVar("T")
@@ -109,6 +109,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
             continue
         tape.budget.spend(len(write.clobbers))
         found = [stale for save in write.clobbers if (stale := _first_use(tape, save, write))]
+        found = [stale for stale in found if stale.unchecked != "data" or not _keeps_saved_values(tape, stale)]
         if not found:
             continue
         best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
@@ -129,6 +130,34 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
             best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
             explained.update([place] if best.certain and not (best.unchecked or best.carry or changed) else [])
             yield best
+
+
+def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
+    """With no version check only the values count: a write may miss the part that was saved, or be undone in time."""
+    save, write = stale.save, stale.write
+    if save.tensor.partial and write.kind == "item":
+        return not all(map(axes.keeps_all, axes.parts_of(write.op.args.get("index"))))
+    writes = [it for it in write.tensor.storage.writes if save.time < it.time < stale.backward.time]
+    last = writes[-1] if writes else write
+    if not tape.guards.implies(stale.guard, last.guard):
+        return False
+    if last.op.name == "Tensor.copy_":
+        return _is_snapshot(last.op.args.get("other", last.op.args.get("src")), save, writes[0])
+    if len(writes) != 2 or {it.op.name for it in writes} != {"Tensor.add_", "Tensor.sub_"}:
+        return False
+    there, back = (it.op.args for it in writes)
+    return all(there.get(param) == back.get(param) for param in ("other", "alpha"))
+
+
+def _is_snapshot(value: object, save: Save, first_write: Write) -> bool:
+    """Whether a value is a copy of a saved tensor, made while that held what was saved."""
+    maker = value.storage_maker if isinstance(value, Tensor) and not value.storage.writes else None
+    if maker is None or not maker.name.endswith(".clone") or not maker.inputs or maker.time > first_write.time:
+        return False
+    storage = save.tensor.storage
+    return maker.inputs[0].tensor.storage is storage and not any(
+        maker.time < it.time < save.time for it in storage.writes
+    )
 
 
 def _caller_node(site: Site) -> object:

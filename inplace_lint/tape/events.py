@@ -241,6 +241,7 @@ class Backward:
     creates_graph: bool = False
     allows_unused: bool = True
     assumed: bool = False
+    nested: bool = False  # run by a reentrant checkpoint, at its `site`, into what its function captured
     reached: dict[Op, Guard] | None = None  # filled on demand by `graph.reached`
 
 

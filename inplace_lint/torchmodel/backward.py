@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 from inplace_lint.interp import conditions, iteration
@@ -28,6 +29,8 @@ def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Lite
     if targets is not None:
         listed = iteration.as_seq(m, targets) if isinstance(targets, Generator) else targets
         event.targets = record.inputs_of(m, "target", listed)
+    if m.captured and targets is None:
+        _run_inner_backwards(m, event)
     m.tape.backwards.append(event)
     for root in event.roots:
         root.tensor.was_read = True
@@ -35,6 +38,24 @@ def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Lite
     m.milestones.append(event.site.node)
     _free(m, event)
     return event
+
+
+def _run_inner_backwards(m: TorchMachine, outer: Backward) -> None:
+    """A reentrant checkpoint backpropagates by itself into what its function captured, and frees that graph."""
+    ends = [(op, guard) for op, guard in graph.reached(m.guards, outer).items() if op in m.captured]
+    for end, guard in ends:
+        edges = m.captured.pop(end)
+        inner = Backward(m.tick(), end.site, guard, [replace(edge) for edge in edges], nested=True)
+        for edge in edges:
+            edge.flows = NEVER
+        m.tape.backwards.append(inner)
+        _give_gradients(m, inner)
+    outer.time, outer.reached = m.tick(), None
+
+
+def _give_gradients(m: TorchMachine, event: Backward) -> None:
+    for history, guard in graph.leaves_reached(m.guards, event).items():
+        history.has_grad = m.guards.either(history.has_grad, guard)
 
 
 def _free(m: TorchMachine, backward: Backward) -> None:
@@ -60,8 +81,7 @@ def _admit_doubts(m: TorchMachine, needs_grad: Guard) -> None:
 def from_tensors(m: TorchMachine, roots: Value, args: Args) -> Value:
     event = _record(m, roots, args, args.keywords.get("inputs"), "backward")
     m.awaits_step = True
-    for history, guard in graph.leaves_reached(m.guards, event).items():
-        history.has_grad = m.guards.either(history.has_grad, guard)
+    _give_gradients(m, event)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Grad mode, inference mode, autocast, saved-tensor hooks and checkpointing."""
+"""Grad mode, inference mode, autocast and saved-tensor hooks."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from inplace_lint.interp import calls, conditions, definitions, iteration, subscripts
+from inplace_lint.interp import calls, conditions, definitions
 from inplace_lint.interp.registry import FUNCTIONS, implements
-from inplace_lint.interp.values import Args, Context, Descriptor, Dict, Function, Native, Seq
+from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native
 from inplace_lint.tape import dtypes
-from inplace_lint.tape.events import CUSTOM_FUNCTION, Autocast, Tensor
-from inplace_lint.tape.guards import ALWAYS, NEVER
+from inplace_lint.tape.events import Autocast
+from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import Value
-from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel import checkpoints, record
 from inplace_lint.torchmodel.state import Modes, TorchMachine
 
 
@@ -100,62 +100,21 @@ def _copying_hooks(m: TorchMachine, _: Args) -> Value:
     return _context(m, Args([]), lambda modes: replace(modes, copies_saves=True))
 
 
-@implements("torch.utils.checkpoint.checkpoint")
-def _checkpoint(m: TorchMachine, args: Args) -> Value:
-    """The function runs again during the backward, so what it made and saved is safe from later writes."""
-    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
-    inner = Args(args.positional[1:], {key: value for key, value in args.keywords.items() if key not in own})
-    is_reentrant = args.keywords.get("use_reentrant") is not False
-    start, first_op, first_write = m.time, len(m.tape.ops), len(m.tape.writes)
-    with m.switched(m.modes if is_reentrant else replace(m.modes, unchecked="checkpoint")):
-        result = calls.call(m, args.get(0, "function"), inner)
-    last_save = 0
-    for op in m.tape.ops[first_op:]:
-        for save in op.saves:
-            storage, last_save = save.tensor.storage, save.time
-            if save in storage.saves and _made_since(save.tensor, start):
-                storage.saves.remove(save)
-    if not is_reentrant:  # the second run stops at the last save, so writes after it are not repeated
-        for write in m.tape.writes[first_write:]:
-            if write.time > max(start, last_save):
-                write.clobbers = [save for save in write.clobbers if save.time < start]
-    return _with_saved_arguments(m, inner, result)
+@implements("torch.autograd._unsafe_preserve_version_counter")
+@implements("torch.autograd.grad_mode._unsafe_preserve_version_counter")
+def _preserve_versions(m: TorchMachine, args: Args) -> Value:
+    """The author vouches for the writes inside."""
+    storages = {tensor.storage for _, tensor in record.tensors_in(m, args.get(0, "tensors"))}
+
+    def around(body: Callable[[Value], None]) -> None:
+        first = len(m.tape.writes)
+        body(None)
+        for write in m.tape.writes[first:]:
+            if write.tensor.storage in storages:
+                write.clobbers = []
+
+    return Context(around)
 
 
-def _with_saved_arguments(m: TorchMachine, args: Args, result: Value) -> Value:
-    """Both kinds of checkpoint save their tensor arguments, with the version check."""
-    outputs = result.items if isinstance(result, Seq) and result.kind == "tuple" else [result]
-    edges = [record.new_input(m, "result", ALWAYS, it) for it in outputs if isinstance(it, Tensor) and not it.is_view]
-    given = [
-        edge for it in args.positional if not isinstance(it, (Seq, Dict)) for edge in record.inputs_of(m, "input", it)
-    ]
-    op = record.record_op(m, CUSTOM_FUNCTION, None, {"name": "checkpoint"}, edges[:])
-    for edge in given:
-        record.record_save(m, op, "saved_tensors", edge.tensor, m.guards.both(edge.guard, op.tracked))
-    for edge in edges:
-        if edge.tensor.history not in [argument.tensor.history for argument in given]:
-            record.continue_history(m, op, edge.tensor)
-    return result
-
-
-def _made_since(tensor: Tensor, time: int) -> bool:
-    maker = tensor.storage_maker
-    return maker is not None and maker.time > time
-
-
-@implements("torch.utils.checkpoint.checkpoint_sequential")
-def _checkpoint_sequential(m: TorchMachine, args: Args) -> Value:
-    """The last segment runs plainly."""
-    layers, segments = iteration.as_seq(m, args.get(0, "functions")).items, args.get(1, "segments")
-    start = (segments - 1) * (len(layers) // segments) if isinstance(segments, int) and segments > 0 else -1
-
-    def run(part: list[Value], value: Value) -> Value:
-        for layer in part:
-            value = calls.call_with(m, subscripts.bare(layer), value)
-        return value
-
-    value = args.get(2, "input")
-    if layers[:start]:
-        segment = Native(lambda _, inner: run(layers[:start], inner.get(0)))
-        value = _checkpoint(m, Args([segment, value], {"use_reentrant": args.get(3, "use_reentrant")}))
-    return run(layers[start:], value)
+FUNCTIONS["torch.utils.checkpoint.checkpoint"] = checkpoints.checkpoint
+FUNCTIONS["torch.utils.checkpoint.checkpoint_sequential"] = checkpoints.checkpoint_sequential

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
 from inplace_lint.interp.values import (
@@ -22,7 +22,7 @@ from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Tensor, Unchecked, WriteKind
+from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, Value
 from inplace_lint.torchmodel import record
@@ -118,9 +118,44 @@ def zero_grad(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
 
 def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     closure, loss = args.get(0, "closure"), None
-    if isinstance(closure, (Function, Partial)):
-        with m.switched(replace(m.modes, grad=ALWAYS)):
-            loss = calls.call_with(m, closure)
+    _run_hooks(m, optimizer, "pre")
+    if not isinstance(closure, (Function, Partial)):
+        _update(m, optimizer)
+    else:
+        # L-BFGS evaluates the loss again after each of its moves.
+        repeats = optimizer.name == "torch.optim.LBFGS" and optimizer.options.get("max_iter") != 1
+        outer, site = m.loop_pass, m.site()
+        for number in range(1 + repeats):
+            m.loop_pass = Pass(site, site, number, outer) if repeats else outer
+            with m.switched(replace(m.modes, grad=ALWAYS)):
+                loss = calls.call_with(m, closure)
+            m.node = site.node
+            _update(m, optimizer)
+        m.loop_pass = outer
+    _run_hooks(m, optimizer, "post")
+    return loss
+
+
+def _run_hooks(m: TorchMachine, optimizer: Optimizer, when: str) -> None:
+    node = m.node
+    for hook in optimizer.hooks[when].items if when in optimizer.hooks else ():
+        iteration.visit_element(m, hook, lambda it: calls.call_with(m, it, Unknown(), Unknown(), Unknown()))
+    m.node = node
+
+
+def _register_hook(when: str, m: TorchMachine, args: Args) -> Value:
+    if (optimizer := _optimizer_of(args.get(0))) is None:
+        return Unknown()
+    hooks, hook = optimizer.hooks.setdefault(when, Seq("list", [])), args.get(1, "hook")
+    containers.append(m, hooks, hook)
+    return Unknown(members={"remove": Native(lambda m, _: calls.call_method(m, hooks, "remove", hook))})
+
+
+for _when in ("pre", "post"):
+    registry.method(OPTIMIZER, f"register_step_{_when}_hook")(partial(_register_hook, _when))
+
+
+def _update(m: TorchMachine, optimizer: Optimizer) -> None:
     m.awaits_step = False
     if optimizer.weights is None:
         _adopt(m, optimizer)
@@ -129,7 +164,6 @@ def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     unchecked = "data" if options.pop("writes_data", False) else unchecked
     stepped = [(m.guards.both(guard, w.history.has_grad), w) for guard, w in optimizer.weights or ()]
     _write_all(m, OPTIMIZER_STEP, {**options, "optimizer": optimizer.name}, "step", stepped, unchecked)
-    return loss
 
 
 def _adopt(m: TorchMachine, optimizer: Optimizer) -> None:

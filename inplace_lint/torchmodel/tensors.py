@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from inplace_lint.interp import conditions, unknowns
+from inplace_lint.interp import conditions, registry, unknowns
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, LazySequence, Native, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA, Form
 from inplace_lint.tape import axes, dtypes, sizes, strides
@@ -18,6 +18,7 @@ from inplace_lint.torchmodel.state import TorchMachine
 
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
 _DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
+_NODE = registry.external_class("torch.autograd.graph.Node", opaque=True)
 _VIEW = Form(result="view", differentiable=("self",))
 _DETACHED = Form(result="view")
 
@@ -40,9 +41,13 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         return ops.call_named(m, "Tensor.adjoint" if name.startswith("m") else "Tensor.t", tensor)
     if name in ("real", "imag") and tensor.proven:
         return ops.call_named(m, f"torch.{name}", tensor)
-    if name == "grad_fn":
-        computed = m.guards.without(tensor.history.needs_grad, tensor.history.leaf if not tensor.is_view else NEVER)
-        return m.narrow(m.join([(computed, _stored(m, tensor, name)), (m.guards.negate(computed), None)], m.path))
+    if name in ("grad_fn", "is_leaf") and tensor.storage.role != "foreign":
+        computed = m.guards.without(tensor.history.needs_grad, NEVER if tensor.is_view else tensor.history.leaf)
+        if name == "is_leaf":
+            return m.boolean(m.guards.negate(computed))
+        return m.narrow(
+            m.join([(computed, Instance(_NODE, m.path, m.site())), (m.guards.negate(computed), None)], m.path)
+        )
     if is_method(name):
         return Native(lambda m, args: call_method(m, tensor, name, args))
     value = _stored(m, tensor, name)
