@@ -21,6 +21,10 @@ _MODELS = Path(__file__).parent / "models"
 # A model defines the names of a package by their last part, wherever the package exports them.
 _MODEL_OF_PACKAGE = {
     "torch.distributions": "distributions",
+    "torch.func": "func",
+    "torch.autograd.functional": "func",
+    "torch.nn.utils.stateless": "func",
+    "functorch": "func",
     "torch": "torch",
     "torchvision.transforms": "transforms",
     "lightning": "lightning",
@@ -48,6 +52,7 @@ _SPELLINGS = [
         (r"^torch\.autograd\.(grad_mode\.)?(?=no_grad|enable_grad|set_grad_enabled|inference_mode)", "torch."),
         (r"^torch\.functional\.F\b", "torch.nn.functional"),
         (r"^torch\.Tensor\.", "Tensor."),
+        (r"^torch\.vmap$", "torch.func.vmap"),
         (r"^builtins\.", ""),
     )
 ]
