@@ -27,6 +27,8 @@ OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
 SCHEDULER = re.compile(r"sched|env|prof|bar$", re.IGNORECASE)
 DIMENSION = re.compile(r"dim|axis|^[a-z]$")
 EPSILON = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)
+MASK = re.compile(r"mask", re.IGNORECASE)
+PREDICTED_LOG = re.compile(r"(^|[_.])log_?(var|variance|std|sigma|scale)s?(_|\d*$)")
 DEVICE = re.compile("device")
 
 # Annotations

@@ -58,7 +58,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
             failures.append(Failure(Spot(path, outcome.entry.node.at), _describe(outcome.failure)))
         for (file, function), with_grad in outcome.called.items():
             # A script that never trains, such as a smoke test, says nothing about a trainer out of sight.
-            if outcome.tape.backwards or not with_grad:
+            if any(backward.roots for backward in outcome.tape.backwards) or not with_grad:
                 spot = Spot(file, function.at)
                 called[spot] = with_grad or called.get(spot, False)
         gaps.update(dict.fromkeys(DraftNote(gap.kind, gap.message, _spot(gap.site)) for gap in outcome.tape.gaps))

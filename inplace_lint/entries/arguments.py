@@ -51,6 +51,13 @@ def argument(m: TorchMachine, param: ir.Param, unknown_defaults: bool = False) -
     return value
 
 
+def assume_a_prediction(args: Args) -> None:
+    """A loss has something to train. If every argument is named like a label, that is the first, as in torch's own."""
+    data = [value for value in args.keywords.values() if isinstance(value, Unknown) and not value.scalar]
+    if len(data) > 1 and not any(value.maybe_needs_grad for value in data):
+        data[0].maybe_needs_grad = True
+
+
 def _field_defaults(m: TorchMachine, annotation: str) -> dict[str, Value] | None:
     """The literal defaults of a dataclass or a pydantic model."""
     cls = scopes.member(m, m.frame.scope, annotation) if conventions.SETTINGS_TYPE.fullmatch(annotation) else None

@@ -202,6 +202,8 @@ def _call(
     outcome.method, outcome.entered_at = (path, node), m.time
     kind, params = m.tape.kind, node.params[is_method:]
     lasting = arguments.named(params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults))
+    if params and (kind == "loss" or (outcome.entry.owner and conventions.LOSS.search(outcome.entry.owner.name))):
+        arguments.assume_a_prediction(lasting)
     repeats = kind == "training" or (kind == "forward" and bool(node.assigned_attributes))
     run = object()
     for number in range(2 if repeats else 1):
