@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from inplace_lint.numerics import intervals
-from inplace_lint.numerics.terms import CASTS, CLAMPS, CONSTANTS, EITHER, NUMBER, SETTING, Term, unmoved
+from inplace_lint.numerics.terms import CASTS, CLAMPS, CONSTANTS, EITHER, MASKS, NUMBER, SETTING, Term, unmoved
 from inplace_lint.ops.spellings import Library, Spelling
 from inplace_lint.tape.events import SPELLING, Op
 from inplace_lint.witness import Dtype
@@ -90,7 +90,7 @@ def _library(operands: tuple[Term, ...], op: Op | None) -> Library | None:
 def _dtype(kind: str, operands: tuple[Term, ...]) -> Dtype | None:
     if kind in CASTS:
         return kind  # type: ignore[return-value]
-    dtypes = {operand.dtype for operand in operands[kind == "where" :] if operand.kind not in CONSTANTS}
+    dtypes = {operand.dtype for operand in operands[kind == "where" :] if operand.kind not in CONSTANTS | MASKS}
     if "float64" in dtypes:
         return "float64"
     return dtypes.pop() if len(dtypes) == 1 else None

@@ -5,22 +5,18 @@ from __future__ import annotations
 from bisect import bisect_left
 
 from inplace_lint import conventions
+from inplace_lint.numerics import casts
 from inplace_lint.numerics.building import Builder
-from inplace_lint.numerics.terms import COMPARISONS, EITHER, FREE, MASKS, NETWORK, Term, below, unmoved
+from inplace_lint.numerics.terms import COMPARISONS, EITHER, FREE, MASKS, NETWORK, SETTING, Term, nearest, unmoved
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.spellings import Spelling
-from inplace_lint.tape.events import SPELLING, UNKNOWN_MODULE, Op, Tape, Tensor
+from inplace_lint.tape.dtypes import HALVES
+from inplace_lint.tape.events import SPELLING, UNKNOWN_MODULE, Gap, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceValue, Symbol, Value
-from inplace_lint.witness import Dtype
+from inplace_lint.tape.operands import LITERALS, Choice, Items, SliceValue, Symbol, Value
 
-MAX_DEPTH = 48
+MAX_DEPTH = 2000  # what the stack has room for
 _BINARY = COMPARISONS | {"add", "sub", "mul", "div", "hypot", "and", "or"}
-_DTYPES: dict[str, Dtype] = {
-    "half": "float16", "float16": "float16", "HalfTensor": "float16", "bfloat16": "bfloat16",
-    "float": "float32", "float32": "float32", "FloatTensor": "float32",
-    "double": "float64", "float64": "float64", "DoubleTensor": "float64",
-}  # fmt: skip
 _OPERAND_PARAMS = frozenset(("self", "input", "other", SPELLING))
 
 
@@ -40,22 +36,25 @@ def kind_of(op: Op) -> str | None:
 class TermReader:
     """Each op is lifted at most once."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, assumes_autocast: bool) -> None:
         self.tape = tape
         self.build = Builder()
         self._results: dict[tuple[Op, int], Term] = {}
         self._leaves: dict[object, Term] = {}
-        self._recasts: dict[Tensor, list[Op]] | None = None
+        self._casts = casts.Casts(tape, assumes_autocast)
         self._depth = 0
 
     def result(self, op: Op, output: int = 0) -> Term:
         term = self._results.get((op, output))
         if term is None:
             if self._depth >= MAX_DEPTH:
+                self.tape.gaps.append(Gap(op.time, op.site, "depth", "the arithmetic before this was not followed"))
                 return self._opaque(op)
             self._depth += 1
-            term = self._results[op, output] = self._lift(op, output)
-            self._depth -= 1
+            try:
+                term = self._results[op, output] = self._lift(op, output)
+            finally:
+                self._depth -= 1
         return term
 
     def _argument(self, op: Op, *params: str, secondary: bool = False) -> Term:
@@ -96,8 +95,10 @@ class TermReader:
 
     def _tensor(self, tensor: Tensor, reader: Op) -> Term:
         term = self._as_written(tensor, reader.time, reader.guard)
-        if term.dtype not in (None, "float32") and (cast := self._recast(tensor, reader.time)) is not None:
-            return self.build.apply(_named_dtype(cast) or "float32", (term,), cast)
+        if term.dtype not in (None, "float32") and (cast := self._casts.to_float32(tensor, reader.time)) is not None:
+            return self.build.apply("float32", (term,), cast)
+        if term.dtype in HALVES and self._casts.widens(reader):
+            return self.build.apply("float32", (term,), None)
         return term
 
     def _as_written(self, tensor: Tensor, time: int, guard: Guard) -> Term:
@@ -111,7 +112,7 @@ class TermReader:
             if write.changes_values and write.kind not in ("step", "state") and guards.both(write.guard, guard):
                 if tensor.storage.role == "parameter" and kind_of(write.op) is None:
                     break  # an initialisation, after which it is a weight like any other
-                if len(options) > 2 or write.tensor.partial:
+                if write.tensor.partial:
                     return self._patched(write.op)
                 options.append((guards.both(write.guard, guard), self.result(write.op)))
                 if not (guard := guards.without(guard, write.guard)):
@@ -123,6 +124,8 @@ class TermReader:
         if maker is None or (tensor.base is None and role in ("foreign", "parameter")):
             return self._leaf(tensor, tensor, maker)
         term = self.result(maker, tensor.output)
+        if term.op is maker and term.kind in (FREE, NETWORK, "cosine"):
+            term.dtype = self._casts.half_of(tensor)
         if tensor.history.defined is not None and tensor.history.op is None and tensor.history.needs_grad:
             return self._leaf(tensor, tensor, None)  # `requires_grad_()` made it a variable
         return self._leaf(tensor, tensor, None) if role == "buffer" and term.is_number(0) else term
@@ -131,19 +134,9 @@ class TermReader:
         if key not in self._leaves:
             kind = NETWORK if origin is not None and origin.name == UNKNOWN_MODULE else FREE
             tracked = bool(tensor.history.needs_grad if tensor else origin and origin.tracked)
-            self._leaves[key] = Term(kind, op=origin, tracked=tracked, tensor=tensor)
+            dtype = self._casts.half_of(tensor) if tensor else None
+            self._leaves[key] = Term(kind, op=origin, tracked=tracked, dtype=dtype, tensor=tensor)
         return self._leaves[key]
-
-    def _recast(self, tensor: Tensor, time: int) -> Op | None:
-        """`x.float()` gives the interpreter `x` again, so the cast shows only among the ops that took it."""
-        if self._recasts is None:
-            self._recasts = {}
-            for op in self.tape.ops:
-                if op.inputs and op.form is not None and op.form.result == "same" and kind_of(op) == "cast":
-                    is_move = op.name == "Tensor.to" and all(map(_is_device, _given(op)))
-                    if not is_move and _named_dtype(op) in (None, "float32"):
-                        self._recasts.setdefault(op.inputs[0].tensor, []).append(op)
-        return next((op for op in self._recasts.get(tensor, ()) if op.time < time), None)
 
     def _opaque(self, op: Op, kind: str = FREE) -> Term:
         term = Term(kind, op=op, tracked=bool(op.tracked))
@@ -160,7 +153,7 @@ class TermReader:
         if kind in ("zeros", "ones", "full", "linspace"):
             return self._filled(op, kind)
         if kind == "join":
-            parts = tuple(self._tensor(edge.tensor, op) for edge in op.inputs[:8] if edge.param == "tensors")
+            parts = tuple(self._tensor(edge.tensor, op) for edge in op.inputs if edge.param == "tensors")
             return build.apply(kind, parts, op) if parts else self._opaque(op)
         if kind in ("layer", "product"):
             return self._product(op, kind)
@@ -168,7 +161,9 @@ class TermReader:
             return self._opaque(op, kind)
         x = self._argument(op, "self", "input", "data", secondary=kind == "where")
         if kind in _BINARY:
-            return build.apply(kind, (x, self._argument(op, "other", secondary=True)), op)
+            y, other = self._argument(op, "other", secondary=True), op.args.get("other")
+            is_mask = y.kind == SETTING and isinstance(other, Symbol) and conventions.MASK.search(other.name)
+            return x if kind == "mul" and is_mask else build.apply(kind, (x, y), op)
         if kind in ("rsub", "rdiv"):
             return build.apply(kind[1:], (self._argument(op, "other", secondary=True), x), op)
         if kind in ("where", "masked_fill", "setitem"):
@@ -179,8 +174,8 @@ class TermReader:
             return self._opaque(op)  # indices
         if kind == "part":
             index = self._index(op)
-            is_masked = index is not None and unmoved(index).kind in MASKS
-            is_drawn = index is not None and any(_picks_likely_elements(each.op) for each in below(index, 8))
+            is_masked = index is not None and _is_mask(index)
+            is_drawn = index is not None and any(_picks_likely_elements(each.op) for each in nearest(index, 8))
             return self._patched(op) if is_masked or is_drawn else build.apply(kind, (x,), op, (output, _options(op)))
         return self._unary(op, kind, x)
 
@@ -194,8 +189,9 @@ class TermReader:
             error = build.apply("sub", (x, self._argument(op, "target")), op)
             return build.apply("mean", (build.apply("square", (error,), op),), op)
         if kind == "cast":
-            dtype = _named_dtype(op)
-            if dtype is None and (x.dtype is None or all(map(_is_device, _given(op)))):
+            model = casts.model_of(op)
+            dtype = (model and self._tensor(model, op).dtype) or casts.named_dtype(op)
+            if dtype is None and (x.dtype is None or casts.only_moves(op)):
                 return x
             return x if x.kind in MASKS else build.apply(dtype or "float32", (x,), op)
         if kind == "copy":
@@ -204,7 +200,7 @@ class TermReader:
             kind = "detach"
         if kind == "test" and "num" in row_name(op):  # `nan_to_num`
             return self._patched(op)
-        if kind == "softmax" and (dtype := _named_dtype(op)):
+        if kind == "softmax" and (dtype := casts.named_dtype(op)):
             x = build.apply(dtype, (x,), op)
         return build.apply(kind, (x,), op, _options(op))
 
@@ -225,8 +221,12 @@ class TermReader:
     def _product(self, op: Op, kind: str) -> Term:
         tensors = [edge.tensor for edge in op.inputs if edge.param != "bias"]
         is_pair = kind == "product" and len(tensors) == 2 and op.layer_site is None
-        if is_pair and all(self.build.is_unit(self._tensor(tensor, op)) for tensor in tensors):
-            return self._opaque(op, "cosine")
+        if is_pair:
+            x, y = (self._tensor(tensor, op) for tensor in tensors)
+            if self.build.is_unit(x) and self.build.is_unit(y):
+                return self._opaque(op, "cosine")
+            if x is y and _pairs_each_element_with_itself(op):
+                return self.build.apply("sum", (self.build.apply("square", (x,), op),), op, _options(op))
         has_weights = any(tensor.storage.role == "parameter" for tensor in tensors)
         return self._opaque(op, NETWORK if has_weights else FREE)
 
@@ -271,23 +271,22 @@ class TermReader:
         return self._either([(absent[0] ^ ALWAYS, limited), (absent[0], unlimited)]) if absent else limited
 
 
+def _is_mask(term: Term) -> bool:
+    """A product with a mask is another way to write `&`."""
+    term = unmoved(term)
+    return term.kind in MASKS or (term.kind == "mul" and any(unmoved(each).kind in MASKS for each in term.operands))
+
+
+def _pairs_each_element_with_itself(op: Op) -> bool:
+    """As `einsum("bi,bi->b", x, x)` does."""
+    equation = next((value for value in casts.given(op) if isinstance(value, str)), "")
+    first, comma, second = equation.replace(" ", "").partition("->")[0].partition(",")
+    return bool(comma) and first == second
+
+
 def _picks_likely_elements(op: Op | None) -> bool:
     """The probability of a token that was sampled is not zero."""
     return op is not None and arithmetic.plain_name(op.name) in ("multinomial", "argmax")
-
-
-def _given(op: Op) -> list[Value]:
-    values = [value for param, value in op.args.items() if param not in ("self", "input", "non_blocking")]
-    return [item for value in values for item in (value.items if isinstance(value, Items) else [value])]
-
-
-def _is_device(value: Value) -> bool:
-    return isinstance(value, str) or (isinstance(value, Symbol) and bool(conventions.DEVICE.search(value.name)))
-
-
-def _named_dtype(op: Op) -> Dtype | None:
-    names = [op.name, *(value.name for value in _given(op) if isinstance(value, External))]
-    return next(filter(None, (_DTYPES.get(name.rpartition(".")[2]) for name in names)), None)
 
 
 def _options(op: Op) -> object:

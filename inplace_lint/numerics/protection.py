@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterator
+from typing import cast
 
 from inplace_lint.numerics.lifting import kind_of, row_name
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Input, Op, Site, Tape
 
-MAX_OPS_AHEAD = 120
 MAX_DISTANCE = 6
 MAX_FILTER_DISTANCE = 2
 _MASK_PARAMS = ("mask", "condition", "index")
@@ -19,21 +20,34 @@ _ENDS = (None, "sum", "mean", "norm", "product", "layer")  # past these, the ele
 _TESTS = ("isfinite", "isnan", "isinf", "nan_to_num")
 _SIZES = frozenset(("shape", "size", "numel", "nelement", "len"))
 _METADATA = _SIZES | {"dim", "ndim", "dtype", "device", "isinstance", "is_tensor", "is_floating_point", "requires_grad"}
+_TOTALS = frozenset(("sum", "mean", "max", "amax", "norm"))  # they can be large though one element is zero
 _MODULES = frozenset(("self", "torch", "th", "F", "np", "tf", "math"))
 
 
 def uses(tape: Tape, op: Op) -> Iterator[tuple[Op, Input, list[Op]]]:
-    """The ops that soon take an op's result, elementwise: each with the input that does, and the ops between."""
-    routes: dict[Op | None, list[Op]] = {op: []}
-    start = bisect_right(tape.ops, op.time, key=lambda each: each.time)
-    for later in tape.ops[start : start + MAX_OPS_AHEAD]:
-        for edge in later.inputs:
-            writers = [write.op for write in edge.tensor.storage.writes[-4:] if write.time < later.time]
-            source = next((each for each in (edge.tensor.made_by, *writers) if each in routes), None)
-            if source is not None:
-                yield later, edge, routes[source]
-                if len(routes[source]) < MAX_DISTANCE and kind_of(later) not in _ENDS:
-                    routes.setdefault(later, [*routes[source], later])
+    """The ops that take an op's result, elementwise: each with the input that does, and the ops between."""
+    readers, pending = _readers(tape), deque([(op, list[Op]())])
+    seen = {op}
+    while pending:
+        source, route = pending.popleft()
+        for later, edge in readers.get(source, ()):
+            yield later, edge, route
+            if len(route) < MAX_DISTANCE and kind_of(later) not in _ENDS and later not in seen:
+                seen.add(later)
+                pending.append((later, [*route, later]))
+
+
+def _readers(tape: Tape) -> dict[Op | None, list[tuple[Op, Input]]]:
+    """For each op, those that take what it made or wrote."""
+    if _readers not in tape.answers:
+        readers = tape.answers[_readers] = defaultdict(list)
+        for later in tape.ops:
+            for edge in later.inputs:
+                writes = edge.tensor.storage.writes
+                end = bisect_left(writes, later.time, key=lambda write: write.time)
+                for source in {edge.tensor.made_by, *(write.op for write in writes[max(end - 4, 0) : end])}:
+                    readers[source].append((later, edge))
+    return cast("dict[Op | None, list[tuple[Op, Input]]]", tape.answers[_readers])
 
 
 def is_repaired(tape: Tape, op: Op) -> bool:
@@ -61,23 +75,21 @@ def _is_repaired_by_name(site: Site) -> bool:
         return False
     if "errstate" in function.calls:
         return True
-    names = _names(statement.targets[0]) if isinstance(statement, ir.Assign) else set()
+    names = values_in(statement.targets[0]) if isinstance(statement, ir.Assign) else set()
     calls = (node for node in walk(function) if isinstance(node, ir.Call) and _last_name(node) in _TESTS)
-    return any(not names.isdisjoint(_names(argument)) for call in calls for argument in call.args)
+    return any(not names.isdisjoint(values_in(argument)) for call in calls for argument in call.args)
 
 
-def is_tested(site: Site, subjects: list[ir.Node], *, by_size: bool = False) -> bool:
-    """Whether a condition on the way to a site looks at the values, or the size, of a name in `subjects`."""
-    names = {name for subject in subjects for name in _names(subject)}
+def is_tested(site: Site, subjects: list[ir.Node], look: Callable[[ir.Node], set[str]]) -> bool:
+    """Whether a condition on the way to a site is about a name in `subjects`. `look` finds a condition's names."""
+    names = {name for subject in subjects for name in values_in(subject)}
     if site.function is None:
         return False
     for node in walk(site.function):
         if node is site.node:
             break
-        if isinstance(node, (ir.If, ir.IfExp, ir.While, ir.Assert)):
-            tested = _measured(node.test) if by_size else _names(node.test)
-            if not names.isdisjoint(tested):
-                return True
+        if isinstance(node, (ir.If, ir.IfExp, ir.While, ir.Assert)) and not names.isdisjoint(look(node.test)):
+            return True
     return False
 
 
@@ -88,22 +100,30 @@ def _last_name(node: ir.Node) -> str:
     return node.attr if isinstance(node, ir.Attribute) else ""
 
 
-def _names(node: ir.Node, *, of_values: bool = True) -> set[str]:
+def values_in(node: ir.Node) -> set[str]:
     """The variables whose values an expression uses. `x.shape` and `x is None` use none."""
+    return _names(node, _METADATA)
+
+
+def elements_in(node: ir.Node) -> set[str]:
+    """The same, without those of which it sees only a total."""
+    return _names(node, _METADATA | _TOTALS)
+
+
+def sizes_in(node: ir.Node) -> set[str]:
+    """The variables whose size an expression uses."""
+    return {name for part in walk(node) if _last_name(part) in _SIZES for name in _names(part, ())}
+
+
+def _names(node: ir.Node, hiding: Container[str]) -> set[str]:
     skipped: set[ir.Node] = set()
     names = set()
     for part in walk(node):
         is_identity = isinstance(part, ir.Compare) and part.ops[0] in ("is", "is not")
-        if is_identity or (of_values and _last_name(part) in _METADATA):
+        if is_identity or _last_name(part) in hiding:
             skipped.update(walk(part))
         elif isinstance(part, ir.Name) and part not in skipped and part.id not in _MODULES:
             names.add(part.id)
         elif isinstance(part, ir.Attribute) and part not in skipped and getattr(part.value, "id", "") == "self":
             names.add(f"self.{part.attr}")
     return names
-
-
-def _measured(node: ir.Node) -> set[str]:
-    """The variables whose size an expression uses."""
-    sizes = (part for part in walk(node) if _last_name(part) in _SIZES)
-    return {name for size in sizes for name in _names(size, of_values=False)}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from inplace_lint.numerics import intervals
+from inplace_lint.numerics.building import OTHER_SETTING
 from inplace_lint.numerics.ranges import Ranges
 from inplace_lint.numerics.terms import (
     CASTS,
@@ -25,12 +26,14 @@ from inplace_lint.numerics.terms import (
     SETTING,
     Term,
     below,
+    dependence,
+    nearest,
     unmoved,
 )
 from inplace_lint.ops.precision import LIMITS, rounded
-from inplace_lint.tape.guards import Guard, Guards
+from inplace_lint.tape.events import Tape
+from inplace_lint.tape.guards import Guard
 
-MAX_STEPS = 400
 LARGEST_GUARD = 0.011  # a constant this close to a whole number is taken for an epsilon
 SATURATING = frozenset(("sigmoid", "softmax", "tanh"))
 LABEL = "label"  # a cause: data that is 0 or 1
@@ -76,19 +79,20 @@ class Point:
 
 
 class PointSearch:
-    """One search, on the paths of a guard."""
+    """The searches on the paths of one guard. They draw on the tape's budget."""
 
-    def __init__(self, guards: Guards, ranges: Ranges, guard: Guard) -> None:
-        self.guards, self.ranges, self.start = guards, ranges, Point(guard)
-        self._steps = 0
+    def __init__(self, tape: Tape, ranges: Ranges, guard: Guard) -> None:
+        self.guards, self.ranges, self.start = tape.guards, ranges, Point(guard)
+        self._budget = tape.budget
+        self._known: dict[tuple[Term, float], Point | None] = {}
 
     def reach(self, term: Term, value: float) -> Point | None:
-        low, high = self.ranges.of(term)
-        self._steps += 1
-        if not low <= value <= high or self._steps > MAX_STEPS:
-            return None
-        point = self._reach(term, value)
-        return point and replace(point, through=(term, *point.through))
+        if (term, value) not in self._known:
+            self._budget.spend()
+            low, high = self.ranges.of(term)
+            point = self._reach(term, value) if low <= value <= high else None
+            self._known[term, value] = point and replace(point, through=(term, *point.through))
+        return self._known[term, value]
 
     def _reach(self, term: Term, value: float) -> Point | None:
         kind = term.kind
@@ -165,8 +169,9 @@ class PointSearch:
     def _branch(self, term: Term, value: float) -> Point | None:
         """A `where` is a guard, unless it picks by something else, as in `where(label == 1, p, 1 - p)`."""
         mask, *branches = term.operands
-        tested = {each for each in below(mask) if each.kind not in CONSTANTS}
-        if any(branch.kind in CONSTANTS or not tested.isdisjoint(below(branch)) for branch in branches):
+        if any(branch.kind in CONSTANTS for branch in branches):
+            return None
+        if any(map(dependence({each for each in below(mask) if each.kind not in CONSTANTS}), branches)):
             return None
         for branch in branches:
             if (point := self.reach(branch, value)) and point.causes and point.kinds <= SATURATING:
@@ -244,7 +249,10 @@ class PointSearch:
 
     def _at(self, term: Term, values: tuple[float, ...], result: float) -> Point | None:
         pairs = list(zip(term.operands, values, strict=True))
-        points = [self.reach(operand, value) for operand, value in pairs if operand.kind != NUMBER]
+        variables = [(operand, value) for operand, value in pairs if operand.kind != NUMBER]
+        if len(variables) > 1 and any(unmoved(operand).kind in (FREE, NETWORK) for operand, _ in variables):
+            return None  # as below, without a search of the whole residual stream
+        points = [self.reach(operand, value) for operand, value in variables]
         constants = [(operand, value) for operand, value in pairs if operand.kind == NUMBER]
         point = self._all(points)
         if point is None or any(rounded(operand.low, term.precision) != value for operand, value in constants):
@@ -265,7 +273,9 @@ class PointSearch:
         constant, other = (x, y) if x.kind in CONSTANTS else (y, x)
         if constant.kind not in CONSTANTS:
             is_guarded = term.kind == "add" and any(map(_is_guard, term.operands))
-            may_cancel = value != 0 and (unmoved(x) in below(y, 8) or unmoved(y) in below(x, 8))  # `x - 2 * relu(x)`
+            may_cancel = value != 0 and (
+                unmoved(x) in nearest(y, 8) or unmoved(y) in nearest(x, 8)
+            )  # `x - 2 * relu(x)`
             return None if is_guarded or may_cancel else self._free(term, value)
         if term.kind in ("add", "sub"):
             return self._shifted(term, constant, other, value)
@@ -276,6 +286,8 @@ class PointSearch:
     def _shifted(self, term: Term, constant: Term, other: Term, value: float) -> Point | None:
         """An epsilon, or any positive number added to what must not be zero, counts as the author's guard."""
         amount, is_lost = rounded(constant.low, term.precision), _rounds_away(constant, term)
+        if constant.kind == SETTING and term.kind == "sub" and value == 0 and constant.low == OTHER_SETTING:
+            return self._free(term, value)  # what is subtracted may be a target, which needs no gradient
         if constant.kind == SETTING or not math.isfinite(amount) or 0 < abs(amount - round(amount)) <= LARGEST_GUARD:
             return None
         if term.kind == "add":
@@ -296,8 +308,8 @@ class PointSearch:
                 guard,
                 (*merged.causes, *(cause for cause in point.causes if cause.subject not in inputs)),
                 {**merged.choices, **point.choices},
-                (*merged.through, *point.through),
-                (*merged.lost, *point.lost),
+                tuple(dict.fromkeys((*merged.through, *point.through))),
+                tuple(dict.fromkeys((*merged.lost, *point.lost))),
                 merged.patched or point.patched,
             )
         return merged

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from inplace_lint.ops.arithmetic import LIMITED_DOMAINS, Family
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op, Tape
+from inplace_lint.tape.guards import Guard
 
 _SELECTIONS = ("where", "masked_fill", "setitem")
 
@@ -65,17 +67,20 @@ def sink_of(term: Term, op: Op) -> Sink | None:
 class Numerics:
     """What the IPL4 rules share about one tape. A tape without sinks costs one pass over its ops."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape, self.lifter, self.ranges = tape, TermReader(tape), Ranges()
+    def __init__(self, tape: Tape, *, assumes_autocast: bool = False) -> None:
+        self.tape, self.lifter, self.ranges = tape, TermReader(tape, assumes_autocast), Ranges()
+        self.fills_with_infinity = False
         self.selections: list[Op] = []
         self._ops: dict[Family, list[Op]] = {}
-        self._points: dict[tuple[Op, Term, float], Point | None] = {}
+        self._searches: dict[Guard, PointSearch] = {}
         for op in tape.ops:
             kind = kind_of(op)
             if kind in LIMITED_DOMAINS and _may_be_singular(op, kind):
                 self._ops.setdefault(LIMITED_DOMAINS[kind], []).append(op)
-            elif kind in _SELECTIONS and (op.tracked or op.form is None):
-                self.selections.append(op)
+            elif kind in _SELECTIONS:
+                self.fills_with_infinity |= any(type(it) is float and it == -math.inf for it in op.args.values())
+                if op.tracked or op.form is None:
+                    self.selections.append(op)
 
     @staticmethod
     def of(tape: Tape) -> Numerics:
@@ -98,10 +103,9 @@ class Numerics:
 
     def reach(self, sink: Sink, value: float, term: Term | None = None) -> Point | None:
         """Inputs at which the sink's argument, or another term on its paths, has a value."""
-        key = (sink.op, term or sink.argument, value)
-        if key not in self._points:
-            self._points[key] = PointSearch(self.tape.guards, self.ranges, sink.op.guard).reach(key[1], value)
-        return self._points[key]
+        if (guard := sink.op.guard) not in self._searches:
+            self._searches[guard] = PointSearch(self.tape, self.ranges, guard)
+        return self._searches[guard].reach(term or sink.argument, value)
 
     def at_pole(self, sink: Sink) -> Point | None:
         points = [point for pole in sink.poles if (point := self.reach(sink, pole)) and point.causes]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
+from inplace_lint.ops import arithmetic
 from inplace_lint.ops.spellings import Library
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import Guard
@@ -24,6 +27,7 @@ CASTS = frozenset(("float16", "bfloat16", "float32", "float64"))
 COMPARISONS = frozenset(("gt", "ge", "lt", "le", "eq", "ne"))
 MASKS = COMPARISONS | {"not", "and", "or", "test"}
 CLAMPS = frozenset(("maximum", "minimum"))
+_REDUCTIONS = CLAMPS | {"sum", "mean", "norm", "var", "std", "amax", "amin"}
 
 
 @dataclass(slots=True, eq=False)
@@ -59,13 +63,50 @@ def unmoved(term: Term, *, whole: bool = False) -> Term:
     return term
 
 
-def below(term: Term, limit: int = 64) -> Iterator[Term]:
-    """A term and those that it is computed from, nearest first."""
+def below(term: Term, *, until: Callable[[Term], bool] = lambda _: False) -> Iterator[Term]:
+    """A term and those that it is computed from, nearest first, but none from under one that `until` holds of."""
     found = [term]
     seen = {term}
     for current in found:
         yield current
-        for operand in current.operands:
-            if operand not in seen and len(found) < limit:
+        for operand in () if until(current) else current.operands:
+            if operand not in seen:
                 seen.add(operand)
                 found.append(operand)
+
+
+def nearest(term: Term, count: int) -> list[Term]:
+    """For a pattern that is a few ops long."""
+    return list(islice(below(term), count))
+
+
+def dependence(sources: Container[Term]) -> Callable[[Term], bool]:
+    """A test of whether a term is one of the sources, or is computed from one."""
+
+    @cache
+    def depends(term: Term) -> bool:
+        return term in sources or any(map(depends, term.operands))
+
+    return depends
+
+
+def is_total(term: Term) -> bool:
+    """Whether a term is one number for the whole batch."""
+
+    def is_fixed(each: Term) -> bool:
+        if each.kind in CONSTANTS or _reduces_all(each.op):
+            return True
+        makers = [edge.tensor.made_by for edge in each.op.inputs] if each.op else []
+        return bool(each.operands) or (each.kind == FREE and bool(makers) and all(map(_reduces_all, makers)))
+
+    return all(map(is_fixed, below(term, until=lambda each: _reduces_all(each.op))))
+
+
+def _reduces_all(op: Op | None) -> bool:
+    if op is None or op.form is None:
+        return False
+    kind = arithmetic.kind_of(op.name)
+    if kind == "mse":
+        return op.args.get("reduction") != "none"
+    is_reduction = kind in _REDUCTIONS and "pool" not in op.name.lower() and "other" not in op.args
+    return is_reduction and op.args.get("dim") is None and op.args.get("axis") is None

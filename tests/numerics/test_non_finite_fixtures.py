@@ -11,6 +11,7 @@ import inplace_lint
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "non_finite"
 FIXTURES = sorted(path.name for path in FOLDER.glob("*.py"))
+RULES = {"select": ["IPL4"], "ignore": ["IPL455"]}  # it supposes an autocast that these programs do not have
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
@@ -23,7 +24,7 @@ def non_finite_scenarios(path):
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
     folder = shutil.copytree(FOLDER, tmp_path_factory.mktemp("fixtures") / "copy")  # away from this project's files
-    result = inplace_lint.check(folder, select=["IPL4"], verify=True, device="cpu", isolated=True, cache=False)
+    result = inplace_lint.check(folder, **RULES, verify=True, device="cpu", isolated=True, cache=False)
     assert not result.errors
     return result.findings
 
@@ -49,11 +50,23 @@ def test_messages_say_can_be_and_give_the_input(findings):
     assert [f.message for f in findings if not re.search(r"can be .*where ", f.message)] == []
 
 
+def test_the_numbers_that_a_fix_writes_are_in_the_help(findings):
+    written = 0
+    for finding in findings:
+        line = Path(finding.location.path).read_text().splitlines()[finding.location.line - 1]
+        for edit in finding.fix.edits if finding.fix else ():
+            for number in re.findall(r"\de-\d+|(?<=max=)\d+|-30, 20", edit.text):
+                written += 1
+                assert number in finding.help or number in line
+    assert written
+
+
 def test_fixes_make_the_programs_finite(tmp_path):
     folder = shutil.copytree(FOLDER, tmp_path / "copy")
-    options = {"select": ["IPL4"], "verify": False, "isolated": True, "cache": False}
+    options = {**RULES, "verify": False, "isolated": True, "cache": False}
     inplace_lint.check(folder, fix=True, unsafe_fixes=True, **options)
     left = {scenario for name in FIXTURES for scenario in non_finite_scenarios(folder / name)[1]}
-    # No edit is offered for the first three. Clamping the last one's divisor would leave a singular root.
-    assert left == {"fails_hypot", "fails_in_numpy", "fails_one_element", "fails_written_norm"}
+    without_edit = ("hypot", "in_numpy", "one_element", "contrastive_pairs", "sharp_cosine", "mask_on_queries")
+    # Clamping the divisor of a written norm would leave a singular root.
+    assert left == {f"fails_{name}" for name in (*without_edit, "written_norm")}
     assert "F.log_softmax(x, dim=0)\n    return trained" in re.sub(r"  #.*", "", (folder / "logs.py").read_text())

@@ -4,7 +4,7 @@ import pytest
 
 import inplace_lint
 
-OPTIONS = {"select": ["IPL4"], "verify": False, "isolated": True}
+OPTIONS = {"select": ["IPL4"], "ignore": ["IPL455"], "verify": False, "isolated": True}
 GAN_LOSS = """
 import {module} as lib
 EPS = 1e-12
@@ -102,3 +102,52 @@ def test_learned_epsilon_is_not_zero():
         "    torch.nn.init.constant_(floor, 1e-6)\n    return torch.sqrt((x * x).sum() + floor.abs())"
     )
     assert codes(source, select=["IPL40"]) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "by_default"),
+    [
+        ("loss", "torch.sqrt(((x - target) ** 2).sum(-1))", True),
+        ("loss", "torch.sqrt(((x - target) ** 2).mean())", False),
+        ("loss", "torch.sqrt((x * x).mean()) + 1e-8", True),
+        ("loss", "torch.nn.Linear(4, 4)(x).square().sum(-1).sqrt()", False),
+        ("measure", "torch.sqrt(((x - target) ** 2).sum(-1))", False),
+        ("loss", "torch.where(x.sum(1) > 0, 1 / x.sum(1), 0.0)", True),
+        ("measure", "torch.where(x.sum(1) > 0, 1 / x.sum(1), 0.0)", False),
+        ("loss", "x.sum() / (y.square().sum(-1).sqrt() + 1e-8)", False),
+        ("measure", "x.softmax(1).log()", True),
+        ("measure", "x.softmax(1).log().sum().item()", False),
+    ],
+)
+def test_remote_cases_keep_their_code_and_need_ipl454(name, body, by_default):
+    source = f"import torch\ndef {name}(x: torch.Tensor, y: torch.Tensor, target):\n    return {body}\n"
+    (code,) = codes(source)
+    assert code < "IPL45"
+    assert codes(source, select=["IPL40"]) == [code] * by_default
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("torch.log1p(-(x.sigmoid() * mask).clamp(max=1 - 1e-6))", ["IPL455"]),
+        ("torch.log1p(-x.float().sigmoid().clamp(max=1 - 1e-6))", []),
+        ("x / (x.amax(1) - x.amin(1) + 1e-8)", ["IPL455"]),
+        ("x / (x.norm(dim=1) + 1e-8)", []),
+    ],
+)
+def test_epsilon_that_autocast_would_undo(body, expected):
+    source = f"import torch\ndef loss(x: torch.Tensor, mask):\n    return {body}\n"
+    assert codes(source, select=["IPL405", "IPL455"], ignore=[]) == expected
+
+
+def test_repair_is_seen_at_any_distance():
+    source = "import torch\ndef loss(x):\n    y = x.sigmoid().log()\n" + "    x = x + 1\n" * 150
+    assert codes(source + "    return y.nan_to_num() + x") == []
+
+
+@pytest.mark.parametrize(("depth", "expected", "gaps"), [(1000, ["IPL402"], set()), (20, [], {"depth"})])
+def test_long_arithmetic_is_followed_or_leaves_a_gap(monkeypatch, depth, expected, gaps):
+    monkeypatch.setattr("inplace_lint.numerics.lifting.MAX_DEPTH", depth)
+    source = "import torch\ndef loss(x):\n    x = x.sigmoid()\n" + "    x = x * 2\n" * 60 + "    return x.log()"
+    result = inplace_lint.check_source(source, **{**OPTIONS, "select": ["IPL402"]})
+    assert ([finding.code for finding in result.findings], {gap.kind for gap in result.gaps}) == (expected, gaps)

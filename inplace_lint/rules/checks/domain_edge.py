@@ -42,12 +42,12 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for sink in numerics.sinks("arc"):
         point = numerics.at_pole(sink)
         if point is not None and point.is_constructed and (case := case_at(numerics, sink, point)):
-            margin = remedies.margin(sink)
             yield case.hazard(
                 f"{case.outcome}: its argument is at the edge of the domain {case.where}",
                 "singular at -1 and 1",
-                f"clamp to the inside of the domain: `clamp(-1 + {margin}, 1 - {margin})`",
+                remedies.in_domain(sink),
                 remedies.tighter_clamp(sink, point) or remedies.kept_in_domain(sink),
+                is_remote=case.training == "unlikely",
             )
 
 

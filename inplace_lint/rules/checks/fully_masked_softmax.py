@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from itertools import islice
 
-from inplace_lint.numerics import protection
 from inplace_lint.numerics.lifting import kind_of
-from inplace_lint.numerics.reaching import Cause, Point
 from inplace_lint.numerics.sinks import Numerics
-from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, NUMBER, Term, below, unmoved
+from inplace_lint.numerics.terms import CONSTANTS, FREE, NETWORK, Term, below, unmoved
 from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite.cases import value_case
-from inplace_lint.rules.non_finite.slices import Slice
+from inplace_lint.rules.non_finite.masks import fillings
 from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Op, Tape
@@ -44,45 +39,21 @@ weights = scores.masked_fill(x > 0, torch.finfo(scores.dtype).min).softmax(dim=-
 """
 
 
-MAX_TERMS = 32
-
-
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("softmax"):
-        for selection, choices in _fillings(sink.argument):
-            mask, first, second = selection.operands
-            fills_where_true = _is_minus_infinity(first)
-            scores = second if fills_where_true else first
-            if not _depends_on_data(mask, scores) or protection.is_filtered(tape, sink.op) or selection.op is None:
+        for filling in fillings(sink):
+            if filling.spreader() or not _depends_on_data(filling.mask, filling.scores):  # the first is IPL406
                 continue
-            guard = tape.guards.both(sink.op.guard, selection.op.guard)
-            point = Point(guard, (Cause("mask", mask, mask, int(fills_where_true)),), choices)
-            if case := value_case(numerics, Slice(numerics, sink, point)):
+            if case := filling.case(numerics):
                 yield case.hazard(
                     f"`softmax` can be NaN: a row is all -inf {case.where} that row",
                     "NaN for a row that is all -inf",
                     "fill with `torch.finfo(scores.dtype).min`, or use `scaled_dot_product_attention`",
-                    _finite_fill(selection.op),
-                    [Label("defined", "-inf is filled in here", selection.op.site)],
+                    _finite_fill(filling.op),
+                    [Label("defined", "-inf is filled in here", filling.op.site)],
                 )
                 break
-
-
-def _is_minus_infinity(term: Term) -> bool:
-    return term.kind == NUMBER and term.low == -math.inf
-
-
-def _fillings(scores: Term) -> Iterator[tuple[Term, dict[Term, Term]]]:
-    """The selections that put -inf into the scores, each with the branches that lead to it."""
-    found: list[tuple[Term, dict[Term, Term]]] = [(unmoved(scores), {})]
-    for term, choices in islice(found, MAX_TERMS):
-        operands = term.operands
-        if term.kind == "where" and any(map(_is_minus_infinity, operands[1:])):
-            yield term, choices
-        keeping = {EITHER: operands, "add": operands, "where": operands[2:], "mul": operands[:1], "div": operands[:1]}
-        for operand in keeping.get(term.kind, ()):
-            found.append((unmoved(operand), {**choices, term: operand} if term.kind == EITHER else choices))
 
 
 def _depends_on_data(mask: Term, scores: Term) -> bool:

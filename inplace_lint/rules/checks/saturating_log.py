@@ -48,7 +48,10 @@ _STABLE = {
 _HELP = {
     ("sigmoid", False): "use `logsigmoid(x)` of the logits, or `binary_cross_entropy_with_logits`",
     ("sigmoid", True): "use `logsigmoid(-x)` of the logits, or `binary_cross_entropy_with_logits`",
-    ("softmax", False): "use `log_softmax` of the logits; for a sum of probabilities, `logsumexp` of that",
+    (
+        "softmax",
+        False,
+    ): "use `log_softmax` or `cross_entropy` of the logits, and `logsumexp` for a sum of probabilities",
     ("tanh", True): "write `log(1 - tanh(x) ** 2)` as `2 * (log(2) - x - softplus(-2 * x))`",
 }
 
@@ -68,8 +71,10 @@ def _of_saturation(numerics: Numerics, sink: Sink) -> Hazard | None:
     form = (cause.kind, cause.value > 0)
     remedy = remedies.fused(sink, cause.term.op, *_STABLE[form]) if form in _STABLE and _is_plain(sink, cause) else None
     message = f"{case.outcome}: {cause.kind} saturates in {cause.term.precision} {case.where}"
-    advice = _HELP.get(form, f"clamp the argument: `clamp(min={remedies.least(sink)})`")
-    return case.hazard(message, "the log of 0", advice, remedy or remedies.kept_in_domain(sink))
+    advice = "; or ".join(filter(None, (_HELP.get(form), None if remedy else remedies.in_domain(sink))))
+    return case.hazard(
+        message, "the log of 0", advice, remedy or remedies.kept_in_domain(sink), is_remote=case.training == "unlikely"
+    )
 
 
 def _is_plain(sink: Sink, cause: Cause) -> bool:
@@ -101,7 +106,13 @@ def _of_overflow(numerics: Numerics, sink: Sink) -> Hazard | None:
     is_natural = sink.term.kind in ("log", "log1p")
     remedy = remedies.fused(sink, exp.op, "softplus", "{F}.softplus({x})") if is_natural else None
     message = f"{case.outcome}: `exp` overflows {argument.precision} {case.where}"
-    return case.hazard(message, "the log of inf", "use `softplus(x)` for `log(1 + exp(x))`", remedy)
+    return case.hazard(
+        message,
+        "the log of inf",
+        "use `softplus(x)` for `log(1 + exp(x))`",
+        remedy,
+        is_remote=case.training == "unlikely",
+    )
 
 
 RULE = Rule(

@@ -8,9 +8,9 @@ from inplace_lint.numerics import protection
 from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import CONSTANTS, unmoved
+from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, MOVES, NETWORK, Term, below, is_total, unmoved
 from inplace_lint.rules.non_finite import proposals as remedies
-from inplace_lint.rules.non_finite.cases import case_at, normalizes
+from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule
 from inplace_lint.tape.events import Op, Tape
 
@@ -22,6 +22,8 @@ sum of squares, a variance, a clamp at zero, `1 - cosine ** 2` or a saturated si
 
 `norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported. A vector
 that is divided by its own length with no epsilon at all is left to IPL451.
+
+The [remote cases](../non-finite.md), such as a total over the whole batch, are reported only if IPL454 is selected too.
 
 ## Why it matters
 
@@ -51,26 +53,47 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if point is None or not point.is_constructed or not point.kinds.isdisjoint(("mask", "relu")):
             continue
         late = _late_epsilon(numerics, sink)
-        if (point.patched and late is None) or _is_remote(sink, point) or normalizes(numerics, sink, point):
+        if (point.patched and late is None) or _is_for_opt_in_rules(sink, point) or normalizes(numerics, sink, point):
             continue
         if case := case_at(numerics, sink, point, needs_gradient=True):
-            least = remedies.least(sink)
             related = [Label("via", "an epsilon after the root comes too late", late.site)] if late else []
-            advice = f"put the epsilon inside the root: `sqrt(x + {least})`"
-            if "clamp" in point.kinds:
-                advice = f"clamp above zero, as in `clamp(min={least})`, or {advice}"
-            elif point.kinds == {"square"} and sink.argument.kind == "sum" and sink.term.library is None:
-                advice += "; or use `torch.linalg.vector_norm`, whose gradient at 0 is 0"
-            remedy = remedies.tighter_clamp(sink, point) or _guarded(sink, point)
-            yield case.hazard(
-                f"{case.outcome}: its argument is 0 {case.where}", "no finite slope at 0", advice, remedy, related
-            )
+            message = f"{case.outcome}: its argument is 0 {case.where}"
+            # An epsilon shows that the author expects a zero.
+            is_remote = case.training == "unlikely" or (late is None and _is_unlikely(case))
+            yield case.hazard(message, "no finite slope at 0", *_cure(sink, point), related, is_remote=is_remote)
 
 
-def _guarded(sink: Sink, point: Point) -> Proposal | None:
+def _cure(sink: Sink, point: Point) -> tuple[str, Proposal | None]:
+    least, tighter = remedies.least(sink), remedies.tighter_clamp(sink, point)
     if "cosine" in point.kinds:  # rounding can take the argument below zero
-        return remedies.kept_in_domain(sink)
-    return remedies.on_argument(sink, "add an epsilon inside the root", f"{{x}} + {remedies.least(sink)}")
+        return remedies.in_domain(sink), tighter or remedies.kept_in_domain(sink)
+    advice = f"put the epsilon inside the root: `sqrt(x + {least})`"
+    if "clamp" in point.kinds:
+        advice = f"clamp above zero, as in `clamp(min={least})`, or {advice}"
+    elif point.kinds == {"square"} and sink.argument.kind == "sum" and sink.term.library is None:
+        advice += "; or use `torch.linalg.vector_norm`, whose gradient at 0 is 0"
+    return advice, tighter or remedies.on_argument(sink, "add an epsilon inside the root", f"{{x}} + {least}")
+
+
+def _is_unlikely(case: Case) -> bool:
+    """Whether it takes a whole batch of zeros or a dense layer that gives nothing else, or may have no gradient."""
+    subjects = [unmoved(cause.subject) for cause in case.point.causes]
+    if "clamp" in case.point.kinds or any(map(_starts_at_zero, subjects)):
+        return False
+    is_reduced = any(term.kind in ("sum", "mean") for term in case.point.through)
+    return case.training != "shown" or is_total(case.sink.argument) or (is_reduced and all(map(_is_dense, subjects)))
+
+
+def _is_dense(term: Term) -> bool:
+    """The output of a layer, or a residual stream that one is added to."""
+    addends = below(term, until=lambda each: each.kind not in ("add", EITHER, "join", *MOVES, *CASTS))
+    return any(each.kind == NETWORK and each.op is not None and each.op.form is not None for each in addends)
+
+
+def _starts_at_zero(term: Term) -> bool:
+    tensor = term.tensor
+    maker = tensor.made_by if tensor is not None and not tensor.storage.writes else None
+    return maker is not None and kind_of(maker) == "zeros"
 
 
 def _late_epsilon(numerics: Numerics, sink: Sink) -> Op | None:
@@ -82,7 +105,7 @@ def _late_epsilon(numerics: Numerics, sink: Sink) -> Op | None:
     return None
 
 
-def _is_remote(sink: Sink, point: Point) -> bool:
+def _is_for_opt_in_rules(sink: Sink, point: Point) -> bool:
     """Zeros that only the opt-in rules report: an underflow, a largest element, or the norm in a division."""
     if any(_is_of_weights(point, cause) or (cause.kind in SATURATING and cause.value < 0) for cause in point.causes):
         return True
@@ -93,10 +116,9 @@ def _is_remote(sink: Sink, point: Point) -> bool:
 def _is_of_weights(point: Point, cause: Cause) -> bool:
     """Weights are not all zero, unless they start so."""
     subject = unmoved(cause.subject)
-    tensor = unmoved(point.choices.get(subject, subject)).tensor
-    if cause.kind == "clamp" or tensor is None or tensor.storage.role != "parameter":
-        return False
-    return tensor.made_by is None or bool(tensor.storage.writes) or kind_of(tensor.made_by) != "zeros"
+    subject = unmoved(point.choices.get(subject, subject))
+    is_weight = subject.tensor is not None and subject.tensor.storage.role == "parameter"
+    return is_weight and cause.kind != "clamp" and not _starts_at_zero(subject)
 
 
 RULE = Rule(

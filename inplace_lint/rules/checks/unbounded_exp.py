@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
+from inplace_lint import conventions
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import Cause, Point
-from inplace_lint.numerics.sinks import Numerics
+from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, Term, unmoved
 from inplace_lint.rules.non_finite import phrasing
 from inplace_lint.rules.non_finite import proposals as remedies
 from inplace_lint.rules.non_finite.cases import case_at
-from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.rule import Hazard, Proposal, Rule
 from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds
 
-`exp` of the output of a layer with weights, perhaps split, scaled or shifted, with no clamp or bounded activation in
-between. An argument named like `log_var` or `log_std` counts as such an output when no caller is in sight.
+`exp` of the output of a layer with weights, or of a matrix of similarities, perhaps split, scaled or shifted, with no
+clamp or bounded activation in between. A value named like `log_var` or `log_std` that needs a gradient counts as such
+an output. Cosines count only if the temperature is low enough to overflow.
 
 ## Why it matters
 
 `exp` overflows float32 at 89 and float16 at 12. One extreme batch is enough to take a log-variance there. The rule is
 opt-in, because most models never get so far.
+
+Where the results are normalised by their sum, as in a contrastive loss, a clamp would change what is learned.
+`cross_entropy`, `softmax` and `logsumexp` compute the same thing and do not overflow, so no clamp is offered there.
 
 ## Example
 
@@ -37,21 +42,17 @@ std = torch.exp(0.5 * layer(x))
 ## Use instead
 
 ```python
-std = torch.exp(0.5 * layer(x).clamp(-30, 20))
+std = torch.exp((0.5 * layer(x)).clamp(-30, 20))
 ```
 """
-
-
-MAX_TERMS = 32
-_PREDICTED_LOG = re.compile(r"(^|_)log_?(var|variance|std|sigma|scale)s?(_|\d*$)")
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("exp"):
         limit = sink.poles[0]
-        found = _output_behind(sink.argument)
-        if found is None or numerics.ranges.of(sink.argument)[1] < limit:
+        found = _output_behind(sink) if numerics.ranges.of(sink.argument)[1] >= limit else None
+        if found is None:
             continue
         output, scale, choices = found
         value = math.copysign(math.ceil(limit / abs(scale)), scale)
@@ -62,32 +63,58 @@ def check(tape: Tape) -> Iterator[Hazard]:
         # A shift on the way may move the limit.
         points = (Point(guard, (replace(cause, value=value * more),), choices) for more in (1, 2))
         if case := next(filter(None, (case_at(numerics, sink, point) for point in points)), None):
-            message = (
-                f"{case.outcome} where {phrasing.argument_name(sink)} is {limit:g} or more, "
-                "and nothing bounds that output of a network"
-            )
-            advice = "clamp the output first, as in `clamp(-30, 20)`, or use `softplus` to make it positive"
-            yield case.hazard(message, "can overflow", advice, remedies.kept_in_domain(sink))
+            reason = "nothing bounds that output of a network"
+            if _is_similarity(output):
+                reason = "these similarities can be scaled that far"
+            message = f"{case.outcome} where {phrasing.argument_name(sink)} is {limit:g} or more, and {reason}"
+            yield case.hazard(message, "can overflow", *_cure(tape, sink, output))
 
 
-def _output_behind(argument: Term) -> tuple[Term, float, dict[Term, Term]] | None:
-    """The network output of which a term is some multiple plus a constant, and the branches that make it so."""
-    found: list[tuple[Term, float, dict[Term, Term]]] = [(unmoved(argument), 1, {})]
-    for term, scale, choices in islice(found, MAX_TERMS):
-        if term.kind == NETWORK or _is_named_output(term):
+def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Proposal | None]:
+    sums = (later for later, _, _ in protection.uses(tape, sink.op) if kind_of(later) == "sum")
+    normalizes = any(kind_of(later) in ("div", "log") for op in sums for later, _, _ in protection.uses(tape, op))
+    if normalizes or _is_similarity(output):
+        return "use `cross_entropy`, `softmax` or `logsumexp` of the argument; a clamp would stop its gradient", None
+    limits = "-5, 5" if sink.term.precision == "float16" else "-30, 20"  # the result may be squared, and divide
+    advice = f"clamp the argument: `clamp({limits})`; or use `softplus` in place of `exp` to make a value positive"
+    return advice, remedies.clamped(sink, limits)
+
+
+def _output_behind(sink: Sink) -> tuple[Term, float, dict[Term, Term]] | None:
+    """The network output of which the argument is some multiple plus a constant, and the branches that make it so."""
+    names = {name for node in phrasing.operand_nodes(sink.op)[:1] for name in protection.values_in(node)}
+    found: list[tuple[Term, float, dict[Term, Term]]] = [(unmoved(sink.argument), 1, {})]
+    seen: set[Term] = set()
+    for term, scale, choices in found:
+        if term in seen:
+            continue
+        seen.add(term)
+        parts = _linear_parts(term)
+        if term.kind == NETWORK or _is_similarity(term) or (not parts and _is_named_output(term, names)):
             return term, scale, choices
-        for operand, factor in _linear_parts(term):
+        for operand, factor in parts:
             if scale * factor and math.isfinite(factor):
                 taken = {**choices, term: operand} if term.kind == EITHER else choices
                 found.append((unmoved(operand), scale * factor, taken))
     return None
 
 
-def _is_named_output(term: Term) -> bool:
-    tensor = term.tensor
-    if tensor is None or not tensor.history.doubt or tensor.storage.role != "foreign":
+def _is_similarity(term: Term) -> bool:
+    if term.kind == "sum":  # the positive pairs' `(a * b).sum(-1)`
+        product = term.operands[0]
+        return product.kind == "mul" and all(
+            each.tracked and unmoved(each).kind == NETWORK for each in product.operands
+        )
+    is_product = term.kind == FREE and term.op is not None and kind_of(term.op) == "product"
+    return term.tracked and (is_product or term.kind == "cosine")
+
+
+def _is_named_output(term: Term, names: set[str]) -> bool:
+    """`names` are those in the argument as written. A weight of that name moves too slowly to overflow."""
+    storage = term.tensor.storage if term.tensor is not None else None
+    if not term.tracked or term.kind not in (FREE, "add") or (storage is not None and storage.role == "parameter"):
         return False
-    return bool(_PREDICTED_LOG.search(tensor.storage.name))
+    return any(map(conventions.PREDICTED_LOG.search, (*names, storage.name if storage else "")))
 
 
 def _linear_parts(term: Term) -> list[tuple[Term, float]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from inplace_lint.numerics import protection
 from inplace_lint.numerics.reaching import SATURATING, Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import below, unmoved
+from inplace_lint.numerics.terms import nearest, unmoved
 from inplace_lint.rules.non_finite import phrasing
 from inplace_lint.rules.non_finite import proposals as remedies
 from inplace_lint.rules.non_finite.cases import case_at, value_case
@@ -18,7 +18,8 @@ from inplace_lint.tape.events import Op, Tape
 DOC = """\
 ## What it finds
 
-Division by a norm, a sum, a mean, a standard deviation or a range that has no epsilon, no clamp and no test before it.
+Division by a norm, a sum, a mean, a maximum, a standard deviation or a range that has no epsilon, no clamp and no
+test before it. A test of the total over a batch does not guard the divisor of each sample.
 
 It also finds division by the unbiased `std` or `var` over a batch, which is NaN for one element whatever is added.
 
@@ -43,7 +44,7 @@ loss = (layer(x) * mask).sum() / mask.sum().clamp(min=1)
 """
 
 
-_REDUCTIONS = frozenset(("sum", "mean", "norm", "std", "var", "spread"))
+_REDUCTIONS = frozenset(("sum", "mean", "norm", "std", "var", "spread", "amax"))
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -63,22 +64,20 @@ def _of_zero(numerics: Numerics, sink: Sink) -> Hazard | None:
     if case is None:
         return None
     least = "1" if point.kinds == {"mask"} and unmoved(sink.argument).kind == "sum" else remedies.least(sink)
-    remedy = remedies.kept_in_domain(sink)
+    advice, remedy = remedies.in_domain(sink), remedies.kept_in_domain(sink)
     if numerics.ranges.of(sink.argument)[0] >= 0:
+        advice = f"clamp the divisor: `clamp(min={least})`" + "; or use `normalize`" * ("norm" in point.kinds)
         remedy = remedies.on_argument(sink, "clamp the divisor", f"{{x}}.clamp(min={least})")
-    advice = f"clamp the divisor, as in `clamp(min={least})`" + (
-        ", or use `normalize`" if "norm" in point.kinds else ""
-    )
     return case.hazard(f"{case.outcome}: the divisor is 0 {case.where}", "divides by 0", advice, remedy)
 
 
 def _of_one_element(numerics: Numerics, sink: Sink) -> Hazard | None:
-    deviation = next((term for term in below(sink.argument, 6) if term.kind in ("std", "var")), None)
+    deviation = next((term for term in nearest(sink.argument, 6) if term.kind in ("std", "var")), None)
     op = deviation.op if deviation else None
     if deviation is None or op is None or not _is_unbiased_over_batch(op):
         return None
     subjects = phrasing.operand_nodes(op)[:1]
-    if protection.is_tested(op.site, subjects, by_size=True):
+    if protection.is_tested(op.site, subjects, protection.sizes_in):
         return None
     point = Point(sink.op.guard, (Cause("single", deviation, deviation.operands[0], 1),))
     case = value_case(numerics, Slice(numerics, sink, point))

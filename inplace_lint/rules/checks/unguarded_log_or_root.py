@@ -60,11 +60,10 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 def _hazard(case: Case, condition: str) -> Hazard:
     sink = case.sink
-    advice = f"clamp the argument, or add an epsilon to it: `clamp(min={remedies.least(sink)})`"
-    if sink.family == "arc" or sink.term.kind == "log1p":
-        advice = f"clamp the argument to {remedies.margin(sink)} inside the domain"
     message = f"{case.outcome} {case.where}{condition}"
-    return case.hazard(message, "not known to be in its domain", advice, remedies.kept_in_domain(sink))
+    return case.hazard(
+        message, "not known to be in its domain", remedies.in_domain(sink), remedies.kept_in_domain(sink)
+    )
 
 
 def _case(numerics: Numerics, sink: Sink) -> Case | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.numerics.sinks import Numerics
-from inplace_lint.numerics.terms import Term
-from inplace_lint.ops.precision import rounded
+from inplace_lint.ops.precision import LIMITS
+from inplace_lint.rules.non_finite import epsilons
 from inplace_lint.rules.non_finite import proposals as remedies
-from inplace_lint.rules.non_finite.cases import case_at
-from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.dtypes import HALVES
 from inplace_lint.tape.events import Tape
 
 DOC = """\
@@ -17,7 +17,8 @@ DOC = """\
 
 A log, root, division, `acos`, `asin` or `atanh` that is safe only thanks to a constant which rounding undoes:
 
-- `1 - 1e-8` and `1 + 1e-12` are exactly 1 in float32, and `1e-8` is exactly 0 where the code casts to float16;
+- `1 - 1e-8` and `1 + 1e-12` are exactly 1 in float32;
+- after a cast or under autocast, `1 - 1e-6` is exactly 1 in half precision, and `1e-8` is exactly 0 in float16;
 - TensorFlow can fold `1 - p + eps` into `(1 + eps) - p`. Eager torch keeps the order as written, which is safe.
 
 ## Why it matters
@@ -42,34 +43,21 @@ loss = -torch.log(1 - p).mean()
 
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
-    for sink in numerics.sinks("log", "root", "arc", "division"):
-        point = numerics.at_pole(sink)
-        if point is None or not point.lost or not (case := case_at(numerics, sink, point)):
-            continue
-        constant, user = point.lost[0]
-        dtype, margin = user.precision, remedies.margin(sink)
-        loss = f"{_spelled(constant.low)} rounds {_result(constant, user)} in {dtype}"
-        advice = f"use an epsilon of {margin} or more" + (", or compute this in float32" if "16" in dtype else "")
+    for case in epsilons.unguarded_cases(numerics):
+        sink, (constant, user), reason = case.sink, case.point.lost[0], epsilons.rounding(case)
+        cures = [f"use an epsilon of {LIMITS[user.precision].eps:.0e} or more".replace("e-0", "e-")]
         if constant in numerics.lifter.build.folded:
-            loss = f"TensorFlow can add the constants first, and {loss}"
-            advice = "guard with `tf.maximum(1 - p, eps)`, which cannot be regrouped"
-        if sink.family == "log" and "sigmoid" in point.kinds:
-            advice += "; better, use `logsigmoid` of the logits"
-        is_elsewhere = user.op is not None and user.op.site.statement is not sink.op.site.statement
-        related = [Label("defined", "the epsilon is lost here", user.op.site)] if user.op and is_elsewhere else []
-        message = f"{case.outcome} {case.where}, because {loss}"
-        yield case.hazard(message, "its epsilon rounds away", advice, remedies.kept_in_domain(sink), related)
-
-
-def _spelled(value: float) -> str:
-    whole = round(value)
-    rest = f"{abs(value - whole):.2g}".replace("e-0", "e-")
-    return f"`{whole} {'+' if value > whole else '-'} {rest}`" if whole else f"`{'-' * (value < 0)}{rest}`"
-
-
-def _result(constant: Term, user: Term) -> str:
-    value = rounded(constant.low, user.precision)
-    return f"to {value:g}" if value % 1 == 0 else "away in the sum"
+            reason = f"TensorFlow can add the constants first, and {reason}"
+            cures = ["guard with `tf.maximum(1 - p, eps)`, which cannot be regrouped"]
+        if user.precision in HALVES:
+            cures.append("call `float()` on the value first")
+        if sink.family == "log" and "sigmoid" in case.point.kinds:
+            cures.append("use `logsigmoid` of the logits")
+        # Autocast may widen the sink alone, and a bound chosen for that would round away too.
+        remedy = remedies.kept_in_domain(sink) if sink.term.precision == user.precision else None
+        advice = "; or ".join(cures + [remedies.in_domain(sink)] * bool(remedy))
+        message = f"{case.outcome} {case.where}, because {reason}"
+        yield case.hazard(message, "its epsilon rounds away", advice, remedy, epsilons.labels(case))
 
 
 RULE = Rule(

@@ -8,12 +8,12 @@ from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.ranges import Ranges
 from inplace_lint.numerics.reaching import Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink, sink_of
-from inplace_lint.numerics.terms import COMPARISONS, CONSTANTS, FREE, NETWORK, NUMBER, Term, below
+from inplace_lint.numerics.terms import COMPARISONS, CONSTANTS, FREE, NETWORK, NUMBER, Term, below, dependence, nearest
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.rules.non_finite import phrasing
 from inplace_lint.rules.non_finite import proposals as remedies
 from inplace_lint.rules.non_finite.cases import Case, gradient_case
-from inplace_lint.rules.non_finite.slices import Slice
+from inplace_lint.rules.non_finite.slices import CLOSED, Slice
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.events import Op, Tape
 
@@ -22,6 +22,8 @@ DOC = """\
 
 A root, log, division, `exp`, `acos`, `asin` or `atanh` in one branch of a `where` or a `masked_fill`, at an input for
 which the condition picks the other branch, where a gradient flows.
+
+A division in a function that nothing shows to be trained, such as a metric, is reported only if IPL454 is selected too.
 
 ## Why it matters
 
@@ -46,8 +48,7 @@ out.sum().backward()
 """
 
 
-MAX_BRANCH_TERMS = 24
-MAX_CONDITION_TERMS = 12
+_TERMS_PER_STEP = 8
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -56,33 +57,45 @@ def check(tape: Tape) -> Iterator[Hazard]:
         selection = numerics.lifter.result(op)
         for branch in (1, 2) if selection.kind == "where" else ():
             # In `1 / sqrt(x)` both ops fail. The first is the one to mend.
-            cases = (_leak(numerics, op, selection, branch, sink) for sink in _sinks_in(selection, branch))
+            cases = (_leak(numerics, op, selection, branch, *pair) for pair in _sinks_in(numerics, selection, branch))
             if case := next(filter(None, cases), None):
                 selector = "`where`" if kind_of(op) == "where" else "the mask"
                 yield case.hazard(
                     f"the gradient of {phrasing.sink_name(case.sink)} can be NaN {case.where}, "
                     f"although {selector} drops the value there",
                     "computed for every element",
-                    "clamp the argument first, or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
+                    f"{remedies.in_domain(case.sink)}; or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
                     remedies.kept_in_domain(case.sink),
                     [Label("via", "this hides the value, but not the gradient", op.site)],
+                    # A ratio with a fallback is how metrics are written.
+                    is_remote=case.training == "unlikely"
+                    or (case.training, case.sink.family) == ("possible", "division"),
                 )
 
 
-def _sinks_in(selection: Term, branch: int) -> list[Sink]:
-    """A condition that looks at a sink's own result is a repair."""
-    tested = set(below(selection.operands[0]))
-    terms = (term for term in below(selection.operands[branch], MAX_BRANCH_TERMS) if term not in tested)
-    sinks = [sink for term in terms if term.op and (sink := sink_of(term, term.op)) and sink.family != "softmax"]
-    return sorted(sinks, key=lambda sink: sink.op.time)
+def _sinks_in(numerics: Numerics, selection: Term, branch: int) -> list[tuple[Sink, Term]]:
+    """The sinks of a branch, each with the nearest term that it shares with the condition.
+
+    A condition that looks at a sink's own result is a repair.
+    """
+    if not selection.operands[branch].operands:
+        return []
+    tested = dict.fromkeys(term for term in below(selection.operands[0]) if term.kind not in CONSTANTS)
+    terms = list(below(selection.operands[branch], until=lambda term: term in tested or term.kind in CLOSED))
+    numerics.tape.budget.spend((len(tested) + len(terms)) // _TERMS_PER_STEP)
+    is_tested, found = dependence(tested), []
+    for term in terms:
+        sink = sink_of(term, term.op) if term.op and term not in tested else None
+        if sink is not None and sink.family != "softmax" and is_tested(sink.argument):
+            inside = set(below(sink.argument, until=tested.__contains__))
+            numerics.tape.budget.spend(len(inside) // _TERMS_PER_STEP)
+            found.append((sink, next(each for each in tested if each in inside)))
+    return sorted(found, key=lambda pair: pair[0].op.time)
 
 
-def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink) -> Case | None:
-    condition, inside = selection.operands[0], set(below(sink.argument, MAX_BRANCH_TERMS))
-    subject = next(
-        (term for term in below(condition, MAX_CONDITION_TERMS) if term in inside and term.kind not in CONSTANTS), None
-    )
-    if subject is None or (sink.term.kind == "pow" and sink.term.operands[1].kind != NUMBER):
+def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink, subject: Term) -> Case | None:
+    condition = selection.operands[0]
+    if sink.term.kind == "pow" and sink.term.operands[1].kind != NUMBER:
         return None
     if _is_threshold(subject, condition):
         return None
@@ -112,7 +125,7 @@ def _is_threshold(subject: Term, condition: Term) -> bool:
 
 def _is_signed(term: Term) -> bool:
     """A power above 1 fails only for negative numbers, and the images that it is used on have none."""
-    return any(each.kind == NETWORK for each in below(term, 4))
+    return any(each.kind == NETWORK for each in nearest(term, 4))
 
 
 RULE = Rule(

@@ -10,15 +10,16 @@ from inplace_lint.numerics import protection
 from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import Point
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import unmoved
+from inplace_lint.numerics.terms import is_total, unmoved
 from inplace_lint.rules import wording
-from inplace_lint.rules.non_finite import phrasing
+from inplace_lint.rules.non_finite import phrasing, training
 from inplace_lint.rules.non_finite.slices import Slice
+from inplace_lint.rules.non_finite.training import Training
 from inplace_lint.rules.rule import Hazard, Label, Proposal
-from inplace_lint.tape.events import Backward, Op, Tape
-from inplace_lint.tape.guards import NEVER, Guard
+from inplace_lint.tape.events import Op, Tape
+from inplace_lint.tape.guards import ALWAYS, Guard
 
-_TENSORFLOW_TRAINING = frozenset(("minimize", "compute_gradients", "gradients", "gradient"))
+REMOTE = "IPL454"  # with this rule on, the default ones also report what is unlikely to happen or to matter
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class Case:
     guard: Guard
     of_gradient: bool
     rests_on_arguments: bool
+    training: Training
 
     @property
     def outcome(self) -> str:
@@ -50,7 +52,14 @@ class Case:
         return phrasing.where_it_happens(self.sink, self.point)
 
     def hazard(
-        self, message: str, label: str, help: str, remedy: Proposal | None, related: Iterable[Label] = ()
+        self,
+        message: str,
+        label: str,
+        help: str,
+        remedy: Proposal | None,
+        related: Iterable[Label] = (),
+        *,
+        is_remote: bool = False,
     ) -> Hazard:
         sink, library = self.sink, self.sink.term.library
         notes = (f"this is {library} code; its arithmetic was replayed in torch",) if library else ()
@@ -65,6 +74,7 @@ class Case:
             witness=self.slice.witness(of_gradient=self.of_gradient, notes=notes),
             remedy=remedy,
             rests_on_arguments=self.rests_on_arguments,
+            needs=REMOTE if is_remote else None,
         )
 
 
@@ -82,27 +92,28 @@ def case_at(numerics: Numerics, sink: Sink, point: Point, *, needs_gradient: boo
 
 
 def value_case(numerics: Numerics, piece: Slice) -> Case | None:
-    guard = _possible(numerics.tape, piece.point.guard)
-    if not guard or _is_protected(numerics.tape, piece):
+    tape, op = numerics.tape, piece.sink.op
+    guard = _possible(tape, piece.point.guard)
+    if not guard or _is_protected(tape, piece):
         return None
-    return Case(piece.sink, piece.point, piece, guard, False, _rests_on_arguments(piece))
+    # A caller that passes an optional argument says nothing of the branch for callers that do not.
+    is_assumed = _rests_on_arguments(piece) and op.guard == ALWAYS
+    evidence = "shown" if piece.sink.term.library else training.of_value(tape, op)  # other libraries train out of sight
+    return Case(piece.sink, piece.point, piece, guard, False, is_assumed, evidence)
 
 
 def gradient_case(numerics: Numerics, piece: Slice, last: Op) -> Case | None:
     """`last` is the op that computes the slice's root, which a backward must reach."""
-    tape, guards = numerics.tape, numerics.tape.guards
-    is_trained = piece.sink.term.library == "TensorFlow" and _is_trained_by_tensorflow(last)
+    tape, op = numerics.tape, piece.sink.op
+    is_trained = piece.sink.term.library == "TensorFlow" and training.is_trained_by_tensorflow(last)
     if not piece.passes_gradient(all_tracked=is_trained) or not (is_trained or _is_tensor_code(tape, piece.sink)):
         return None
-    reached = last.guard if is_trained else NEVER
-    for backward in tape.backwards:
-        if backward.time > last.time:
-            reached = guards.either(reached, _reaching(tape, backward, piece.sink.op))
-    guard = guards.both(reached, piece.point.guard)
+    guard = tape.guards.both(last.guard if is_trained else training.reached(tape, op, last), piece.point.guard)
     if not (possible := _possible(tape, guard)) or _is_protected(tape, piece):
         return None
-    is_assumed = not tape.beyond_doubt(tape.feasible(guard)) or _rests_on_arguments(piece)
-    return Case(piece.sink, piece.point, piece, possible, True, is_assumed)
+    is_certain = bool(tape.beyond_doubt(tape.feasible(guard)))
+    evidence = "shown" if is_certain else training.of_assumed_gradient(tape, op, guard)
+    return Case(piece.sink, piece.point, piece, possible, True, not is_certain or _rests_on_arguments(piece), evidence)
 
 
 def normalizes(numerics: Numerics, sink: Sink, point: Point) -> bool:
@@ -112,20 +123,6 @@ def normalizes(numerics: Numerics, sink: Sink, point: Point) -> bool:
     vector = unmoved(point.causes[0].subject)
     divisions = (later for later, _, _ in protection.uses(numerics.tape, sink.op) if kind_of(later) == "div")
     return any(tuple(map(unmoved, numerics.lifter.result(op).operands)) == (vector, sink.term) for op in divisions)
-
-
-def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:
-    """When a backward runs an op. Exact guards are dear in a deep model, so they are used only if already known."""
-    if backward.reached is not None:
-        return backward.reached.get(op, NEVER)
-    pending = [root.source for root in backward.roots if root.flows]
-    seen = set(pending)
-    while pending and op not in seen:
-        if (current := pending.pop()) is not None and current.time > op.time:
-            sources = {edge.source for edge in current.inputs if edge.flows} - seen
-            seen |= sources
-            pending += sources
-    return tape.guards.both(backward.guard, op.tracked) if op in seen else NEVER
 
 
 def _possible(tape: Tape, guard: Guard) -> Guard:
@@ -140,11 +137,6 @@ def _is_tensor_code(tape: Tape, sink: Sink) -> bool:
     return tape.kind != "function" or any(edge.tensor.proven for edge in sink.op.inputs)
 
 
-def _is_trained_by_tensorflow(op: Op) -> bool:
-    functions = (site.function for site in wording.chain(op.site))
-    return any(function and not _TENSORFLOW_TRAINING.isdisjoint(function.calls) for function in functions)
-
-
 def _rests_on_arguments(piece: Slice) -> bool:
     return not piece.point.is_constructed
 
@@ -153,4 +145,9 @@ def _is_protected(tape: Tape, piece: Slice) -> bool:
     sink = piece.sink
     argument = phrasing.argument_node(sink)
     subjects = phrasing.operand_nodes(sink.op) if argument is None else [argument]
-    return protection.is_repaired(tape, sink.op) or protection.is_tested(sink.op.site, subjects)
+    look = protection.elements_in
+    if is_total(sink.argument):
+        # `if mask.any():` guards `count = mask.sum()`.
+        total, look = unmoved(sink.argument).op, protection.values_in
+        subjects += phrasing.operand_nodes(total)[:1] if total and total.site.function is sink.op.site.function else []
+    return protection.is_repaired(tape, sink.op) or protection.is_tested(sink.op.site, subjects, look)

@@ -40,7 +40,7 @@ def operand_nodes(op: Op) -> list[ir.Node]:
         return []
     if op.name.startswith("Tensor."):
         return [node.func.value, *node.args] if isinstance(node.func, ir.Attribute) else []
-    return list(node.args)
+    return list(node.args[op.name == "torch.einsum" :])
 
 
 def argument_node(sink: Sink) -> ir.Node | None:

@@ -37,13 +37,26 @@ def on_argument(sink: Sink, title: str, template: str) -> Proposal | None:
 def kept_in_domain(sink: Sink) -> Proposal | None:
     if sink.family == "division":
         return on_argument(sink, "divide by 1 where the divisor is 0", "{torch}.where({x} == 0, 1.0, {x})")
-    if sink.family == "arc":
-        limits = f"-1 + {margin(sink)}, 1 - {margin(sink)}"
-    elif sink.family == "exp":
-        limits = "max=10" if sink.term.precision == "float16" else "max=80"
-    else:
-        limits = f"min=-1 + {margin(sink)}" if sink.term.kind == "log1p" else f"min={least(sink)}"
+    return clamped(sink, _domain(sink))
+
+
+def in_domain(sink: Sink) -> str:
+    """The help that goes with `kept_in_domain`."""
+    if sink.family == "division":
+        return "divide by 1 where the divisor is 0: `where(x == 0, 1.0, x)`"
+    return f"clamp the argument to the inside of the domain: `clamp({_domain(sink)})`"
+
+
+def clamped(sink: Sink, limits: str) -> Proposal | None:
     return on_argument(sink, "clamp the argument to the inside of the domain", f"{{x}}.clamp({limits})")
+
+
+def _domain(sink: Sink) -> str:
+    if sink.family == "arc":
+        return f"-1 + {margin(sink)}, 1 - {margin(sink)}"
+    if sink.family == "exp":
+        return "max=10" if sink.term.precision == "float16" else "max=80"
+    return f"min=-1 + {margin(sink)}" if sink.term.kind == "log1p" else f"min={least(sink)}"
 
 
 def tighter_clamp(sink: Sink, point: Point) -> Proposal | None:

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from inplace_lint.numerics.ranges import Ranges
 from inplace_lint.numerics.reaching import Point
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import CLAMPS, CONSTANTS, EITHER, Term, below, unmoved
+from inplace_lint.numerics.terms import CLAMPS, CONSTANTS, EITHER, Term, below, dependence, unmoved
 from inplace_lint.ops.arithmetic import kind_of, plain_name
 from inplace_lint.witness import Arithmetic, Backward, Loss, Observe, Place, Source, Step, Value, Witness
 
 _ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
 _OF_PAIRS = frozenset(("softmax", "var", "std", "spread"))
+CLOSED = frozenset(("where", "detach", "sum", "mean"))  # past these, an element has no gradient of its own
 _NOT_REPLAYED = frozenset(("test", "wave", "normalize"))
 # Their backward puts zero where their result is zero, whatever comes in.
 _ABSORBING = frozenset(("relu", "relu6", "std", "cdist"))
@@ -28,6 +29,7 @@ class Slice:
         self.ordinary: dict[Term, float] = {}
         self._inputs, self._ranges = point.inputs, numerics.ranges
         self._needed = {self.root, sink.term, *point.through}
+        self._depends_on_input = dependence(self._inputs)
         self._order: dict[Term, None] = {}
         self._visit(self.root)
         self.values = self._at(self._inputs)
@@ -47,9 +49,6 @@ class Slice:
                 self.ordinary[term] = min(max(1.0, low), high)
         self._order[term] = None
 
-    def _depends_on_input(self, term: Term) -> bool:
-        return any(each in self._inputs for each in below(term, limit=24))
-
     def _operands(self, term: Term) -> tuple[Term, ...]:
         return (self.choices[term],) if term in self.choices else term.operands
 
@@ -66,12 +65,11 @@ class Slice:
 
     def feeds(self, term: Term) -> bool:
         """Whether a term takes the sink's result elementwise, with nothing between that stops its gradient."""
-        if term is self.sink.term:
-            return True
-        is_open = (
-            term in self._order and term not in self.ordinary and term.kind not in ("where", "detach", "sum", "mean")
-        )
-        return is_open and any(map(self.feeds, self._operands(term)))
+        fed = {self.sink.term}
+        for each in self._order:
+            if each not in self.ordinary and each.kind not in CLOSED and not fed.isdisjoint(self._operands(each)):
+                fed.add(each)
+        return term in fed
 
     def passes_gradient(self, *, all_tracked: bool = False) -> bool:
         """Whether a NaN that the sink sends backwards gets to something that needs a gradient."""

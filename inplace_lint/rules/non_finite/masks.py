@@ -1,0 +1,96 @@
+"""Masks that put -inf into the scores of a softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from inplace_lint.numerics import protection
+from inplace_lint.numerics.reaching import Cause, Point
+from inplace_lint.numerics.sinks import Numerics, Sink
+from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, MASKS, MOVES, NUMBER, Term
+from inplace_lint.ops.arithmetic import plain_name
+from inplace_lint.rules.non_finite.cases import Case, value_case
+from inplace_lint.rules.non_finite.slices import Slice
+from inplace_lint.tape import axes, sizes
+from inplace_lint.tape.events import Op
+from inplace_lint.tape.operands import Items
+
+_KEEPS_AXES = frozenset(("expand", "expandas", "repeat", "detach", "data", "dropout"))
+
+
+@dataclass(frozen=True, slots=True)
+class Filling:
+    """`op` fills with -inf. Its term is the last of `route`, which leads down from the softmax's argument."""
+
+    sink: Sink
+    op: Op
+    route: tuple[Term, ...]
+
+    @property
+    def mask(self) -> Term:
+        return self.route[-1].operands[0]
+
+    @property
+    def scores(self) -> Term:
+        return self.route[-1].operands[2 if self._fills_where_true else 1]
+
+    @property
+    def _fills_where_true(self) -> bool:
+        return _is_minus_infinity(self.route[-1].operands[1])
+
+    def case(self, numerics: Numerics) -> Case | None:
+        """A row that is masked throughout, unless the result is masked again."""
+        tape, sink, route = numerics.tape, self.sink, self.route
+        if protection.is_filtered(tape, sink.op):
+            return None
+        choices = {term: option for term, option in pairwise(route) if term.kind == EITHER}
+        cause = Cause("mask", self.mask, self.mask, int(self._fills_where_true))
+        point = Point(tape.guards.both(sink.op.guard, self.op.guard), (cause,), choices)
+        return value_case(numerics, Slice(numerics, sink, point))
+
+    def spreader(self) -> Op | None:
+        """The op that gives the mask one element for each row, so that it covers whole rows."""
+        softmax, terms = self.sink.op, [*self.route, self.mask]
+        while terms[-1].kind in MASKS | MOVES | CASTS:
+            variables = [operand for operand in terms[-1].operands if operand.kind not in CONSTANTS]
+            if len(variables) != 1:
+                break
+            terms += variables
+        moves = (term.op for term in terms if term.op and term.kind in MOVES)
+        last = next((op for op in moves if plain_name(op.name) not in _KEEPS_AXES), None)
+        if last is None or last.form is None or not softmax.inputs:
+            return None
+        shape = sizes.sizes_of(softmax.inputs[0].tensor)
+        is_along_rows = softmax.args.get("dim") in (-1, len(shape) - 1 if shape else -1)
+        return last if is_along_rows and _ends_in_one(last) else None
+
+
+def fillings(sink: Sink) -> Iterator[Filling]:
+    routes: list[tuple[Term, ...]] = [(sink.argument,)]
+    seen = {sink.argument}
+    for route in routes:
+        term, operands = route[-1], route[-1].operands
+        if term.kind == "where" and term.op and any(map(_is_minus_infinity, operands[1:])):
+            yield Filling(sink, term.op, route)
+        keeping = {EITHER: operands, "add": operands, "where": operands[2:], "mul": operands[:1], "div": operands[:1]}
+        for operand in operands if term.kind in MOVES | CASTS else keeping.get(term.kind, ()):
+            if operand not in seen:
+                seen.add(operand)
+                routes.append((*route, operand))
+
+
+def _is_minus_infinity(term: Term) -> bool:
+    return term.kind == NUMBER and term.low == -math.inf
+
+
+def _ends_in_one(op: Op) -> bool:
+    if shape := sizes.of_result(op):
+        return shape[-1] == 1 and any(size != 1 for size in shape)
+    index = op.args.get("index")
+    if isinstance(index, Items):
+        parts = axes.parts_of(index)
+        return not index.open and Ellipsis in parts and parts[-1] is None
+    return plain_name(op.name) == "unsqueeze" and op.args.get("dim") == -1

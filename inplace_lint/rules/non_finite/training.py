@@ -1,0 +1,66 @@
+"""What shows that a gradient goes through an op."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from inplace_lint.numerics.lifting import kind_of
+from inplace_lint.rules import wording
+from inplace_lint.tape.events import Backward, Op, Tape
+from inplace_lint.tape.guards import NEVER, Guard
+
+# A backward, a model or a loss shows it. In any other function with no caller it is only possible.
+Training: TypeAlias = Literal["shown", "possible", "unlikely"]
+
+_TENSORFLOW_TRAINING = frozenset(("minimize", "compute_gradients", "gradients", "gradient"))
+
+
+def reached(tape: Tape, op: Op, last: Op) -> Guard:
+    """When any backward after `last` runs an op."""
+    found = NEVER
+    for backward in tape.backwards:
+        if backward.time > last.time:
+            found = tape.guards.either(found, _reaching(tape, backward, op))
+    return found
+
+
+def of_value(tape: Tape, op: Op) -> Training:
+    """A program with no backward at all may be a fragment of one that has."""
+    return "shown" if (reached(tape, op, op) if tape.backwards else op.tracked) else "unlikely"
+
+
+def of_assumed_gradient(tape: Tape, op: Op, guard: Guard) -> Training:
+    """For a gradient that flows under `guard`, which supposes that some argument needs one."""
+    data = _arguments_without_gradient(tape, op)
+    if not tape.guards.assuming(guard, lambda variable: False if tape.doubts.get(variable) in data else None):
+        return "unlikely"
+    return "possible" if tape.kind == "function" else "shown"
+
+
+def is_trained_by_tensorflow(op: Op) -> bool:
+    functions = (site.function for site in wording.chain(op.site))
+    return any(function and not _TENSORFLOW_TRAINING.isdisjoint(function.calls) for function in functions)
+
+
+def _arguments_without_gradient(tape: Tape, op: Op) -> list[str]:
+    """The input of a network before its first layer, or the targets of a loss, which follow the prediction."""
+    entered = next((site.function for site in wording.chain(op.site) if site.function), None)
+    names = [param.name for param in entered.params if param.name in tape.doubts.values()] if entered else []
+    layer = next((each for each in tape.ops if each.layer_site and kind_of(each) in ("layer", "product")), None)
+    if layer is None:
+        return names[1:] if tape.kind in ("loss", "forward") else []
+    return names if tape.kind == "forward" and layer.time > op.time else []
+
+
+def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:
+    """When a backward runs an op. Exact guards are dear in a deep model, so they are used only if already known."""
+    if backward.reached is not None:
+        return backward.reached.get(op, NEVER)
+    pending = [root.source for root in backward.roots if root.flows]
+    seen = set(pending)
+    while pending and op not in seen:
+        if (current := pending.pop()) is not None and current.time > op.time:
+            sources = {edge.source for edge in current.inputs if edge.flows} - seen
+            seen |= sources
+            pending += sources
+    return tape.guards.both(backward.guard, op.tracked) if op in seen else NEVER
