@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, conditions, containers, imports, iteration, scopes, unknowns
+from inplace_lint.interp import attributes, calls, conditions, containers, unknowns
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import FUNCTIONS, HOST_TYPES, implements
 from inplace_lint.interp.values import (
@@ -181,72 +180,11 @@ def _abs(m: Machine, args: Args) -> Value:
     return abs(value) if isinstance(value, (int, float)) else Unknown()
 
 
-def _attribute_name(name: Value) -> str | None:
-    """An unknown name is still the same name when it is built from the same parts."""
-    if isinstance(name, Unknown):
-        return name.default if isinstance(name.default, str) else f"<{id(name.facts)}>"
-    return name if isinstance(name, str) else None
-
-
-@implements("getattr")
-def _getattr(m: Machine, args: Args) -> Value:
-    owner, default = args.get(0), args.get(2, default=ABSENT)
-
-    def fetch(key: Value) -> Value:
-        name = _attribute_name(key)
-        if name is None or (name.startswith("<") and not isinstance(owner, Instance)):
-            return Unknown()
-        if default is ABSENT or isinstance(owner, Unknown) or name.startswith("<"):
-            return unknowns.with_default(attributes.get(m, owner, name), default)
-        there = attributes.exists(m, owner, name)
-        found = m.under(there, lambda: attributes.get(m, owner, name))
-        return m.narrow(m.join([(there, found), (m.guards.negate(there), default)], m.path))
-
-    return m.fork(args.get(1), fetch)
-
-
-@implements("setattr", "object.__setattr__")
-def _setattr(m: Machine, args: Args) -> Value:
-    def store(key: Value) -> None:
-        if (name := _attribute_name(key)) is not None:
-            attributes.assign(m, args.get(0), name, args.get(2))
-
-    m.fork(args.get(1), store)
-    return None
-
-
-@implements("hasattr")
-def _hasattr(m: Machine, args: Args) -> Value:
-    name = args.get(1)
-    return m.boolean(attributes.exists(m, args.get(0), name) if isinstance(name, str) else m.guards.fresh())
-
-
 @implements("super")
 def _super(m: Machine, args: Args) -> Value:
     frame = m.frame
     owner = args.get(0, default=frame.function.owner if frame.function else None)
     return Super(owner, args.get(1, default=frame.receiver)) if isinstance(owner, Class) else Unknown()
-
-
-@implements("eval")
-def _eval(m: Machine, args: Args) -> Value:
-    """Only a dotted name is followed. Nothing is ever evaluated for real."""
-    text = args.get(0)
-    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.\w+)*", text):
-        return Unknown()
-    first, *rest = text.split(".")
-    value = scopes.lookup(m, first)
-    for name in rest:
-        value = attributes.get(m, value, name)
-    return value
-
-
-@implements("importlib.import_module")
-def _import_module(m: Machine, args: Args) -> Value:
-    name = args.get(0)
-    if not isinstance(name, str) or not re.fullmatch(r"\.*\w+(\.\w+)*", name):
-        return Unknown()
-    return imports.find_module(m, m.frame.scope, name.lstrip("."), len(name) - len(name.lstrip(".")))
 
 
 @implements("contextlib.contextmanager")
@@ -256,43 +194,3 @@ def _context_manager(m: Machine, args: Args) -> Value:
         return Context(generator.run) if isinstance(generator, Generator) else Unknown()
 
     return Native(make, binds=True)
-
-
-@implements("collections.namedtuple")
-def _named_tuple(m: Machine, args: Args) -> Value:
-    names = args.get(1, "field_names")
-    listed = names.replace(",", " ").split() if isinstance(names, str) else iteration.as_seq(m, names).items
-    fields = tuple(map(str, listed))
-
-    def make(m: Machine, values: Args) -> Value:
-        return Seq("tuple", [values.get(i, name, Unknown()) for i, name in enumerate(fields)], m.path, fields=fields)
-
-    return Native(make)
-
-
-@implements("dataclasses.field")
-def _field(m: Machine, args: Args) -> Value:
-    if "default_factory" in args.keywords:
-        return Descriptor("property", Native(lambda m, _: calls.call_with(m, args.keywords["default_factory"])))
-    return args.keywords.get("default", Unknown())
-
-
-@implements("inplace_lint.unknown")
-def _unknown(m: Machine, args: Args) -> Value:
-    """For the models: a value that the user chooses, with an optional name and default."""
-    name = args.get(0, default="")
-    return Unknown(name if isinstance(name, str) else "", default=args.get(1, default=ABSENT))
-
-
-@implements("inplace_lint.takes")
-def _takes(m: Machine, args: Args) -> Value:
-    """For the models: whether a method has a parameter of some name."""
-    method = args.get(0)
-    function = method.function if isinstance(method, Partial) else method
-    return isinstance(function, Function) and any(param.name == args.get(1) for param in function.node.params)
-
-
-@implements("inplace_lint.is_known")
-def _is_known(m: Machine, args: Args) -> Value:
-    """For the models: whether an object's class is known."""
-    return isinstance(args.get(0), Instance)

@@ -112,9 +112,21 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
         caller.raised = m.guards.either(caller.raised, frame.raised if not frame.returns else NEVER)
     if len(frame.returns) == 1 and frame.returns[0][0] == path:
         return frame.returns[0][1]
+    if frame.raised and not frame.returns and m.is_discarded() and not m.catching and _is_exit(function):
+        statements.never_returns(m)
+        return None
     result = m.join(frame.returns, path)
     # A function that always raises is abstract, or wants arguments that the analysis could not supply.
     return m.host.opaque_call(m, args) if result is ABSENT else result
+
+
+def _is_exit(function: Function) -> bool:
+    """Whether a function that always raised is meant to, unlike an abstract method or one with a misjudged test."""
+    body = function.node.body
+    is_abstract = function.owner is not None and not function.scope.is_model and isinstance(body[-1], ir.Raise)
+    return (
+        not is_abstract and isinstance(body[-1], (ir.Raise, ir.Evaluate)) and not any(type(it) is ir.If for it in body)
+    )
 
 
 def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
@@ -241,7 +253,7 @@ def _fill_record(m: Machine, instance: Instance, args: Args) -> None:
         instance.attributes[name] = attributes.get(m, instance, name) if value is ABSENT else value
         values.append(instance.attributes[name])
     if "typing.NamedTuple" in instance.cls.lineage:
-        instance.contents = Seq("tuple", values)
+        instance.contents = Seq("tuple", values, fields=tuple(record_fields(instance.cls)))
     elif isinstance(instance.contents, Dict):
         # A dataclass that is also a dict mirrors its fields there, by means that are slow to follow.
         instance.contents.entries.update(instance.attributes.items())

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from inplace_lint.interp import remainders, text_tests
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import HOST_TYPES
 from inplace_lint.interp.values import (
@@ -20,7 +21,7 @@ from inplace_lint.interp.values import (
     alternatives,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External, Value
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -89,8 +90,7 @@ def truth(m: Machine, value: Value) -> Guard:
         return _not_empty(m, value)
     if isinstance(value, LazySequence):
         return truth(m, value.length)
-    answer = m.host.operate(m, "bool", value)
-    return ALWAYS if answer is ABSENT else truth(m, answer)
+    return m.host.truth(m, value)
 
 
 def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
@@ -117,9 +117,20 @@ def equals(m: Machine, facts: SymbolicInfo, constant: object) -> Guard:
     if facts.at_least is not None and not (isinstance(constant, (int, float)) and constant >= facts.at_least):
         return NEVER
     answer = facts.answers.get(("==", constant))
-    if answer is None:
-        answer = facts.answers["==", constant] = m.guards.without(m.guards.fresh(), facts.equal_to_any)
-        facts.equal_to_any = m.guards.either(facts.equal_to_any, answer)
+    if answer is not None:
+        return answer
+    if facts.made_from is not None and facts.made_from[1] == "%":
+        count, _, period = facts.made_from
+        answer = remainders.equals(m, count, period, constant) if isinstance(constant, int) and constant >= 0 else NEVER
+        facts.answers["==", constant] = answer
+        return answer
+    variable = m.guards.fresh()
+    answer = facts.answers["==", constant] = m.guards.without(variable, facts.equal_to_any)
+    facts.equal_to_any = m.guards.either(facts.equal_to_any, answer)
+    if isinstance(constant, (int, float)):
+        m.relations.note(variable, facts, constant)
+    elif isinstance(constant, str) and "texts" in facts.derived:
+        text_tests.relate(m, facts, ("==", constant))
     return answer
 
 
@@ -136,7 +147,9 @@ def _ordered(m: Machine, op: str, facts: SymbolicInfo, constant: float) -> Guard
     guards = m.guards
     equal = equals(m, facts, constant)
     is_above = facts.at_least is not None and facts.at_least >= constant
-    above = guards.without(ALWAYS if is_above else ask(m, facts, (">", constant)), equal)
+    variable = ALWAYS if is_above else ask(m, facts, (">", constant))
+    m.relations.note(variable, facts, constant)
+    above = guards.without(variable, equal)
     if op in (">", "<="):
         return above if op == ">" else guards.negate(above)
     not_below = guards.either(above, equal)
@@ -150,7 +163,9 @@ def _difference(left: SymbolicInfo, right: SymbolicInfo) -> tuple[SymbolicInfo |
         return None, right.offset - left.offset, False
     if ("-", left_base) in right_base.derived:
         return right_base.derived["-", left_base], left.offset - right.offset, True
-    return left_base.derive(("-", right_base)), right.offset - left.offset, False
+    subject = left_base.derive(("-", right_base))
+    subject.made_from = left_base, "-", right_base
+    return subject, right.offset - left.offset, False
 
 
 def ordering(m: Machine, op: str, left: Value, right: Value) -> Guard:
@@ -201,6 +216,9 @@ def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -
 
 def _unknown_equality(m: Machine, left: Unknown, right: Value) -> Guard:
     if isinstance(right, Unknown):
+        match left.facts.made_from:
+            case (count, "%", SymbolicInfo() as period) if right.facts.base is period and right.facts.offset < 0:
+                return remainders.equals(m, count, period, right.facts.offset)
         subject, constant, _ = _difference(left.facts, right.facts)
         return certain(constant == 0) if subject is None else equals(m, subject, constant)
     if right is True:
@@ -253,6 +271,8 @@ def membership(m: Machine, item: Value, container: Value) -> Guard:
             result = m.guards.either(result, m.guards.both(guard, equality(m, item, value)))
         return result
     if (facts := facts_of(m, container)) is not None:
+        if isinstance(item, str):
+            return text_tests.has_text(m, facts, "contains", item)
         return ask(m, facts, ("contains", item.facts if isinstance(item, Unknown) else item))
     return ask(m, item.facts, ("in", container)) if isinstance(item, Unknown) else m.guards.fresh()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from inplace_lint.interp import conditions, iteration, registry, subscripts
+from inplace_lint.interp import conditions, iteration, records, registry, subscripts
 from inplace_lint.interp.machine import MAX_PLAIN_OPTIONS, Machine
 from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Native, Seq, Unknown, tuple_of
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -18,6 +18,8 @@ def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
     method = _SHARED.get(name) or (_OF_SEQUENCES if isinstance(owner, Seq) else _OF_DICTS).get(name)
     if method is not None:
         return Native(lambda m, args: method(m, owner, args))
+    if isinstance(owner, Seq) and owner.fields:
+        return records.tuple_attribute(m, owner, name)
     if isinstance(owner, Dict) and owner.has_attributes:
         return subscripts.get(m, owner, name)
     return ABSENT

@@ -20,12 +20,21 @@ class Host(Protocol):
     def carries(self, value: Unknown) -> bool:
         """Whether the host has learned anything about an unknown."""
 
+    def is_computed(self, value: Value) -> bool:
+        """Whether a value holds on to the work that made it."""
+
     def attribute(self, m: Any, owner: Value, name: str) -> Value: ...
 
     def assign_attribute(self, m: Any, owner: Value, name: str, value: Value) -> bool: ...
 
     def operate(self, m: Any, operation: str, *operands: Value) -> Value:
         """An operator as it is written, or a builtin or special method by its name, such as `len` or `getitem`."""
+
+    def truth(self, m: Any, value: Value) -> Guard:
+        """When a value that Python has no rule for is true."""
+
+    def later_result(self, m: Any, whole: Unknown, part: Unknown) -> None:
+        """An unknown has been unpacked, and `part` is not its first element."""
 
     def external(self, m: Any, name: str) -> Value:
         """What a dotted name from outside the project stands for."""

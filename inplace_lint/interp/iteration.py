@@ -26,6 +26,8 @@ def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choi
     if isinstance(value, Instance):
         return _of_instance(m, value)
     if isinstance(rows := m.host.operate(m, "iter", value), LazySequence):
+        if isinstance(value, Unknown):  # `len` may have been asked before it was known to be a tensor
+            rows.length = unknowns.length(value)
         return rows
     return _of_unknown(m, value if isinstance(value, Unknown) else Unknown())
 
@@ -154,6 +156,10 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
     if isinstance(value, Unknown) and star is None and m.host.operate(m, "may_be_tuple", value) is True:
         return [unknowns.part(m, value, ("item", place), value.name) for place in range(count)]
     items = as_seq(m, value, count)
+    if isinstance(value, Unknown) and value.origin is not None:
+        for part in items.items[1:]:
+            if isinstance(part, Unknown):
+                m.host.later_result(m, value, part)
     if star is None:
         return [subscripts.element(m, items, place) for place in range(count)]
     after = count - star - 1

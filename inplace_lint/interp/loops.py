@@ -114,7 +114,7 @@ def _is_threshold(node: ir.Node) -> bool:
 
 
 def _counter(at_least: int) -> Unknown:
-    return Unknown(scalar=True, known=SymbolicInfo(at_least=at_least))
+    return Unknown(scalar=True, known=SymbolicInfo(at_least=at_least, is_whole=True, is_counter=True))
 
 
 def note_counter(m: Machine, variables: dict[Any, Value], name: str, node: ir.AugAssign) -> None:
@@ -263,7 +263,7 @@ def _later_passes(run: _Run, visit: Callable[[Value], None], length: Value) -> N
         if was_last != ALWAYS:
             statements.rule_out(m, m.guards.both(m.path, was_last), m.path)
         run.widen_counters()
-        index = _counter(run.passes)
+        index = _counter(run.passes) if isinstance(index, int) else operators.binary(m, "+", index, 1)
         visit(index)
         if not run.found_new_milestone:
             return

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inplace_lint.interp.host import Host
+from inplace_lint.interp.relations import Relations
 from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -75,6 +76,8 @@ class Machine:
         self.project = project
         self.tape = tape
         self.guards = tape.guards
+        self.relations = Relations(tape.guards)
+        tape.consistent = self.relations.consistent
         self.budget = tape.budget
         self.spend = tape.budget.spend
         self.grants_left = MAX_GRANTS
@@ -98,6 +101,7 @@ class Machine:
         self.decided: list[Guard] = []  # conditions that the path has answered
         self.idlers: set[ir.Function] = set()  # given up as idle, and not followed again
         self._last_event = (0, 0)  # its time and its step
+        self.identities: dict[Value, int] = {}  # what `id` has given
         self.catching = 0
         self.last_return: Site | None = None
 

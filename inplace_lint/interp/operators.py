@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, conditions, containers, iteration, strings
+from inplace_lint.interp import attributes, calls, conditions, containers, iteration, remainders, strings
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -101,6 +101,8 @@ def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
 
 
 def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
+    if op == "%" and (result := remainders.of(m, left, right)) is not None:
+        return result
     if (result := m.host.operate(m, op, left, right)) is ABSENT:
         result = Unknown(scalar=all(not isinstance(side, Unknown) or side.scalar for side in (left, right)))
     if isinstance(result, Unknown):
@@ -112,14 +114,17 @@ def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
 
 
 def _derived_facts(op: str, left: Value, right: Value) -> SymbolicInfo | None:
-    if op == "+" and isinstance(left, int):
+    if op in ("+", "*") and isinstance(left, (int, float)):
         left, right = right, left
     if isinstance(left, Unknown):
         facts = left.facts
         if op in ("+", "-") and isinstance(right, int):
             return SymbolicInfo(base=facts.base or facts, offset=facts.offset + (right if op == "+" else -right))
         key = _identity(right.facts) if isinstance(right, Unknown) else right
-        return (facts.base or facts).derive((op, facts.offset, key))
+        result = (facts.base or facts).derive((op, facts.offset, key))
+        if op in ("*", "/", "//") and facts.base is None and isinstance(right, (int, float)) and right > 0:
+            result.made_from = facts, "*", float(right if op == "*" else 1 / right)
+        return result
     return right.facts.derive((left, op)) if isinstance(right, Unknown) else None
 
 

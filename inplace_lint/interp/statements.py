@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from inplace_lint.interp import (
@@ -17,12 +18,17 @@ from inplace_lint.interp import (
     scopes,
     subscripts,
 )
+from inplace_lint.interp.conditions import ORDERINGS
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Context, Instance, Unknown
+from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, Value
+
+_IN_SETTINGS = (ir.Name, ir.Attribute, ir.Const, ir.UnaryOp, ir.BoolOp, ir.Compare)
 
 
 def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
@@ -104,7 +110,12 @@ def _run_augmented(m: Machine, node: ir.AugAssign) -> None:
 
 def _run_evaluate(m: Machine, node: ir.Evaluate) -> None:
     match node.value:
-        case ir.Call(func=ir.Name(id="exit" | "quit") | ir.Attribute(value=ir.Name(id="sys"), attr="exit")) as call:
+        case (
+            ir.Call(
+                func=ir.Name(id="exit" | "quit")
+                | ir.Attribute(value=ir.Name(id="sys" | "os"), attr="exit" | "_exit" | "abort")
+            ) as call
+        ):
             for argument in call.args:
                 expressions.evaluate(m, argument)
             _run_raise(m, node)
@@ -148,10 +159,27 @@ def _run_continue(m: Machine, _: ir.Continue) -> None:
 
 
 def _run_assert(m: Machine, node: ir.Assert) -> None:
-    """Most assertions check shapes, so only those on a plain flag are worth evaluating."""
-    subject = node.test.operand if isinstance(node.test, ir.UnaryOp) else node.test
-    if isinstance(subject, (ir.Attribute, ir.Name)):
+    """Most assertions check shapes, so only those on settings are worth evaluating."""
+    if isinstance(node.test, ir.Const) and not node.test.value:
+        never_returns(m)
+    elif _is_on_settings(node.test):
         rule_out(m, m.guards.without(m.path, expressions.test(m, node.test)), m.path)
+
+
+@lru_cache(maxsize=4096)
+def _is_on_settings(test: ir.Expr) -> bool:
+    parts = list(walk(test))
+    is_plain = all(isinstance(it, _IN_SETTINGS) and getattr(it, "attr", "") not in METADATA for it in parts)
+    return is_plain and not (isinstance(test, ir.Compare) and test.ops[0] not in ORDERINGS)
+
+
+def never_returns(m: Machine) -> None:
+    """The running statement ends the program. Where all of a function would be lost, that may be a misjudgement."""
+    frame = m.frame
+    if frame.function is not None and frame.function.node.body[-1] is frame.statement:
+        _run_raise(m, frame.function.node.body[-1])
+    else:
+        rule_out(m, m.path, frame.live)
 
 
 def rule_out(m: Machine, paths: Guard, among: Guard) -> None:

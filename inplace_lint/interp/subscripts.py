@@ -29,8 +29,10 @@ MAX_DATA_DEPTH = 6
 def get(m: Machine, owner: Value, index: Value) -> Value:
     index = conditions.pinned_value(index)
     if isinstance(owner, Choice):
-        return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, index))
+        return m.fork(owner, lambda option: ABSENT if _rejects(m, option, index) else get(m, option, index))
     if m.host.owns(owner) and not isinstance(owner, Unknown):
+        if type(index) is str:
+            return m.host.opaque_call(m, Args([owner]))
         return m.host.operate(m, "getitem", owner, index)
     if isinstance(index, Choice):
         return m.fork(index, lambda option: get(m, owner, option))
@@ -55,6 +57,11 @@ def get(m: Machine, owner: Value, index: Value) -> Value:
     if isinstance(owner, External) and isinstance(index, LITERALS):
         return Unknown(known=m.externals.derive((owner.name, index)))
     return owner if isinstance(owner, Class) else Unknown()
+
+
+def _rejects(m: Machine, option: Value, index: Value) -> bool:
+    """Whether indexing would raise, so that some test must keep this option away."""
+    return option is None or (type(index) is str and m.host.owns(option) and not isinstance(option, Unknown))
 
 
 def _of_instance(m: Machine, owner: Instance, index: Value) -> Value:
@@ -197,7 +204,8 @@ def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
     if isinstance(owner, Choice):
         m.fork(owner, lambda option: assign(m, option, index, value))
     elif m.host.owns(owner) and not isinstance(owner, Unknown):
-        m.host.operate(m, "setitem", owner, index, value)
+        if type(index) is not str:
+            m.host.operate(m, "setitem", owner, index, value)
     elif isinstance(index, Choice):
         m.fork(index, lambda option: assign(m, owner, option, value))
     elif isinstance(owner, Unknown):

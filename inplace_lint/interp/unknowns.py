@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from inplace_lint import conventions
-from inplace_lint.interp import conditions
+from inplace_lint.interp import conditions, text_tests
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Args, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Args, Seq, SymbolicInfo, Unknown
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import ABSENT, LITERALS, SliceValue, Value
 
@@ -45,7 +45,7 @@ def assign_part(m: Machine, owner: Unknown, key: object, name: str, value: Value
 
 
 def item(m: Machine, owner: Unknown, index: Value) -> Value:
-    if (value := m.host.operate(m, "getitem", owner, index)) is not ABSENT:
+    if type(index) is not str and (value := m.host.operate(m, "getitem", owner, index)) is not ABSENT:
         return value
     if isinstance(index, SliceValue):
         return _sliced(m, owner, index)
@@ -64,7 +64,8 @@ def _sliced(m: Machine, owner: Unknown, index: SliceValue) -> Unknown:
 
 
 def assign_item(m: Machine, owner: Unknown, index: Value, value: Value) -> None:
-    if m.host.operate(m, "setitem", owner, index, value) is ABSENT:
+    is_field = type(index) is str and m.host.owns(owner)  # a batch of named tensors has their methods too
+    if is_field or m.host.operate(m, "setitem", owner, index, value) is ABSENT:
         assign_part(m, owner, ("item", conditions.key_of(index)), owner.name, value)
 
 
@@ -77,13 +78,19 @@ def call_method(m: Machine, owner: Unknown, method: Unknown, args: Args) -> Valu
         return with_default(item(m, owner, key), args.get(1, default=ABSENT))
     if name in ("items", "values", "keys") and not args.positional:
         return part(m, owner, ("view", name), owner.name)
+    if name in ("startswith", "endswith") and len(args.positional) == 1:
+        texts = first.items if isinstance(first := args.get(0), Seq) else [first]
+        if all(isinstance(text, str) for text in texts):
+            return m.boolean(m.guards.any_of(text_tests.has_text(m, owner.facts, name, str(it)) for it in texts))
     if conventions.QUERY_METHOD.match(name) and all(isinstance(value, LITERALS) for value in args.positional):
         return Unknown(scalar=True, known=method.facts.derive(tuple(args.positional)))
     return ABSENT
 
 
 def length(owner: Unknown) -> Value:
-    return conditions.pinned_value(Unknown(scalar=True, known=owner.facts.derive("len")))
+    facts = owner.facts.derive("len")
+    facts.is_whole = True
+    return conditions.pinned_value(Unknown(scalar=True, known=facts))
 
 
 def with_default(value: Value, default: Value) -> Value:

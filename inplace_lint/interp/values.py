@@ -28,6 +28,7 @@ class SymbolicInfo:
     """What the program has asked about an unknown, so that the same question gets the same guard.
 
     An unknown integer may be `base` plus `offset`. It is `pinned` once a loop has assumed a value for it.
+    `made_from` is an operator between its operands, for a difference, a multiple or a remainder.
     """
 
     answers: dict[object, Guard] = field(default_factory=dict)
@@ -37,6 +38,9 @@ class SymbolicInfo:
     offset: int = 0
     at_least: int | None = None
     pinned: int | None = None
+    made_from: tuple[object, str, object] | None = None
+    is_whole: bool = False
+    is_counter: bool = False  # of a loop, on a pass that stands for all from `at_least` on
 
     def derive(self, key: object) -> SymbolicInfo:
         facts = self.derived.get(key)

@@ -172,6 +172,15 @@ def opaque_call(m: TorchMachine, args: Args, function: ir.Function | None = None
     return result
 
 
+def later_result(m: TorchMachine, whole: Unknown, part: Unknown) -> None:
+    """An unknown function often returns sizes, indices or a layout beside its result, so their link is in doubt."""
+    source = whole.origin
+    if source is None or source.name != UNKNOWN_CALL or part.origin is not source or part.tensor is not None:
+        return
+    link = record.new_input(m, "input", record.new_doubt(m, part.name), record.new_tensor(m, source))
+    part.origin = record.record_op(m, UNKNOWN_CALL, None, {}, [link])
+
+
 def may_detach(m: TorchMachine, args: Args, function: ir.Function | None = None) -> bool:
     """Whether a call that is not followed shows any sign of cutting the graph."""
     names = [last_name(m.node)] if isinstance(m.node, ir.Call) else []

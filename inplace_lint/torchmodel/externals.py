@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from inplace_lint import conventions
@@ -13,8 +13,9 @@ from inplace_lint.interp import calls, registry, scopes
 from inplace_lint.interp.values import Args, Class, Scope, Unknown
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops
+from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors
 from inplace_lint.torchmodel.state import TorchMachine
 
 _MODELS = Path(__file__).parent / "models"
@@ -25,6 +26,10 @@ _MODEL_OF_PACKAGE = {
     "torch.autograd.functional": "func",
     "torch.nn.utils.stateless": "func",
     "functorch": "func",
+    "torch.utils._pytree": "trees",
+    "optree": "trees",
+    "tree": "trees",
+    "lightning_utilities": "trees",
     "torch": "torch",
     "torchvision.transforms": "transforms",
     "lightning": "lightning",
@@ -43,6 +48,9 @@ _MODEL_OF_PACKAGE = {
     "itertools": "stdlib",
     "operator": "stdlib",
 }
+# No gradient passes through these packages.
+_GIVING_SCALARS = frozenset(("math", "os", "time", "statistics", "decimal", "fractions"))
+_GIVING_DATA = frozenset(("numpy", "random", "json", "pickle", "scipy", "sklearn", "skimage", "pandas", "cv2", "PIL"))
 _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -123,6 +131,8 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     name = callee.name
     if (native := registry.FUNCTIONS.get(name)) is not None:
         return guesses.noted(m, name, args, lambda: native(m, args)) if name.startswith("einops.") else native(m, args)
+    if name.startswith("Tensor.") and tensors.is_method(method := name.removeprefix("Tensor.")) and args.positional:
+        return m.fork(args.get(0), partial(_call_unbound, m, method, args.after(1)))
     if (row := table.row(name)) is not None:
         return ops.call_row(m, row, args)
     if name in registry.CLASSES:
@@ -133,9 +143,14 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
         return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)
     if (spelling := spellings.spelling(name)) and (value := foreign.call(m, spelling, args)) is not ABSENT:
         return value
-    if name.startswith(("numpy.", "math.", "random.", "os.", "time.")) and not conventions.PREDICATE.search(name):
-        return Unknown(scalar=not name.startswith(("numpy.", "random.")))
+    package = name.partition(".")[0]
+    if (package in _GIVING_SCALARS or package in _GIVING_DATA) and not conventions.PREDICATE.search(name):
+        return Unknown(scalar=package in _GIVING_SCALARS)
     result = duck_typing.opaque_call(m, args)
     if conventions.PREDICATE.search(name):
         result.known = m.externals.derive((name, *args.positional))
     return result
+
+
+def _call_unbound(m: TorchMachine, method: str, args: Args, receiver: Value) -> Value:
+    return tensors.call_method(m, receiver, method, args) if isinstance(receiver, (Tensor, Unknown)) else Unknown()

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from inplace_lint import conventions
-from inplace_lint.interp import builtin_iterables, builtin_objects, copying
+from inplace_lint.interp import (
+    builtin_iterables,
+    builtin_objects,
+    copying,
+    model_builtins,
+    patterns,
+    records,
+    reflection,
+)
 from inplace_lint.interp.subscripts import is_plain_data
-from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, alternatives
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import UNKNOWN_CALL, Storage, Tensor
@@ -16,6 +24,7 @@ from inplace_lint.torchmodel import (
     effects,
     einops,
     externals,
+    flags,
     functions,
     modes,
     modules,
@@ -29,10 +38,23 @@ from inplace_lint.torchmodel.summaries import constructors, procedures
 from inplace_lint.torchmodel.summaries.memo import MERGED
 
 # Importing these registers what they implement.
-_LIBRARIES = (builtin_iterables, builtin_objects, copying, einops, functions, modes)
+_LIBRARIES = (
+    builtin_iterables,
+    builtin_objects,
+    copying,
+    model_builtins,
+    patterns,
+    records,
+    reflection,
+    einops,
+    functions,
+    modes,
+)
 
 owns = record.is_tensor
 operate = operations.operate
+truth = flags.truth
+later_result = duck_typing.later_result
 external = externals.named
 is_modelled = externals.is_modelled
 call_function = procedures.call
@@ -48,6 +70,14 @@ def carries(value: Unknown) -> bool:
     if value.origin or value.tensor or value.maybe_needs_grad:
         return True
     return value.role is not None and bool(value.role.weights or value.role.optimizer)
+
+
+def is_computed(value: Value) -> bool:
+    parts = (part for _, it in alternatives(value) for part in (it.items if isinstance(it, Seq) else [it]))
+    return any(
+        (isinstance(it, Tensor) and it.history.op is not None) or (isinstance(it, Unknown) and it.origin is not None)
+        for it in parts
+    )
 
 
 def attribute(m: TorchMachine, owner: Value, name: str) -> Value:

@@ -1,0 +1,152 @@
+"""Builtins that reach attributes and modules by name."""
+
+from __future__ import annotations
+
+import re
+
+from inplace_lint.interp import (
+    attributes,
+    calls,
+    conditions,
+    imports,
+    iteration,
+    scopes,
+    unknowns,
+)
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.registry import FUNCTIONS, implements
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Function,
+    Instance,
+    Partial,
+    ProjectModule,
+    Seq,
+    Unknown,
+    tuple_of,
+)
+from inplace_lint.tape.guards import ALWAYS
+from inplace_lint.tape.operands import ABSENT, Value
+
+FIRST_IDENTITY = 2**40
+
+
+def _attribute_name(name: Value) -> str | None:
+    """An unknown name is still the same name when it is built from the same parts."""
+    if isinstance(name, Unknown):
+        return name.default if isinstance(name.default, str) else f"<{id(name.facts)}>"
+    return name if isinstance(name, str) else None
+
+
+@implements("getattr")
+def _getattr(m: Machine, args: Args) -> Value:
+    owner, default = args.get(0), args.get(2, default=ABSENT)
+
+    def fetch(key: Value) -> Value:
+        name = _attribute_name(key)
+        if name is None or (name.startswith("<") and not isinstance(owner, Instance)):
+            return Unknown()
+        if default is ABSENT or isinstance(owner, Unknown) or name.startswith("<"):
+            return unknowns.with_default(attributes.get(m, owner, name), default)
+        there = attributes.exists(m, owner, name)
+        found = m.under(there, lambda: attributes.get(m, owner, name))
+        return m.narrow(m.join([(there, found), (m.guards.negate(there), default)], m.path))
+
+    return m.fork(args.get(1), fetch)
+
+
+@implements("setattr", "object.__setattr__")
+def _setattr(m: Machine, args: Args) -> Value:
+    def store(key: Value) -> None:
+        owner, name = args.get(0), _attribute_name(key)
+        if isinstance(owner, Instance) and name and name.startswith("<") and name in (owner.guessed or ()):
+            _forget_results(m, owner)
+        if name is not None:
+            attributes.assign(m, owner, name, args.get(2))
+
+    m.fork(args.get(1), store)
+    return None
+
+
+def _forget_results(m: Machine, owner: Instance) -> None:
+    """An attribute of unknown name was read and then replaced, as by its detached self. It may be any of them."""
+    for name, value in list(owner.attributes.items()):
+        if m.host.is_computed(value):
+            attributes.store(m, owner, name, Unknown(name))
+
+
+@implements("hasattr")
+def _hasattr(m: Machine, args: Args) -> Value:
+    name = args.get(1)
+    return m.boolean(attributes.exists(m, args.get(0), name) if isinstance(name, str) else m.guards.fresh())
+
+
+@implements("eval")
+def _eval(m: Machine, args: Args) -> Value:
+    """Only a dotted name is followed. Nothing is ever evaluated for real."""
+    text = args.get(0)
+    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.\w+)*", text):
+        return Unknown()
+    first, *rest = text.split(".")
+    value = scopes.lookup(m, first)
+    for name in rest:
+        value = attributes.get(m, value, name)
+    return value
+
+
+@implements("importlib.import_module")
+def _import_module(m: Machine, args: Args) -> Value:
+    name = args.get(0)
+    if not isinstance(name, str) or not re.fullmatch(r"\.*\w+(\.\w+)*", name):
+        return Unknown()
+    return imports.find_module(m, m.frame.scope, name.lstrip("."), len(name) - len(name.lstrip(".")))
+
+
+@implements("dir")
+def _dir(m: Machine, args: Args) -> Value:
+    def names_in(owner: Value) -> Value:
+        if isinstance(owner, ProjectModule):
+            scope = imports.module_scope(m, owner.path)
+            return Seq("list", [*sorted({*(scope.pending or ()), *scope.variables})], m.path)
+        cls = owner.cls if isinstance(owner, Instance) else owner
+        if not isinstance(cls, Class):
+            return Unknown()
+        own = (name for it in cls.mro if it.scope and not it.scope.is_model for name in it.scope.pending or ())
+        names = {*own, *(owner.attributes if isinstance(owner, Instance) else ())}
+        return Seq("list", [*sorted(name for name in names if name.isidentifier())], m.path, open=cls.opaque)
+
+    return m.fork(args.get(0), names_in)
+
+
+@implements("inspect.getmembers")
+def _members(m: Machine, args: Args) -> Value:
+    names, wanted, found = _dir(m, args), args.get(1, "predicate"), Seq("list", [], m.path)
+    if not isinstance(names, Seq):
+        return Unknown()
+    for name in names.items:
+        member = attributes.get(m, args.get(0), str(name))
+        if keep := ALWAYS if wanted is None else conditions.truth(m, calls.call_with(m, wanted, member)):
+            found.items.append(iteration.guarded(m, keep, tuple_of(name, member), m.path))
+    return found
+
+
+FUNCTIONS["inspect.ismethod"] = lambda _, args: isinstance(args.get(0), Partial)
+FUNCTIONS["inspect.isfunction"] = lambda m, args: (
+    Unknown(scalar=True) if isinstance(args.get(0), Unknown) else isinstance(args.get(0), Function)
+)
+
+
+@implements("delattr")
+def _delattr(m: Machine, args: Args) -> Value:
+    if isinstance(owner := args.get(0), Instance) and (name := _attribute_name(args.get(1))) is not None:
+        attributes.store(m, owner, name, ABSENT)
+    return None
+
+
+@implements("id")
+def _id(m: Machine, args: Args) -> Value:
+    def identity(value: Value) -> Value:
+        return m.identities.setdefault(value, FIRST_IDENTITY + len(m.identities))
+
+    return m.fork(args.get(0), identity)
