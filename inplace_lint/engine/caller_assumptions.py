@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from inplace_lint.engine.drafts import DraftNote
-from inplace_lint.entries.enter import Outcome
+from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax.spot import Spot

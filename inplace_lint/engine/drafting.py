@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from inplace_lint.engine.caller_assumptions import assumptions, caller_assumptions, condition, rank
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, Failure, FileResult
-from inplace_lint.entries.enter import Outcome
+from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.rules.rule import Hazard, Rule

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from inplace_lint import conventions
 from inplace_lint.entries.candidates import is_flag
-from inplace_lint.interp import conditions, scopes
-from inplace_lint.interp.values import Args, Class, Unknown
+from inplace_lint.interp import calls, conditions, scopes
+from inplace_lint.interp.values import Args, Class, Unknown, alternatives
 from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import record
-from inplace_lint.torchmodel.state import TorchMachine, role
+from inplace_lint.torchmodel.state import TorchMachine
+
+MAX_HOLDER_DEPTH = 3
 
 
 def named(params: tuple[ir.Param, ...], value_for: Callable[[ir.Param], Value]) -> Args:
@@ -36,7 +40,7 @@ def option(m: TorchMachine, param: ir.Param, unknown_defaults: bool) -> Value:
 def argument(m: TorchMachine, param: ir.Param, unknown_defaults: bool = False) -> Value:
     annotation, default = param.annotation or "", param.default
     if default is not None and conventions.FOR_INFERENCE.search(param.name):
-        return ABSENT
+        return _cache(m, annotation) if unknown_defaults else ABSENT
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
         return option(m, param, unknown_defaults)
     if conventions.SCALAR_TYPE.fullmatch(annotation):
@@ -56,6 +60,17 @@ def assume_a_prediction(args: Args) -> None:
     data = [value for value in args.keywords.values() if isinstance(value, Unknown) and not value.scalar]
     if len(data) > 1 and not any(value.maybe_needs_grad for value in data):
         data[0].maybe_needs_grad = True
+
+
+def _cache(m: TorchMachine, annotation: str) -> Value:
+    """An object of the class that an optional argument is annotated with, if this file defines it, or ABSENT."""
+    scope = m.frame.scope
+    for name in re.findall(r"\w+", annotation):
+        if scope.pending and isinstance(scope.pending.get(name, (None,))[-1], ir.ClassDef):
+            cls = scopes.member(m, scope, name)
+            if isinstance(cls, Class) and not cls.managed and not cls.opaque:
+                return calls.instantiate(m, cls, Args([]))
+    return ABSENT
 
 
 def _field_defaults(m: TorchMachine, annotation: str) -> dict[str, Value] | None:
@@ -79,11 +94,30 @@ def _field_defaults(m: TorchMachine, annotation: str) -> dict[str, Value] | None
 def is_data(value: Value) -> bool:
     if not isinstance(value, Unknown) or value.default is not ABSENT or not value.maybe_needs_grad:
         return False
-    roles = (role(part) for part in (value, *(value.members or {}).values()) if isinstance(part, Unknown))
-    return not any(it.is_module or it.optimizer or it.weights for it in roles)
+    return not any(map(_lasts, (value, *(value.members or {}).values())))
+
+
+def _lasts(value: Value) -> bool:
+    known = value.role if isinstance(value, Unknown) else None
+    return known is not None and bool(known.is_module or known.optimizer or known.weights)
+
+
+def forget_data(holder: Unknown, *, with_results: bool, depth: int = 0) -> None:
+    """Drop the tensors that the caller put on an object, and perhaps also those that were computed from them."""
+    for key, member in list((holder.members or {}).items()):
+        options = [option for _, option in alternatives(member)]
+        tensors = [it.tensor if isinstance(it, Unknown) else it for it in options]
+        if holder.members is None or any(map(_lasts, options)):
+            continue
+        if any(isinstance(it, Tensor) and (it.history.doubt or (with_results and it.history.op)) for it in tensors):
+            del holder.members[key]
+        elif isinstance(member, Unknown) and depth < MAX_HOLDER_DEPTH:
+            forget_data(member, with_results=with_results, depth=depth + 1)
 
 
 def keeps_default_flag(param: ir.Param) -> bool:
     """Whether `argument` gives a parameter another value when defaults are unknown."""
     is_none = isinstance(param.default, ir.Const) and param.default.value is None
-    return is_flag(param) and not is_none and not conventions.FOR_INFERENCE.search(param.name)
+    if conventions.FOR_INFERENCE.search(param.name):
+        return is_none and param.annotation is not None and "Tensor" not in param.annotation
+    return is_flag(param) and not is_none

@@ -25,6 +25,7 @@ class Entry:
     owner: ir.ClassDef | None = None
     within: tuple[ir.ClassDef | ir.Function, ...] = ()
     unknown_defaults: bool = False
+    repeats: bool = False
 
 
 def entries_of(module: ir.Module) -> list[Entry]:
@@ -36,7 +37,7 @@ def entries_of(module: ir.Module) -> list[Entry]:
         if isinstance(node, ir.ClassDef):
             found += [Entry(node, "forward", node, within), Entry(node, "training", node, within)]
         elif (node.calls or node.writes or node.operators) and not (owner and node.name == "forward"):
-            functions.append(Entry(node, _kind_of(node), owner, within[:-1] if owner else within))
+            functions.append(Entry(node, _kind_of(node, owner is not None), owner, within[:-1] if owner else within))
     ordered = _callers_first(functions)
     return found + sorted(ordered, key=lambda entry: (entry.kind != "training", bool(entry.within)))
 
@@ -66,10 +67,12 @@ def methods_of(cls: ir.ClassDef) -> list[ir.Function]:
     return [node for node in cls.body if isinstance(node, ir.Function)]
 
 
-def _kind_of(function: ir.Function) -> EntryKind:
+def _kind_of(function: ir.Function, is_method: bool) -> EntryKind:
     if trains(function):
         return "training"
-    return "loss" if conventions.LOSS.search(function.name) else "function"
+    is_patch = not is_method and function.params and function.params[0].name == "self"
+    is_trained_on = conventions.LOSS.search(function.name) or (is_patch and conventions.FORWARD.search(function.name))
+    return "loss" if is_trained_on else "function"
 
 
 def _callers_first(entries: list[Entry]) -> list[Entry]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-from dataclasses import dataclass, field, replace
+from collections.abc import Container
 from functools import partial
 
 from inplace_lint import conventions
 from inplace_lint.entries import arguments
+from inplace_lint.entries.calling import call_entry, call_stack
 from inplace_lint.entries.candidates import Entry, is_flag, methods_of
+from inplace_lint.entries.outcome import Outcome
 from inplace_lint.interp import attributes, calls, definitions, scopes
 from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
-from inplace_lint.tape.events import Pass, Tape
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import backward, externals, functions, modules
 from inplace_lint.torchmodel.effects import trains
@@ -22,32 +22,13 @@ from inplace_lint.torchmodel.summaries import constructors, forwards
 from inplace_lint.torchmodel.summaries.memo import OTHER, Model, Reuse
 
 
-@dataclass
-class Outcome:
-    """`method` is the function that was entered, with its file. `repeated_at` is when its second run began."""
-
-    entry: Entry
-    tape: Tape
-    steps: int = 0
-    called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)
-    method: tuple[str, ir.Function] | None = None
-    entered_at: int = 0
-    repeated_at: int | None = None
-    has_flags: bool = False
-    is_summarised: bool = False
-    approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
-    refused: frozenset[object] = frozenset()
-    ran_out: bool = False
-    failure: Exception | None = None
-
-
 def enter(m: TorchMachine, outcome: Outcome) -> bool:
     """Run a function or a class. Tells whether there was anything to run."""
     entry, scope = outcome.entry, m.frame.scope
     node = entry.node
     if entry.owner is None:
         assert isinstance(node, ir.Function)
-        return _call(m, outcome, scope.path, node, _define(m, entry, node), is_method=False)
+        return call_entry(m, outcome, scope.path, node, _define(m, entry, node), is_method=False)
     cls = _define(m, entry, entry.owner)
     if not isinstance(cls, Class) or cls.node is not entry.owner:
         return False
@@ -56,12 +37,21 @@ def enter(m: TorchMachine, outcome: Outcome) -> bool:
     if isinstance(node, ir.Function):
         return _enter_method(m, outcome, cls, node.name)
     if entry.kind == "forward":
+        if modules.SEQUENTIAL in cls.mro and not _find_method(cls, "forward"):
+            return _enter_stack(m, outcome, cls)
         is_callable_loss = conventions.LOSS.search(cls.name) and _find_method(cls, "__call__")
         return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
     if "manual_backward" in _model_names(cls) and (found := _find_method(cls, "training_step")):
         instance = _build(m, cls, outcome)
         m.node, m.frame.statement = found[1], found[1]
         calls.call_with(m, externals.model_member(m, "lightning", "fit"), instance)
+        return True
+    if "compute_loss" in _model_names(cls) and (
+        found := _find_method(cls, "training_step") or _find_method(cls, "compute_loss")
+    ):
+        instance = _build(m, cls, outcome)
+        m.node, m.frame.statement = found[1], found[1]
+        calls.call_with(m, attributes.get(m, externals.named(m, "transformers.Trainer"), "train"), instance)
         return True
     # A subclass may supply the networks that its base's training step uses.
     inherited = [f for c in cls.mro[1:] if c.node and not _is_model(c) for f in methods_of(c.node) if trains(f)]
@@ -111,6 +101,15 @@ def _enter_function_class(m: TorchMachine, cls: Class) -> bool:
     return True
 
 
+def _enter_stack(m: TorchMachine, outcome: Outcome, cls: Class) -> bool:
+    if cls.node is None or (constructor := _find_method(cls, "__init__")) is None:
+        return False
+    result = call_stack(m, _build(m, cls, outcome), cls.node)
+    backward.assume_backward(m, result, m.site(cls.node))
+    outcome.method = constructor
+    return True
+
+
 def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> bool:
     found = _find_method(cls, name)
     if found is None:
@@ -130,7 +129,7 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     first_call = (
         partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
     )
-    return _call(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
+    return call_entry(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
 
 
 def _learn_model(m: TorchMachine, module: Instance, forward: ir.Function, callee: Value, args: Args) -> Value:
@@ -187,41 +186,3 @@ def _is_builder(method: ir.Function) -> bool:
 
 def _has_run(m: TorchMachine, method: ir.Function) -> bool:
     return any(function is method for _, function in m.called)
-
-
-def _call(
-    m: TorchMachine,
-    outcome: Outcome,
-    path: str,
-    node: ir.Function,
-    callee: Value,
-    *,
-    is_method: bool,
-    first_call: Callable[[Args], Value] | None = None,
-) -> bool:
-    outcome.method, outcome.entered_at = (path, node), m.time
-    kind, params = m.tape.kind, node.params[is_method:]
-    lasting = arguments.named(params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults))
-    if params and (kind == "loss" or (outcome.entry.owner and conventions.LOSS.search(outcome.entry.owner.name))):
-        arguments.assume_a_prediction(lasting)
-    repeats = kind == "training" or (kind == "forward" and bool(node.assigned_attributes))
-    run = object()
-    for number in range(2 if repeats else 1):
-        if number:
-            outcome.repeated_at = m.time
-            # Networks and optimizers last from one call to the next. Data does not.
-            fresh = arguments.named(
-                params, lambda param: arguments.argument(m, param, outcome.entry.unknown_defaults)
-            ).keywords
-            lasting.keywords.update(
-                {name: fresh[name] for name, old in lasting.keywords.items() if arguments.is_data(old)}
-            )
-        m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
-        m.node = m.frame.statement = node
-        backwards = len(m.tape.backwards)
-        result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(lasting)
-        if len(m.tape.backwards) == backwards or (kind != "training" and m.tape.backwards[-1].api == "grad"):
-            backward.assume_backward(m, result, replace(m.last_return or m.site(node), loop_pass=m.loop_pass))
-        elif any(event.site.loop_pass is not m.loop_pass for event in m.tape.backwards[backwards:]):
-            break  # it has its own loop
-    return True

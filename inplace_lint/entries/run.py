@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from inplace_lint.entries.candidates import Entry, entries_of
-from inplace_lint.entries.enter import Outcome, enter
-from inplace_lint.interp import scopes, statements
+from inplace_lint.entries.enter import enter
+from inplace_lint.entries.outcome import Outcome
+from inplace_lint.interp import imports, scopes, statements
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -75,6 +76,9 @@ class Runner:
             else:
                 if outcome is None:
                     return None
+                if outcome.keeps_graph and not outcome.ran_out:
+                    entry, wasted = replace(entry, repeats=True), wasted + m.budget.spent
+                    continue
                 if entry.kind != "function" or not any(b.api == "backward" and not b.assumed for b in m.tape.backwards):
                     outcome.steps = wasted + m.budget.spent
                     return outcome
@@ -87,7 +91,7 @@ class Runner:
     def _machine(self, entry: Entry, memo: Memo) -> TorchMachine:
         is_script, guards = entry.kind == "script", Guards()
         pending = None if is_script else scopes.statements_by_name(self._module)
-        variables: dict[str, object] = {"__name__": "__main__" if is_script else "module"}
+        variables: dict[str, object] = {"__name__": "__main__" if is_script else imports.IMPORTED}
         scope = Scope(self._path, kind="module", pending=pending, variables=variables)
         steps = self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE
         # Entry points of one kind tend to run out in the same code, so each that does halves the next one's budget.

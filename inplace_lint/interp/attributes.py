@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp import calls, conditions, containers, imports, scopes, strings, unknowns
+from inplace_lint.interp import calls, conditions, containers, imports, registrations, scopes, strings, unknowns
 from inplace_lint.interp.machine import OBJECT, Machine
 from inplace_lint.interp.values import (
     Args,
@@ -54,6 +54,8 @@ def find(m: Machine, owner: Value, name: str) -> Value:
     if isinstance(owner, Class):
         if name in ("__name__", "__qualname__"):
             return owner.name
+        if name == "__subclasses__":
+            return Native(lambda m, _: registrations.subclasses(m, owner))
         return _bind(m, inherited(m, owner.mro, name), None, owner)
     if isinstance(owner, Super):
         return _of_super(m, owner, name)
@@ -114,8 +116,10 @@ def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
 
 def _of_instance(m: Machine, owner: Instance, name: str) -> Value:
     value = owner.attributes.get(name, ABSENT)
-    if isinstance(value, (Choice, Deferred)):
+    if isinstance(value, (Choice, Deferred, Descriptor)):
         value = value.resolve() if isinstance(value, Deferred) else m.narrow(value)
+        if isinstance(value, Descriptor):  # a model has given this one object a property
+            return _bind(m, value, owner, owner.cls)
     if value is not ABSENT:
         return value
     value = inherited(m, owner.cls.mro, name)
@@ -156,6 +160,8 @@ def _of_super(m: Machine, owner: Super, name: str) -> Value:
         return ABSENT
     instance = receiver if isinstance(receiver, Instance) else None
     value = inherited(m, cls.mro[cls.mro.index(owner.after) + 1 :], name)
+    if instance is None and name == "__init_subclass__" and isinstance(value, Function):
+        return bound(value, cls)
     if value is ABSENT and name == "__setattr__" and instance is not None:
         return Native(lambda m, args: _store_plainly(m, instance, args))
     if value is ABSENT and instance is not None and instance.contents is not None:
@@ -231,6 +237,8 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
             old = bound(old, owner) if isinstance(old, Function) else old
     if owner.cls.managed:
         m.host.adopt(m, owner, name, value)
+    elif type(value) is Dict and not value.entries and owner.site.function is None:
+        value.home = owner.site.path  # it may be the table of a registry
     if owner.site.function is None and not owner.cls.managed and owner is not m.frame.receiver:
         m.note_global_store(owner.site.path, OBJECT)
     value = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)

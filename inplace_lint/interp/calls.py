@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from inplace_lint import conventions
 from inplace_lint.interp import (
     attributes,
     definitions,
@@ -196,10 +197,20 @@ def bound_parameters(m: Machine, function: Function, args: Args) -> dict[str, Va
             used += 1
         elif name in keywords:
             variables[name] = _or_default(m, keywords[name], function, param)
+        elif isinstance(rest := keywords.get("**"), Unknown) and _may_be_in_batch(function, param):
+            variables[name] = subscripts.get(m, rest, name)
         else:
             value = default_of(m, function, param)
             variables[name] = Unknown(name) if value is ABSENT else value
     return variables
+
+
+def _may_be_in_batch(function: Function, param: ir.Param) -> bool:
+    """Whether to take an argument from an unknown `**batch`. Settings keep their defaults."""
+    if param.default is None:
+        return True
+    is_optional = isinstance(param.default, ir.Const) and param.default.value is None
+    return is_optional and function.node.name == "forward" and not conventions.FOR_INFERENCE.search(param.name)
 
 
 def _or_default(m: Machine, value: Value, function: Function, param: ir.Param) -> Value:

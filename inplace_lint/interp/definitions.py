@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from inplace_lint import conventions
-from inplace_lint.interp import calls, expressions, registry, scopes
+from inplace_lint.interp import attributes, calls, expressions, registry, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import (
     Args,
@@ -60,11 +60,13 @@ def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
 
 
 def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:
-    """Run a definition's decorators for their side effects."""
+    """Run what may put a definition in a registry."""
     value = scopes.member(m, scope, definition.name)
     if isinstance(value, (Class, Function)):
         for decorator in reversed(definition.decorators):
             _register(m, scope, decorator, value)
+    if isinstance(cls := value, Class) and cls.node is definition:
+        scopes.at_import_time(m, scope, definition, lambda: announce(m, cls))
 
 
 def _register(m: Machine, scope: Scope, decorator: ir.Expr, value: Value) -> None:
@@ -82,13 +84,34 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
     cls.mro = [cls, *_linearised(bases)]
     cls.opaque = any(ancestor.opaque for ancestor in cls.mro)
     if cls.opaque and (implied := m.host.implied_base(cls)):
-        cls.mro.append(implied)
+        cls.mro += implied.mro
     cls.managed = any(ancestor.managed for ancestor in cls.mro)
     cls.lineage = frozenset(ancestor.external for ancestor in cls.mro if ancestor.external)
     cls.is_record = "typing.NamedTuple" in cls.lineage or any(
         conventions.RECORD_DECORATOR.search(dotted_name(decorator)) for decorator in node.decorators
     )
     scopes.store(m, node.name, cls)
+    if bases and outer.pending is None and m.runs_decorators:  # elsewhere, a search of a registry does it
+        announce(m, cls)
+
+
+def announce(m: Machine, cls: Class) -> None:
+    """Run the `__init_subclass__` and the metaclass by which a class may enter a registry."""
+    assert cls.node is not None and cls.scope is not None
+    if "<announced>" in cls.scope.started:
+        return
+    cls.scope.started.add("<announced>")
+    hook = attributes.inherited(m, cls.mro[1:], "__init_subclass__")
+    if isinstance(function := hook.function if isinstance(hook, Descriptor) else hook, Function):
+        given = {it.name: expressions.evaluate(m, it.value) for it in cls.node.keywords if it.name}
+        calls.call(m, function, Args([cls], given))
+    for ancestor in cls.mro:
+        for keyword in ancestor.node.keywords if ancestor.node else ():
+            if keyword.name == "metaclass" and ancestor.scope and isinstance(keyword.value, ir.Name):
+                maker = scopes.member(m, enclosing(ancestor.scope), keyword.value.id)
+                if isinstance(maker, Class) and isinstance(it := attributes.find(m, maker, "__init__"), Function):
+                    calls.call_with(m, it, cls, cls.name, Unknown(), Unknown())
+                return
 
 
 def _base_value(m: Machine, expression: ir.Expr) -> Value:

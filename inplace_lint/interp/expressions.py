@@ -20,7 +20,20 @@ from inplace_lint.interp import (
     subscripts,
 )
 from inplace_lint.interp.machine import Frame, Machine
-from inplace_lint.interp.values import Args, Deferred, Dict, Generator, Scope, Seq, SymbolicInfo, Unknown, alternatives
+from inplace_lint.interp.values import (
+    Args,
+    Deferred,
+    Dict,
+    Function,
+    Generator,
+    Instance,
+    Partial,
+    Scope,
+    Seq,
+    SymbolicInfo,
+    Unknown,
+    alternatives,
+)
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.guesses import OpenTest
@@ -91,14 +104,15 @@ def _call(m: Machine, node: ir.Call) -> Value:
         if keyword.name is not None:
             args.keywords[keyword.name] = value
         else:
-            args.keywords.update(_keywords_of(m, value))
+            args.keywords.update(_keywords_of(m, value, callee))
     m.node = node
     return calls.call(m, callee, args)
 
 
-def _keywords_of(m: Machine, value: Value) -> dict[str, Value]:
+def _keywords_of(m: Machine, value: Value, callee: Value) -> dict[str, Value]:
     if isinstance(value, Unknown):
-        return {"**": value} if m.host.carries(value) else {}
+        is_batch = isinstance(callee, (Instance, Function, Partial)) and not m.managed_depth
+        return {"**": value} if is_batch or m.host.carries(value) else {}
     merged = Dict({}, m.path)
     containers.update(m, merged, value)
     entries = ((key, m.narrow(entry)) for key, entry in merged.entries.items())

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice
 
-from inplace_lint.interp import definitions, scopes
+from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Deferred, ProjectModule, Scope, Unknown
+from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
-from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.operands import ABSENT, External, Value
 
 _BUILTIN_NAMES = frozenset(vars(builtins)) - {"_", "__name__", "__doc__"} | {"xrange", "exit", "quit"}
-MAX_REGISTRY_MODULES = 150
+IMPORTED = "__module__"  # the `__name__` of any module but the script
 
 
 def builtin(name: str) -> Value:
@@ -28,7 +24,7 @@ def module_scope(m: Machine, path: str) -> Scope:
     if scope is None:
         module = m.project.module(path)
         pending = scopes.statements_by_name(module) if module else None
-        scope = m.modules[path] = Scope(path, kind="module", pending=pending, variables={"__name__": "module"})
+        scope = m.modules[path] = Scope(path, kind="module", pending=pending, variables={"__name__": IMPORTED})
     return scope
 
 
@@ -45,8 +41,15 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
     value = scopes.member(m, scope, name)
     if value is not ABSENT:
         return value
-    path = _submodule(m.project, module.path, name)
-    return ProjectModule(path) if path else from_stars(m, scope, name)
+    path = submodule_of(m.project, module.path, name)
+    value = ProjectModule(path) if path else from_stars(m, scope, name)
+    if (
+        value is ABSENT
+        and name != "__getattr__"
+        and isinstance(fallback := scopes.member(m, scope, "__getattr__"), Function)
+    ):
+        value = calls.call_with(m, fallback, name)
+    return value
 
 
 def from_stars(m: Machine, scope: Scope, name: str) -> Value:
@@ -92,51 +95,6 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         scopes.store(m, node.alias or node.name, Deferred(resolve))
 
 
-def run_registrations(m: Machine, key: str) -> bool:
-    """Run the decorators that may have put `key` in a registry. Tells whether all imported modules were searched."""
-    paths = _imported_modules(m)
-    for path in islice(paths, MAX_REGISTRY_MODULES):
-        m.spend()
-        module = m.project.module(path)
-        for definition in _registrations(module).get(key.lower(), ()) if module else ():
-            definitions.run_decorators(m, module_scope(m, path), definition)
-    return next(paths, None) is None
-
-
-@lru_cache(maxsize=4096)
-def _registrations(module: ir.Module) -> dict[str, list[ir.ClassDef | ir.Function]]:
-    """The decorated definitions, by their names and by each string in their decorators."""
-    found: dict[str, list[ir.ClassDef | ir.Function]] = {}
-    for definition in module.body:
-        if isinstance(definition, (ir.ClassDef, ir.Function)) and definition.decorators:
-            nodes = (node for decorator in definition.decorators for node in walk(decorator))
-            texts = (node.value for node in nodes if isinstance(node, ir.Const) and isinstance(node.value, str))
-            for key in {text.lower() for text in (definition.name, *texts)}:
-                found.setdefault(key, []).append(definition)
-    return found
-
-
-def _imported_modules(m: Machine) -> Iterator[str]:
-    queue = [path for path, scope in m.modules.items() if not scope.is_model]
-    seen = set(queue)
-    for path in queue:
-        yield path
-        module = m.project.module(path)
-        for statement in module.body if module else ():
-            for other in _imported_by(m.project, path, statement):
-                if other and other not in seen:
-                    seen.add(other)
-                    queue.append(other)
-
-
-def _imported_by(project: Project, path: str, statement: ir.Stmt) -> list[str | None]:
-    if isinstance(statement, ir.Import):
-        return [project.resolve(path, statement.module, 0)]
-    if isinstance(statement, ir.ImportFrom) and (source := project.resolve(path, statement.module, statement.level)):
-        return [source, _submodule(project, source, statement.name)]
-    return []
-
-
-def _submodule(project: Project, path: str, name: str) -> str | None:
+def submodule_of(project: Project, path: str, name: str) -> str | None:
     is_module = path.endswith(".py") and not path.endswith("__init__.py")  # a package may be a plain folder
     return None if is_module else project.submodule(path, name)

@@ -27,14 +27,6 @@ def _unknown(m: Machine, args: Args) -> Value:
     return Unknown(name if isinstance(name, str) else "", default=args.get(1, default=ABSENT))
 
 
-@implements("inplace_lint.takes")
-def _takes(m: Machine, args: Args) -> Value:
-    """Whether a method has a parameter of some name."""
-    method = args.get(0)
-    function = method.function if isinstance(method, Partial) else method
-    return isinstance(function, Function) and any(param.name == args.get(1) for param in function.node.params)
-
-
 @implements("inplace_lint.is_known")
 def _is_known(m: Machine, args: Args) -> Value:
     """Whether an object's class is known."""
@@ -52,3 +44,23 @@ def _never(m: Machine, args: Args) -> Value:
 def _is_container(m: Machine, args: Args) -> Value:
     """Whether a value is a list, a tuple or a dict whose contents are known."""
     return m.fork(args.get(0), lambda value: isinstance(value, (Seq, Dict)))
+
+
+@implements("inplace_lint.unknown_call")
+def _unknown_call(m: Machine, args: Args) -> Value:
+    """The result of handing some values to code that is not known."""
+    return m.host.opaque_call(m, args)
+
+
+@implements("inplace_lint.parameters_of")
+def _parameters_of(m: Machine, args: Args) -> Value:
+    """The names of a bound method's parameters."""
+    function = method.function if isinstance(method := args.get(0), Partial) else None
+    params = function.node.params[1:] if isinstance(function, Function) else ()
+    return Seq("tuple", [param.name for param in params if param.kind in ("positional", "keyword")], m.path)
+
+
+@implements("inplace_lint.is_text")
+def _is_text(m: Machine, args: Args) -> Value:
+    """Whether a value is a string that is known."""
+    return m.fork(args.get(0), lambda value: isinstance(value, str))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, conditions, containers, iteration, remainders, strings
+from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registrations, remainders, strings
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -192,4 +192,6 @@ def _guard_of(m: Machine, op: str, left: Value, right: Value) -> Guard:
         return conditions.equality(m, left, right, identity=op == "is")
     if isinstance(right, Instance) and (method := attributes.find(m, right, "__contains__")) is not ABSENT:
         return conditions.truth(m, calls.call_with(m, method, left))
+    if isinstance(right, Dict) and isinstance(left, str) and right.home and left not in right.entries:
+        registrations.fill_for_test(m, right, left)
     return conditions.membership(m, left, right)

@@ -97,7 +97,11 @@ def _eval(m: Machine, args: Args) -> Value:
 
 @implements("importlib.import_module")
 def _import_module(m: Machine, args: Args) -> Value:
-    name = args.get(0)
+    name, package = args.get(0), args.get(1, "package")
+    if isinstance(name, str) and isinstance(package, str) and package not in (imports.IMPORTED, "__main__"):
+        name = package + name if re.match(r"\.\w", name) else name
+    elif isinstance(name, str):
+        name = re.sub(rf"^{imports.IMPORTED}(?=\.)", "", name)  # as in f"{__name__}.layers"
     if not isinstance(name, str) or not re.fullmatch(r"\.*\w+(\.\w+)*", name):
         return Unknown()
     return imports.find_module(m, m.frame.scope, name.lstrip("."), len(name) - len(name.lstrip(".")))
@@ -150,3 +154,29 @@ def _id(m: Machine, args: Args) -> Value:
         return m.identities.setdefault(value, FIRST_IDENTITY + len(m.identities))
 
     return m.fork(args.get(0), identity)
+
+
+@implements("__import__")
+def _import(m: Machine, args: Args) -> Value:
+    name = args.get(0)
+    is_whole = args.get(3, "fromlist") is not None
+    return _import_module(m, Args([name if is_whole or not isinstance(name, str) else name.partition(".")[0]]))
+
+
+@implements("pydoc.locate", "pkgutil.resolve_name", "inplace_lint.locate")
+def locate(m: Machine, args: Args) -> Value:
+    """What a dotted path such as `package.module.Class` names."""
+
+    def find(path: Value) -> Value:
+        if not isinstance(path, str) or not re.fullmatch(r"\w+([.:]\w+)*", path):
+            return Unknown()
+        parts, scope = re.split("[.:]", path), imports.module_scope(m, m.site().path)
+        for length in range(max(len(parts) - 1, 1), 0, -1):
+            value = imports.find_module(m, scope, ".".join(parts[:length]))
+            if isinstance(value, ProjectModule):
+                break
+        for name in parts[length:]:
+            value = attributes.get(m, value, name)
+        return value
+
+    return m.fork(args.get(0), find)

@@ -98,13 +98,13 @@ def _run_pending(m: Machine, scope: Scope, name: str) -> None:
         return
     scope.started.add(name)
     for statement in scope.pending[name]:
-        if statement not in scope.started:
-            scope.started.add(statement)
-            _run_one(m, scope, statement)
+        run_once(m, scope, statement)
 
 
-def _run_one(m: Machine, scope: Scope, statement: ir.Stmt) -> None:
-    at_import_time(m, scope, statement, lambda: statements.run_block(m, (statement,)))
+def run_once(m: Machine, scope: Scope, statement: ir.Stmt) -> None:
+    if statement not in scope.started:
+        scope.started.add(statement)
+        at_import_time(m, scope, statement, lambda: statements.run_block(m, (statement,)))
 
 
 def is_main_guard(statement: ir.Stmt) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from inplace_lint.interp import (
     attributes,
     calls,
+    conditions,
     definitions,
     expressions,
     imports,
@@ -18,7 +19,6 @@ from inplace_lint.interp import (
     scopes,
     subscripts,
 )
-from inplace_lint.interp.conditions import ORDERINGS
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Context, Instance, Unknown
 from inplace_lint.ops.schema import METADATA
@@ -170,7 +170,7 @@ def _run_assert(m: Machine, node: ir.Assert) -> None:
 def _is_on_settings(test: ir.Expr) -> bool:
     parts = list(walk(test))
     is_plain = all(isinstance(it, _IN_SETTINGS) and getattr(it, "attr", "") not in METADATA for it in parts)
-    return is_plain and not (isinstance(test, ir.Compare) and test.ops[0] not in ORDERINGS)
+    return is_plain and not (isinstance(test, ir.Compare) and test.ops[0] not in conditions.ORDERINGS)
 
 
 def never_returns(m: Machine) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, conditions, imports, iteration, unknowns
+from inplace_lint.interp import attributes, calls, conditions, iteration, registrations, unknowns
 from inplace_lint.interp.machine import MAX_OPTIONS, MAX_PLAIN_OPTIONS, Machine
 from inplace_lint.interp.values import (
     Args,
@@ -150,11 +150,8 @@ def element(m: Machine, owner: Seq, place: int) -> Value:
 def entry(m: Machine, owner: Dict, index: Value) -> Value:
     """A dict's value for a key, or ABSENT."""
     key = conditions.key_of(index)
-    may_be_registry = owner.home and owner.factory is None and key not in owner.entries
-    if may_be_registry and isinstance(key, str) and (key, "searched") not in m.externals.derive(owner).derived:
-        m.externals.derive(owner).derive((key, "searched"))
-        if not imports.run_registrations(m, key) and not owner.entries:
-            m.leave_gap("unresolved", "too many modules to search for the one that fills this registry", [])
+    if owner.home and isinstance(key, str) and key not in owner.entries:
+        registrations.fill(m, owner, key)
     if key in owner.entries or not isinstance(index, Unknown):
         return m.narrow(owner.entries.get(key, ABSENT))
     keys = [key for key in owner.entries if isinstance(key, LITERALS)]

@@ -179,6 +179,7 @@ class ClassDef(Node):
     bases: tuple[Expr, ...]
     body: tuple[Stmt, ...]
     decorators: tuple[Expr, ...]
+    keywords: tuple[Keyword, ...]
 
 
 class Evaluate(Node):

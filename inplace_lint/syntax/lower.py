@@ -51,7 +51,12 @@ def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
     for base in node.bases:
         value = lowering.expression(base.value)
         bases.append(ir.Starred(lowering.number(base), value) if base.star else value)
-    return (ir.ClassDef(at, literals.identifier(node.name), tuple(bases), _suite(lowering, node.body), decorators),)
+    keywords = [
+        ir.Keyword(lowering.number(it), it.keyword and literals.identifier(it.keyword), lowering.expression(it.value))
+        for it in node.keywords
+    ]
+    name = literals.identifier(node.name)
+    return (ir.ClassDef(at, name, tuple(bases), _suite(lowering, node.body), decorators, tuple(keywords)),)
 
 
 def _evaluate(lowering: Lowering, node: cst.Expr) -> _Block:

@@ -15,6 +15,7 @@ from inplace_lint.tape.operands import ABSENT, External, Value
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
+_INPUT_EMBEDDINGS = "<input embeddings>"
 _MODULE_METHODS = frozenset((
     "parameters", "named_parameters", "modules", "named_modules", "children", "state_dict", "load_state_dict",
     "train", "eval",
@@ -91,6 +92,8 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if name == "apply" and role(owner).in_module and isinstance(args.get(0), (Function, Partial)):
         calls.call_with(m, args.get(0), owner)
         return owner
+    if name == "get_input_embeddings" and not args.positional:
+        return _input_embeddings(m, owner)
     if name == "forward":
         return call_as_module(m, owner, args)
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
@@ -108,6 +111,14 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if role(owner).is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
+
+
+def _input_embeddings(m: TorchMachine, model: Unknown) -> Value:
+    """Adapters are trained with a hook on this layer, `enable_input_require_grads`, that makes its result a leaf."""
+    layer = unknowns.part(m, model, _INPUT_EMBEDDINGS, _INPUT_EMBEDDINGS)
+    if isinstance(layer, Unknown):
+        role(layer).in_module = True
+    return layer
 
 
 def _is_optimizer(m: TorchMachine, owner: Unknown, method: str, args: Args, is_named_so: bool) -> bool:
@@ -244,6 +255,10 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
+    if callee.name == _INPUT_EMBEDDINGS and op.tracked:
+        leaf = record.new_tensor(m, op)
+        leaf.history.leaf, leaf.history.defined = m.guards.both(op.tracked, record.new_doubt(m, "")), m.site()
+        return leaf
     result = Unknown(origin=op if op.tracked != NEVER else None)
     note_optimizer(m, result, args)
     return result

@@ -27,6 +27,8 @@ from inplace_lint.torchmodel import (
     flags,
     functions,
     modes,
+    module_calls,
+    module_containers,
     modules,
     operations,
     reach,
@@ -49,6 +51,8 @@ _LIBRARIES = (
     einops,
     functions,
     modes,
+    module_calls,
+    module_containers,
 )
 
 owns = record.is_tensor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from inplace_lint.interp import conditions, registry
-from inplace_lint.interp.values import Args, Class, Instance
+from inplace_lint.interp import attributes, conditions, registry
+from inplace_lint.interp.values import Args, Class, Descriptor, Instance
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Layer, Row
 from inplace_lint.tape.events import Tensor
@@ -60,8 +60,8 @@ def _forward(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: 
     bound: dict[str, Value] = {}
     for name in (*layer.options, *row.defaults, *layer.weights, *layer.buffers):
         value = stored.get(name, ABSENT)
-        if isinstance(value, Choice):
-            value = m.narrow(value)
+        if isinstance(value, (Choice, Descriptor)):
+            value = attributes.find(m, instance, name)
         if value is not ABSENT:
             bound[name] = value
         if isinstance(value, Tensor):

@@ -1,4 +1,4 @@
-"""`torch.nn.Module` and its containers."""
+"""`torch.nn.Module`: what it holds, and its modes."""
 
 from __future__ import annotations
 
@@ -12,28 +12,27 @@ from inplace_lint.interp.values import (
     Dict,
     GuardedElement,
     Instance,
-    Native,
     Seq,
     Unknown,
     alternatives,
     tuple_of,
 )
-from inplace_lint.tape.events import BACKWARD_HOOK, Tensor
+from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
-from inplace_lint.torchmodel import duck_typing, optimizers, record, results, tensors
+from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.torchmodel import duck_typing, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
-from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.memo import ANY_SUBMODULE
 
 MODULE = registry.known_class("torch.nn.Module")
 MODULE.managed = True
-_LIST = registry.known_class("torch.nn.ModuleList", MODULE)
-_DICT = registry.known_class("torch.nn.ModuleDict", MODULE)
+LIST = registry.known_class("torch.nn.ModuleList", MODULE)
+DICT = registry.known_class("torch.nn.ModuleDict", MODULE)
 SEQUENTIAL = registry.known_class("torch.nn.Sequential", MODULE)
-registry.known_class("torch.nn.ParameterList", _LIST)
-registry.known_class("torch.nn.ParameterDict", _DICT)
+registry.known_class("torch.nn.ParameterList", LIST)
+registry.known_class("torch.nn.ParameterDict", DICT)
 registry.known_class("torch.jit.ScriptModule", MODULE)
+_FOREIGN = registry.external_class("<a module of a library>", MODULE)
 
 Member = tuple[Guard, str, Value]
 _ModuleMethod = Callable[[TorchMachine, Instance, Args], Value]
@@ -62,9 +61,8 @@ def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _Module
 def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Note what a module has been given to hold."""
     m.memo.note_store(owner, name, value)
-    if isinstance(owner.contents, Seq) and is_module(old := owner.attributes.get(name)):  # a member of a `Sequential`
-        items = owner.contents.items
-        items[:] = [m.updated(old, value, owner.created_under) if item is old else item for item in items]
+    if owner.contents is not None:
+        _replace_element(m, owner, name, value)
     if name == "inplace":
         role(owner).flag_site = m.site()
     for _, option in alternatives(value):
@@ -74,23 +72,49 @@ def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
             option.storage.name = name
 
 
+def _replace_element(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
+    """Torch keeps one table of members, so an assignment by name changes what a container holds."""
+    contents, old = owner.contents, owner.attributes.get(name)
+    if isinstance(contents, Dict):
+        if name in contents.entries and contents.entries[name] is not value:
+            subscripts.assign(m, contents, name, value)
+    elif isinstance(contents, Seq) and (is_module(old) or isinstance(old, Choice)):
+        for place, item in enumerate(contents.items):
+            if subscripts.bare(item) is old:
+                subscripts.assign(m, contents, place, value)
+    elif isinstance(contents, Seq) and _is_place(contents, name) and not _holds(contents, value):
+        subscripts.assign(m, contents, int(name), value)
+
+
+def _is_place(contents: Seq, name: Value) -> bool:
+    return isinstance(name, str) and name.isdecimal() and int(name) < len(contents.items)
+
+
+def _holds(contents: Seq, value: Value) -> bool:
+    return any(subscripts.bare(item) is value for item in contents.items)
+
+
 def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
     listed: list[tuple[str, Value]] = []
     if isinstance(module.contents, Seq):
         listed += [(str(place), item) for place, item in enumerate(module.contents.items)]
     elif module.contents is not None:
         listed += [(str(key), item) for key, item in module.contents.entries.items()]
-    for name, value in (*module.attributes.items(), *listed):
+    # An element that has a name is known by it, and keeps its place in the order.
+    names = {id(value): name for name, value in module.attributes.items()} if listed else {}
+    listed = [(names.get(id(subscripts.bare(item)), name), item) for name, item in listed]
+    for name, value in (*listed, *module.attributes.items()):
         outer, value = (value.guard, value.value) if isinstance(value, GuardedElement) else (ALWAYS, value)
         if isinstance(value, (Instance, Tensor, Unknown, Choice)):
             for guard, option in alternatives(value):
                 yield m.guards.both(outer, guard), name, option
 
 
-def _children(m: TorchMachine, module: Instance) -> Iterator[Member]:
+def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> Iterator[Member]:
     seen = set()
     for guard, name, value in _members(m, module):
-        if is_module(value) and (guard, id(value)) not in seen:
+        is_child = is_module(value) or (with_unknowns and isinstance(value, Unknown) and _may_be_module(value))
+        if is_child and (guard, id(value)) not in seen:
             seen.add((guard, id(value)))
             yield guard, name, value
 
@@ -105,7 +129,7 @@ def tree(m: TorchMachine, module: Instance) -> list[tuple[Guard, str, Instance]]
             return
         m.spend()
         found[current] = m.guards.either(before, guard), first_name
-        for inner, child_name, child in _children(m, current):
+        for inner, child_name, child in children(m, current):
             assert isinstance(child, Instance)
             visit(m.guards.both(guard, inner), f"{name}.{child_name}" if name else child_name, child)
 
@@ -152,7 +176,7 @@ _FINDERS: dict[str, Callable[[TorchMachine, Instance, Args], list[Member]]] = {
     "parameters": lambda m, it, args: [*state_of(m, it, "parameter", recurse=args.keywords.get("recurse", True))],
     "buffers": lambda m, it, args: [*state_of(m, it, "buffer", recurse=args.keywords.get("recurse", True))],
     "modules": lambda m, it, _: _with_unknowns(m, it),
-    "children": lambda m, it, _: [*_children(m, it), *_any_submodule(it)],
+    "children": lambda m, it, _: [*children(m, it), *_any_submodule(it)],
 }
 for _name, _find in _FINDERS.items():
     method(_name)(_listing(_find, named=False))
@@ -194,7 +218,13 @@ def implied_base(cls: Class) -> Class | None:
     """A class with an unknown base and a `forward` is a module."""
     has_forward = any(attributes.defines(ancestor, "forward") for ancestor in cls.mro)
     is_function = any(ancestor.external.endswith("Function") for ancestor in cls.mro)
-    return MODULE if has_forward and not is_function and MODULE not in cls.mro else None
+    return _FOREIGN if has_forward and not is_function and MODULE not in cls.mro else None
+
+
+@method(_FOREIGN, "enable_input_require_grads")
+def _enable_input_require_grads(m: TorchMachine, module: Instance, _: Args) -> Value:
+    """Whatever the unknown base is, a method of this name is the one of transformers."""
+    return calls.call_with(m, m.host.external(m, "transformers.make_embeddings_leaves"), module)
 
 
 @method("requires_grad_")
@@ -233,141 +263,12 @@ def _register(m: TorchMachine, module: Instance, args: Args) -> Value:
     for _, tensor in record.tensors_in(m, value, depth=record.MAX_NESTING):
         if tensor.storage.role != "parameter":
             tensor.storage.role = "buffer"
-    if isinstance(module.contents, Seq) and not record.is_tensor(value) and name not in module.attributes:
-        containers.append(m, module.contents, value)
+    contents = module.contents
+    if isinstance(contents, Seq) and not (
+        record.is_tensor(value) or name in module.attributes or _is_place(contents, name)
+    ):
+        containers.append(m, contents, value)
+    elif isinstance(contents, Dict) and not record.is_tensor(value):
+        subscripts.assign(m, contents, name, value)
     key = f"<{id(name.facts)}>" if isinstance(name, Unknown) else name
     return m.fork(key, lambda key: attributes.store(m, module, key, value) if isinstance(key, str) else None)
-
-
-def _hook_registrar(kind: str) -> _ModuleMethod:
-    def register(m: TorchMachine, module: Instance, args: Args) -> Value:
-        m.memo.note_change(module)
-        hooks = module.attributes.setdefault(kind, Seq("list", [], module.created_under))
-        assert isinstance(hooks, Seq)
-        containers.append(m, hooks, args.get(0, "hook"))
-        remove = Native(lambda m, _: calls.call_method(m, hooks, "remove", args.get(0, "hook")))
-        return Unknown(members={"remove": remove})
-
-    return register
-
-
-method("register_forward_pre_hook")(_hook_registrar("<pre hooks>"))
-method("register_forward_hook")(_hook_registrar("<hooks>"))
-method("register_full_backward_hook", "register_full_backward_pre_hook")(_hook_registrar("<backward hooks>"))
-
-
-@method("__call__")
-def _call(m: TorchMachine, module: Instance, args: Args) -> Value:
-    outer = m.outer_module
-    m.outer_module, m.managed_depth = outer or module, m.managed_depth + 1
-    if "<pre hooks>" in module.attributes:
-        replaced = _run_hooks(m, module, "<pre hooks>", Seq("tuple", args.positional))
-        args = Args(replaced.items if isinstance(replaced, Seq) else [replaced], args.keywords)
-    hooked = conditions.truth(m, module.attributes.get("<backward hooks>", False))
-    if hooked:
-        args = Args([_hooked(m, module, value, hooked) for value in args.positional], args.keywords)
-    result = forwards.call(m, module, args)
-    if "<hooks>" in module.attributes:
-        result = _run_hooks(m, module, "<hooks>", result, Seq("tuple", args.positional))
-    m.outer_module, m.managed_depth = outer, m.managed_depth - 1
-    return _hooked(m, module, result, hooked) if hooked else result
-
-
-def _run_hooks(m: TorchMachine, module: Instance, kind: str, value: Value, *before: Value) -> Value:
-    """A hook that returns something replaces the value that it was given."""
-    entry = m.path
-
-    def run(hook: Value) -> None:
-        nonlocal value
-        returned = calls.call_with(m, hook, module, *before, value)
-        if record.is_tensor(returned) or isinstance(returned, Seq):
-            value = m.updated(value, returned, entry)
-
-    for hook in iteration.as_seq(m, module.attributes[kind]).items:
-        iteration.visit_element(m, hook, run)
-    return value
-
-
-def _hooked(m: TorchMachine, module: Instance, value: Value, hooked: Guard) -> Value:
-    def wrap(option: Value) -> Value:
-        if isinstance(option, Seq) and option.kind == "tuple":
-            return Seq("tuple", [wrap(item) for item in option.items], fields=option.fields)
-        if not isinstance(option, Tensor) or not m.guards.both(option.history.needs_grad, m.modes.grad):
-            return option
-        op = record.record_op(m, BACKWARD_HOOK, None, {}, [record.new_input(m, "input", ALWAYS, option)])
-        op.layer_site = module.site
-        return results.view(m, op, option, protection="hook")
-
-    wrapped = m.under(hooked, lambda: m.fork(value, wrap))
-    return m.join([(hooked, wrapped), (m.guards.negate(hooked), value)], m.path)
-
-
-def _elements(m: TorchMachine, module: Instance) -> Seq:
-    if not isinstance(module.contents, Seq):
-        module.contents = Seq("list", [], module.created_under)
-    return module.contents
-
-
-@method(_LIST, "__init__")
-@method(_LIST, SEQUENTIAL, "extend", "__iadd__")
-def _extend(m: TorchMachine, module: Instance, args: Args) -> Value:
-    m.memo.note_change(module)
-    elements, given = _elements(m, module), args.get(0, "modules")
-    start = len(elements.items)
-    m.fork(given, lambda option: None if option is None else containers.extend(m, elements, option))
-    for item in elements.items[start:]:
-        adopt(m, module, "layer", subscripts.bare(item))
-    return module
-
-
-@method(_LIST, SEQUENTIAL, "append")
-def _append(m: TorchMachine, module: Instance, args: Args) -> Value:
-    return _extend(m, module, Args([tuple_of(args.get(0, "module"))]))
-
-
-@method(SEQUENTIAL, "__init__")
-def _initialise_sequential(m: TorchMachine, module: Instance, args: Args) -> Value:
-    named = args.get(0)
-    if not isinstance(named, Dict):
-        return _extend(m, module, Args([Seq("tuple", args.positional)]))
-    for name, value in named.entries.items():
-        if isinstance(name, str):
-            attributes.store(m, module, name, value)
-    return _extend(m, module, Args([calls.call_method(m, named, "values")]))
-
-
-@method(_LIST, SEQUENTIAL, "__getitem__")
-def _get_item(m: TorchMachine, module: Instance, args: Args) -> Value:
-    picked = subscripts.get(m, _elements(m, module), args.get(0))
-    if isinstance(args.get(0), SliceValue) and isinstance(picked, Seq):
-        cls = SEQUENTIAL if SEQUENTIAL in module.cls.mro else _LIST
-        return Instance(cls, m.path, m.site(), {"training": module.attributes["training"]}, contents=picked)
-    if isinstance(picked, Unknown):
-        role(picked).in_module = True
-    return picked
-
-
-@method(SEQUENTIAL, "forward")
-def _run_sequence(m: TorchMachine, module: Instance, args: Args) -> Value:
-    value, entry, node = args.get(0, "input"), m.path, m.node
-
-    def run(layer: Value) -> None:
-        nonlocal value
-        m.node = m.chain_call = node
-        given = m.narrow(value)
-        value = m.updated(value, calls.call_with(m, layer, Unknown() if given is ABSENT else given), entry)
-
-    for layer in iteration.as_seq(m, _elements(m, module)).items:
-        iteration.visit_element(m, layer, run)
-    m.chain_call = None
-    return value
-
-
-@method(_DICT, "__init__", "update")
-def _update(m: TorchMachine, module: Instance, args: Args) -> Value:
-    if not isinstance(module.contents, Dict):
-        module.contents = Dict({}, module.created_under)
-    containers.update(m, module.contents, args.get(0, "modules"))
-    for name, value in module.contents.entries.items():
-        adopt(m, module, str(name), value)
-    return None

@@ -1,0 +1,117 @@
+"""Stand in for the callers of an entry point: how often they call it, with what, and what they backpropagate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from inplace_lint import conventions
+from inplace_lint.entries import arguments
+from inplace_lint.entries.outcome import Outcome
+from inplace_lint.interp import calls
+from inplace_lint.interp.values import Args, Instance, Seq, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, Pass, Storage, Tensor
+from inplace_lint.tape.operands import Value
+from inplace_lint.torchmodel import backward, modules, reach, record
+from inplace_lint.torchmodel.state import TorchMachine
+
+
+def call_entry(
+    m: TorchMachine,
+    outcome: Outcome,
+    path: str,
+    node: ir.Function,
+    callee: Value,
+    *,
+    is_method: bool,
+    first_call: Callable[[Args], Value] | None = None,
+) -> bool:
+    outcome.method, outcome.entered_at = (path, node), m.time
+    kind, entry = m.tape.kind, outcome.entry
+    make = partial(
+        arguments.named, node.params[is_method:], lambda it: arguments.argument(m, it, entry.unknown_defaults)
+    )
+    given, run = make(), object()
+    if kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
+        arguments.assume_a_prediction(given)
+    repeats = kind == "training" or (kind == "forward" and (entry.repeats or bool(node.assigned_attributes)))
+    for number in range(2 if repeats else 1):
+        m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
+        m.node = m.frame.statement = node
+        earlier = len(m.tape.backwards)
+        result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(given)
+        own = m.tape.backwards[earlier:]
+        if kind == "function" and isinstance(result, Instance) and result.cls is modules.SEQUENTIAL:
+            result = call_stack(m, result, node)
+        elif kind == "forward" and not own and (state := _returned_state(m, given, result)):
+            outcome.repeated_at, m.node, m.frame.statement = m.time, node, node
+            following = calls.call(m, callee, Args([], {**make().keywords, **state}))
+            result, repeats = Seq("tuple", [result, following]), False
+        if not own or (kind != "training" and own[-1].api == "grad") or _trains_itself(m, own, result):
+            backward.assume_backward(m, result, replace(m.last_return or m.site(node), loop_pass=m.loop_pass))
+        elif any(event.site.loop_pass is not m.loop_pass for event in own):
+            break  # it has its own loop
+        if not repeats:
+            outcome.keeps_graph = kind == "forward" and outcome.repeated_at is None and _keeps_graph(m, callee)
+            break
+        if number == 0:
+            outcome.repeated_at = m.time
+            given = _for_next_call(m, given, make(), own)
+    return True
+
+
+def call_stack(m: TorchMachine, stack: Instance, node: ir.Function | ir.ClassDef) -> Value:
+    """Run a `Sequential` that has no `forward` of its own and no caller."""
+    m.tape.kind, m.node, m.frame.statement = "forward", node, node
+    return calls.call_with(m, stack, Unknown("input", maybe_needs_grad=True))
+
+
+def _for_next_call(m: TorchMachine, given: Args, fresh: Args, own: list[Backward]) -> Args:
+    """Networks and optimizers last from one call to the next. Data does not, even on an object that holds both."""
+    leaves = (history for event in own for history in graph.leaves_reached(m.guards, event))
+    is_loss_given = bool(own) and next(leaves, None) is None
+    lasting = {name: old for name, old in given.keywords.items() if not arguments.is_data(old)}
+    for holder in lasting.values():
+        if isinstance(holder, Unknown):
+            arguments.forget_data(holder, with_results=is_loss_given)
+    return Args([], {**fresh.keywords, **lasting})
+
+
+def _storages(value: Value) -> set[Storage]:
+    return {part.storage for part in reach.everything([value]) if isinstance(part, Tensor)}
+
+
+def _returned_state(m: TorchMachine, given: Args, result: Value) -> dict[str, Value]:
+    """The arguments that a `forward` changed in place and returned beside its output, for its next call to take."""
+    if not m.tape.writes or not isinstance(result, Seq):
+        return {}
+    state = {}
+    for name, argument in list(given.keywords.items())[1:]:
+        changed = {storage for storage in _storages(argument) if storage.writes and storage.saves}
+        returned = [item for item in result.items[1:] if changed and not changed.isdisjoint(_storages(item))]
+        if len(returned) == 1:
+            state[name] = returned[0]
+    return state
+
+
+def _trains_itself(m: TorchMachine, own: list[Backward], result: Value) -> bool:
+    """Whether a layer ran a backward only because it is in training mode, and went on to compute its output."""
+    last = own[-1]
+    if m.tape.kind != "forward" or last.site.function is None:
+        return False
+    if not any(isinstance(it, ir.Attribute) and it.attr == "training" for it in walk(last.site.function)):
+        return False
+    probe = Backward(m.time, last.site, m.path, record.inputs_of(m, "root", result))
+    losses = {root.source for event in own for root in event.roots}
+    upstream = graph.reached(m.guards, probe)
+    return any(op.time > last.time for op in upstream) and losses.isdisjoint(upstream)
+
+
+def _keeps_graph(m: TorchMachine, callee: Value) -> bool:
+    """Whether a model holds a tensor that was computed from weights, and that a later call might read."""
+    kept = (part for part in reach.everything([callee]) if isinstance(part, Tensor))
+    return any(it.history.op is not None and it.history.needs_grad and it.was_read for it in kept)

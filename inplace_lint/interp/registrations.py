@@ -1,0 +1,109 @@
+"""Registries. Modules run lazily, so the code that fills a table is searched for when a key is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+
+from inplace_lint.interp import definitions, imports, scopes
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.values import Class, Dict, Seq
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.walk import last_name, walk
+
+MAX_MODULES = 150
+
+
+def fill(m: Machine, table: Dict, key: str) -> None:
+    """Run whatever may put a key in a table that was made at import time."""
+    searched = m.externals.derive(table)
+    if table.factory is not None or (key, "searched") in searched.derived:
+        return
+    searched.derive((key, "searched"))
+    paths = _imported_modules(m)
+    for path in islice(paths, MAX_MODULES):
+        m.spend()
+        module = m.project.module(path)
+        for statement in _by_key(module).get(key.lower(), ()) if module else ():
+            scope = imports.module_scope(m, path)
+            if isinstance(statement, (ir.ClassDef, ir.Function)):
+                definitions.run_decorators(m, scope, statement)
+            elif scope.pending is not None:
+                scopes.run_once(m, scope, statement)
+        if key in table.entries:
+            return
+    if next(paths, None) is not None and not table.entries:
+        m.leave_gap("unresolved", "too many modules to search for the one that fills this registry", [])
+
+
+def fill_for_test(m: Machine, table: Dict, key: str) -> None:
+    """`key in table` is often false, so only a table that is empty or has been searched is taken for a registry."""
+    if not m.is_importing and (not table.entries or table in m.externals.derived):
+        fill(m, table, key)
+
+
+def subclasses(m: Machine, cls: Class) -> Seq:
+    found = Seq("list", [], m.path)
+    paths = _imported_modules(m)
+    for path in islice(paths, MAX_MODULES):
+        m.spend()
+        module = m.project.module(path)
+        for node in module.body if module else ():
+            if isinstance(node, ir.ClassDef) and cls.name in map(last_name, node.bases):
+                value = scopes.member(m, imports.module_scope(m, path), node.name)
+                found.items += [value] if isinstance(value, Class) and cls in value.mro else []
+    found.open = next(paths, None) is not None
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _by_key(module: ir.Module) -> dict[str, list[ir.Stmt]]:
+    found: dict[str, list[ir.Stmt]] = {}
+    for statement in module.body:
+        for key in {text.lower() for text in _keys_of(statement)}:
+            found.setdefault(key, []).append(statement)
+    return found
+
+
+def _keys_of(statement: ir.Stmt) -> list[str]:
+    """The names and strings under which a statement may register something."""
+    match statement:
+        case ir.Function(name=name, decorators=decorators) if decorators:
+            return [name, *_strings(*decorators)]
+        case ir.ClassDef(name=name, decorators=decorators, keywords=keywords) if decorators or statement.bases:
+            values = (it.value for it in statement.body if isinstance(it, (ir.Assign, ir.Declare)))
+            return [name, *_strings(*decorators, *keywords, *(it for it in values if isinstance(it, ir.Const)))]
+        case ir.Assign(targets=(ir.Subscript(index=index),)):
+            return _strings(index)
+        case ir.Evaluate(value=ir.Call() as call):
+            given = (*call.args, *(keyword.value for keyword in call.keywords))
+            names = [it.id for it in given if isinstance(it, ir.Name)]
+            return [*names, *_strings(call)] if names else []
+    return []
+
+
+def _strings(*nodes: ir.Node) -> list[str]:
+    return [it.value for node in nodes for it in walk(node) if isinstance(it, ir.Const) and isinstance(it.value, str)]
+
+
+def _imported_modules(m: Machine) -> Iterator[str]:
+    queue = [path for path, scope in m.modules.items() if not scope.is_model]
+    seen = set(queue)
+    for path in queue:
+        yield path
+        module = m.project.module(path)
+        for statement in module.body if module else ():
+            for other in _imported_by(m.project, path, statement):
+                if other and other not in seen:
+                    seen.add(other)
+                    queue.append(other)
+
+
+def _imported_by(project: Project, path: str, statement: ir.Stmt) -> list[str | None]:
+    if isinstance(statement, ir.Import):
+        return [project.resolve(path, statement.module, 0)]
+    if isinstance(statement, ir.ImportFrom) and (source := project.resolve(path, statement.module, statement.level)):
+        return [source, imports.submodule_of(project, source, statement.name)]
+    return []
