@@ -16,6 +16,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 from inplace_lint.tape.guesses import Guesses
+from inplace_lint.tape.training import Training
 
 # Ops that are not rows of the table.
 UNKNOWN_CALL = "<unknown call>"  # gradients flow through it, and it saves nothing
@@ -87,6 +88,8 @@ class Storage:
     inference_site: Site | None = None
     flag: object = None  # the value of a one-element tensor, where it is followed
     was_saved: bool = False
+    source: object = None  # of a foreign one: the unknown, such as a batch, that it is a part of
+    cut: Op | None = None  # likewise: the op, such as `numpy`, at which its values left the graph
     saves: list[Save] = field(default_factory=list)  # without those that a backward has surely freed
     writes: list[Write] = field(default_factory=list)
 
@@ -101,6 +104,7 @@ class History:
     has_grad: Guard = NEVER
     defined: Site | None = None
     doubt: Guard = NEVER  # the variable that `needs_grad` started as, for an argument or an unknown module
+    since: int = 0  # the time at which it became a leaf
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -243,6 +247,7 @@ class Backward:
     assumed: bool = False
     nested: bool = False  # run by a reentrant checkpoint, at its `site`, into what its function captured
     reached: dict[Op, Guard] | None = None  # filled on demand by `graph.reached`
+    leaves: dict[History, Guard] | None = None  # likewise
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -298,6 +303,7 @@ class Tape:
     guards: Guards
     budget: Budget
     gaps: list[Gap] = field(default_factory=list)
+    training: Training = field(default_factory=Training)
     guesses: Guesses = field(default_factory=Guesses)
     ops: list[Op] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)

@@ -20,6 +20,8 @@ def reached(guards: Guards, backward: Backward) -> dict[Op, Guard]:
 
 def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
     """The leaves whose gradients a backward computes."""
+    if backward.leaves is not None:
+        return backward.leaves
     wanted = None if backward.targets is None else {target.tensor.history for target in backward.targets}
     found: dict[History, Guard] = {}
     edges = [(backward.guard, root) for root in backward.roots]
@@ -28,6 +30,7 @@ def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
         history = edge.tensor.history
         if edge.flows and history.leaf and (wanted is None or history in wanted):
             found[history] = guards.either(found.get(history, NEVER), guards.both(guard, edge.flows))
+    backward.leaves = found
     return found
 
 

@@ -35,6 +35,7 @@ class Symbol:
     origin: Op | None = None
     maybe_needs_grad: bool = False
     tensor: Tensor | None = None
+    cut: Op | None = None  # the op, such as `item`, at which its value left the graph
     describes: tuple[Tensor, str | int] | None = None
 
 

@@ -36,6 +36,7 @@ _REDUCTIONS = frozenset((
     "sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "std", "var", "norm", "logsumexp", "any",
     "all",
 ))  # fmt: skip
+_LOSSES = ("loss", "crossentropy", "crossentropywithlogits", "kldiv")
 _RESHAPES = frozenset(("view", "reshape", "expand", "broadcastto"))
 
 
@@ -100,6 +101,8 @@ def of_result(op: Op, depth: int = MAX_DEPTH) -> Sizes | None:
         return (None,)
     if not op.inputs:
         return None
+    if name.endswith(_LOSSES) and op.args.get("reduction", "mean") in ("mean", "sum", "batchmean"):
+        return None if op.args.get("reduce") is False else ()
     first = op.inputs[0]
     is_choice = len(op.inputs) > 1 and op.inputs[1].param == first.param
     if name in _RESHAPES:

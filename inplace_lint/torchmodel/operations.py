@@ -29,7 +29,9 @@ def _is_followed(value: Value) -> bool:
 
 def _binary(symbol: str, m: TorchMachine, left: Value, right: Value) -> Value:
     if not (_is_followed(left) or _is_followed(right)):
-        return ABSENT
+        cut = None if symbol in ops.COMPARISONS else getattr(left, "cut", None) or getattr(right, "cut", None)
+        is_scalar = all(not isinstance(it, Unknown) or it.scalar for it in (left, right))
+        return ABSENT if cut is None else Unknown(scalar=is_scalar, cut=cut)
     return (ops.comparison if symbol in ops.COMPARISONS else ops.operator)(m, symbol, left, right)
 
 

@@ -17,18 +17,18 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    alternatives,
 )
 from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
-from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import LITERALS, Choice, Value
-from inplace_lint.torchmodel import record
-from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
-
-Weights = list[tuple[Guard, Tensor]]
+from inplace_lint.tape.training import Optimizer, Weights
+from inplace_lint.torchmodel import holders, record, training
+from inplace_lint.torchmodel.state import TorchMachine, role
 
 OPTIMIZER = registry.known_class("torch.optim.Optimizer")
 for _name in OPTIMIZERS:
@@ -47,10 +47,13 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
         name = next(cls.external for cls in instance.cls.mro if OPTIMIZER in cls.mro and cls.external)
         options = {key: value for key, value in args.keywords.items() if key != "params"}
         optimizer = role(instance).optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
+        optimizer.site, optimizer.time, optimizer.plain = m.site(), m.tick(), bool(instance.cls.external)
+        m.tape.training.optimizers.append(optimizer)
         instance.attributes["param_groups"] = Seq("list", [], instance.created_under)
         given = args.get(1, "params")
         listed = iteration.as_seq(m, given)
         if any(isinstance(subscripts.bare(item), Dict) for item in listed.items):
+            optimizer.plain &= not listed.open
             for item in listed.items:
                 iteration.visit_element(m, item, lambda group: _add_group(m, Args([instance, group])))
         else:
@@ -63,16 +66,28 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
 @registry.method(OPTIMIZER, "add_param_group")
 def _add_group(m: TorchMachine, args: Args) -> Value:
     instance, group = args.get(0), args.get(1, "param_group")
-    if isinstance(instance, Instance) and (optimizer := role(instance).optimizer) and isinstance(group, Dict):
+    if isinstance(instance, Instance) and (optimizer := role(instance).optimizer):
+        if not isinstance(group, Dict):
+            optimizer.plain = False
+            return None
         if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice)):
             group.entries["params"] = iteration.as_seq(m, listed)
         group.open = True
         weights = [(m.guards.both(g, m.path), w) for g, w in weights_in(m, group.entries.get("params"))]
         optimizer.weights = [*(optimizer.weights or ()), *weights]
+        optimizer.plain &= _are_all_known(group.entries.get("params"))
+        optimizer.non_leaves += [
+            record.new_input(m, "params", guard, weight) for guard, weight in weights if weight.history.op is not None
+        ]
         m.stepped.update(weight.history for _, weight in weights)
         if isinstance(groups := instance.attributes.get("param_groups"), Seq):
             containers.append(m, groups, group)
     return None
+
+
+def _are_all_known(params: Value) -> bool:
+    items = params.items if isinstance(params, Seq) and not params.open else [params]
+    return all(isinstance(option, Tensor) for item in items for _, option in alternatives(subscripts.bare(item)))
 
 
 def _note_own_step(m: TorchMachine, instance: Instance) -> None:
@@ -111,6 +126,7 @@ def _optimizer_of(receiver: Value) -> Optimizer | None:
 def zero_grad(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     cleared = m.guards.both(m.path, conditions.truth(m, args.get(0, "set_to_none", True)))
     m.spend(len(optimizer.weights or ()) // 8)
+    training.note(m, "zero", optimizer.weights, optimizer)
     for guard, weight in optimizer.weights or ():
         weight.history.has_grad = m.guards.without(weight.history.has_grad, m.guards.both(cleared, guard))
     return None
@@ -138,7 +154,8 @@ def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
 
 def _run_hooks(m: TorchMachine, optimizer: Optimizer, when: str) -> None:
     node = m.node
-    for hook in optimizer.hooks[when].items if when in optimizer.hooks else ():
+    hooks = optimizer.hooks.get(when)
+    for hook in hooks.items if isinstance(hooks, Seq) else ():
         iteration.visit_element(m, hook, lambda it: calls.call_with(m, it, Unknown(), Unknown(), Unknown()))
     m.node = node
 
@@ -147,6 +164,7 @@ def _register_hook(when: str, m: TorchMachine, args: Args) -> Value:
     if (optimizer := _optimizer_of(args.get(0))) is None:
         return Unknown()
     hooks, hook = optimizer.hooks.setdefault(when, Seq("list", [])), args.get(1, "hook")
+    assert isinstance(hooks, Seq)
     containers.append(m, hooks, hook)
     return Unknown(members={"remove": Native(lambda m, _: calls.call_method(m, hooks, "remove", hook))})
 
@@ -159,6 +177,9 @@ def _update(m: TorchMachine, optimizer: Optimizer) -> None:
     m.awaits_step = False
     if optimizer.weights is None:
         _adopt(m, optimizer)
+    training.note(m, "step", optimizer.weights, optimizer)
+    if optimizer.plain:
+        holders.note_orphans(m)
     options = {key: value for key, value in optimizer.options.items() if isinstance(value, LITERALS)}
     unchecked: Unchecked | None = "fused" if options.get("fused") else None
     unchecked = "data" if options.pop("writes_data", False) else unchecked

@@ -44,7 +44,7 @@ def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracke
 
 def new_weight(m: TorchMachine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
     storage = Storage("parameter", name)
-    return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site()))
+    return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site(), since=m.time))
 
 
 def new_doubt(m: TorchMachine, name: str) -> Guard:
@@ -58,12 +58,19 @@ def as_tensor(m: TorchMachine, value: Tensor | Unknown) -> Tensor:
         return value
     if value.tensor is None:
         storage, origin = Storage("foreign", value.name), value.origin
+        storage.source, storage.cut = _outermost(value), value.cut
         history = History(origin, origin.tracked) if origin else History()
         if origin is None and value.maybe_needs_grad:
             history.needs_grad = history.doubt = new_doubt(m, value.name)
             m.tape.resolved[history.doubt] = False
         value.tensor = Tensor(storage, storage, history, origin, proven=False)
     return value.tensor
+
+
+def _outermost(value: Unknown) -> Unknown:
+    while value.parent is not None:
+        value = value.parent
+    return value
 
 
 def as_value(tensor: Tensor) -> Value:

@@ -14,6 +14,7 @@ from inplace_lint.torchmodel import aliasing, products, record
 from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_PIECES = 16
+_EXPORTS = ("item", "numpy", "tolist")
 _SELECTING = frozenset(["narrow", "select", "diagonal", "asstrided"])
 
 
@@ -26,7 +27,8 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
             sizes.declare(written, None)
         return [written], record.as_value(written)
     if form.result == "python":
-        return [], Unknown(scalar=op.name.rpartition(".")[2] not in ("numpy", "tolist"))
+        name = op.name.rpartition(".")[2]
+        return [], Unknown(scalar=name not in ("numpy", "tolist"), cut=op if name in _EXPORTS else None)
     source = op.inputs[0].tensor if op.inputs and form.result != "fresh" else None
     if source is not None and aliasing.copies(op, source):
         source = None
@@ -83,7 +85,7 @@ def _note_cast(m: TorchMachine, op: Op) -> None:
 def _make_leaf(m: TorchMachine, tensor: Tensor, op: Op) -> None:
     if "requires_grad" in op.args:
         wanted = conditions.truth(m, op.args["requires_grad"])
-        tensor.history = History(None, wanted, wanted, defined=op.site)
+        tensor.history = History(None, wanted, wanted, defined=op.site, since=op.time)
 
 
 def _count(op: Op) -> int | None:

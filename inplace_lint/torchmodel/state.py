@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Args, Instance, Scope, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import Autocast, History, Input, Op, Site, Tape, Tensor, Unchecked
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Value
+from inplace_lint.tape.training import Optimizer as Optimizer
 from inplace_lint.torchmodel.summaries.memo import Memo
 
 
@@ -29,16 +30,6 @@ class Modes:
     cast: Autocast | None = None
     unchecked: Unchecked | None = None
     copies_saves: bool = False
-
-
-@dataclass(slots=True, eq=False)
-class Optimizer:
-    """`weights` is None until something shows what an unknown optimizer steps."""
-
-    name: str | None
-    weights: list[tuple[Guard, Tensor]] | None
-    options: dict[str, Value] = field(default_factory=dict)
-    hooks: dict[str, Seq] = field(default_factory=dict)  # "pre" and "post"
 
 
 @dataclass(slots=True, eq=False)
@@ -75,8 +66,9 @@ class TorchMachine(Machine):
         self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
         self.users: dict[History, Value] = {}  # the outermost module that used each weight
         self.stepped: set[History] = set()  # weights that have a known optimizer
-        self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
+        self.placed: set[History] = set()  # weights without one, whose holder has been looked for
         self.awaits_step = False  # no optimizer has stepped since the last backward
+        self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 
     @contextmanager

@@ -8,12 +8,13 @@ from inplace_lint.interp import conditions, registry, unknowns
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown
 from inplace_lint.ops import table
-from inplace_lint.ops.schema import METADATA, Form
+from inplace_lint.ops.schema import METADATA, Form, Row
+from inplace_lint.syntax import ir
 from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, SliceValue, Value
-from inplace_lint.torchmodel import backward, ops, record, results
+from inplace_lint.torchmodel import backward, ops, record, results, training
 from inplace_lint.torchmodel.state import TorchMachine
 
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
@@ -50,6 +51,8 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         )
     if is_method(name):
         return Native(lambda m, args: call_method(m, tensor, name, args))
+    if name == "grad":
+        training.note_use(m, tensor)
     value = _stored(m, tensor, name)
     if isinstance(value, Unknown) and not value.scalar and name in ("real", "imag", "tensor"):
         value.origin = tensor.history.op
@@ -100,9 +103,17 @@ def call_method(m: TorchMachine, receiver: Value, name: str, args: Args, *, prov
         return _METHODS[name](m, tensor, args)
     if name in _DEVICE_MOVES:
         name, args = "to", Args([name])
-    row = table.row(f"Tensor.{name}")
-    assert row is not None
-    return ops.call_row(m, row, Args([receiver, *args.positional], args.keywords), proves=proves)
+    if name == "to" and isinstance(receiver, Tensor) and _is_new_parameter(m, receiver):
+        m.tape.training.moved[receiver.history] = m.site()
+    return ops.call_row(m, _row(f"Tensor.{name}"), Args([receiver, *args.positional], args.keywords), proves=proves)
+
+
+def _is_new_parameter(m: TorchMachine, tensor: Tensor) -> bool:
+    """Whether the running call is one like `nn.Parameter(torch.zeros(4)).to(device)`."""
+    call, made = m.node, tensor.history.defined
+    if made is None or not (isinstance(call, ir.Call) and isinstance(call.func, ir.Attribute)):
+        return False
+    return tensor.storage.role == "parameter" and call.func.value is made.node
 
 
 def _unary_op(m: TorchMachine, name: str, form: Form, tensor: Tensor) -> Op:
@@ -139,7 +150,8 @@ def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Gua
     computed = NEVER if history.op is None else guards.without(history.needs_grad, history.leaf)
     history.leaf = m.select(here, guards.without(wanted, computed), history.leaf)
     history.needs_grad = m.select(here, guards.either(wanted, computed), history.needs_grad)
-    history.defined = history.defined or m.site()
+    if history.defined is None:
+        history.defined, history.since = m.site(), m.time
 
 
 def _requires_grad(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
@@ -156,6 +168,7 @@ def assign_attribute(m: TorchMachine, tensor: Tensor, name: str, value: Value) -
         record.prove(m, tensor)
         set_requires_grad(m, tensor, conditions.truth(m, value))
     elif name == "grad":
+        training.note_use(m, tensor)
         given = conditions.across(m, value, lambda option: conditions.certain(option is not None))
         tensor.history.has_grad = m.select(m.path, given, tensor.history.has_grad)
     elif name == "data":
@@ -229,7 +242,8 @@ def rows(m: TorchMachine, value: Value) -> LazySequence:
 def duplicate(m: TorchMachine, tensor: Tensor) -> Tensor:
     """What `deepcopy` makes."""
     storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
-    return Tensor(storage, storage, History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt))
+    history = History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt, since=m.time)
+    return Tensor(storage, storage, history)
 
 
 @implements("torch.nn.Parameter", "torch.nn.UninitializedParameter")
@@ -266,7 +280,22 @@ def _detach(m: TorchMachine, args: Args) -> Value:
 )
 def _constructor(m: TorchMachine, args: Args) -> Value:
     data = args.get(0)
-    return data if isinstance(data, Tensor) else record.new_tensor(m)
+    if isinstance(data, Tensor):
+        return data
+    is_computed = training.cut_in([data]) or (isinstance(data, Seq) and any(map(record.is_tensor, data.items)))
+    return ops.call_row(m, _row("torch.tensor"), Args([data])) if is_computed else record.new_tensor(m)
+
+
+def _row(name: str) -> Row:
+    row = table.row(name)
+    assert row is not None
+    return row
+
+
+def _register_hook(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
+    """The hook may use the gradient, or step with it."""
+    training.note_use(m, tensor)
+    return Unknown()
 
 
 def _described(m: TorchMachine, tensor: Tensor, name: str) -> Value:
@@ -289,6 +318,7 @@ _METHODS: dict[str, Callable[[TorchMachine, Tensor, Args], Value]] = {
     "is_inference": lambda m, tensor, _: m.boolean(tensor.storage.inference),
     "new": lambda m, *_: record.new_tensor(m),
     "share_memory_": lambda _, tensor, __: tensor,
-    "register_hook": lambda *_: Unknown(),
-    "retain_grad": lambda *_: None,
+    "register_hook": _register_hook,
+    "register_post_accumulate_grad_hook": _register_hook,
+    "retain_grad": lambda m, tensor, _: training.note_use(m, tensor),
 }

@@ -1,0 +1,80 @@
+"""What a program does with gradients once it has them. The IPL6 rules read these events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from inplace_lint.tape.events import History, Input, Site, Tensor
+    from inplace_lint.tape.guards import Guard
+
+Weights: TypeAlias = "list[tuple[Guard, Tensor]]"
+
+# "use" is code that may read, set or clear gradients in its own way: `.grad`, or a call that is not followed.
+ActionKind = Literal["step", "zero", "clip", "unscale", "use"]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Optimizer:
+    """`weights` is None until something shows what an unknown optimizer steps.
+
+    A `plain` one is a class of `torch.optim`, all of whose weights are known.
+    """
+
+    name: str | None
+    weights: Weights | None
+    options: dict[str, object] = field(default_factory=dict)
+    site: Site | None = None
+    time: int = 0
+    plain: bool = False
+    non_leaves: list[Input] = field(default_factory=list)  # what it was given that torch refuses
+    hooks: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Action:
+    """Something done to the gradients of `weights`, or of any weights if that is None."""
+
+    time: int
+    site: Site
+    guard: Guard
+    kind: ActionKind
+    weights: Weights | None
+    optimizer: Optimizer | None = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Holder:
+    """Where a model keeps a weight: under `name`, in the module that the call `site` built.
+
+    `container` is the plain list or dict on the way that hides it from `parameters()`, which gives `registered`.
+    """
+
+    name: str
+    site: Site
+    attribute: str
+    container: Literal["list", "dict"] | None
+    holds_layers: bool  # that container has only modules in it
+    registered: frozenset[History]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Kept:
+    """A loop appended a tensor with a graph to a list, which then had `length` items."""
+
+    time: int
+    site: Site
+    guard: Guard
+    edge: Input
+    container: object
+    length: int
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Training:
+    optimizers: list[Optimizer] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    holders: dict[History, Holder] = field(default_factory=dict)  # of the weights in use that no optimizer has
+    moved: dict[History, Site] = field(default_factory=dict)  # parameters that were sent to a device as they were made
+    kept: list[Kept] = field(default_factory=list)

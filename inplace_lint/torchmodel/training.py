@@ -1,0 +1,118 @@
+"""Note on the tape what is done to gradients, and where values leave the graph."""
+
+from __future__ import annotations
+
+from inplace_lint.interp import conditions, iteration
+from inplace_lint.interp.registry import implements
+from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import last_name
+from inplace_lint.tape.events import Op, Tensor
+from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.operands import Value
+from inplace_lint.tape.training import Action, ActionKind, Kept, Optimizer, Weights
+from inplace_lint.torchmodel import reach, record
+from inplace_lint.torchmodel.state import TorchMachine
+
+_HOLDERS = (Instance, Seq, Dict, Function, Partial)
+
+
+def note(
+    m: TorchMachine,
+    kind: ActionKind,
+    weights: Weights | None,
+    optimizer: Optimizer | None = None,
+    guard: Guard = ALWAYS,
+) -> None:
+    if guard := m.guards.both(m.path, guard):
+        m.tape.training.actions.append(Action(m.tick(), m.site(), guard, kind, weights, optimizer))
+
+
+def note_use(m: TorchMachine, tensor: Tensor) -> None:
+    """The program reads or sets a tensor's `grad`."""
+    note(m, "use", None if tensor.storage.role == "foreign" else [(ALWAYS, tensor)])
+
+
+def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
+    """Once training has begun, unknown code may step or clear whatever it can reach."""
+    given = [*args.positional, *args.keywords.values()]
+    if result.origin is None:
+        result.cut = cut_in(given)
+    if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
+        return
+    if "zero_grad" in last_name(call):
+        note(m, "use", None)
+        return
+    receiver = m.frame.receiver
+    is_own_method = isinstance(call.func, ir.Attribute) and isinstance(call.func.value, ir.Name)
+    if is_own_method and isinstance(receiver, Instance) and receiver.cls.opaque and _is_inherited(m, receiver, call):
+        given.append(receiver)
+    if holders := [value for value in given if isinstance(value, _HOLDERS) or _is_unknown_holder(value)]:
+        parts = reach.everything(holders)
+        m.spend(len(parts) // 16)
+        weights: Weights = [(ALWAYS, part) for part in parts if isinstance(part, Tensor) and part.history.leaf]
+        for part in parts:
+            if isinstance(part, Unknown) and part.role is not None and part.role.optimizer is not None:
+                weights += part.role.optimizer.weights or ()
+        if weights:
+            note(m, "use", weights)
+
+
+def _is_unknown_holder(value: Value) -> bool:
+    if isinstance(value, Tensor):
+        return bool(value.history.leaf)
+    return isinstance(value, Unknown) and value.role is not None and bool(value.role.weights or value.role.optimizer)
+
+
+def _is_inherited(m: TorchMachine, receiver: Instance, call: ir.Call) -> bool:
+    """Whether a call is of a method that the running method's object has from an unknown base."""
+    assert isinstance(call.func, ir.Attribute) and isinstance(call.func.value, ir.Name)
+    return m.frame.scope.variables.get(call.func.value.id) is receiver and call.func.attr not in receiver.attributes
+
+
+def cut_in(values: list[Value]) -> Op | None:
+    """The op at which one of some numbers or arrays left the graph."""
+    for value in values:
+        if isinstance(value, Unknown) and (cut := value.cut or _cut_of_array(value.tensor)):
+            return cut
+        if isinstance(value, Seq) and value.items and isinstance(first := value.items[0], Unknown) and first.cut:
+            return first.cut
+    return None
+
+
+def _cut_of_array(tensor: Tensor | None) -> Op | None:
+    """An array that was indexed or reduced is followed as a tensor that is not proven."""
+    if tensor is None or tensor.proven or tensor.history.needs_grad:
+        return None
+    return tensor.made_by or tensor.storage.cut
+
+
+def note_append(m: TorchMachine, owner: Seq, value: Value) -> None:
+    record.note_binding(m, value, m.node, stored=True)
+    if m.loop_pass is None or m.outer_module is not None or m.frame.scope.is_model:
+        return
+    tensor = value.tensor if isinstance(value, Unknown) else value
+    if isinstance(tensor, Tensor) and tensor.proven and tensor.history.op is not None and tensor.history.needs_grad:
+        edge = record.new_input(m, "item", ALWAYS, tensor)
+        m.tape.training.kept.append(Kept(m.time, m.site(), m.path, edge, owner, len(owner.items)))
+
+
+@implements(
+    *(f"torch.nn.utils.{at}clip_grad_{how}" for at in ("", "clip_grad.") for how in ("norm_", "norm", "value_"))
+)
+def _clip(m: TorchMachine, args: Args) -> Value:
+    """A call whose result is used may be there only to measure the norm."""
+    given = args.get(0, "parameters")
+    listed = given if isinstance(given, (Tensor, Unknown)) else iteration.as_seq(m, given)
+    weights = [(guard, tensor) for guard, tensor in record.tensors_in(m, listed) if tensor.history.defined]
+    note(m, "clip" if weights and m.is_discarded() else "use", weights or None)
+    return record.new_tensor(m)
+
+
+@implements("inplace_lint.unscale")
+def _unscale(m: TorchMachine, args: Args) -> Value:
+    """For the models: a scaler, if it is enabled, divides the gradients of an optimizer."""
+    given = args.get(0)
+    optimizer = given.role and given.role.optimizer if isinstance(given, (Instance, Unknown)) else None
+    note(m, "unscale", optimizer and optimizer.weights, optimizer, conditions.truth(m, args.get(1)))
+    return None
