@@ -33,7 +33,7 @@ def append(m: Machine, owner: Seq, value: Value) -> None:
     if owner.home:
         m.note_global_store(owner.home, "", value)
     owner.items.append(iteration.guarded(m, m.path, value, owner.created_under))
-    m.host.note_binding(m, value, m.node, stored=True)
+    m.host.note_append(m, owner, value)
 
 
 def extend(m: Machine, owner: Seq, values: Value) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from inplace_lint.interp.values import Args, Class, Function, Instance, Unknown
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Storage
 from inplace_lint.tape.guards import Guard
@@ -66,6 +66,8 @@ class Host(Protocol):
         """A managed instance is about to be given something to hold."""
 
     def note_binding(self, m: Any, value: Value, target: ir.Node, *, stored: bool) -> None: ...
+
+    def note_append(self, m: Any, owner: Seq, value: Value) -> None: ...
 
     def matters(self, m: Any, value: Value) -> bool:
         """Whether an event could be lost if a value were forgotten."""

@@ -12,7 +12,7 @@ from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import guesses, optimizers, record, tensors
+from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
 _INPUT_EMBEDDINGS = "<input embeddings>"
@@ -293,6 +293,7 @@ def _belongs_to_module(owner: Unknown | None) -> bool:
 
 def note_optimizer(m: TorchMachine, result: Unknown, args: Args) -> None:
     """Whatever is made from a list of parameters is an optimizer, if anything ever steps it."""
+    training.note_unknown_call(m, result, args)
     for value in (*args.positional, *args.keywords.values()):
         weights = optimizers.weights_in(m, value) if isinstance(value, (Seq, Dict)) else []
         if weights and all(weight.history.defined is not None and not weight.is_view for _, weight in weights):

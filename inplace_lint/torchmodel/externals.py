@@ -15,7 +15,7 @@ from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, Value
-from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors
+from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors, training
 from inplace_lint.torchmodel.state import TorchMachine
 
 _MODELS = Path(__file__).parent / "models"
@@ -153,7 +153,7 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
         return value
     package = name.partition(".")[0]
     if (package in _GIVING_SCALARS or package in _GIVING_DATA) and not conventions.PREDICATE.search(name):
-        return Unknown(scalar=package in _GIVING_SCALARS)
+        return Unknown(scalar=package in _GIVING_SCALARS, cut=training.cut_in(args.positional))
     result = duck_typing.opaque_call(m, args)
     if conventions.PREDICATE.search(name):
         result.known = m.externals.derive((name, *args.positional))

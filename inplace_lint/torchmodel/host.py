@@ -34,6 +34,7 @@ from inplace_lint.torchmodel import (
     reach,
     record,
     tensors,
+    training,
 )
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, procedures
@@ -68,6 +69,7 @@ instantiate = constructors.call
 implied_base = modules.implied_base
 adopt = modules.adopt
 note_binding = record.note_binding
+note_append = training.note_append
 
 
 def carries(value: Unknown) -> bool:
