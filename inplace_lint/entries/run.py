@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from inplace_lint import conventions
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import enter
 from inplace_lint.entries.outcome import Outcome
@@ -121,6 +122,12 @@ class Runner:
         outcome.called, outcome.is_summarised = m.called, m.memo.was_used or bool(m.memo.reuse and m.tape.gaps)
         outcome.approximated = dict((*m.memo.ops.items(), *((part, SHARED) for part in m.memo.shared)))
         outcome.refused = m.memo.refused
+        if not m.tape.backwards:  # that a model or a loss is evaluated says nothing about how it is trained
+            outcome.called = {key: on for key, on in m.called.items() if on or not _is_trained_on(key[1])}
         if outcome.method is not None:
             outcome.called.pop(outcome.method, None)
         return outcome
+
+
+def _is_trained_on(function: ir.Function) -> bool:
+    return function.name == "forward" or bool(conventions.LOSS.search(function.name))

@@ -84,8 +84,7 @@ def _each(m: Machine, iterable: Value, visit: Callable[[Value], None]) -> None:
     if isinstance(iterable, Generator) and iterable.rest is None:
         iterable.run(visit)
     else:
-        for item in iteration.as_seq(m, iterable).items:
-            iteration.visit_element(m, item, visit)
+        iteration.walk_through(m, iterable, lambda item: iteration.visit_element(m, item, visit))
 
 
 @implements("zip", "itertools.zip_longest")
@@ -172,8 +171,13 @@ FUNCTIONS["frozenset"] = FUNCTIONS["set"]
 
 @implements("collections.deque")
 def _deque(m: Machine, args: Args) -> Value:
-    # A bounded queue forgets, which a list would not.
-    return FUNCTIONS["list"](m, args) if args.get(1, "maxlen") is None else Unknown()
+    limit, queue = args.get(1, "maxlen"), FUNCTIONS["list"](m, args)
+    limit = limit.default if isinstance(limit, Unknown) else limit
+    if isinstance(queue, Seq) and type(limit) is int and limit > 0:
+        queue.limit = limit
+    elif limit is not None or args.get(1, "maxlen") is not None:
+        return Unknown()  # it forgets, and how soon is not known
+    return queue
 
 
 @implements("sorted")

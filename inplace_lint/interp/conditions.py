@@ -119,6 +119,10 @@ def equals(m: Machine, facts: SymbolicInfo, constant: object) -> Guard:
     answer = facts.answers.get(("==", constant))
     if answer is not None:
         return answer
+    if facts.made_from is not None and isinstance(constant, str):
+        match facts.made_from:
+            case (SymbolicInfo() as whole, "startswith" | "endswith" as place, int(size)) if size == len(constant):
+                return text_tests.has_text(m, whole, place, constant)
     if facts.made_from is not None and facts.made_from[1] == "%":
         count, _, period = facts.made_from
         answer = remainders.equals(m, count, period, constant) if isinstance(constant, int) and constant >= 0 else NEVER
@@ -289,6 +293,13 @@ def key_of(value: Value) -> object:
     """A value as a dictionary key."""
     value = pinned_value(value)
     return tuple(map(key_of, value.items)) if isinstance(value, Seq) and value.kind == "tuple" else value
+
+
+def asked_for(m: Machine, container: Dict, key: object) -> Guard:
+    """The answer that the program got when it tested an open dict for a key, or NEVER."""
+    if isinstance(key, Unknown):
+        return key.facts.answers.get(("in", container), NEVER)
+    return m.externals.derive(container).answers.get(key, NEVER) if isinstance(key, tuple) else NEVER
 
 
 def _has_key(m: Machine, container: Dict, item: Value) -> Guard:

@@ -34,6 +34,8 @@ def append(m: Machine, owner: Seq, value: Value) -> None:
         m.note_global_store(owner.home, "", value)
     owner.items.append(iteration.guarded(m, m.path, value, owner.created_under))
     m.host.note_append(m, owner, value)
+    if owner.limit:
+        subscripts.remove(m, owner, subscripts.positions(m, owner.items, -owner.limit - 1))
 
 
 def extend(m: Machine, owner: Seq, values: Value) -> None:
@@ -99,6 +101,8 @@ def _update(m: Machine, owner: Dict, args: Args) -> None:
 
 def _get(m: Machine, owner: Dict, args: Args) -> Value:
     def find(key: Value) -> Value:
+        if subscripts.memoised(m, owner) is not ABSENT:
+            conditions.membership(m, key, owner)
         found = subscripts.entry(m, owner, key)
         if found is ABSENT and (owner.open or (isinstance(key, Unknown) and owner.entries)):
             return Unknown(default=args.get(1), known=m.externals.derive(owner).derive(conditions.key_of(key)))

@@ -80,6 +80,16 @@ def visit_element(m: Machine, item: Value, visit: Callable[[Value], object]) -> 
         visit(value)
 
 
+def walk_through(m: Machine, iterable: Value, visit: Callable[[Value], object]) -> None:
+    """Visit each element. If that trains, an open list is taken to be as long as the elements that stood for it."""
+    items, milestones = as_seq(m, iterable).items, len(m.milestones)
+    for item in items:
+        visit(item)
+    has_trained = len(m.milestones) > milestones
+    if has_trained and isinstance(iterable, Seq) and isinstance(length := containers.length(m, iterable), Unknown):
+        length.facts.at_least = sum(not isinstance(item, GuardedElement) for item in items)
+
+
 def present(m: Machine, items: list[Value]) -> list[Value]:
     """Elements as the current path sees them."""
     m.spend(len(items) // 16)

@@ -211,8 +211,7 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
     if isinstance(source, Generator):
         _consume(m, source, visit)
     elif isinstance(source, Seq):
-        for item in iteration.as_seq(m, source).items:
-            visit(item)
+        iteration.walk_through(m, source, visit)
     else:
         _run_lazy_sequence(run, source, body)
 

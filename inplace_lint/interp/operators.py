@@ -101,6 +101,10 @@ def _of_containers(m: Machine, op: str, left: Value, right: Value) -> Value:
 
 
 def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
+    if op == "+" and any(map(_is_flag, (left, right))):
+        # Flags are added up to check that only one is set.
+        left, right = (m.boolean(conditions.truth(m, it)) if _is_flag(it) else it for it in (left, right))
+        return binary(m, op, left, right)
     if op == "%" and (result := remainders.of(m, left, right)) is not None:
         return result
     if (result := m.host.operate(m, op, left, right)) is ABSENT:
@@ -111,6 +115,10 @@ def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
         if isinstance(defaults[0], (int, float)) and isinstance(defaults[1], (int, float)):
             result.default = _of_numbers(op, defaults[0], defaults[1])
     return result
+
+
+def _is_flag(value: Value) -> bool:
+    return isinstance(value, Unknown) and type(value.default) is bool
 
 
 def _derived_facts(op: str, left: Value, right: Value) -> SymbolicInfo | None:

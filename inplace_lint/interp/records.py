@@ -77,7 +77,9 @@ def replaced(m: Machine, args: Args) -> Value:
 
 @implements("dataclasses.asdict")
 def as_dict(m: Machine, args: Args) -> Value:
-    return m.fork(args.get(0), lambda it: Dict({**fields}, m.path) if (fields := _fields_of(m, it)) else Unknown())
+    return m.fork(
+        args.get(0), lambda it: Dict(dict(fields.items()), m.path) if (fields := _fields_of(m, it)) else Unknown()
+    )
 
 
 @implements("dataclasses.astuple")

@@ -108,7 +108,8 @@ def _facts(quantity: SymbolicInfo) -> Iterator[_Bound]:
 
 
 def _related(tests: list[tuple[SymbolicInfo, float]]) -> list[tuple[SymbolicInfo, float]]:
-    """Equalities with constants exclude each other already, so a subject needs an ordering or a difference."""
+    """Equalities with constants exclude each other already, so a subject needs an ordering or a bound."""
     ordered = {subject for subject, constant in tests if (">", constant) in subject.answers or _sides(subject)[1]}
+    ordered.update(subject for subject, _ in tests if subject.at_least is not None)
     ordered.update(side for subject in list(ordered) for side in _sides(subject) if side)
     return [test for test in tests if test[0] in ordered]

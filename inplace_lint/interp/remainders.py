@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import gcd
+
 from inplace_lint.interp import conditions
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import SymbolicInfo, Unknown
@@ -53,12 +55,29 @@ def equals(m: Machine, count: object, period: object, rest: int) -> Guard:
         return answer if earliest is None else m.guards.either(answer, _divides(m, period, earliest - rest))
     assert isinstance(period, int)
     if period == 2:
-        return conditions.ask(m, shared, "even") ^ (shift % 2)
+        return conditions.equals(m, shared, 0) ^ (shift % 2)
     residue = -shift % period
     if earliest is not None and rest == 0 and earliest % period == 0 and not shared.answers:
         # A period that the very next pass would begin is not skipped over.
         shared.answers["==", residue] = shared.equal_to_any = ALWAYS
-    return conditions.equals(m, shared, residue)
+    is_new, answer = ("==", residue) not in shared.answers, conditions.equals(m, shared, residue)
+    if is_new:
+        _relate_periods(m, count.base or count, period, residue, answer)
+    return answer
+
+
+def _relate_periods(m: Machine, count: SymbolicInfo, period: int, residue: int, answer: Guard) -> None:
+    """Every tenth step is also a fifth one."""
+    for key, other in list(count.derived.items()):
+        match key:
+            case ("%", int(other_period)) if other_period != period and (common := gcd(period, other_period)) > 1:
+                for question, guard in other.answers.items():
+                    assert isinstance(question, tuple)
+                    if (question[1] - residue) % common:
+                        m.tape.impossible.append(m.guards.both(answer, guard))
+                    elif common in (period, other_period):
+                        rare, frequent = (guard, answer) if common == period else (answer, guard)
+                        m.tape.impossible.append(m.guards.without(rare, frequent))
 
 
 def _divides(m: Machine, period: SymbolicInfo, number: int) -> Guard:

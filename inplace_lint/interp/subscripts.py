@@ -150,6 +150,16 @@ def element(m: Machine, owner: Seq, place: int) -> Value:
 def entry(m: Machine, owner: Dict, index: Value) -> Value:
     """A dict's value for a key, or ABSENT."""
     key = conditions.key_of(index)
+    if (
+        owner.open
+        and (is_there := conditions.asked_for(m, owner, key))
+        and (kept := memoised(m, owner, key)) is not ABSENT
+    ):
+        own = owner.entries.get(key, ABSENT)
+        elsewhere = m.guards.without(
+            is_there, conditions.across(m, own, lambda it: conditions.certain(it is not ABSENT))
+        )
+        return m.narrow(m.join([(ALWAYS, own), (elsewhere, kept)], m.path))
     if owner.home and isinstance(key, str) and key not in owner.entries:
         registrations.fill(m, owner, key)
     if key in owner.entries or not isinstance(index, Unknown):
@@ -163,6 +173,15 @@ def entry(m: Machine, owner: Dict, index: Value) -> Value:
     if keys:
         return m.narrow(m.join([(conditions.equality(m, index, key), owner.entries[key]) for key in keys], m.path))
     return entry(m, owner, index.default) if isinstance(index.default, str) else ABSENT
+
+
+def memoised(m: Machine, owner: Dict, besides: object = None) -> Value:
+    """The one result that a dict holds under a key that is not known, or ABSENT."""
+    others = [(key, it) for key, it in owner.entries.items() if key != besides] if len(owner.entries) <= 2 else []
+    if len(others) != 1 or not m.host.is_computed(others[0][1]):
+        return ABSENT
+    key, value = others[0]
+    return value if any(isinstance(it, Unknown) for it in (key if isinstance(key, tuple) else (key,))) else ABSENT
 
 
 def _representative_keys(m: Machine, table: Dict, keys: list[Any], default: Value) -> list[Any]:
@@ -221,6 +240,7 @@ def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
     key = conditions.key_of(index)
     if owner.home:
         m.note_global_store(owner.home, "", value)
+    owner.open |= isinstance(key, tuple) and any(isinstance(part, Unknown) for part in key)
     if isinstance(index, Unknown) and key not in owner.entries:
         # The key may be any that is there. Following that is affordable in a small dict only.
         owner.open = True

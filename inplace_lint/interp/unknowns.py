@@ -60,6 +60,8 @@ def _sliced(m: Machine, owner: Unknown, index: SliceValue) -> Unknown:
     if isinstance(lower, int) and isinstance(upper, int) and lower >= 0 >= upper and index.step is None:
         whole = owner.facts.derive("len")
         result.facts.derived["len"] = SymbolicInfo(base=whole.base or whole, offset=whole.offset + upper - lower)
+    elif isinstance(lower, int) and isinstance(upper, int) and index.step is None and not lower * upper:
+        result.facts.made_from = owner.facts, "startswith" if upper else "endswith", upper - lower
     return result
 
 

@@ -28,7 +28,7 @@ class SymbolicInfo:
     """What the program has asked about an unknown, so that the same question gets the same guard.
 
     An unknown integer may be `base` plus `offset`. It is `pinned` once a loop has assumed a value for it.
-    `made_from` is an operator between its operands, for a difference, a multiple or a remainder.
+    `made_from` is an operator between its operands, for a difference, a multiple, a remainder or one end of a text.
     """
 
     answers: dict[object, Guard] = field(default_factory=dict)
@@ -78,6 +78,7 @@ class Seq:
     fields: tuple[str, ...] = ()
     home: str = ""  # the module whose variable it is
     cursor: int = 0  # for `next`
+    limit: int = 0  # a bounded queue's `maxlen`
 
 
 @dataclass(slots=True, eq=False, repr=False)

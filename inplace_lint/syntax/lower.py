@@ -52,8 +52,9 @@ def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
         value = lowering.expression(base.value)
         bases.append(ir.Starred(lowering.number(base), value) if base.star else value)
     keywords = [
-        ir.Keyword(lowering.number(it), it.keyword and literals.identifier(it.keyword), lowering.expression(it.value))
+        ir.Keyword(lowering.number(it), literals.identifier(it.keyword), lowering.expression(it.value))
         for it in node.keywords
+        if it.keyword
     ]
     name = literals.identifier(node.name)
     return (ir.ClassDef(at, name, tuple(bases), _suite(lowering, node.body), decorators, tuple(keywords)),)

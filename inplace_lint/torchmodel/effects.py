@@ -7,12 +7,14 @@ counts as a sign of either. The names that a project chose play no part.
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Set
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache, lru_cache
 from typing import Literal, TypeAlias
 
+from inplace_lint import conventions
 from inplace_lint.interp import attributes, imports, scopes
 from inplace_lint.interp.values import Class, Function, ProjectModule, Scope
 from inplace_lint.ops import arithmetic, spellings, table
@@ -176,6 +178,9 @@ def _outline(function: ir.Function) -> _Outline:
     read: set[str] = set()
     callees: list[str] = []
     own = {param.name for param in function.params}
+    for param in function.params:  # an entry point may be given an object of such a class
+        if param.default is not None and conventions.FOR_INFERENCE.search(param.name):
+            names.update(dict.fromkeys(re.findall(r"\w+", param.annotation or "")))
     defaults = (param.default for param in function.params if param.default is not None)
     for node in (node for part in (*defaults, *function.body) for node in walk(part)):
         if isinstance(node, ir.Name):

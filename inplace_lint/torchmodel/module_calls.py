@@ -84,7 +84,7 @@ def _replacements(returned: Value) -> list[tuple[Guard, Value]]:
 
 
 def _run_hooks_before(m: TorchMachine, module: Instance, args: Args) -> Args:
-    positional, keywords, entry = args.positional[:], Dict({**args.keywords}, m.path), m.path
+    positional, keywords, entry = args.positional[:], Dict(dict(args.keywords.items()), m.path), m.path
 
     def take(returned: Value, with_kwargs: bool) -> None:
         if with_kwargs:
@@ -111,7 +111,7 @@ def _run_hooks_after(m: TorchMachine, module: Instance, args: Args, result: Valu
         result = m.updated(result, returned, entry)
 
     def run(hook: Value, with_kwargs: bool) -> None:
-        given = [tuple_of(*args.positional), *[Dict({**args.keywords}, m.path)] * with_kwargs]
+        given = [tuple_of(*args.positional), *[Dict(dict(args.keywords.items()), m.path)] * with_kwargs]
         for guard, option in _replacements(calls.call_with(m, hook, module, *given, m.narrow(result))):
             m.under(guard, partial(take, option))
 
