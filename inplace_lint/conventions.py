@@ -15,6 +15,9 @@ TRAINING_CALL = re.compile(r"(backward|step|zero_grad|manual_backward)$|train_|u
 BUILDER = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
 
+# Files and folders
+CONFIG_PLACE = re.compile(r"[/\\](\w+_)?(conf|configs?|configuration|cfgs?|options|experiments?|recipes|hparams)\b")
+
 # Variables
 NEVER_DIFFERENTIABLE = re.compile(
     r"(^|_)(\w*masks?|labels?|targets?|gts?|true|ids?|idxs?|inds?|index|indices|lengths?|lens?|sizes?|shapes?|dims?"

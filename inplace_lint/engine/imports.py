@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
+from inplace_lint.engine.configurations import Configurations
 from inplace_lint.sources.paths import PACKAGE_FILE, folders_above, is_package, is_within
 from inplace_lint.sources.read import read_source
 from inplace_lint.sources.source import SourceError
@@ -38,6 +39,7 @@ class Resolver:
         self._folders: set[str] = set()
         for folder in {os.path.dirname(path) for path in self._files}:
             self._folders.update(folders_above(folder))
+        self.configurations = Configurations(self._files, self._folders, root)
         self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
 

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from inplace_lint.syntax import ir
+
+
+class Configuration(NamedTuple):
+    """How the config file at `path` builds `classes[0]` from the other `classes`, which `modules` may define."""
+
+    path: str
+    classes: tuple[str, ...]
+    arguments: dict[object, object]
+    modules: tuple[str, ...]
 
 
 class Project(Protocol):
