@@ -84,6 +84,7 @@ class Checker:
             outcome.contents == self._contents(questions)
             and all(resolver.resolve(*item[:3]) == item[3] for item in questions.resolved)
             and all(resolver.submodule(*item[:2]) == item[2] for item in questions.submodules)
+            and all(resolver.configurations.fingerprint(names) == before for names, before in questions.configured)
         )
 
     def _check_and_keep(self, path: str, worker: Worker) -> Outcome:

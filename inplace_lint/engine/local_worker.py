@@ -19,6 +19,7 @@ from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Questions, Survey, WorkerError
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Configuration
 from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
@@ -47,6 +48,7 @@ class RecordingProject:
         self._modules: dict[str, ir.Module | None] = {}
         self._resolved: dict[tuple[str, str, int], str | None] = {}
         self._submodules: dict[tuple[str, str], str | None] = {}
+        self._configured: dict[tuple[str, ...], bytes] = {}
 
     def module(self, path: str) -> ir.Module | None:
         if path not in self._modules:
@@ -63,11 +65,16 @@ class RecordingProject:
             self._submodules[question] = self._resolver.submodule(*question)
         return self._submodules[question]
 
+    def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
+        self._configured[names] = self._resolver.configurations.fingerprint(names)
+        return self._resolver.configurations.of(names)
+
     def questions(self) -> Questions:
         return Questions(
             tuple(self._modules),
             tuple((*question, answer) for question, answer in self._resolved.items()),
             tuple((*question, answer) for question, answer in self._submodules.items()),
+            tuple(self._configured.items()),
         )
 
 

@@ -50,6 +50,7 @@ class Questions(Struct, frozen=True):
     modules: tuple[str, ...] = ()
     resolved: tuple[tuple[str, str, int, str | None], ...] = ()
     submodules: tuple[tuple[str, str, str | None], ...] = ()
+    configured: tuple[tuple[tuple[str, ...], bytes], ...] = ()  # names of classes, and the answer's fingerprint
 
 
 class Checked(Struct, frozen=True):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from inplace_lint import conventions
 from inplace_lint.interp import scopes
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Configuration
 from inplace_lint.syntax.walk import children
 from inplace_lint.tape.events import EntryKind
 from inplace_lint.torchmodel.effects import trains
@@ -26,6 +27,7 @@ class Entry:
     within: tuple[ir.ClassDef | ir.Function, ...] = ()
     unknown_defaults: bool = False
     repeats: bool = False
+    configuration: Configuration | None = None
 
 
 def entries_of(module: ir.Module) -> list[Entry]:

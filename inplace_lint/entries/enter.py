@@ -6,7 +6,7 @@ from collections.abc import Container
 from functools import partial
 
 from inplace_lint import conventions
-from inplace_lint.entries import arguments
+from inplace_lint.entries import arguments, configured
 from inplace_lint.entries.calling import call_entry, call_stack
 from inplace_lint.entries.candidates import Entry, is_flag, methods_of
 from inplace_lint.entries.outcome import Outcome
@@ -125,7 +125,11 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)
-    is_model = m.tape.kind == "forward" and m.memo.reuse == Reuse.ALL and not outcome.entry.unknown_defaults
+    is_model = (
+        m.tape.kind == "forward"
+        and m.memo.reuse == Reuse.ALL
+        and not (outcome.entry.unknown_defaults or outcome.entry.configuration)
+    )
     first_call = (
         partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
     )
@@ -158,6 +162,9 @@ def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function |
     params = constructor[1].params[1:] if constructor else ()
     outcome.has_flags |= any(map(is_flag, params))
     given = arguments.named(params, lambda param: arguments.option(m, param, entry.unknown_defaults))
+    if entry.configuration is not None:
+        m.node = m.frame.statement = entry.node
+        given.keywords.update(configured.arguments(m, entry.configuration))
     instance = constructors.build(m, cls, given, m.site(cls.node))
     builders = [f for c in cls.mro if c.node and not _is_model(c) for f in methods_of(c.node) if _is_builder(f)]
     m.managed_depth += 1

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from inplace_lint import conventions
+from inplace_lint.entries import configured
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import enter
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.interp import imports, scopes, statements
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.project import Configuration, Project
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Gap, Site, Tape
 from inplace_lint.tape.guards import Guards, OutOfBudget
@@ -40,6 +41,8 @@ class Runner:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
         reached: set[tuple[str, ir.Function]] = set()
         effects = Effects(self._machine(Entry(self._module, "function"), Memo(self._library, Reuse.PROCEDURES)))
+        classes = tuple(node.name for node in self._module.body if isinstance(node, ir.ClassDef) and node.bases)
+        configurations = self._project.configurations(classes) if classes else []
         for entry in entries_of(self._module):
             if isinstance(entry.node, ir.Function) and (
                 (self._path, entry.node) in reached
@@ -58,6 +61,20 @@ class Runner:
                 and (other := self.run(replace(entry, unknown_defaults=True), reuse))
             ):
                 yield other
+            if isinstance(entry.node, ir.ClassDef) and not entry.within:
+                yield from self._configured(entry, *configured.chosen(configurations, entry.node.name), reuse)
+
+    def _configured(self, entry: Entry, chosen: list[Configuration], has_more: bool, reuse: Reuse) -> Iterator[Outcome]:
+        for configuration in chosen:
+            if outcome := self.run(replace(entry, configuration=configuration), reuse):
+                if has_more and configuration is chosen[-1]:
+                    message = (
+                        f"config files build this class in more than {len(chosen)} ways, and the rest were not run"
+                    )
+                    site = Site(entry.node, entry.node, self._path, None, None, None)
+                    outcome.tape.gaps.append(Gap(0, site, "choices", message))
+                self._ran_out[outcome.tape.kind] += outcome.ran_out
+                yield outcome
 
     def _may_hold_hazard(self, effects: Effects, entry: Entry) -> bool:
         assert not isinstance(entry.node, ir.Module)

@@ -10,6 +10,7 @@ _NAME_IN_STRING = re.compile(r"""["']([\w.:/-]+)(?=["'{%])""")
 _WHOLE_ARGUMENT = re.compile(r"""import_module\(\s*["']([\w.]+)["']""")
 _OPEN_ENDED = re.compile(r"""["']([\w.]*\.)\w*(?:[{%]|["']\s*\+)|["'](\w[\w.]*\.)["']""")
 _TOP_LEVEL = re.compile(r"^(?:@([\w.]*)|(?:async +)?(?:def|class) +(\w+))", re.MULTILINE)
+_CLASS_WITH_KEYWORDS = re.compile(r"^class \w+\([^()=]*=[^()]*\)", re.MULTILINE)
 _NEVER_REGISTERS = re.compile(r"^(?:torch|functools|typing)\.|dataclass|docstring|overload|contextmanager")
 
 
@@ -44,4 +45,6 @@ def registered_keys(text: str) -> frozenset[str]:
             start = None
         elif not match[2] and start is None and not _NEVER_REGISTERS.search(match[1]):
             start = match.start()
+    for header in _CLASS_WITH_KEYWORDS.findall(text):  # for an `__init_subclass__`
+        keys.update(_NAME_IN_STRING.findall(header))
     return frozenset(key.lower() for key in keys)

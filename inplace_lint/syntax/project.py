@@ -31,3 +31,6 @@ class Project(Protocol):
 
     def submodule(self, package: str, name: str) -> str | None:
         """The path of `name` inside a package that `resolve` gave, or None."""
+
+    def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
+        """How config files build any of some classes."""
