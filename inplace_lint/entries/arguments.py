@@ -24,12 +24,12 @@ def named(params: tuple[ir.Param, ...], value_for: Callable[[ir.Param], Value]) 
     return Args([], {name: value for name, value in named if value is not ABSENT})
 
 
-def option(m: TorchMachine, param: ir.Param, unknown_defaults: bool) -> Value:
+def option(m: TorchMachine, param: ir.Param, is_varied: bool) -> Value:
     """A constructor's argument, or ABSENT to take its default."""
     is_scalar = bool(param.annotation and conventions.SCALAR_TYPE.fullmatch(param.annotation))
     if param.default is None:
         return Unknown(param.name, scalar=is_scalar)
-    if not (unknown_defaults and isinstance(param.default, ir.Const) and is_flag(param)):
+    if not (is_varied and isinstance(param.default, ir.Const)):
         return ABSENT
     default = param.default.value
     value = Unknown(param.name, scalar=is_scalar or default is not None, default=default)
@@ -42,7 +42,7 @@ def argument(m: TorchMachine, param: ir.Param, unknown_defaults: bool = False) -
     if default is not None and conventions.FOR_INFERENCE.search(param.name):
         return _cache(m, annotation) if unknown_defaults else ABSENT
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
-        return option(m, param, unknown_defaults)
+        return option(m, param, unknown_defaults and is_flag(param))
     if conventions.SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
     value = Unknown(param.name, maybe_needs_grad=not conventions.NEVER_DIFFERENTIABLE.search(param.name))

@@ -45,6 +45,8 @@ def call_entry(
         earlier = len(m.tape.backwards)
         result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(given)
         own = m.tape.backwards[earlier:]
+        if kind == "forward":
+            _admit_input(m, given)
         if kind == "function" and isinstance(result, Instance) and result.cls is modules.SEQUENTIAL:
             result = call_stack(m, result, node)
         elif kind == "forward" and not own and (state := _returned_state(m, given, result)):
@@ -79,6 +81,13 @@ def _for_next_call(m: TorchMachine, given: Args, fresh: Args, own: list[Backward
         if isinstance(holder, Unknown):
             arguments.forget_data(holder, with_results=is_loss_given)
     return Args([], {**fresh.keywords, **lasting})
+
+
+def _admit_input(m: TorchMachine, given: Args) -> None:
+    """A module's first argument is made of tensors, even if no op has proved it."""
+    for part in reach.everything(list(given.keywords.values())[:1]):
+        if isinstance(part, Tensor) and m.tape.resolved.get(part.history.doubt) is False:
+            del m.tape.resolved[part.history.doubt]
 
 
 def _storages(value: Value) -> set[Storage]:

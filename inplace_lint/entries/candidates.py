@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from inplace_lint import conventions
 from inplace_lint.interp import scopes
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Configuration
-from inplace_lint.syntax.walk import children
+from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape.events import EntryKind
 from inplace_lint.torchmodel.effects import trains
 
@@ -109,3 +110,17 @@ def is_flag(param: ir.Param) -> bool:
     """A default that selects behaviour, as opposed to a size."""
     default = param.default
     return isinstance(default, ir.Const) and (isinstance(default.value, (bool, str)) or not default.value)
+
+
+@lru_cache(maxsize=1024)
+def switches_of(function: ir.Function) -> frozenset[str]:
+    """The parameters that select behaviour: its flags, and numbers such as a stride that it tests for one value."""
+    tested = set()
+    for test in (node.test for node in walk(function) if isinstance(node, (ir.If, ir.IfExp))):
+        for node in walk(test):
+            match node:
+                case ir.Compare(left=ir.Name(id=name), ops=("==" | "!=",), comparators=(ir.Const(),)):
+                    tested.add(name)
+    return frozenset(
+        it.name for it in function.params if is_flag(it) or (it.name in tested and isinstance(it.default, ir.Const))
+    )

@@ -8,7 +8,7 @@ from functools import partial
 from inplace_lint import conventions
 from inplace_lint.entries import arguments, configured
 from inplace_lint.entries.calling import call_entry, call_stack
-from inplace_lint.entries.candidates import Entry, is_flag, methods_of
+from inplace_lint.entries.candidates import Entry, methods_of, switches_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.interp import attributes, calls, definitions, scopes
 from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
@@ -160,8 +160,11 @@ def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function |
     """An instance with its default arguments, completed by any method such as `setup` that `__init__` leaves out."""
     entry, constructor = outcome.entry, _find_method(cls, "__init__")
     params = constructor[1].params[1:] if constructor else ()
-    outcome.has_flags |= any(map(is_flag, params))
-    given = arguments.named(params, lambda param: arguments.option(m, param, entry.unknown_defaults))
+    switches = switches_of(constructor[1]) if constructor else frozenset()
+    outcome.has_flags |= bool(switches)
+    given = arguments.named(
+        params, lambda param: arguments.option(m, param, entry.unknown_defaults and param.name in switches)
+    )
     if entry.configuration is not None:
         m.node = m.frame.statement = entry.node
         given.keywords.update(configured.arguments(m, entry.configuration))

@@ -9,13 +9,13 @@ from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
-from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Tensor
+from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, External, Value
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
-_INPUT_EMBEDDINGS = "<input embeddings>"
+_HOOKED = "`enable_input_require_grads()` was called"
 _MODULE_METHODS = frozenset((
     "parameters", "named_parameters", "modules", "named_modules", "children", "state_dict", "load_state_dict",
     "train", "eval",
@@ -93,7 +93,7 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
         calls.call_with(m, args.get(0), owner)
         return owner
     if name == "get_input_embeddings" and not args.positional:
-        return _input_embeddings(m, owner)
+        return unknowns.attribute(m, owner, name)  # it stands for the layer that it gives
     if name == "forward":
         return call_as_module(m, owner, args)
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
@@ -111,14 +111,6 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if role(owner).is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
-
-
-def _input_embeddings(m: TorchMachine, model: Unknown) -> Value:
-    """Adapters are trained with a hook on this layer, `enable_input_require_grads`, that makes its result a leaf."""
-    layer = unknowns.part(m, model, _INPUT_EMBEDDINGS, _INPUT_EMBEDDINGS)
-    if isinstance(layer, Unknown):
-        role(layer).in_module = True
-    return layer
 
 
 def _is_optimizer(m: TorchMachine, owner: Unknown, method: str, args: Args, is_named_so: bool) -> bool:
@@ -236,7 +228,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     is_method = (
         owner is not None and not role(callee).is_module and callee.name.isidentifier() and _is_attribute(callee)
     )
-    is_other = is_method and not _belongs_to_module(owner)
+    is_embedding = bool(conventions.INPUT_EMBEDDINGS.match(callee.name))
+    is_other = is_method and not is_embedding and not _belongs_to_module(owner)
     if callee.scalar or not takes_data or is_other or may_detach(m, args):
         return opaque_call(m, args)
     is_stored = role(callee).in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
@@ -255,9 +248,10 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
-    if callee.name == _INPUT_EMBEDDINGS and op.tracked:
-        leaf = record.new_tensor(m, op)
-        leaf.history.leaf, leaf.history.defined = m.guards.both(op.tracked, record.new_doubt(m, "")), m.site()
+    if is_embedding and op.tracked and m.tape.kind in ("forward", "loss"):
+        # Adapters are trained with a hook on this layer that makes its result a leaf.
+        leaf, hooked = record.new_tensor(m, op), record.new_doubt(m, _HOOKED)
+        leaf.history = History(op, m.guards.either(op.tracked, hooked), hooked, defined=m.site())
         return leaf
     result = Unknown(origin=op if op.tracked != NEVER else None)
     note_optimizer(m, result, args)
