@@ -86,6 +86,7 @@ class Finding(Struct, frozen=True):
     fix: Fix | None = None
     witness: Witness | None = None
     assumptions: tuple[Note, ...] = ()
+    before_torch: tuple[int, int] | None = None  # from this version on, torch does not have the hazard
 
 
 class FileError(Struct, frozen=True):

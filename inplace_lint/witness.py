@@ -1,7 +1,7 @@
 """The slice of a tape that a replay needs: a short straight-line program, and a control that lacks the hazard.
 
-Tensors are numbered. A witness holds no shapes, no positions and no text from the checked code, so equal
-mechanisms give equal witnesses and one replay serves them all.
+Tensors are numbered. The steps hold no shapes, no positions and no text from the checked code, so equal
+mechanisms give equal steps and one replay serves them all.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+
+from inplace_lint.transcript import Transcript
 
 # JSON has no non-finite numbers, so they are the strings "inf", "-inf" and "nan".
 Value: TypeAlias = bool | int | float | str | tuple[int, ...] | None
@@ -126,10 +128,12 @@ class Function(Node, frozen=True):
 
 
 class Checkpoint(Node, frozen=True):
-    """Steps under `checkpoint(use_reentrant=False)`. Later steps can use only `results`."""
+    """Steps under `checkpoint`, which is given `arguments`. Later steps can use only `results`."""
 
     body: tuple[Step, ...]
     results: tuple[int, ...]
+    arguments: tuple[int, ...] = ()
+    reentrant: bool = False
 
 
 class Loss(Node, frozen=True):
@@ -174,6 +178,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     `control` says in words what the control changes. `notes` name the stand-ins, and go into the verdict. A replay
     with a stand-in, or with something `left_out` that could be the hazard, refutes nothing; nor does one without
     cuDNN if the hazard `needs_cudnn`. A witness with an `obstacle` cannot be replayed, for that reason.
+    There is a `transcript` too if the source shows every op and size of the run.
     """
 
     steps: tuple[Step, ...] = ()
@@ -183,3 +188,4 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     left_out: str = ""
     needs_cudnn: bool = False
     obstacle: str = ""
+    transcript: Transcript | None = None

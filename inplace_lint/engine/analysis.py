@@ -126,7 +126,7 @@ def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) 
     return Finding(
         code=rule.code,
         name=rule.name,
-        level="warning" if draft.rests_on_gap else rule.level,
+        level="warning" if draft.is_doubtful else draft.level or rule.level,
         message=draft.message,
         location=locations[draft.spot],
         label=draft.label,
@@ -135,6 +135,7 @@ def _finding(draft: Draft, fix: Fix | None, locations: Mapping[Spot, Location]) 
         fix=fix,
         witness=draft.witness,
         assumptions=tuple(Note(note.kind, note.message, locations[note.spot]) for note in draft.assumptions),
+        before_torch=draft.before_torch,
     )
 
 

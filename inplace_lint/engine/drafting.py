@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from inplace_lint.engine.caller_assumptions import assumptions, caller_assumptions, condition, rank
+from inplace_lint.engine import callers
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, Failure, FileResult
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
@@ -46,6 +46,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     failures: list[Failure] = []
     called: dict[Spot, bool] = {}
     gaps: dict[DraftNote, None] = {}
+    autocast: dict[Spot, None] = {}
     entry_points = cut_short = steps = 0
     for first in runner.outcomes(effort.reuse):
         outcome = first
@@ -61,6 +62,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
             if any(backward.roots for backward in outcome.tape.backwards) or not with_grad:
                 spot = Spot(file, function.at)
                 called[spot] = with_grad or called.get(spot, False)
+        autocast.update(dict.fromkeys(callers.trained_under_autocast(outcome.tape)))
         gaps.update(dict.fromkeys(DraftNote(gap.kind, gap.message, _spot(gap.site)) for gap in outcome.tape.gaps))
         entry_points, cut_short, steps = (
             entry_points + 1,
@@ -76,6 +78,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
         entry_points,
         cut_short,
         steps,
+        tuple(autocast),
     )
 
 
@@ -87,15 +90,21 @@ def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> tuple[Outcome, 
     if not first.ran_out and (exact := runner.run(first.entry, Reuse.NONE)) and not exact.ran_out:
         exact.steps += first.steps
         return exact, _hazards(exact, rules)
+    hazards = _despite_summaries(hazards)
     for _ in range(MAX_REFINEMENTS):
         involved = {summary for _, hazard in hazards for summary in _summaries_in(outcome, hazard)}
         if not involved or (refined := runner.run(first.entry, Reuse.ALL, outcome.refused | involved)) is None:
             break
         outcome, hazards = refined, _hazards(refined, rules)
+        hazards = _despite_summaries(hazards) if refined.is_summarised else hazards
     certain = [(rule, hazard) for rule, hazard in hazards if not _summaries_in(outcome, hazard)]
     if len(certain) < len(hazards):
         _leave_gap(outcome, "the budget ran out before a possible hazard could be checked")
     return outcome, certain
+
+
+def _despite_summaries(hazards: list[tuple[Rule, Hazard]]) -> list[tuple[Rule, Hazard]]:
+    return [(rule, hazard) for rule, hazard in hazards if not hazard.needs_exact_run]
 
 
 def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
@@ -136,24 +145,25 @@ def _draft_all(
 ) -> None:
     if not hazards:
         return
-    from inplace_lint.fix.remedies import TapeIndex, remedy_for  # most runs find nothing
+    from inplace_lint.engine.assumptions import assumptions  # most runs find nothing
+    from inplace_lint.fix.remedies import TapeIndex, remedy_for
 
     tape, index = outcome.tape, TapeIndex(outcome.tape, project)
     seen: set[object] = set()
     for rule, hazard in hazards:
         tape.budget.grant(tape.budget.size)
-        entry, speculative = caller_assumptions(rule, hazard, outcome)
+        entry, speculative = callers.overruled_by(rule, hazard, outcome)
         site, notes = hazard.site, assumptions(hazard, outcome)
-        cause, is_doubtful = Spot(site.path, _cause(site).at), any(note.kind == "gap" for note in notes)
+        cause, is_doubtful = Spot(site.path, _cause(site).at), any(note.is_weak for note in notes)
         key = (rule.code, cause, entry, speculative, is_doubtful)
         labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
         known = drafts.get(key)
         if known is not None:
-            drafts[key] = known.with_calls_of(labels)
+            drafts[key] = (known if key in seen else known.with_other_runs()).with_calls_of(labels)
             if key not in seen and known.remedy is not None and known.remedy.safe:
                 drafts[key] = drafts[key].with_remedy_of(remedy_for(rule.code, hazard, index))
         else:
-            message = hazard.message + condition(tape, hazard)
+            message = hazard.message + callers.condition(tape, hazard)
             witness = hazard.witness or slice_witness(rule.code, hazard, tape)
             remedy = remedy_for(rule.code, hazard, index)
             if remedy is not None and (tape.gaps or outcome.is_summarised):  # what was skipped may rely on the write
@@ -172,7 +182,10 @@ def _draft_all(
                 remedy,
                 notes,
                 Spot(site.path, site.function.at) if site.function else None,
-                rank(tape, hazard),
+                callers.rank(tape, hazard),
+                hazard.before_torch,
+                hazard.level,
+                callers.uncast_function(hazard),
             ).with_labels(labels)
         seen.add(key)
 

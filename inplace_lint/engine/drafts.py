@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Role
+from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Level, Role
 from inplace_lint.fix.changes import Remedy
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.witness import Witness
+
+if TYPE_CHECKING:
+    from inplace_lint.tape.events import Site
 
 
 class DraftLabel(Struct, frozen=True):
@@ -20,11 +24,16 @@ class DraftLabel(Struct, frozen=True):
 
 
 class DraftNote(Struct, frozen=True):
-    """A gap or an assumption."""
+    """A gap or an assumption. No error may rest on a weak one."""
 
     kind: str
     message: str
     spot: Spot
+    is_weak: bool = False
+
+    @classmethod
+    def at(cls, site: Site, kind: str, message: str, *, is_weak: bool = False) -> DraftNote:
+        return cls(kind, message, Spot(site.path, site.node.at), is_weak)
 
 
 class Draft(Struct, frozen=True):
@@ -48,10 +57,13 @@ class Draft(Struct, frozen=True):
     assumptions: tuple[DraftNote, ...] = ()
     function: Spot | None = None  # the one that holds `spot`
     rank: tuple[bool, ...] = ()  # lower for a telling that assumes less
+    before_torch: tuple[int, int] | None = None
+    level: Level | None = None  # in place of the rule's
+    uncast: Spot | None = None  # the function that holds the save, if autocast would have it save a copy
 
     @property
-    def rests_on_gap(self) -> bool:
-        return any(note.kind == "gap" for note in self.assumptions)
+    def is_doubtful(self) -> bool:
+        return any(note.is_weak for note in self.assumptions)
 
     def with_labels(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add labels, as far as they fit. A place may be named twice only for the main events of a story."""
@@ -68,6 +80,13 @@ class Draft(Struct, frozen=True):
             return self
         return replace(self, remedy=replace(self.remedy, safe=False))
 
+    def with_other_runs(self) -> Draft:
+        """Another entry point has the hazard too, so the run that this one's transcript shows is not the only one."""
+        if self.witness is None or self.witness.transcript is None:
+            return self
+        transcript = replace(self.witness.transcript, other_runs=True)
+        return replace(self, witness=replace(self.witness, transcript=transcript))
+
     def with_calls_of(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add the other calls that lead to this cause."""
         return self.with_labels(label for label in labels if label.message == REACHED_THROUGH)
@@ -83,7 +102,8 @@ class Failure(Struct, frozen=True):
 class FileResult(Struct, frozen=True):
     """All that the entry points of one file gave. It depends only on what they asked of the `Project`.
 
-    `called` and `called_without_grad` list the functions that they reached with gradients on and off.
+    `called` and `called_without_grad` list the functions that they reached with gradients on and off, and
+    `autocast` those that were trained under it.
     """
 
     drafts: tuple[Draft, ...] = ()
@@ -94,3 +114,4 @@ class FileResult(Struct, frozen=True):
     entry_points: int = 0
     exhausted: int = 0  # entry points with a gap
     steps: int = 0
+    autocast: tuple[Spot, ...] = ()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from inplace_lint.engine.drafts import Draft, FileResult
+from msgspec.structs import replace
+
+from inplace_lint.engine.drafts import Draft, DraftNote, FileResult
 from inplace_lint.syntax.spot import Spot
 
 # One write, or one op, can answer to several rules of a family. The earliest here explains it best.
-_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104, 303, 106, 302, 151)]
+_WRITE_WARNINGS = [f"IPL{number}" for number in (303, 106, 302, 151)]
+_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104)] + _WRITE_WARNINGS
 _NUMBER_RULES = [f"IPL{number}" for number in (404, 405, 403, 402, 401, 453, 452, 451, 454)]
 _FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, "number")
 _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES
@@ -32,21 +35,32 @@ def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -
         for draft in results[path].drafts
         if keeps_overruled or not is_overruled(draft)
     ]
-    drafts.sort(key=_rank)
+    autocast = _callers(results, lambda it: it.autocast)
+    drafts = sorted((_without_autocast(draft) if draft.uncast in autocast else draft for draft in drafts), key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:
         key = (_FAMILIES.get(draft.code, draft.code), draft.cause)
         if key not in merged:
             merged[key] = draft
-        elif merged[key].code == draft.code:
+            continue
+        merged[key] = merged[key].with_other_runs()
+        if merged[key].code == draft.code:
             merged[key] = merged[key].with_calls_of(draft.related)
     return list(merged.values())
+
+
+def _without_autocast(draft: Draft) -> Draft:
+    """A trainer in sight uses autocast. If another one does not, it has a draft of its own."""
+    message = "this code is also trained without autocast, under which a copy is saved"
+    note = DraftNote("caller", message, draft.uncast or draft.spot, is_weak=True)
+    return replace(draft, assumptions=(*draft.assumptions, note))
 
 
 def _rank(draft: Draft) -> tuple[object, ...]:
     """Prefer the telling that assumes least."""
     precedence = _PRECEDENCE.index(draft.code) if draft.code in _PRECEDENCE else 0
-    return draft.rests_on_gap, precedence, draft.speculative, draft.rank
+    is_warning = draft.is_doubtful or draft.code in _WRITE_WARNINGS
+    return is_warning, precedence, draft.is_doubtful, draft.speculative, draft.rank, len(draft.assumptions)
 
 
 def _callers(

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from inplace_lint.findings import FileError, Finding, Level, Location, Note, Verdict
 from inplace_lint.sources.texts import Texts
 
+_ABOUT_ORDER = ("write_error", "freed_error", "difference")  # a non-finite value rests on the data too
+
 
 class Problem(NamedTuple):
     """Something to say about a file that is not a finding."""
@@ -82,6 +84,8 @@ def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "note", note
     for guess in finding.assumptions:
         yield "assumes", f"{guess.message} ({os.path.basename(guess.location.path)}:{guess.location.line})"
+    if not finding.assumptions and finding.witness is not None and finding.witness.expects in _ABOUT_ORDER:
+        yield "assumes", "only that this code runs"
     if finding.help:
         yield "help", finding.help
 

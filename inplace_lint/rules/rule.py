@@ -65,6 +65,17 @@ class Hazard:
     remedy: Proposal | None = None  # likewise
     rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
     needs: str | None = None  # an opt-in rule that must be selected too, for a hazard that is true but remote
+    before_torch: tuple[int, int] | None = None  # from this version on, torch behaves otherwise
+    level: Level | None = None  # in place of the rule's
+    needs_exact_run: bool = False  # it rests on what did not happen, which a summary may hide
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it is a write to a saved tensor that gets past the version check."""
+        save, write = self.save, self.write
+        if save is None or write is None:
+            return False
+        return bool(save.unchecked or write.unchecked or save.tensor.counter is not write.tensor.counter)
 
 
 @dataclass(frozen=True, slots=True)

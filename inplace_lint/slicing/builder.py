@@ -19,7 +19,7 @@ from inplace_lint.slicing.routes import passages
 from inplace_lint.tape import events
 from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import NEVER, Guard
-from inplace_lint.witness import Alias, Call, Function, Mode, Passes, Place, Source, Step, Update
+from inplace_lint.witness import Alias, Call, Checkpoint, Function, Mode, Passes, Place, Source, Step, Update
 
 # Whether these copy depends on the user's devices and dtypes, not on the replay's.
 CASTS = frozenset(
@@ -186,6 +186,8 @@ class WitnessBuilder:
         found = row(op.name)
         if found is None:
             raise NoWitness(f"there is no recipe for {op.name}")
+        if call := self.tape.guesses.call_around(op):
+            self.notes.append(f"{found.name.rpartition('.')[2]} stands in for what `{call.title}` does")
         literals, unknown = call_arguments(op, found)
         whens = [form.when for form in found.forms]
         form = whens.index(op.form.when) if op.form is not None and op.form.when in whens else -1
@@ -249,7 +251,13 @@ class WitnessBuilder:
         saves_result = save is not None and save.slot.startswith(RESULT)
         saved = self.handle(save.tensor) if save is not None and not saves_result else None
         self._uses += op.inputs
-        if op.name == events.CUSTOM_FUNCTION:
+        if "use_reentrant" in op.args:
+            self.notes.append("`sin` stands in for the checkpointed function")
+            argument = self.source("leaf")
+            body = (Call("torch.sin", (("input", argument),), ((0, output),)),)
+            given = (argument,) if saved is None else (argument, saved)
+            self.steps.append(Checkpoint(body, (output,), given, op.args["use_reentrant"] is not False, place=place))
+        elif op.name == events.CUSTOM_FUNCTION:
             self.notes.append("a Function that saves the same tensor stands in for the custom Function")
             argument = self.source("leaf")
             saves_result = saves_result or (save is None and self.holds(op.keeps))

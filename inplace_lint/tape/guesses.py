@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from inplace_lint.tape.events import Site
+    from inplace_lint.tape.events import Op, Site
     from inplace_lint.tape.guards import Guard
 
 
@@ -48,9 +49,18 @@ class LibraryCall:
     keywords: dict[str, object]
     result: object
 
+    @property
+    def title(self) -> str:
+        return self.name if self.method in ("", "__init__") else f"{self.name}.{self.method}"
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
     escapes: list[Escape] = field(default_factory=list)
-    library_calls: list[LibraryCall] = field(default_factory=list)
+    library_calls: list[LibraryCall] = field(default_factory=list)  # in the order in which they end
+
+    def call_around(self, op: Op) -> LibraryCall | None:
+        """The call whose model made an op."""
+        place = bisect_left(self.library_calls, op.time, key=lambda call: call.end)
+        return next((call for call in self.library_calls[place : place + 1] if call.start < op.time), None)

@@ -14,12 +14,13 @@ from inplace_lint.verify.program import ADAPTATIONS, Plan
 from inplace_lint.verify.script import build_script
 from inplace_lint.verify.search import Replay
 from inplace_lint.verify.tensors import SPREADS
+from inplace_lint.verify.transcripts import transcript_script
 from inplace_lint.version import VERSION
 from inplace_lint.witness import Witness
 
 
 class ReplayCache:
-    """A cache that cannot be read or written is only slower."""
+    """A cache that cannot be read or written is only slower. A witness with a transcript stands for that alone."""
 
     def __init__(self, folder: str | None, torch_version: str) -> None:
         self._folder = Path(folder, "verdicts") if folder else None
@@ -45,6 +46,10 @@ class ReplayCache:
 
     def _key(self, witness: Witness, device: Device) -> str:
         """The first script stands for the recipes, which a checkout can change within one version."""
-        script = build_script(witness, Plan(), device.name).text
+        script = (
+            transcript_script(witness.transcript)
+            if witness.transcript
+            else build_script(witness, Plan(), device.name).text
+        )
         parts = (VERSION, self._torch_version, device, witness, script)
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32] + ".json"

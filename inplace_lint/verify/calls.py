@@ -144,7 +144,7 @@ class _CallWriter:
                     samples = (new_tensor(program, spec) for each in self.recipe.arguments for spec in each.tensors)
                     program.emit(f"{layer}({', '.join(samples)})  # makes its weights")
             for name, source in sources.items():
-                attribute = program.names[source.result] = _attribute(layer, name)
+                attribute = program.names[source.result] = member(layer, name)
                 if name in self.row.layer.weights and source.kind == "constant":
                     program.emit(f"{attribute}.requires_grad_(False)")
                 elif name in self.row.layer.weights:
@@ -153,7 +153,7 @@ class _CallWriter:
                     program.emit(f"torch.nn.init.uniform_({attribute}, {-spread}, {spread})")
         for name, tensor in state.items():
             if name not in sources:
-                program.emit(f"{_attribute(layer, name)} = {name_of(program, tensor)}")
+                program.emit(f"{member(layer, name)} = {name_of(program, tensor)}")
         return layer
 
     def _operands(self) -> dict[str, list[str]]:
@@ -282,7 +282,7 @@ class _CallWriter:
             self.program.emit(f"{callee}({', '.join(given)})")
 
 
-def _attribute(layer: str, name: str) -> str:
+def member(layer: str, name: str) -> str:
     return layer + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in name.split("."))
 
 

@@ -11,6 +11,7 @@ import sys
 if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
     del sys.path[0]  # our sibling modules must not shadow anything that torch imports
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -19,10 +20,12 @@ import re
 import threading
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import IO, Any
 
 SCRIPT_NAME = "<replay>"
 SHOWN_ELEMENTS = 3
+SPARE_BYTES = 2**30
 
 
 def is_checked_code(entry: str, checked: list[str]) -> bool:
@@ -115,12 +118,31 @@ def differ(a: float, b: float, scale: float) -> bool:
     return abs(a - b) > 2e-6 * scale
 
 
+@contextlib.contextmanager
+def memory_limit(is_wanted: bool) -> Iterator[None]:
+    """Small tensors can broadcast to huge ones. Where the system lets us, those fail instead of filling the memory."""
+    if sys.platform != "linux" or not is_wanted or not os.path.exists("/proc/self/statm"):
+        yield
+        return
+    import resource
+
+    with open("/proc/self/statm", encoding="ascii") as file:
+        wanted = int(file.read().split()[5]) * resource.getpagesize() + SPARE_BYTES
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
 def run(script: str) -> dict[str, Any]:
     """Run a script's control and then its hazard, and show the first numbers in which they differ."""
     namespace: dict[str, Any] = {"__name__": "replay"}
     exec(compile(script, SCRIPT_NAME, "exec"), namespace)
-    control, expected = run_once(namespace["replay"], True)
-    hazard, actual = run_once(namespace["replay"], False)
+    with memory_limit(namespace["device"].type == "cpu"):
+        control, expected = run_once(namespace["replay"], True)
+        hazard, actual = run_once(namespace["replay"], False)
     shared = range(min(len(expected), len(actual)))
     scale = max((abs(number) for number in expected if number - number == 0), default=0.0)
     differing = [index for index in shared if differ(expected[index], actual[index], scale)]

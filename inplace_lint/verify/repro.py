@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from inplace_lint.findings import Finding, Location
 from inplace_lint.verify.options import VerifyError
 from inplace_lint.verify.program import Plan, Unreplayable
 from inplace_lint.verify.script import SIGNATURE, build_script
+from inplace_lint.verify.transcripts import transcript_script
 from inplace_lint.witness import Place
 
 
@@ -24,8 +26,9 @@ class ReproFolder:
         except OSError as error:
             raise VerifyError(f"--repro-dir {path}: {error.strerror or error}") from None
 
-    def write(self, finding: Finding, plan: Plan) -> None:
-        if finding.witness is None:
+    def write(self, finding: Finding, plan: Plan | None) -> None:
+        """Without a plan, the script is the finding's transcript."""
+        if (witness := finding.witness) is None:
             return
         verdict = finding.verdict
         by = f" by torch {verdict.torch_version} on {verdict.device}" * (verdict.status != "unverified")
@@ -35,14 +38,16 @@ class ReproFolder:
             *(f"Note: {note}." for note in verdict.notes),
         ]
         try:
-            script = build_script(
-                finding.witness, plan, verdict.device or "cpu", heading, lambda place: self._find(finding, place)
-            )
+            if plan is None:
+                assert witness.transcript is not None
+                text = transcript_script(witness.transcript, heading)
+            else:
+                text = build_script(witness, plan, verdict.device or "cpu", heading, partial(self._find, finding)).text
         except Unreplayable:
             return  # the verdict gives the reason
         try:
             path = self._free_path(finding)
-            path.write_text(script.text, encoding="utf-8")
+            path.write_text(text, encoding="utf-8")
         except OSError as error:
             raise VerifyError(f"--repro-dir: cannot write {error.filename}: {error.strerror or error}") from None
         self.written.add(path)

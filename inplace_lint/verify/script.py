@@ -46,14 +46,7 @@ def build_script(
     program = Program(witness, plan)
     write_steps(program, witness.steps)
 
-    lines = SIGNATURE.splitlines()
-    for paragraph in (*heading, f"The control {witness.control}." * bool(witness.control)):
-        lines += (f"# {line}" for line in textwrap.wrap(_printable(paragraph), 110, break_long_words=False))
-    kind, _, index = device.partition(":")
-    arguments = [literal(kind), *[literal(int(index or 0))] * bool(index)]
-    lines += sorted({"import torch", *program.imports}, key=lambda line: (line.startswith("from"), line))
-    lines += ["", f"device = torch.device({', '.join(arguments)})", "", ""]
-    lines += ["def replay(control):", "    torch.manual_seed(0)"]
+    lines = preamble([*heading, f"The control {witness.control}." * bool(witness.control)], program.imports, device)
     steps = {}
     for line in program.lines:
         comment = ": ".join(filter(None, (where(line.place) if line.place else "", line.remark)))
@@ -61,6 +54,18 @@ def build_script(
             lines.append("    " * line.depth + (line.code or f"# {_printable(comment)}"))
             steps[len(lines)] = line.step
     return Script("\n".join(lines) + "\n" + MAIN, steps, tuple(dict.fromkeys(program.replaced)))
+
+
+def preamble(heading: Sequence[str], imports: set[str], device: str) -> list[str]:
+    """A script's lines up to the first step of its `replay`."""
+    lines = SIGNATURE.splitlines()
+    for paragraph in heading:
+        lines += (f"# {line}" for line in textwrap.wrap(_printable(paragraph), 110, break_long_words=False))
+    kind, _, index = device.partition(":")
+    arguments = [literal(kind), *[literal(int(index or 0))] * bool(index)]
+    lines += sorted({"import torch", *imports}, key=lambda line: (line.startswith("from"), line))
+    lines += ["", f"device = torch.device({', '.join(arguments)})", "", ""]
+    return [*lines, "def replay(control):", "    torch.manual_seed(0)"]
 
 
 def _printable(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,10 +16,17 @@ from inplace_lint.verify.options import Verification, VerifyError, VerifyOptions
 from inplace_lint.verify.program import Plan, Unreplayable
 from inplace_lint.verify.repro import ReproFolder
 from inplace_lint.verify.search import Replay, replay, search
+from inplace_lint.verify.transcripts import Basis, reconciled, replay_transcript
 from inplace_lint.verify.worker import Trial, Worker, WorkerError
 from inplace_lint.witness import Witness
 
 HOW_TO_GET_TORCH = "install inplace-lint[verify], or name your training environment's interpreter with --python"
+
+
+class _Judgement(NamedTuple):
+    verdict: Verdict
+    plan: Plan = Plan()
+    basis: Basis = "steps"
 
 
 class Session:
@@ -31,8 +39,31 @@ class Session:
         self._torch = worker.locate()
         self._device = choose_device(options.device, worker, self._torch, self.notices)
         self._cache = ReplayCache(options.cache_dir, self._torch.version)
+        self._by_steps: dict[Witness, tuple[Replay, Device]] = {}
 
-    def verdict(self, witness: Witness) -> tuple[Verdict, Plan]:
+    def verdict(self, witness: Witness) -> _Judgement:
+        result, device = self._replay_steps(replace(witness, transcript=None))
+        notes = witness.notes
+        basis: Basis = "steps"
+        if witness.transcript is not None and (device == CPU or self._automatic):
+            result, basis = reconciled(result, self._replay_transcript(witness), witness.transcript)
+            if basis == "transcript":
+                notes, device = (), CPU
+        verdict = Verdict(result.status, result.detail, self._torch.version, device.name, notes + result.notes)
+        return _Judgement(verdict, result.plan, basis)
+
+    def _replay_transcript(self, witness: Witness) -> Replay:
+        try:
+            if (result := self._cache.get(witness, CPU)) is None:
+                result = replay_transcript(witness, self._run)
+                self._cache.put(witness, CPU, result)
+        except (Unreplayable, _ReplayFailure) as reason:
+            return Replay("unverified", str(reason))
+        return result
+
+    def _replay_steps(self, witness: Witness) -> tuple[Replay, Device]:
+        if witness in self._by_steps:
+            return self._by_steps[witness]
         try:
             result, device = self._replay(witness)
         except Unreplayable as reason:
@@ -40,8 +71,7 @@ class Session:
         if result.status == "refuted" and witness.needs_cudnn and not device.cudnn:
             detail = f"only cuDNN saves this output, so a replay on {device.name} cannot show the hazard"
             result = replace(result, status="unverified", detail=detail)
-        notes = witness.notes + result.notes
-        return Verdict(result.status, result.detail, self._torch.version, device.name, notes), result.plan
+        return self._by_steps.setdefault(witness, (result, device))
 
     def _replay(self, witness: Witness) -> tuple[Replay, Device]:
         device = self._device
@@ -100,7 +130,7 @@ def verify(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
     repro = ReproFolder(options.repro_dir, root) if options.repro_dir else None
 
     witnesses = dict.fromkeys(each.witness for each in findings if each.witness and not each.witness.obstacle)
-    verdicts: dict[Witness, tuple[Verdict, Plan]] = {}
+    verdicts: dict[Witness, _Judgement] = {}
     notices: list[str] = []
     if witnesses:
         checked = _checked_folders(findings, root)
@@ -109,10 +139,11 @@ def verify(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
     verified = []
     for finding in findings:
         witness = finding.witness or Witness(obstacle="this finding has no replay")
-        verdict, plan = verdicts.get(witness, (Verdict(detail=witness.obstacle or "torch is not available"), Plan()))
-        verified.append(replace(finding, verdict=verdict))
+        unasked = _Judgement(Verdict(detail=witness.obstacle or "torch is not available"))
+        verdict, plan, basis = verdicts.get(witness, unasked)
+        verified.append(replace(finding, verdict=verdict, level="warning" if basis == "disputed" else finding.level))
         if repro is not None:
-            repro.write(verified[-1], plan)
+            repro.write(verified[-1], None if basis == "transcript" else plan)
     if repro is not None and (count := len(repro.written)):
         notices.append(f"wrote {count} replay script{'s' * (count > 1)} to {options.repro_dir}")
     return Verification(tuple(verified), tuple(notices))
@@ -120,7 +151,7 @@ def verify(findings: Sequence[Finding], options: VerifyOptions) -> Verification:
 
 def _replay_all(
     witnesses: list[Witness], named: str | None, checked: list[str], options: VerifyOptions
-) -> tuple[dict[Witness, tuple[Verdict, Plan]], list[str]]:
+) -> tuple[dict[Witness, _Judgement], list[str]]:
     """Use the first interpreter whose torch works."""
     problems: list[str] = []
     for python in [named] if named else candidate_interpreters():

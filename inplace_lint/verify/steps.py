@@ -142,14 +142,15 @@ def _write_function(program: Program, step: Function) -> None:
 def _write_checkpoint(program: Program, step: Checkpoint) -> None:
     program.imports.add("from torch.utils.checkpoint import checkpoint")
     name = program.variable("segment")
+    arguments = [name_of(program, argument) for argument in step.arguments]
     program.outside = len(program.lines)
-    with program.block(f"def {name}()"):
+    with program.block(f"def {name}({'*_' * bool(arguments)})"):
         write_steps(program, step.body)
         results = ", ".join(name_of(program, result) for result in step.results)
         program.emit(f"return {results}")
     program.outside = None
     program.comment(step.place, step.remark)
-    program.emit(f"{results} = checkpoint({name}, use_reentrant=False)")
+    program.emit(f"{results} = checkpoint({', '.join([name, *arguments])}, use_reentrant={step.reentrant})")
 
 
 def _write_loss(program: Program, step: Loss) -> None:

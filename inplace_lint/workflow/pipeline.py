@@ -138,6 +138,10 @@ class Check:
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
         wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
+        if any(finding.before_torch for finding in wanted):
+            from inplace_lint.verify.versions import under_installed_torch
+
+            wanted = under_installed_torch(wanted, options.python)
         unused = self._unused_ignores(suppressions) if options.report_unused_ignores else []
         self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
         new = self._apply_baselines(wanted)

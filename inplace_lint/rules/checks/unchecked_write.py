@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, stale_hazard
+from inplace_lint.tape import axes
 from inplace_lint.tape.conflicts import Stale
-from inplace_lint.tape.events import Tape, Unchecked
+from inplace_lint.tape.events import DATA, Tape, Tensor, Unchecked
+from inplace_lint.tape.operands import SliceValue
 
 DOC = """\
 ## What it finds
@@ -18,6 +20,8 @@ A write to a saved tensor that gets past the version check:
 - through `.data`, which has a version counter of its own, or by an optimizer that updates `p.data`;
 - by an optimizer step with `fused=True`;
 - to a tensor saved inside `checkpoint(use_reentrant=False)`, or under `saved_tensors_hooks` that do not copy.
+
+A change that is undone before the backward is not reported, nor is one that may miss the saved part of a tensor.
 
 ## Why it matters
 
@@ -69,9 +73,22 @@ def check(tape: Tape) -> Iterator[Hazard]:
 def _changes_what_is_used(stale: Stale) -> bool:
     """With no version check, only the values count."""
     save, write = stale.save, stale.write
-    may_be_disjoint = save.tensor.partial and write.tensor.partial
+    may_be_disjoint = save.tensor.partial and write.tensor.partial and _path(save.tensor) != _path(write.tensor)
     is_unused = save.slot == "bias" or (save.slot.startswith("running_") and save.op.args.get("training") is not False)
     return write.changes_values and not may_be_disjoint and not is_unused
+
+
+def _path(tensor: Tensor) -> list[object]:
+    """How a handle is cut from its storage. Equal paths give the same elements."""
+    path: list[object] = []
+    while tensor.base is not None:
+        if (op := tensor.made_by) is not None and op.name == "Tensor.__getitem__":
+            parts = axes.parts_of(op.args.get("index"))
+            path += ((it.lower, it.upper, it.step) if isinstance(it, SliceValue) else it for it in parts)
+        elif op is not None and op.name not in (DATA, "Tensor.detach"):
+            path.append((op, tensor.output))
+        tensor = tensor.base
+    return path
 
 
 def _help(tape: Tape, stale: Stale) -> str:

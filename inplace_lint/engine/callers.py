@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.tape import graph
-from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Site, Storage, Tape
+from inplace_lint.tape import dtypes
+from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Tape
 
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
 
-def caller_assumptions(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
+def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
     """The entered function whose real callers can overrule a hazard, and whether any caller does."""
     if outcome.method is None:
         return None, False
-    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
-    last = max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
+    last = _last_time(hazard, outcome)
     is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
     speculative = is_repeat or hazard.rests_on_arguments or rule.code in _NEEDS_ASSUMED_CALLER
     # Whether a change to an argument matters depends on what the caller passes, and does with the result.
@@ -40,36 +41,40 @@ def rank(tape: Tape, hazard: Hazard) -> tuple[bool, bool]:
     return bool(_changed_defaults(tape, hazard)), hazard.backward is not None and hazard.backward.assumed
 
 
-def assumptions(hazard: Hazard, outcome: Outcome) -> tuple[DraftNote, ...]:
-    """The guesses that a hazard rests on."""
+def trained_under_autocast(tape: Tape) -> Iterator[Spot]:
+    for op in tape.ops if any(not backward.assumed for backward in tape.backwards) else ():
+        if op.autocast and op.tracked and op.site.function is not None:
+            yield Spot(op.site.path, op.site.function.at)
+
+
+def uncast_function(hazard: Hazard) -> Spot | None:
+    """The function whose callers decide, by using autocast or not, whether the written tensor is saved."""
+    save, backward = hazard.save, hazard.backward
+    if save is None or backward is None or not backward.assumed or save.op.site.function is None:
+        return None
+    is_cast = not save.slot.startswith(RESULT) and dtypes.is_cast(save.op, save.tensor)
+    return Spot(save.op.site.path, save.op.site.function.at) if is_cast else None
+
+
+def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     tape = outcome.tape
-    events = [event for event in (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op) if event]
-    last = max((event.time for event in events), default=0)
-    gaps = [gap for gap in tape.gaps if gap.touched and gap.time <= last]
-    involved = _storages_on_path(tape, hazard) if gaps else set()
-    notes = [
-        _note("gap", "the code that was skipped leaves these tensors as they were", gap.site)
-        for gap in gaps
-        if not involved.isdisjoint(gap.touched)
-    ]
-    if outcome.method is not None:
-        entered = Spot(outcome.method[0], outcome.method[1].at)
-        if outcome.repeated_at is not None and last > outcome.repeated_at:
-            notes.append(DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered))
-        flags = (text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard))
-        notes += (DraftNote("flag", text, entered) for text in flags)
-    return tuple(dict.fromkeys(notes))
+    if outcome.method is None:
+        return
+    entered = Spot(outcome.method[0], outcome.method[1].at)
+    if outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
+        yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
+    for doubt, name in tape.doubts.items():
+        is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
+        if is_needed and name.isidentifier():
+            yield DraftNote("caller", f"`{name}` needs a gradient", entered)
+    for guard, text in tape.defaults.items():
+        if not tape.guards.both(hazard.guard, guard):
+            yield DraftNote("flag", text, entered)
 
 
-def _note(kind: str, message: str, site: Site) -> DraftNote:
-    return DraftNote(kind, message, Spot(site.path, site.node.at))
-
-
-def _storages_on_path(tape: Tape, hazard: Hazard) -> set[Storage]:
-    ops = [event.op for event in (hazard.write, hazard.save) if event] + ([hazard.op] if hazard.op else [])
-    ops += graph.reached(tape.guards, hazard.backward) if hazard.backward else ()
-    own = {event.tensor.storage for event in (hazard.write, hazard.save, hazard.read) if event}
-    return own.union(edge.tensor.storage for op in ops for edge in op.inputs)
+def _last_time(hazard: Hazard, outcome: Outcome) -> int:
+    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
+    return max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
 
 
 def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:

@@ -1,0 +1,101 @@
+"""The tests that must go a certain way for a hazard's events to meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inplace_lint.engine.drafts import DraftNote
+from inplace_lint.rules import wording
+from inplace_lint.rules.rule import Hazard
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import children, dotted_name, walk
+from inplace_lint.tape.events import Site, Tape
+from inplace_lint.tape.guards import ALWAYS, Guard
+
+MAX_TESTS = 3  # that one finding lists
+
+
+class _Answer(NamedTuple):
+    """The test at `site` gives `value` under `guard`."""
+
+    site: Site
+    value: bool
+    guard: Guard
+
+    def __str__(self) -> str:
+        return f"{wording.code(self.site.node)} is {str(self.value).lower()}"
+
+
+def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
+    answers = _deciding_answers(hazard, tape)
+    found: dict[tuple[ir.Node, bool], DraftNote] = {}
+    for place, answer in enumerate(answers):
+        key, note = (answer.site.node, answer.value), _note(answer, answers[:place], tape)
+        found[key] = max(found.get(key, note), note, key=lambda each: each.is_weak)
+    yield from sorted(found.values(), key=lambda note: note.is_weak)[-MAX_TESTS:]  # the latest are the nearest
+
+
+def _note(answer: _Answer, earlier: list[_Answer], tape: Tape) -> DraftNote:
+    site = answer.site
+    message = f"{wording.code(site.node)} can be {str(answer.value).lower()}"
+    if any(other.site.node is site.node and other.value != answer.value for other in earlier):
+        return DraftNote.at(site, "tests", f"{message} another time")
+    if rival := next((other for other in earlier if _may_be_related(answer, other, tape)), None):
+        return DraftNote.at(site, "tests", f"{message} although {rival}", is_weak=True)
+    return DraftNote.at(site, "tests", f"{message} in the same run" if earlier else message)
+
+
+def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
+    """Tests that all the events stand under decide only whether the code runs. A changed flag has a note already."""
+    guards, needed = tape.guards, hazard.guard
+    ops = (hazard.op, *(event.op for event in (hazard.save, hazard.write) if event))
+    events = [event.guard for event in (*ops, hazard.earlier_backward, hazard.backward, hazard.read) if event]
+    flags = [guards.variables(default) for default in tape.defaults if not guards.both(needed, default)]
+    open_variables, granted = guards.variables(needed).difference(tape.doubts), ALWAYS
+    either_way = [
+        _Answer(test.site, value, guard)
+        for test in (tape.guesses.tests if open_variables else ())
+        if not open_variables.isdisjoint(guards.variables(test.guard))
+        for value, guard in ((True, test.guard), (False, guards.negate(test.guard)))
+    ]
+    chosen: list[_Answer] = []
+    for answer in either_way:
+        if guards.implies(needed, answer.guard) and not guards.implies(granted, answer.guard):
+            granted = guards.both(granted, answer.guard)
+            is_flag = any(flag <= guards.variables(answer.guard) for flag in flags)
+            if not is_flag and not all(guards.implies(event, answer.guard) for event in events):
+                chosen = [*(other for other in chosen if not guards.implies(answer.guard, other.guard)), answer]
+    if not guards.implies(granted, needed):  # several ways lead to the hazard, and any one will do
+        enough = (it for it in either_way if (way := guards.both(granted, it.guard)) and guards.implies(way, needed))
+        chosen += [it for it in enough if not all(guards.implies(event, needed) for event in events)][:1]
+    statements = {site.statement for op in filter(None, (*ops, hazard.backward)) for site in wording.chain(op.site)}
+    return [_nearest(answer, either_way, statements) for answer in chosen]
+
+
+def _nearest(answer: _Answer, others: list[_Answer], statements: set[ir.Node]) -> _Answer:
+    """Of the places that ask the same question, the one that an event stands under."""
+    alike = {other.site.statement: other for other in others if other.guard == answer.guard}
+    return next((other for holder, other in alike.items() if not statements.isdisjoint(walk(holder))), answer)
+
+
+def _may_be_related(first: _Answer, second: _Answer, tape: Tape) -> bool:
+    """Whether two tests read one variable, and the analysis knows of no tie between them."""
+    if isinstance(first.site.statement, ir.While) or isinstance(second.site.statement, ir.While):
+        return False  # it says only that the loop goes on
+    if first.site.node is second.site.node or tape.guards.variables(first.guard) & tape.guards.variables(second.guard):
+        return False
+    shared = set(_variables(first.site.node)).intersection(_variables(second.site.node))
+    return any("." in name or first.site.function is second.site.function for name in shared)
+
+
+def _variables(node: ir.Node) -> Iterator[str]:
+    """`a.b` for `a.b` and for `a.b.method()`."""
+    if isinstance(node, (ir.Name, ir.Attribute)) and not (name := dotted_name(node)).startswith("."):
+        yield name
+        return
+    for part in children(node):
+        if not (isinstance(node, ir.Call) and part is node.func):
+            yield from _variables(part)
+        elif isinstance(part, ir.Attribute):
+            yield from _variables(part.value)

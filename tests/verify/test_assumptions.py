@@ -1,0 +1,91 @@
+"""A finding lists the guesses that it rests on, and a weak one makes it a warning."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+from verify_support import finding_with, findings_of, overwritten
+
+from inplace_lint.findings import Note
+from inplace_lint.report import json_format, sarif
+from inplace_lint.report.report import Report, footnotes
+from inplace_lint.verify.versions import under_installed_torch
+
+SAVE, BACKWARD = "y = net(x).exp()\n", "y.sum().backward()\n"
+CACHE = """
+class Cache:
+    table = None
+    def reset(self):
+        self.table = None
+cache = Cache()
+{}
+for _ in range(3):
+    if cache.table is None:
+        cache.table = net(x).exp()
+    cache.table.sum().backward()
+"""
+# The rule, the level, and the kind of each guess with some of its words.
+GUESSES = {
+    f"{SAVE}y += 1\n{BACKWARD}": ("IPL101", "error"),
+    f"if input():\n    {SAVE}    y += 1\n    {BACKWARD}": ("IPL101", "error"),
+    f"{SAVE}if input():\n    y += 1\n{BACKWARD}": ("IPL101", "error", ("tests", "`input()` can be true")),
+    f"from lib import n\n{SAVE}if n.big():\n    y += 1\nif n.small():\n    {BACKWARD}": (
+        "IPL101", "warning", ("tests", "`n.big()`"), ("tests", "although `n.big()` is true"),
+    ),
+    f"import lib\n{SAVE}z = lib.pack(y)\ny += 1\n(z + net(x)).sum().backward()": (
+        "IPL101", "warning", ("unknown code", "pass through `lib.pack`"),
+    ),
+    f"import lib\n{SAVE}z = lib.pack(y) + y\ny += 1\nz.sum().backward()": ("IPL101", "error"),
+    CACHE.format("import lib\nlib.every_step(cache.reset)"): ("IPL203", "warning", ("unknown code", "reset `table`")),
+    CACHE.format(""): ("IPL203", "error"),
+    f"from einops import rearrange\nimport lib\ny = net(lib.load()).exp()\n"
+    f"rearrange(y, 'b n (h d) -> (b h) n d', h=2).add_(1)\n{BACKWARD}": ("IPL101", "warning", ("layout", "`b` is 1")),
+    f"{SAVE}y.data += 1\ny.data.copy_(x)\n{BACKWARD}": ("IPL301", "warning", ("values", "does not put back")),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("program", GUESSES, ids=range(len(GUESSES)))
+def test_a_finding_names_its_guesses(program):
+    code, level, *guesses = GUESSES[program]
+    finding = findings_of(program, code)[0]
+    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, [kind for kind, _ in guesses])
+    assert all(words in note.message for note, (_, words) in zip(finding.assumptions, guesses, strict=True))
+
+
+def test_a_save_that_autocast_removes_is_doubtful_if_the_model_is_trained_under_it():
+    program = """
+class Net(nn.Module):
+    def __init__(self):
+        self.embed, self.fc = nn.Embedding(4, 4), nn.Linear(4, 4)
+    def forward(self, tokens):
+        h = self.embed(tokens)
+        h += self.fc(h)
+        return h
+with torch.autocast("cpu", enabled={}):
+    Net()(torch.arange(2)).sum().backward()
+"""
+    (doubtful,), (certain,) = (findings_of(program.format(enabled), "IPL101") for enabled in (True, False))
+    assert (doubtful.level, [note.kind for note in doubtful.assumptions]) == ("warning", ["caller"])
+    assert (certain.level, certain.assumptions) == ("error", ())
+
+
+def test_every_format_shows_the_guesses_or_that_there_is_none():
+    plain = finding_with(overwritten())
+    guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))
+    assert ("assumes", "only that this code runs") in footnotes(plain)
+    assert [text for heading, text in footnotes(guessed) if heading == "assumes"] == ["`a` can be true (model.py:3)"]
+    report = Report([guessed], base="/project")
+    assert json.loads(json_format.render(report))["findings"][0]["assumptions"][0]["kind"] == "tests"
+    assert json.loads(sarif.render(report))["runs"][0]["results"][0]["properties"]["assumptions"][0]["kind"] == "tests"
+
+
+@pytest.mark.parametrize(("installed", "assumed"), [("2.13.1", [0]), ("2.14.0+cpu", []), (None, [1])])
+def test_a_finding_that_needs_an_old_torch_follows_the_installed_one(tmp_path, installed, assumed):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "python").touch()
+    if installed:
+        (tmp_path / "lib" / "python3.12" / "site-packages" / f"torch-{installed}.dist-info").mkdir(parents=True)
+    finding = finding_with(None)
+    finding = replace(finding, before_torch=(2, 14), assumptions=(Note("version", "", finding.location),))
+    kept = under_installed_torch([finding], str(tmp_path / "bin" / "python"))
+    assert [len(each.assumptions) for each in kept] == assumed

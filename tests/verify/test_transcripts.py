@@ -1,0 +1,124 @@
+"""Where the source shows every op and size, those are replayed, and they correct what a library's model gets wrong."""
+
+from unittest import mock
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+from verify_support import PRELUDE, findings_of, replay_here, run_here
+
+from inplace_lint.syntax.parse import parse
+from inplace_lint.torchmodel import aliasing, einops, externals
+from inplace_lint.transcript import Constant, Instruction, Transcript
+from inplace_lint.verify.program import Unreplayable
+from inplace_lint.verify.transcripts import reconciled, replay_transcript, transcript_script
+from inplace_lint.witness import Witness
+
+
+def verdicts(program, code):
+    found = []
+    for finding in findings_of.__wrapped__(program, code):
+        witness = finding.witness
+        assert msgspec.json.decode(msgspec.json.encode(witness), type=Witness) == witness
+        result, basis = reconciled(replay_here(witness), replay_transcript(witness, run_here), witness.transcript)
+        found.append((result.status, basis))
+    return found
+
+
+def model_with(method):
+    """A model of `Normal` with one method of our own."""
+    start = "import torch\nclass Normal:\n    def __init__(self, loc, scale):\n        self.loc = loc\n"
+    module, real = parse(f"{start}    {method}\n").module, externals._model_module
+    return mock.patch.object(externals, "_model_module", lambda name: module if name == "distributions" else real(name))
+
+
+NORMAL = "h = net(x)\nnormal = torch.distributions.Normal(h, 1.0)\n"
+REARRANGED = "from einops import rearrange\ny = net(x).exp()\nrearrange(y, 'a (b c) -> (b a) c', b=2).mul_(2)\n"
+# What is wrong: how the analysis is corrupted, the rule that is fooled, and a program that runs.
+WRONG = {
+    "a model's save": (
+        lambda: model_with("def log_prob(self, value): return value * self.loc"), "IPL101",
+        f"{NORMAL}t = x + 1\nloss = normal.log_prob(t).sum()\nt += 1\nloss.backward()",
+    ),
+    "a model's saved result": (
+        lambda: model_with("def rsample(self): return self.loc.exp()"), "IPL101",
+        f"{NORMAL}z = normal.rsample()\nz += 1\nz.sum().backward()",
+    ),
+    "a model's view": (
+        lambda: model_with("def rsample(self): return self.loc[:]"), "IPL101",
+        f"{NORMAL}loss = h.sin().sum()\nnormal.rsample().add_(1)\nloss.backward()",
+    ),
+    "a model's path for the gradient": (
+        lambda: model_with("def sample(self): return self.loc + 1"), "IPL204",
+        f"{NORMAL}h.sum().backward()\n(normal.sample() * net(x)).sum().backward()",
+    ),
+    "a view by einops": (
+        lambda: mock.patch.object(einops, "_layout", lambda *_, **__: "contiguous"), "IPL101",
+        f"{REARRANGED}y.sum().backward()",
+    ),
+    "strides": (
+        lambda: mock.patch.object(aliasing, "copies", lambda *_: False), "IPL101",
+        "y = net(x).exp()\ny[:, :2].reshape(8).add_(1)\ny.sum().backward()",
+    ),
+    "a dtype": (
+        lambda: mock.patch.object(aliasing, "copies", lambda *_: False), "IPL101",
+        "y = net(x).double().exp()\nz = y.to(x.dtype)\nz += 1\nz.sum().backward()",
+    ),
+    "autocast": (
+        lambda: mock.patch("inplace_lint.tape.dtypes.is_cast", lambda *_: False), "IPL101",
+        "with torch.autocast('cpu'):\n    y = net(x)\nx += 1\ny.sum().backward()",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("fault", WRONG)
+def test_a_false_finding_is_refuted_by_the_programs_own_ops(fault):
+    corrupted, code, program = WRONG[fault]
+    exec(PRELUDE + program, {})
+    with corrupted():
+        assert verdicts(program, code) == [("refuted", "transcript")]
+
+
+@pytest.mark.parametrize(
+    ("code", "program"),
+    [
+        ("IPL101", "y = net(x).exp()\ny.view(y.size(0), -1)[:, 1:].add_(1)\ny.sum().backward()"),
+        ("IPL101", f"{NORMAL}normal.log_prob(x).exp().add_(1).sum().backward()"),
+        ("IPL103", "net[0].weight.mul_(2)\nnet(x)"),
+        ("IPL204", "y = net(x)\ny.sum().backward()\ny.mean().backward(inputs=[net[0].weight])"),
+    ],
+)
+def test_a_true_finding_is_confirmed_by_them(code, program):
+    (finding,) = findings_of(program, code)
+    assert replay_transcript(finding.witness, run_here).status == "confirmed"
+
+
+def test_one_quiet_run_of_several_refutes_nothing():
+    corrupted, code, program = WRONG["strides"]
+    with corrupted():
+        assert verdicts(program.replace("net(x)", "net(x if input() else x[:2].repeat(2, 1))"), code) == [
+            ("unverified", "disputed")
+        ]
+
+
+@pytest.mark.parametrize("source", ["lib.load()", "x.to(lib.device)", "torch.rand(4096, 4096, 4)"])
+def test_a_run_that_is_not_shown_or_is_large_has_no_transcript(source):
+    (finding,) = findings_of(f"import lib\ny = net({source}).exp()\ny += 1\ny.sum().backward()", "IPL101")
+    assert finding.witness.transcript is None
+
+
+@pytest.mark.parametrize("use_reentrant", [True, False])
+def test_a_write_to_the_argument_of_a_checkpoint_is_replayed_with_one(use_reentrant):
+    program = f"h = net(x)\nh += checkpoint(net, h, use_reentrant={use_reentrant})\nh.sum().backward()"
+    (finding,) = findings_of(program, "IPL101")
+    result = replay_here(finding.witness)
+    assert (result.status, finding.witness.notes) == ("confirmed", ("`sin` stands in for the checkpointed function",))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"name": "print"}, {"args": ('"); print("',)}, {"keywords": (("a=print()", 1),)}, {"args": (Constant("load"),)}],
+)
+def test_only_known_calls_and_plain_literals_become_code(change):
+    with pytest.raises(Unreplayable):
+        transcript_script(Transcript((replace(Instruction("call", "torch.rand", (2,)), **change),)))
