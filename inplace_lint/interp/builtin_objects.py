@@ -151,10 +151,11 @@ def _converter(convert: Callable[..., Any], keeps_facts: bool = False) -> Native
         def of(value: Value) -> Value:
             value, rest = conditions.pinned_value(value), args.positional[1:]
             if m.host.owns(value):
-                m.host.operate(m, "float", value)
-            elif isinstance(value, Unknown) and keeps_facts:
+                number = m.host.operate(m, "float", value)
+                return number if convert is float and number is not ABSENT else Unknown(scalar=True)
+            if isinstance(value, Unknown) and keeps_facts:
                 return Unknown(scalar=True, known=value.facts, default=value.default)
-            elif all(isinstance(item, LITERALS) for item in (value, *rest)):
+            if all(isinstance(item, LITERALS) for item in (value, *rest)):
                 try:
                     return convert(value, *rest)
                 except (TypeError, ValueError, ArithmeticError):
