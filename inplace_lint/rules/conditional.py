@@ -31,5 +31,7 @@ def _assumption(tape: Tape, fault: Fault) -> str:
     involved = tape.guards.variables(fault.guard)
     for doubt, name in tape.doubts.items():
         if doubt in involved and tape.guards.both(fault.guard, doubt) and doubt not in tape.resolved:
+            if name.startswith("`"):  # it is worded already
+                return f"if {name}"
             return f"if `{name}` needs a gradient" if name.isidentifier() else "if its input needs a gradient"
     return "if this function's result is backpropagated"

@@ -214,8 +214,10 @@ def apply(
     outputs, value = results.build(m, op, form, written, proven=proven)
     if len(outputs) == 1:
         flags.follow(m, op, outputs[0], is_written=written is not None)
-    elif row.name == "Tensor.item" and inputs and (flag := flags.value_of(m, inputs[0].tensor)) is not ABSENT:
-        return flag
+    elif row.name == "Tensor.item" and inputs and isinstance(value, Unknown):
+        if (flag := flags.value_of(m, inputs[0].tensor)) is not ABSENT:
+            return flag
+        value.known = flags.number_in(m, inputs[0].tensor, op.time).facts if len(inputs) == 1 else None
     if op.tracked:
         for number, output in enumerate(outputs):
             slot = f"{RESULT}{number or ''}"

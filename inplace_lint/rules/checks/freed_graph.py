@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
-from inplace_lint.tape.conflicts import Freed, freed_graphs
-from inplace_lint.tape.events import Site, Tape
+from inplace_lint.tape.conflicts import Freed, freed_graphs, passes
+from inplace_lint.tape.events import Op, Site, Tape
 
 DOC = """\
 ## What it finds
@@ -41,10 +41,36 @@ for _ in range(2):
 def check(tape: Tape) -> Iterator[Hazard]:
     for freed in freed_graphs(tape):
         earlier, backward = freed.earlier, freed.backward
+        if earlier.assumed and backward.assumed and freed.carry is None and _is_in_constructor(freed.op):
+            yield _built_once(freed)
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue
         yield _at_the_first(tape, freed) if backward.assumed else _at_the_second(tape, freed)
+
+
+def _is_in_constructor(op: Op) -> bool:
+    """Directly in `__init__`, which no caller can run again, unlike a method that it calls."""
+    function = op.site.function
+    return function is not None and function.name == "__init__" and all(it.loop for it in passes(op.site).values())
+
+
+def _built_once(freed: Freed) -> Hazard:
+    op, backward = freed.op, freed.backward
+    message = "`__init__` builds this part of the graph once, and the first training step frees it"
+    help = "keep the weights, and compute this from them in `forward`"
+    related = [wording.backward_label(backward, op.site)]
+    return Hazard(
+        op.site,
+        message,
+        "built here",
+        help,
+        freed.guard,
+        related,
+        backward=backward,
+        earlier_backward=freed.earlier,
+        op=op,
+    )
 
 
 def _at_the_second(tape: Tape, freed: Freed) -> Hazard:
