@@ -41,6 +41,9 @@ class Host(Protocol):
 
     def is_modelled(self, name: str) -> bool: ...
 
+    def prefers_model(self, name: str) -> bool:
+        """Whether to use the host's model of a name even if the project holds its source."""
+
     def call(self, m: Any, callee: Value, args: Args) -> Value:
         """Call an external or an unknown."""
 

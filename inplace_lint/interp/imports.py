@@ -85,6 +85,8 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
     scope = m.frame.scope
 
     def resolve() -> Value:
+        if not node.level and m.host.prefers_model(f"{node.module}.{node.name}"):
+            return m.host.external(m, f"{node.module}.{node.name}")
         source = find_module(m, scope, node.module, node.level)
         if isinstance(source, External):
             return m.host.external(m, f"{source.name}.{node.name}")

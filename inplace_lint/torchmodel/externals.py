@@ -120,6 +120,11 @@ def is_modelled(name: str) -> bool:
     return bool(name in registry.FUNCTIONS or name in registry.CLASSES or table.row(name) or _model_defining(name))
 
 
+def prefers_model(name: str) -> bool:
+    """PyG generates the code of `propagate` at run time, so its own source does not show what it calls."""
+    return name.endswith(".MessagePassing") and _model_defining(name) is not None
+
+
 def named(m: TorchMachine, name: str) -> Value:
     name = _canonical(name)
     if name in _CONSTANTS:

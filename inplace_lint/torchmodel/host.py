@@ -62,6 +62,7 @@ truth = flags.truth
 later_result = duck_typing.later_result
 external = externals.named
 is_modelled = externals.is_modelled
+prefers_model = externals.prefers_model
 call_function = procedures.call
 is_transparent = procedures.is_transparent
 opaque_call = duck_typing.opaque_call
