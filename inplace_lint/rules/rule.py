@@ -36,12 +36,24 @@ class Substitution:
 
 
 @dataclass(frozen=True, slots=True)
+class Insertion:
+    """Add a statement, from a template, before or `after` the simple statement of `site`."""
+
+    site: Site
+    template: str
+    holes: Mapping[str, ir.Node]
+    after: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Proposal:
     """A fix that a rule spells out itself. It is `safe` only if it changes no value and no gradient."""
 
     title: str
     substitutions: tuple[Substitution, ...]
     safe: bool = False
+    insertions: tuple[Insertion, ...] = ()
+    arguments: tuple[tuple[Site, str], ...] = ()  # calls, each with a keyword argument to add
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from string import Formatter
 
-from inplace_lint.fix.changes import Change, Insert, Parts, Remedy, Replace
+from inplace_lint.fix.changes import Change, Insert, Parts, Rearrange, Remedy, Replace
 from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
 from inplace_lint.rules.rule import Proposal
 from inplace_lint.syntax import ir
@@ -27,6 +27,10 @@ def from_proposal(index: TapeIndex, proposal: Proposal) -> Remedy | None:
                 template = template.replace(f"{{{name}}}", imported[0])
                 changes += imported[1]
         changes.append(replacement(index, each.path, each.node, template, each.holes))
+    for each_new in proposal.insertions:
+        site, parts = each_new.site, filled(each_new.template, each_new.holes)
+        changes.append(Insert(site.path, site.statement.at, parts, each_new.after))
+    changes += (Rearrange(site.path, site.node.at, added=(text,)) for site, text in proposal.arguments)
     return Remedy(proposal.title, proposal.safe, tuple(dict.fromkeys(changes)))
 
 
