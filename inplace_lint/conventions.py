@@ -7,7 +7,7 @@ import re
 
 # Functions and classes
 LOSS = re.compile(r"loss|criterion|penalty|objective|regulari[sz]|training_step|forward_train", re.IGNORECASE)
-FORWARD = re.compile("forward")
+FORWARD = re.compile(r"(^|_)forward(_|$)")
 PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
 QUERY_METHOD = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
 DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")

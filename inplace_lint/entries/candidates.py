@@ -73,8 +73,9 @@ def methods_of(cls: ir.ClassDef) -> list[ir.Function]:
 def _kind_of(function: ir.Function, is_method: bool) -> EntryKind:
     if trains(function):
         return "training"
-    is_patch = not is_method and function.params and function.params[0].name == "self"
-    is_trained_on = conventions.LOSS.search(function.name) or (is_patch and conventions.FORWARD.search(function.name))
+    is_trained_on = conventions.LOSS.search(function.name) or (
+        not is_method and conventions.FORWARD.search(function.name)
+    )
     return "loss" if is_trained_on else "function"
 
 

@@ -48,6 +48,8 @@ def find(m: Machine, owner: Value, name: str) -> Value:
     if isinstance(owner, Instance):
         return _of_instance(m, owner, name)
     if isinstance(owner, External):
+        if name == "__dict__":
+            return m.host.members(m, owner.name)
         return m.host.external(m, f"{owner.name}.{name}")
     if isinstance(owner, ProjectModule):
         return imports.module_member(m, owner, name)
@@ -238,7 +240,9 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
     if owner.cls.managed:
         m.host.adopt(m, owner, name, value)
     elif type(value) is Dict and not value.entries and owner.site.function is None:
-        value.home = owner.site.path  # it may be the table of a registry
+        for cls in owner.cls.mro:
+            if cls.node and cls.scope and name in registrations.registered_in(cls.node):
+                value.home = cls.scope.path
     if owner.site.function is None and not owner.cls.managed and owner is not m.frame.receiver:
         m.note_global_store(owner.site.path, OBJECT)
     value = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)

@@ -39,6 +39,9 @@ class Host(Protocol):
     def external(self, m: Any, name: str) -> Value:
         """What a dotted name from outside the project stands for."""
 
+    def members(self, m: Any, module: str) -> Value:
+        """The `__dict__` of a module from outside the project."""
+
     def is_modelled(self, name: str) -> bool: ...
 
     def prefers_model(self, name: str) -> bool:

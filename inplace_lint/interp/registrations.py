@@ -21,6 +21,8 @@ def fill(m: Machine, table: Dict, key: str) -> None:
     searched = m.externals.derive(table)
     if table.factory is not None or (key, "searched") in searched.derived:
         return
+    if table.entries and not searched.derived and not _has_registrar(m, table):
+        return
     searched.derive((key, "searched"))
     paths = _imported_modules(m)
     for path in islice(paths, MAX_MODULES):
@@ -39,9 +41,34 @@ def fill(m: Machine, table: Dict, key: str) -> None:
 
 
 def fill_for_test(m: Machine, table: Dict, key: str) -> None:
-    """`key in table` is often false, so only a table that is empty or has been searched is taken for a registry."""
-    if not m.is_importing and (not table.entries or table in m.externals.derived):
+    """`key in table` is often false, and a search is costly, so the table must look like a registry."""
+    if not m.is_importing and (not table.entries or table in m.externals.derived) and _has_registrar(m, table):
         fill(m, table, key)
+
+
+def _has_registrar(m: Machine, table: Dict) -> bool:
+    module = m.project.module(table.home) if table.home.endswith(".py") else None
+    return module is None or bool(registered_in(module))
+
+
+@lru_cache(maxsize=1024)
+def registered_in(owner: ir.Module | ir.ClassDef) -> frozenset[str]:
+    """The names of the tables that some function stores an argument in. A cache stores what it has computed."""
+    found = set()
+    members = (
+        it for statement in owner.body for it in getattr(statement, "body", ()) if type(statement) is ir.ClassDef
+    )
+    for function in (it for it in (*owner.body, *members) if isinstance(it, ir.Function)):
+        nodes = list(walk(function)) if function.writes or "setdefault" in function.calls else []
+        params = {node.name for node in nodes if isinstance(node, ir.Param)}
+        for node in nodes:
+            match node:
+                case (
+                    ir.Assign(targets=(ir.Subscript(value=table),), value=ir.Name(id=name))
+                    | ir.Call(func=ir.Attribute(value=table, attr="setdefault"), args=(_, ir.Name(id=name)))
+                ) if name in params:
+                    found.add(last_name(table))
+    return frozenset(found)
 
 
 def subclasses(m: Machine, cls: Class) -> Seq:

@@ -54,6 +54,8 @@ def get(m: Machine, owner: Value, index: Value) -> Value:
         if isinstance(owner, str) and isinstance(picked, Seq):
             return Unknown(scalar=True) if picked.open else "".join(map(str, picked.items))
         return picked
+    if isinstance(owner, External) and owner.name.endswith(".__dict__") and isinstance(index, str):
+        return m.host.external(m, owner.name.removesuffix("__dict__") + index)
     if isinstance(owner, External) and isinstance(index, LITERALS):
         return Unknown(known=m.externals.derive((owner.name, index)))
     return owner if isinstance(owner, Class) else Unknown()

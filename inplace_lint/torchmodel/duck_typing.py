@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import calls, conditions, unknowns
-from inplace_lint.interp.values import Args, Dict, Function, Partial, Seq, Unknown, tuple_of
+from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq, Unknown, tuple_of
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import ABSENT, External, Value
+from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
@@ -156,6 +156,9 @@ def weights_of(m: TorchMachine, module: Unknown, is_certain: bool) -> Tensor:
 def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     owner = callee.parent
     m.memo.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)
+    if callee.name == "get" and len(args.positional) == 2 and isinstance(fallback := args.get(1), (Function, Class)):
+        is_missing = m.guards.fresh()  # an unknown table of functions, with one in sight to fall back on
+        return Choice([(is_missing, fallback), (m.guards.negate(is_missing), Unknown())])
     if owner is not None and _is_attribute(callee):
         if (value := call_method(m, owner, callee.name, args)) is not ABSENT:
             return value

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from inplace_lint import conventions
 from inplace_lint.interp import calls, registry, scopes
-from inplace_lint.interp.values import Args, Class, Scope, Unknown
+from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
@@ -59,6 +59,10 @@ _MODEL_OF_PACKAGE = {
 # No gradient passes through these packages.
 _GIVING_SCALARS = frozenset(("math", "os", "time", "statistics", "decimal", "fractions"))
 _GIVING_DATA = frozenset(("numpy", "random", "json", "pickle", "scipy", "sklearn", "skimage", "pandas", "cv2", "PIL"))
+_ACTIVATIONS = (
+    "ReLU", "ReLU6", "LeakyReLU", "PReLU", "RReLU", "ELU", "SELU", "CELU", "GELU", "SiLU", "Mish", "GLU", "Sigmoid",
+    "LogSigmoid", "Tanh", "Hardtanh", "Hardsigmoid", "Hardswish", "Softplus", "Softsign", "Softmax", "LogSoftmax",
+)  # fmt: skip
 _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -134,6 +138,13 @@ def named(m: TorchMachine, name: str) -> Value:
     if (model := _model_defining(name)) and (value := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
         return value
     return known_class(name) or External(name)
+
+
+def members(m: TorchMachine, module: str) -> Value:
+    """Programs search torch's module of activations for one that a string names."""
+    if module != "torch.nn.modules.activation":
+        return External(f"{module}.__dict__")
+    return Dict({name: named(m, f"torch.nn.{name}") for name in _ACTIVATIONS}, m.path)
 
 
 def known_class(name: str) -> Class | None:

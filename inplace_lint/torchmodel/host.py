@@ -61,6 +61,7 @@ operate = operations.operate
 truth = flags.truth
 later_result = duck_typing.later_result
 external = externals.named
+members = externals.members
 is_modelled = externals.is_modelled
 prefers_model = externals.prefers_model
 call_function = procedures.call
