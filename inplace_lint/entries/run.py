@@ -16,7 +16,7 @@ from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Configuration, Project
 from inplace_lint.tape.budget import Budget
-from inplace_lint.tape.events import Gap, Site, Tape
+from inplace_lint.tape.events import EntryKind, Gap, Site, Tape
 from inplace_lint.tape.guards import Guards, OutOfBudget
 from inplace_lint.torchmodel import host
 from inplace_lint.torchmodel.effects import Effects, Signs
@@ -28,6 +28,10 @@ MAX_HALVINGS = 3
 MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
 
 
+def _is_whole_program(kind: EntryKind) -> bool:
+    return kind in ("script", "training")
+
+
 class Runner:
     def __init__(self, path: str, module: ir.Module, project: Project, library: Library, steps: int) -> None:
         self._path = path
@@ -35,7 +39,7 @@ class Runner:
         self._project = project
         self._library = library
         self._steps = steps
-        self._ran_out: Counter[str] = Counter()
+        self._ran_out: Counter[bool] = Counter()
 
     def outcomes(self, reuse: Reuse) -> Iterator[Outcome]:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
@@ -53,7 +57,7 @@ class Runner:
                 continue
             reached.update(outcome.called)
             yield outcome
-            self._ran_out[outcome.tape.kind] += outcome.ran_out
+            self._ran_out[_is_whole_program(outcome.tape.kind)] += outcome.ran_out
             may_differ = entry.kind == "forward" and outcome.has_flags and not outcome.tape.gaps
             if (
                 may_differ
@@ -111,9 +115,10 @@ class Runner:
         pending = None if is_script else scopes.statements_by_name(self._module)
         variables: dict[str, object] = {"__name__": "__main__" if is_script else imports.IMPORTED}
         scope = Scope(self._path, kind="module", pending=pending, variables=variables)
-        steps = self._steps if entry.kind in ("script", "training") else self._steps // MODEL_SHARE
+        is_whole = _is_whole_program(entry.kind)
+        steps = self._steps if is_whole else self._steps // MODEL_SHARE
         # Entry points of one kind tend to run out in the same code, so each that does halves the next one's budget.
-        tape = Tape(entry.kind, guards, Budget(guards, steps >> min(self._ran_out[entry.kind], MAX_HALVINGS)))
+        tape = Tape(entry.kind, guards, Budget(guards, steps >> min(self._ran_out[is_whole], MAX_HALVINGS)))
         return TorchMachine(host, self._project, tape, scope, entry.node, memo)
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from collections.abc import Callable
 
 from inplace_lint import conventions
@@ -39,7 +41,6 @@ MAX_DEPTH = 120
 MAX_RECURSION = 16
 RECURSION_ROUNDS = 2
 _IDLE = "`{}` runs for long without touching a tensor or a layer, and was not followed to its end"
-_DISTINCT = (Instance, Seq, Dict, Function, Class)
 
 
 def call(m: Machine, callee: Value, args: Args) -> Value:
@@ -132,23 +133,33 @@ def _is_exit(function: Function) -> bool:
 
 def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
     """A recursion that nothing known steers is followed for one round, or two on the host's objects."""
-
-    def steering(given: Args) -> list[object]:
-        values = (*given.positional, *given.keywords.values())
-        return [value for value in values if isinstance(value, _DISTINCT) or type(value) is str]
-
-    rounds, same, wanted = 0, 0, steering(args)
+    values = [*args.positional, *args.keywords.values()]
+    rounds = same = 0
     frame: Frame | None = m.frame
     while frame is not None:
         if frame.args is not None and frame.function is not None and frame.function.node is node:
             rounds += frame.receiver is args.get(0) or not isinstance(frame.receiver, Instance)
-            same += steering(frame.args) == wanted
+            # Under a test that is not decided, a growing prefix or a list of unknowns is not what ends it.
+            steers = _is_distinct if m.path == frame.scope.created_under else partial(_has_structure, m)
+            earlier = (*frame.args.positional, *frame.args.keywords.values())
+            same += list(filter(steers, earlier)) == list(filter(steers, values))
         frame = frame.outer
-    is_plain = all(subscripts.is_plain_data(m, value) for value in (*args.positional, *args.keywords.values()))
     is_repeat = same >= (RECURSION_ROUNDS if any(map(m.host.owns, args.positional[:2])) else 1)
-    if not is_repeat and rounds >= MAX_RECURSION and not is_plain:
+    if not is_repeat and rounds >= MAX_RECURSION and not all(subscripts.is_plain_data(m, it) for it in values):
         m.leave_gap("depth", f"`{node.name}` was followed for only {MAX_RECURSION} rounds", [*args.positional])
     return is_repeat or rounds >= MAX_RECURSION
+
+
+def _is_distinct(value: Value) -> bool:
+    return isinstance(value, (Instance, Seq, Dict, Function, Class, str))
+
+
+def _has_structure(m: Machine, value: Value) -> bool:
+    if isinstance(value, Seq):
+        return any(m.host.owns(it) or isinstance(it, (Instance, Dict, Seq)) for it in value.items)
+    if isinstance(value, Dict):
+        return any(type(key) is str for key in value.entries)
+    return isinstance(value, (Instance, Class))
 
 
 def _given_up(m: Machine, scope: Scope, node: ir.Function, message: str) -> Value:

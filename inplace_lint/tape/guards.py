@@ -138,6 +138,15 @@ class Guards:
     def _summary(self, guard: Guard) -> Guard:
         if not self.is_larger(guard, MAX_CONDITION_NODES):
             return guard
+        is_affordable = not self.is_larger(guard, 8 * MAX_CONDITION_NODES)
+        return guard if is_affordable and max(self._below_branches(guard)) > ALWAYS else self.forgetting_branches(guard)
+
+    def forgetting_branches(self, guard: Guard) -> Guard:
+        """A guard in which one new variable stands for all the branches that this one depends on."""
+        outcomes = self._below_branches(guard)
+        return self.either(self.all_of(*outcomes), self.both(self.fresh(), self.any_of(outcomes)))
+
+    def _below_branches(self, guard: Guard) -> set[Guard]:
         below_branches = set()
         seen, pending = set(), [guard]
         while pending:
@@ -147,10 +156,7 @@ class Guards:
             elif current not in seen:
                 seen.add(current)
                 pending += self._nodes[current][1:]
-        if max(below_branches) > ALWAYS and not self.is_larger(guard, 8 * MAX_CONDITION_NODES):
-            return guard
-        possibly = self.any_of(below_branches)
-        return self.either(self.all_of(*below_branches), self.both(self.fresh(), possibly))
+        return below_branches
 
     @property
     def work(self) -> int:

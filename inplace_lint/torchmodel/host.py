@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from inplace_lint.tape.events import Input
+from inplace_lint.tape.guards import ALWAYS
+
 from inplace_lint import conventions
 from inplace_lint.interp import (
     builtin_iterables,
@@ -55,6 +58,7 @@ _LIBRARIES = (
     module_calls,
     module_containers,
 )
+_MAX_BLEND_NODES = 8
 
 owns = record.is_tensor
 operate = operations.operate
@@ -138,8 +142,11 @@ def matters(m: TorchMachine, value: Value) -> bool:
 
 
 def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
-    """Gradients still reach each option."""
-    inputs = record.carriers(m, Args([Choice(options)]))
+    """Gradients still reach each option, and do so on every path if its own are hard to tell."""
+    inputs: list[Input] = []
+    for guard, option in options:
+        when = ALWAYS if m.guards.is_larger(guard, _MAX_BLEND_NODES) else guard
+        inputs += record.carriers(m, Args([Choice([(when, option)])]))
     return Unknown(origin=record.record_op(m, UNKNOWN_CALL, None, {}, inputs) if inputs else None)
 
 

@@ -175,13 +175,18 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
 
 
 def _with_few_doubts(m: TorchMachine, needed: Guard) -> Guard:
-    """Each unknown callee adds a reason why a result may need a gradient. The oldest and the newest stand for all."""
+    """A smaller guard for when an op on the current path is recorded.
+
+    Each unknown callee adds a reason why a result may need a gradient. The oldest and the newest stand for all.
+    """
     guards = m.guards
     if not guards.is_larger(needed, MAX_GRADIENT_NODES):
         return needed
+    needed = guards.given(needed, m.path)
     doubts = sorted(variable for variable in guards.variables(needed) if variable in m.tape.doubts)
-    dropped = doubts[1:-2]
-    return guards.assuming(needed, lambda doubt: m.tape.resolved.get(doubt, False) if doubt in dropped else None)
+    if dropped := doubts[1:-2]:
+        needed = guards.assuming(needed, lambda it: m.tape.resolved.get(it, False) if it in dropped else None)
+    return guards.forgetting_branches(needed) if guards.is_larger(needed, MAX_GRADIENT_NODES) else needed
 
 
 def need_of(m: TorchMachine, op: Op, params: tuple[str, ...], besides: Input | None = None) -> Guard:
