@@ -47,7 +47,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     m.spend()
     if type(callee) is Partial:
         keywords = {**callee.args.keywords, **args.keywords} if callee.args.keywords else args.keywords
-        return call(m, callee.function, Args(callee.args.positional + args.positional, keywords))
+        return call(m, callee.function, Args(callee.args.positional + args.positional, keywords, args.is_open))
     if isinstance(callee, Function):
         if callee.node.is_generator:
             return Generator(lambda consume: call_function(m, callee, args, consume))
@@ -59,7 +59,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Class):
         return instantiate(m, callee, args)
     if isinstance(callee, Choice):
-        return m.fork(callee, lambda option: ABSENT if option is None else call(m, option, args))
+        return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
     if isinstance(callee, Instance) and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
         return call(m, method, args)
     if isinstance(callee, Context):
@@ -67,6 +67,17 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Descriptor):
         return call(m, callee.function, args)
     return m.host.opaque_call(m, args)
+
+
+def _fitting(callee: Choice, args: Args) -> Value:
+    """A choice without the functions that would raise for want of an argument."""
+
+    def fits(option: Value) -> bool:
+        params = option.node.params[len(args.positional) :] if isinstance(option, Function) else ()
+        return all(it.default or it.name in args.keywords or it.kind not in ("positional", "keyword") for it in params)
+
+    options = callee.options if args.is_open else [option for option in callee.options if fits(option[1])]
+    return Choice(options) if 0 < len(options) < len(callee.options) else callee
 
 
 def call_with(m: Machine, callee: Value, *arguments: Value) -> Value:

@@ -98,13 +98,15 @@ def _slice(m: Machine, node: ir.Slice) -> Value:
 
 def _call(m: Machine, node: ir.Call) -> Value:
     callee = evaluate(m, node.func)
-    args = Args(_spread(m, node.args, unknown_count=1)[0])
+    positional, is_open = _spread(m, node.args, unknown_count=1)
+    args = Args(positional, {}, is_open)
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)
         if keyword.name is not None:
             args.keywords[keyword.name] = value
         else:
             args.keywords.update(_keywords_of(m, value, callee))
+            args.is_open |= not isinstance(value, Dict) or value.open
     m.node = node
     return calls.call(m, callee, args)
 

@@ -3,7 +3,8 @@
 A loop over known elements runs in full. One of unknown length that builds or applies layers is assumed to have
 exactly two passes, so that tests such as `i == n - 1` stay consistent with each other. A loop that reaches a
 milestone or follows a schedule has one exact pass and then one or two with unknown counters, so that
-`if step > 1000` is entered too. Such a pass also stands for the middle of a long range.
+`if step > 1000` is entered too. Such a pass also stands for the middle of a long range, and for the rest of a
+long table of plain data if each pass only asks another question about an unknown.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import lru_cache
 from typing import Any
 
 from inplace_lint import conventions
-from inplace_lint.interp import conditions, expressions, iteration, operators, statements
+from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
 from inplace_lint.interp.machine import LoopExits, Machine
 from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown
 from inplace_lint.syntax import ir
@@ -25,6 +26,7 @@ from inplace_lint.tape.operands import Choice, Value
 MAX_EXACT_PASSES = 48
 MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
 MAX_WHILE_ROUNDS = 8
+SEARCH_PASSES = 3
 COSTLY_LOOP_SHARE = 50
 
 
@@ -211,9 +213,31 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
     if isinstance(source, Generator):
         _consume(m, source, visit)
     elif isinstance(source, Seq):
-        iteration.walk_through(m, source, visit)
+        iteration.walk_through(m, source, _shortening_searches(m, source, visit))
     else:
         _run_lazy_sequence(run, source, body)
+
+
+
+
+def _shortening_searches(m: Machine, table: Seq, visit: Callable[[Value], None]) -> Callable[[Value], None]:
+    if len(table.items) <= 3 * SEARCH_PASSES:
+        return visit
+    time, variables, passes, is_done = m.time, m.guards.variable_count, 0, False
+
+    def shortened(item: Value) -> None:
+        nonlocal passes, is_done
+        if not is_done:
+            only_asks = passes == SEARCH_PASSES and m.time == time and m.guards.variable_count >= variables + passes
+            is_done = only_asks and subscripts.is_plain_data(m, table)
+            passes += 1
+            visit(_any_like(item) if is_done else item)
+
+    return shortened
+
+
+def _any_like(item: Value) -> Value:
+    return Seq(item.kind, [*map(_any_like, item.items)]) if isinstance(item, Seq) else Unknown()
 
 
 def _consume(m: Machine, generator: Generator, visit: Callable[[Value], None]) -> None:

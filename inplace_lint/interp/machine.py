@@ -22,7 +22,7 @@ from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
 OBJECT = "<object>"
-MAX_OPTIONS = 24
+MAX_OPTIONS = 32
 MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32

@@ -144,7 +144,9 @@ def element(m: Machine, owner: Seq, place: int) -> Value:
     items = owner.items
     if owner.more is not None and not 0 <= place < len(items):
         return owner.more(place)
-    if GuardedElement in map(type, items):
+    if optional := sum(type(item) is GuardedElement for item in items):
+        if optional > MAX_PLAIN_OPTIONS and all(type(it) is External or m.is_plain(it) for it in map(bare, items)):
+            return Unknown()
         return _or_unknown(m.join([(guard, bare(items[k])) for guard, k in positions(m, items, place)], m.path))
     return _or_unknown(m.narrow(items[place])) if -len(items) <= place < len(items) else Unknown()
 

@@ -153,6 +153,7 @@ class Descriptor:
 class Args:
     positional: list[Value]
     keywords: dict[str, Value] = field(default_factory=dict)
+    is_open: bool = False  # a `*` or `**` may have given more
 
     def get(self, index: int, name: str = "", default: Value = None) -> Value:
         if index < len(self.positional):

@@ -159,6 +159,10 @@ class Guards:
         return below_branches
 
     @property
+    def variable_count(self) -> int:
+        return len(self._variables)
+
+    @property
     def work(self) -> int:
         return len(self._conjunctions) + len(self._restrictions) + self._visits // 2
 

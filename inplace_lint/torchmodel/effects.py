@@ -120,7 +120,8 @@ class Effects:
                 or (isinstance(value, External) and not (signs and last.islower()))
             ):
                 continue
-            if signs or (value is ABSENT and last not in methods):  # an op, or a variable that may be a network
+            may_be_network = value is ABSENT and last not in methods and name in outline.fed
+            if signs or may_be_network:
                 return "computes"
             callees += 1
         if Signs.TENSORS in outline.signs:
@@ -165,6 +166,7 @@ class _Outline:
     names: tuple[str, ...] = ()
     attributes: frozenset[str] = frozenset()
     callees: tuple[str, ...] = ()  # one for each call
+    fed: frozenset[str] = frozenset()  # those that are given more than constants
 
 
 @lru_cache(maxsize=16384)
@@ -177,6 +179,7 @@ def _outline(function: ir.Function) -> _Outline:
     names: dict[str, None] = {}
     read: set[str] = set()
     callees: list[str] = []
+    fed: set[str] = set()
     own = {param.name for param in function.params}
     for param in function.params:  # an entry point may be given an object of such a class
         if param.default is not None and conventions.FOR_INFERENCE.search(param.name):
@@ -190,13 +193,15 @@ def _outline(function: ir.Function) -> _Outline:
             read.add(node.attr)
         elif isinstance(node, ir.Call):
             callees.append(dotted_name(node))
+            if not all(isinstance(it, ir.Const) for it in (*node.args, *(it.value for it in node.keywords))):
+                fed.add(callees[-1])
             if _asks_for_a_write(node):
                 signs |= Signs.ACTS
         elif _acts(node, is_constructor=function.name == "__init__"):
             signs |= Signs.ACTS
     if not read.isdisjoint(("requires_grad", "grad", "parameters")):
         signs |= Signs.TENSORS
-    return _Outline(signs, tuple(dict.fromkeys((*names, *callees))), frozenset(read), tuple(callees))
+    return _Outline(signs, tuple(dict.fromkeys((*names, *callees))), frozenset(read), tuple(callees), frozenset(fed))
 
 
 def _asks_for_a_write(call: ir.Call) -> bool:

@@ -187,7 +187,8 @@ def _with_overrides(
             return None  # `setattr` with a name that was not known
         for instance in instances:
             held = instance.attributes
-            names = held.keys() & current.called | held.keys() & current.changed
+            assigned = (name for name in held.keys() & current.changed if not _is_bare_unknown(held[name]))
+            names = (*held.keys() & current.called, *assigned)
             if not all(_is_replaceable(m, held[name]) for name in names):
                 return None
         for method in _methods_called(m, current, classes):
@@ -201,6 +202,10 @@ def _with_overrides(
                     return None
                 pending.append(involved.setdefault(key, inner))
     return involved
+
+
+def _is_bare_unknown(value: Value) -> bool:
+    return isinstance(value, Unknown) and value.tensor is None and not (value.role and value.role.weights)
 
 
 def _is_replaceable(m: TorchMachine, value: Value) -> bool:
