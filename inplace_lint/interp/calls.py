@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from collections.abc import Callable
+from functools import partial
 
 from inplace_lint import conventions
 from inplace_lint.interp import (

@@ -218,8 +218,6 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
         _run_lazy_sequence(run, source, body)
 
 
-
-
 def _shortening_searches(m: Machine, table: Seq, visit: Callable[[Value], None]) -> Callable[[Value], None]:
     if len(table.items) <= 3 * SEARCH_PASSES:
         return visit

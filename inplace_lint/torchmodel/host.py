@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from inplace_lint.tape.events import Input
-from inplace_lint.tape.guards import ALWAYS
-
 from inplace_lint import conventions
 from inplace_lint.interp import (
     builtin_iterables,
@@ -19,8 +16,8 @@ from inplace_lint.interp.subscripts import is_plain_data
 from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, alternatives
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
-from inplace_lint.tape.events import UNKNOWN_CALL, Storage, Tensor
-from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.events import UNKNOWN_CALL, Input, Storage, Tensor
+from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import (
     duck_typing,

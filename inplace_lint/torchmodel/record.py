@@ -15,6 +15,7 @@ from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_NESTING = 3
 MAX_GRADIENT_NODES = 24
+_PARTS_PER_STEP = 64
 _OPERANDS = frozenset((*LITERALS, Tensor, Unknown, External, SliceValue, Spelling, type(Ellipsis)))
 
 
@@ -102,8 +103,12 @@ def tensors_in(
             if m.guards.both(both := m.guards.both(guard, inner), m.path):
                 yield from tensors_in(m, option, assume=assume, guard=both, depth=depth)
     elif depth < MAX_NESTING:
-        for part in _parts(value):
-            yield from tensors_in(m, part, assume=assume, guard=guard, depth=depth + 1)
+        parts = _parts(value)
+        if len(parts) > _PARTS_PER_STEP:
+            m.spend(len(parts) // _PARTS_PER_STEP)
+        for part in parts:
+            if type(part) not in LITERALS:
+                yield from tensors_in(m, part, assume=assume, guard=guard, depth=depth + 1)
 
 
 def _parts(value: Value) -> list[Value]:

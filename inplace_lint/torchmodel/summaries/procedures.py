@@ -187,9 +187,9 @@ def _with_overrides(
             return None  # `setattr` with a name that was not known
         for instance in instances:
             held = instance.attributes
-            assigned = (name for name in held.keys() & current.changed if not _is_bare_unknown(held[name]))
-            names = (*held.keys() & current.called, *assigned)
-            if not all(_is_replaceable(m, held[name]) for name in names):
+            assigned = (it for name in held.keys() & current.changed for _, it in alternatives(held[name]))
+            known = (it for it in assigned if not isinstance(it, Unknown))
+            if not all(_is_replaceable(m, it) for it in (*map(held.get, held.keys() & current.called), *known)):
                 return None
         for method in _methods_called(m, current, classes):
             if not isinstance(method, Function) or method.scope.kind != "module":
@@ -202,10 +202,6 @@ def _with_overrides(
                     return None
                 pending.append(involved.setdefault(key, inner))
     return involved
-
-
-def _is_bare_unknown(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.tensor is None and not (value.role and value.role.weights)
 
 
 def _is_replaceable(m: TorchMachine, value: Value) -> bool:
