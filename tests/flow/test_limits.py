@@ -86,7 +86,7 @@ nn.Sequential(*layers, nn.ReLU(inplace=True))(torch.rand(4)).sum().backward()
     ("kind", "source"),
     [
         ("depth", "".join(f"def f{n}(x):\n    return f{n + 1}(x)\n" for n in range(130)) + "f0(torch.rand(1))\n"),
-        ("choices", "".join(f"if input():\n    net = nn.Linear(4, {n})\n" for n in range(30)) + "print(net)\n"),
+        ("choices", "".join(f"if input():\n    net = nn.Linear(4, {n})\n" for n in range(40)) + "print(net)\n"),
     ],
     ids=["depth", "choices"],
 )
