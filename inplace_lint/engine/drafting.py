@@ -87,8 +87,7 @@ def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> tuple[Outcome, 
     outcome, hazards = first, _hazards(first, rules)
     if not hazards or not first.is_summarised:
         return first, hazards
-    if not first.ran_out and (exact := runner.run(first.entry, Reuse.NONE)) and not exact.ran_out:
-        exact.steps += first.steps
+    if exact := runner.run_exactly(first):
         return exact, _hazards(exact, rules)
     hazards = _despite_summaries(hazards)
     for _ in range(MAX_REFINEMENTS):

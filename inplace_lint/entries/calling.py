@@ -39,22 +39,23 @@ def call_entry(
     if kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
         arguments.assume_a_prediction(given)
     repeats = kind == "training" or (kind == "forward" and (entry.repeats or bool(node.assigned_attributes)))
+    anchor = node if path == m.home else entry.node  # an inherited method has no place in this file
     for number in range(2 if repeats else 1):
         m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
-        m.node = m.frame.statement = node
+        m.node = m.frame.statement = anchor
         earlier = len(m.tape.backwards)
         result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(given)
         own = m.tape.backwards[earlier:]
         if kind == "forward":
             _admit_input(m, given)
         if kind == "function" and isinstance(result, Instance) and result.cls is modules.SEQUENTIAL:
-            result = call_stack(m, result, node)
+            result = call_stack(m, result, anchor)
         elif kind == "forward" and not own and (state := _returned_state(m, given, result)):
-            outcome.repeated_at, m.node, m.frame.statement = m.time, node, node
+            outcome.repeated_at, m.node, m.frame.statement = m.time, anchor, anchor
             following = calls.call(m, callee, Args([], {**make().keywords, **state}))
             result, repeats = Seq("tuple", [result, following]), False
         if not own or (kind != "training" and own[-1].api == "grad") or _trains_itself(m, own, result):
-            backward.assume_backward(m, result, replace(m.last_return or m.site(node), loop_pass=m.loop_pass))
+            backward.assume_backward(m, result, replace(m.last_return or m.site(anchor), loop_pass=m.loop_pass))
         elif any(event.site.loop_pass is not m.loop_pass for event in own):
             break  # it has its own loop
         if not repeats:
@@ -66,7 +67,7 @@ def call_entry(
     return True
 
 
-def call_stack(m: TorchMachine, stack: Instance, node: ir.Function | ir.ClassDef) -> Value:
+def call_stack(m: TorchMachine, stack: Instance, node: ir.Node) -> Value:
     """Run a `Sequential` that has no `forward` of its own and no caller."""
     m.tape.kind, m.node, m.frame.statement = "forward", node, node
     return calls.call_with(m, stack, Unknown("input", maybe_needs_grad=True))

@@ -43,14 +43,14 @@ def enter(m: TorchMachine, outcome: Outcome) -> bool:
         return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
     if "manual_backward" in _model_names(cls) and (found := _find_method(cls, "training_step")):
         instance = _build(m, cls, outcome)
-        m.node, m.frame.statement = found[1], found[1]
+        m.node = m.frame.statement = found[1] if found[0] == m.home else entry.node
         calls.call_with(m, externals.model_member(m, "lightning", "fit"), instance)
         return True
     if "compute_loss" in _model_names(cls) and (
         found := _find_method(cls, "training_step") or _find_method(cls, "compute_loss")
     ):
         instance = _build(m, cls, outcome)
-        m.node, m.frame.statement = found[1], found[1]
+        m.node = m.frame.statement = found[1] if found[0] == m.home else entry.node
         calls.call_with(m, attributes.get(m, externals.named(m, "transformers.Trainer"), "train"), instance)
         return True
     # A subclass may supply the networks that its base's training step uses.

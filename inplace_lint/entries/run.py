@@ -22,7 +22,7 @@ from inplace_lint.torchmodel import host
 from inplace_lint.torchmodel.effects import Effects, Signs
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
-from inplace_lint.torchmodel.summaries.memo import SHARED, Depended, Library, Memo, Reuse
+from inplace_lint.torchmodel.summaries.memo import MERGED, SHARED, Depended, Library, Memo, Reuse
 
 MAX_HALVINGS = 3
 MODEL_SHARE = 4  # a model or a function runs once, where a training loop runs it several times
@@ -40,6 +40,7 @@ class Runner:
         self._library = library
         self._steps = steps
         self._ran_out: Counter[bool] = Counter()
+        self._too_long = 2 * steps  # a run that takes so many steps with summaries will not fit without them
 
     def outcomes(self, reuse: Reuse) -> Iterator[Outcome]:
         """Callers run before their helpers, and a helper that has been reached is not entered again."""
@@ -77,12 +78,25 @@ class Runner:
                     )
                     site = Site(entry.node, entry.node, self._path, None, None, None)
                     outcome.tape.gaps.append(Gap(0, site, "choices", message))
-                self._ran_out[outcome.tape.kind] += outcome.ran_out
+                self._ran_out[_is_whole_program(outcome.tape.kind)] += outcome.ran_out
                 yield outcome
 
     def _may_hold_hazard(self, effects: Effects, entry: Entry) -> bool:
         assert not isinstance(entry.node, ir.Module)
         return effects.shows(Signs.HAZARD, self._path, entry.node, entry.owner)
+
+    def run_exactly(self, summarised: Outcome) -> Outcome | None:
+        """Run an entry point again with every call inlined, if that fits in its budget."""
+        if summarised.ran_out or summarised.tape.budget.spent >= self._too_long:
+            return None
+        m = self._machine(summarised.entry, Memo(self._library, Reuse.NONE))
+        m.grants_left = 0
+        exact = self._interpret(m, summarised.entry)
+        if exact is None or exact.ran_out:
+            self._too_long = summarised.tape.budget.spent * 3 // 4
+            return None
+        exact.steps = summarised.steps + m.budget.spent
+        return exact
 
     def run(self, entry: Entry, reuse: Reuse, refused: frozenset[object] = frozenset()) -> Outcome | None:
         """Run an entry point with as many summaries as it turns out to allow."""
@@ -92,9 +106,9 @@ class Runner:
             try:
                 outcome = self._interpret(m, entry)
             except Depended as needed:
-                if isinstance(needed.summary, tuple):  # the other entry points of this file would need it too
-                    self._library.inlined.add(needed.summary)
-                refused |= {needed.summary}
+                # The other entry points of this file would need them too.
+                self._library.inlined.update(it for it in needed.summaries if it not in (MERGED, SHARED))
+                refused |= set(needed.summaries)
             else:
                 if outcome is None:
                     return None

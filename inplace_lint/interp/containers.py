@@ -87,10 +87,14 @@ def update(m: Machine, owner: Dict, source: Value) -> None:
     elif source is not None:
         pairs = _listed(m, source, tuple_of) if isinstance(source, Dict) else iteration.as_seq(m, source)
         owner.open |= pairs.open
+        is_plain_store = m.path == owner.created_under and not owner.home
         for pair in pairs.items:
-            iteration.visit_element(
-                m, pair, lambda item: subscripts.assign(m, owner, *iteration.unpacked(m, item, 2, None))
-            )
+            if is_plain_store and type(pair) is Seq and len(pair.items) == 2 and {*map(type, pair.items)} == {str}:
+                owner.entries[pair.items[0]] = pair.items[1]  # libraries have tables of a thousand names
+            else:
+                iteration.visit_element(
+                    m, pair, lambda item: subscripts.assign(m, owner, *iteration.unpacked(m, item, 2, None))
+                )
 
 
 def _update(m: Machine, owner: Dict, args: Args) -> None:

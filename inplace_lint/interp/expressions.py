@@ -126,7 +126,9 @@ def _spread(m: Machine, nodes: Iterable[ir.Expr], unknown_count: int = 2) -> tup
     values: list[Value] = []
     is_open = False
     for node in nodes:
-        if isinstance(node, ir.Starred):
+        if type(node) is ir.Const:
+            values.append(node.value)
+        elif type(node) is ir.Starred:
             spread = iteration.as_seq(m, evaluate(m, node.value), unknown_count)
             values += spread.items
             is_open |= spread.open

@@ -75,8 +75,8 @@ class Host(Protocol):
 
     def note_append(self, m: Any, owner: Seq, value: Value) -> None: ...
 
-    def matters(self, m: Any, value: Value) -> bool:
-        """Whether an event could be lost if a value were forgotten."""
+    def matters(self, m: Any, value: Value, *, much: bool = False) -> bool:
+        """Whether an event could be lost if a value were forgotten. With `much`, one that has happened already."""
 
     def blend(self, m: Any, options: list[tuple[Guard, Value]]) -> Unknown:
         """One unknown for several options."""

@@ -4,7 +4,7 @@ A loop over known elements runs in full. One of unknown length that builds or ap
 exactly two passes, so that tests such as `i == n - 1` stay consistent with each other. A loop that reaches a
 milestone or follows a schedule has one exact pass and then one or two with unknown counters, so that
 `if step > 1000` is entered too. Such a pass also stands for the middle of a long range, and for the rest of a
-long table of plain data if each pass only asks another question about an unknown.
+table of plain data that is very long, or of which each pass only asks another question about an unknown.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ MAX_EXACT_PASSES = 48
 MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
 MAX_WHILE_ROUNDS = 8
 SEARCH_PASSES = 3
+MAX_TABLE_PASSES = 200
 COSTLY_LOOP_SHARE = 50
 
 
@@ -79,7 +80,7 @@ class _Run:
         m, self.is_cut = self.m, True
         variables = m.frame.scope.variables
         used = [variables.get(node.id) for node in walk(self.node) if isinstance(node, ir.Name)]
-        m.leave_gap("loop", "the budget ran out in this loop, and its later passes were skipped", used, self.node)
+        m.leave_gap("loop", "the budget ran out in this loop, and its later passes were skipped", used, self.site)
 
     def is_open_ended(self) -> bool:
         return bool(self.milestones) or (not self.m.managed_depth and _has_schedule(self.node))
@@ -226,8 +227,9 @@ def _shortening_searches(m: Machine, table: Seq, visit: Callable[[Value], None])
     def shortened(item: Value) -> None:
         nonlocal passes, is_done
         if not is_done:
-            only_asks = passes == SEARCH_PASSES and m.time == time and m.guards.variable_count >= variables + passes
-            is_done = only_asks and subscripts.is_plain_data(m, table)
+            if passes == SEARCH_PASSES and m.time == time:
+                is_costly = m.guards.variable_count >= variables + passes or len(table.items) > MAX_TABLE_PASSES
+                is_done = is_costly and subscripts.is_plain_data(m, table)
             passes += 1
             visit(_any_like(item) if is_done else item)
 

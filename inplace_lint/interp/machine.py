@@ -174,8 +174,8 @@ class Machine:
                 raise Idle(frame)
             frame = frame.outer
 
-    def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], node: ir.Node | None = None) -> None:
-        self.tape.gaps.append(Gap(self.time, self.site(node), kind, message, self.host.storages(self, reachable)))
+    def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], site: Site | None = None) -> None:
+        self.tape.gaps.append(Gap(self.time, site or self.site(), kind, message, self.host.storages(self, reachable)))
 
     def has_relied_on_path(self, first_decision: int) -> bool:
         """Whether the code that has run since then might have done more on other paths."""
@@ -253,6 +253,8 @@ class Machine:
     def _fewer(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
         """One unknown takes the place of all the options that have no part in a graph, and of any past the limit."""
         kept = [option for option in options if option[1] is None or self.host.matters(self, option[1])]
+        if len(kept) > MAX_OPTIONS:
+            kept = [option for option in kept if option[1] is None or self.host.matters(self, option[1], much=True)]
         if lost := [value for _, value in kept[MAX_OPTIONS:]]:
             self.leave_gap(
                 "choices", f"this can be more than {MAX_OPTIONS} things, and the rest were not followed", lost

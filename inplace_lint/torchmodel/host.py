@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+
 from inplace_lint import conventions
 from inplace_lint.interp import (
     builtin_iterables,
@@ -16,6 +18,7 @@ from inplace_lint.interp.subscripts import is_plain_data
 from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, alternatives
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
+from inplace_lint.syntax import ir
 from inplace_lint.tape.events import UNKNOWN_CALL, Input, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
@@ -56,6 +59,7 @@ _LIBRARIES = (
     module_containers,
 )
 _MAX_BLEND_NODES = 8
+_BUILDING_NOTHING = frozenset(("__init__", "partial", "sqrt", *vars(builtins)))
 
 owns = record.is_tensor
 operate = operations.operate
@@ -124,7 +128,9 @@ def inherit(owner: Unknown | Instance, part: Unknown) -> None:
         part.role = Role(in_module=True)
 
 
-def matters(m: TorchMachine, value: Value) -> bool:
+def matters(m: TorchMachine, value: Value, *, much: bool = False) -> bool:
+    if much and isinstance(value, Tensor) and value.made_by is not None and value.base is None:
+        return bool(value.storage.saves)
     if isinstance(value, Seq):
         return any(matters(m, item) for item in value.items if not isinstance(item, Seq)) or Seq in map(
             type, value.items
@@ -150,17 +156,28 @@ def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
 def behaviour(m: TorchMachine, value: Value) -> object:
     """Ops and layers that save, alias and write alike are interchangeable.
 
-    So are functions that do not write to their arguments, for as long as nothing writes to their results.
+    So are functions and modules that do not write to their arguments, for as long as nothing writes to their results.
     """
-    if isinstance(value, Function) and m.memo.allows(MERGED) and not effects.writes_to_arguments(value.node):
-        m.memo.merged.add(value.node)
-        return Function
+    if isinstance(value, Seq):
+        return tuple(None if is_plain_data(m, item) else behaviour(m, item) for item in value.items)
+    if m.memo.allows(MERGED) and (code := _code_of(value)) and not any(map(effects.writes_to_arguments, code)):
+        m.memo.merged.update(code)
+        return type(value)
     if isinstance(value, Tensor) and not value.storage.saves:
         return value.storage.role, value.history.needs_grad
     name = value.name if isinstance(value, External) else value.external if isinstance(value, Class) else ""
     if (row := table.row(name)) is None:
         return value
     return row.layer is None, *((form.result, RESULT in form.saves, len(form.saves), form.writes) for form in row.forms)
+
+
+def _code_of(value: Value) -> list[ir.Function]:
+    """A function, or the methods of a module whose constructor builds nothing."""
+    if not (isinstance(value, Class) and value.node and value.managed):
+        return [value.node] if isinstance(value, Function) else []
+    methods = [node for node in value.node.body if isinstance(node, ir.Function)]
+    builds = any(it.calls - _BUILDING_NOTHING for it in methods if it.name == "__init__")
+    return [] if builds or any(base.node for base in value.mro[1:]) else methods
 
 
 def storages(m: TorchMachine, values: list[Value]) -> frozenset[Storage]:

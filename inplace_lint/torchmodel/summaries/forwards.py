@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -125,7 +125,7 @@ def learn(
         m.budget.spent - first_step >= WORTHWHILE_STEPS
         and not any(it.clobbers or it.leaf or it.tensor.protection or it.tensor.storage in inputs for it in writes)
         and world() == before
-        and not _source_of_limited_op(m, ops, lambda tensor: tensor.storage in inputs)
+        and not any(_sources_of_limited_ops(m, ops, lambda tensor: tensor.storage in inputs))
         and not any(isinstance(it, (Function, Partial, Class)) or _is_object(it) for _, it in alternatives(result))
     )
     if not is_harmless:
@@ -210,12 +210,12 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
 def check_values(m: TorchMachine) -> None:
     """A summary does not say what values a call gives, so no op with a limited domain may depend on them."""
     ops = m.memo.ops
-    if ops and (source := _source_of_limited_op(m, m.tape.ops, lambda tensor: tensor.made_by in ops)):
-        raise Depended(ops[source.made_by])
+    if ops and (sources := list(_sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in ops))):
+        raise Depended(*(ops[source.made_by] for source in sources))
 
 
-def _source_of_limited_op(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> Tensor | None:
-    """A source whose values reach an op with a limited domain, by arithmetic that the rules follow."""
+def _sources_of_limited_ops(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> Iterator[Tensor]:
+    """The sources whose values reach an op with a limited domain, by arithmetic that the rules follow."""
     sources: dict[Op | None, Tensor] = {}
     for op in ops:
         kind = arithmetic.kind_of(op.name)
@@ -230,9 +230,8 @@ def _source_of_limited_op(m: TorchMachine, ops: list[Op], is_source: Callable[[T
             )
             if source is not None and (tensor.proven or tensor.history.needs_grad):
                 if _is_limited(op, kind, edge.param) and (kind != "softmax" or m.memo.library.follows_softmax):
-                    return source
+                    yield source
                 sources[op] = source
-    return None
 
 
 def _adds_a_margin(op: Op, kind: str) -> bool:

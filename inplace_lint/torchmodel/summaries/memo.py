@@ -31,11 +31,11 @@ class Reuse(IntEnum):
     ALL = 2
 
 
-@dataclass(eq=False, repr=False)
 class Depended(Exception):
-    """The program needs what a summary left out. It is that of a procedure or a class, or MERGED, or SHARED."""
+    """The program needs what summaries left out. Each is that of a procedure or a class, or MERGED, or SHARED."""
 
-    summary: object
+    def __init__(self, *summaries: object) -> None:
+        self.summaries = summaries
 
 
 class NotInert(Exception):

@@ -112,7 +112,7 @@ def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
         except (OutOfBudget, NotInert):
             return None
         except Depended as needed:
-            library.inlined.add(needed.summary)
+            library.inlined.update(needed.summaries)
 
 
 def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
