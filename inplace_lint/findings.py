@@ -14,6 +14,7 @@ Status = Literal["confirmed", "refuted", "unverified"]
 
 MAX_LOCATIONS = 10
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
+CHANGED_TOO = "changed here too"  # labels an earlier step that breaks the same backward
 
 
 class Location(Struct, frozen=True):

@@ -57,7 +57,15 @@ class Rearrange(_Change, frozen=True):
     added: tuple[str, ...] = ()
 
 
-Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange
+class Move(_Change, frozen=True):
+    """Put the lines of the `copied` statements next to the statement `at`, and remove those of the `taken` ones."""
+
+    copied: tuple[int, ...] = ()
+    taken: tuple[int, ...] = ()
+    after: bool = False
+
+
+Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange | Move
 
 
 class Premise(Struct, frozen=True, order=True):
@@ -92,4 +100,6 @@ def ordinals(change: Change) -> list[int]:
             return [change.at, change.target]
         case Enclose():
             return [change.at, change.last]
+        case Move():
+            return [change.at, *change.copied, *change.taken]
     return [change.at, *(at for at, _ in change.moved)]

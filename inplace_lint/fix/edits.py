@@ -10,7 +10,20 @@ from functools import lru_cache
 from itertools import pairwise
 
 from inplace_lint.findings import Edit, Fix, Location
-from inplace_lint.fix.changes import AssignResult, Change, Enclose, Insert, Parts, Rearrange, Remedy, Replace, Unaugment
+from inplace_lint.fix import lines
+from inplace_lint.fix.changes import (
+    AssignResult,
+    Change,
+    Enclose,
+    Insert,
+    Move,
+    Parts,
+    Rearrange,
+    Remedy,
+    Replace,
+    Unaugment,
+    ordinals,
+)
 from inplace_lint.fix.text import Text
 from inplace_lint.sources.lexical import STRING_OR_COMMENT
 from inplace_lint.syntax.spot import Spot
@@ -81,6 +94,8 @@ class _Editor:
                 return [self._insert(change)]
             case Enclose():
                 return [self._enclose(change)]
+            case Move():
+                return self._move(change)
         return self._rearrange(change)
 
     def _range(self, at: int) -> tuple[int, int]:
@@ -170,6 +185,29 @@ class _Editor:
             start, opening = line_start + len(header), f"\n{indent}"
         body = re.sub(rf"\n({re.escape(indent)})?(?=.*\S)", lambda match: match[0] + step, code)
         return self._text.edit(start, end, f"{opening}{change.header}\n{indent}{step}{body}")
+
+    def _move(self, change: Move) -> list[Edit]:
+        if len({self._locations[Spot(change.path, at)].cell for at in ordinals(change)}) > 1:
+            raise _UneditableError
+        anchor, edits = self._lines(change.at), []
+        blocks = [lines.indented(self._string, each, anchor.indent) for each in map(self._lines, change.copied)]
+        dropped = [self._lines(at) for at in change.taken if at not in change.copied]
+        if None in blocks or any(_comments(self._string[start:end]) for start, end, _ in dropped):
+            raise _UneditableError
+        if code := "\n".join(filter(None, blocks)):
+            at, code = (anchor.end, f"\n{code}") if change.after else (anchor.start, f"{code}\n")
+            edits.append(self._text.edit(at, at, code))
+        for start, end, _ in map(self._lines, change.taken):
+            # The last line of a file or of a cell may have no line end of its own.
+            follows = self._text.edit(end, end, "").location.cell == self._text.edit(end + 1, end + 1, "").location.cell
+            has_end = follows and end < len(self._string)
+            edits.append(self._text.edit(start, end + 1, "") if has_end else self._text.edit(start - 1, end, ""))
+        return edits
+
+    def _lines(self, at: int) -> lines.Lines:
+        if (found := lines.of_statement(self._string, *self._range(at))) is None:
+            raise _UneditableError
+        return found
 
     def _rearrange(self, change: Rearrange) -> list[Edit]:
         call_start, call_end = self._range(change.at)

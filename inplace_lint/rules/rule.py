@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from inplace_lint.findings import Level, Role
@@ -56,6 +56,27 @@ class Proposal:
     arguments: tuple[tuple[Site, str], ...] = ()  # calls, each with a keyword argument to add
 
 
+@dataclass(frozen=True, slots=True)
+class Way:
+    """A way out of a hazard: what to do, its `effect` on training, and the edit that does it if there are `sites`.
+
+    | edit | does to the sites |
+    | --- | --- |
+    | pass | gives the call the keyword argument `text` |
+    | detach, no_grad, drop | detaches the expression; puts the statement under `no_grad`; removes it |
+    | repeat | runs the statements again after the `anchor`, or before it if that is in a `loop` |
+    | move, advance | moves the statements after the anchor; before it |
+    """
+
+    title: str
+    effect: str
+    edit: Literal["pass", "detach", "no_grad", "drop", "repeat", "move", "advance"]
+    sites: tuple[Site, ...] = ()
+    anchor: Site | None = None
+    loop: Site | None = None
+    text: str = ""
+
+
 @dataclass(slots=True)
 class Hazard:
     """A rule's answer: its wording, and the events on the tape that prove it, all possible under `guard`."""
@@ -75,6 +96,7 @@ class Hazard:
     function_call: FunctionCall | None = None
     witness: Witness | None = None  # set by a rule that builds its own
     remedy: Proposal | None = None  # likewise
+    ways: tuple[Way, ...] = ()  # those that the help lists
     rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
     needs: str | None = None  # an opt-in rule that must be selected too, for a hazard that is true but remote
     before_torch: tuple[int, int] | None = None  # from this version on, torch behaves otherwise

@@ -8,14 +8,26 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
+from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
 
 MAX_CALL_SITES = 4
+MAX_QUOTED = 72  # characters of an expression in a help
 
 
 def code(node: ir.Node) -> str:
     return f"`{unparse(node)}`"
+
+
+def whole(node: ir.Node) -> str | None:
+    """For a help, where an expression that is cut short could not be typed. None if it is too long."""
+    text = unparse(node, 2 * MAX_QUOTED)
+    return f"`{text}`" if len(text) <= MAX_QUOTED else None
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def op_name(op: Op) -> str:
@@ -24,6 +36,10 @@ def op_name(op: Op) -> str:
     if op.name == UNKNOWN_MODULE:
         return "this module"
     name = op.name.rpartition(".")[2]
+    if op.library:
+        return op.library
+    if name == "sin" and last_name(op.site.node) != name and op.inputs[0].tensor.storage.role == "parameter":
+        return "the weight's normalisation"  # its model uses `sin`
     return {"__getitem__": "indexing", "__setitem__": "indexed assignment"}.get(name, name.strip("_<>"))
 
 
@@ -44,14 +60,22 @@ def written_node(write: Write) -> ir.Node | None:
         while isinstance(subject, ir.Call) and isinstance(subject.func, ir.Attribute) and subject.func.attr[-1] == "_":
             subject = subject.func.value
         return subject
-    return node.args[0] if node.args and write.kind != "state" else None
+    # `reduce(iadd, parts)` is a call too, and its first argument is not what is written.
+    is_direct = (
+        write.kind == "activation"
+        or write.op.layer_site
+        or last_name(node).endswith("_")
+        or last_name(node) == op_name(write.op)
+    )
+    return node.args[0] if node.args and is_direct and write.kind != "state" else None
 
 
 def written(write: Write) -> str:
     node = written_node(write)
-    if node is not None:
+    if node is not None and dotted_name(node) != "_":
         return code(node)
-    return f"`{write.tensor.storage.name}`" if write.tensor.storage.name else "its input"
+    unnamed = "its input" if write.kind == "activation" or write.op.layer_site else "a tensor"
+    return f"`{write.tensor.storage.name}`" if write.tensor.storage.name else unnamed
 
 
 def writer(write: Write) -> str:
@@ -73,13 +97,16 @@ def _callee(node: ir.Node, op: Op) -> str:
 
 def out_of_place(write: Write) -> str:
     """How to spell a write so that it makes a new tensor."""
-    node, name = write.op.site.node, written(write).strip("`")
+    node = write.op.site.node
     if write.kind == "activation":
         return "turn `inplace` off here; the other in-place layers can stay as they are"
     if isinstance(node, ir.AugAssign) and not (isinstance(node.target, ir.Subscript) and write.tensor.partial):
+        target, operand = whole(node.target), whole(node.value)
+        if target is None or operand is None:
+            return f"use `=` and `{node.op}` in place of `{node.op}=`, which makes a new tensor"
+        name, operand = target.strip("`"), operand.strip("`")
         is_simple = not isinstance(node.value, (ir.BinOp, ir.IfExp, ir.BoolOp, ir.Compare))
-        operand = unparse(node.value) if is_simple else f"({unparse(node.value)})"
-        return f"write `{name} = {name} {node.op} {operand}`, which makes a new tensor"
+        return f"write `{name} = {name} {node.op} {operand if is_simple else f'({operand})'}`, which makes a new tensor"
     if write.kind == "method" and not write.tensor.partial and table.row(write.op.name.removesuffix("_")):
         return f"call `{op_name(write.op)}` without the underscore, and use its result"
     if write.kind == "out":
@@ -172,9 +199,9 @@ def root_name(backward: Backward) -> str:
     node = backward.site.node
     if isinstance(node, ir.Call):
         if node.args and backward.roots and not _is_own_method(node):
-            return code(node.args[0])
+            return whole(node.args[0]) or "the loss"
         if isinstance(node.func, ir.Attribute):
-            return code(node.func.value)
+            return whole(node.func.value) or "the loss"
     return "the loss"
 
 

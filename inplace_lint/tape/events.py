@@ -190,6 +190,7 @@ class Op:
     bindings: list[Binding] | None = None
     autocast: Guard = NEVER  # when it ran under `cast`
     cast: Autocast | None = None
+    library: str = ""  # the call that a library's model made this op for, as the user knows it
     guess: str = ""  # what must hold for its result to share the storage of its argument, if the source does not tell
 
 

@@ -33,12 +33,14 @@ def call_distribution(m: TorchMachine, function: Function, args: Args) -> Value:
 def noted(
     m: TorchMachine, name: str, args: Args, run: Callable[[], Value], method: str = "", receiver: object = None
 ) -> Value:
-    start, site = m.tick(), m.site()
+    start, site, first_op = m.tick(), m.site(), len(m.tape.ops)
     positional = tuple(map(record.frozen, args.positional))
     keywords = {key: record.frozen(value) for key, value in args.keywords.items()}
     result = run()
     call = LibraryCall(
         start, m.tick(), site, m.path, m.modes.grad, name, method, receiver, positional, keywords, record.frozen(result)
     )
+    for op in m.tape.ops[first_op:]:
+        op.library = name.rpartition(".")[2] if method in ("", "__init__") else method
     m.tape.guesses.library_calls.append(call)
     return result

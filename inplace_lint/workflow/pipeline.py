@@ -14,6 +14,7 @@ from inplace_lint.sources.roots import is_shared
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
+from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.result import Result
@@ -146,7 +147,7 @@ class Check:
         self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
         new = self._apply_baselines(wanted)
         verified = self._verify(new)
-        standing = [finding for finding in verified if finding.verdict.status != "refuted"]
+        standing = one_for_each_cause([finding for finding in verified if finding.verdict.status != "refuted"])
         if not self._targets.files and not self._errors:
             self._notices.append("no Python files or notebooks to check under the given paths")
         return Result(

@@ -11,7 +11,7 @@ import pytest
 import inplace_lint
 
 RAISING = Path(__file__).resolve().parents[2] / "fixtures" / "programs" / "raises"
-REPAIRED = 21
+REPAIRED = 33
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.fix.changes import Remedy
-from inplace_lint.fix.remedies import calls, carried, overwrites
+from inplace_lint.fix.remedies import calls, carried, overwrites, ways
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.templates import from_proposal
 from inplace_lint.rules.rule import Hazard
@@ -13,10 +13,10 @@ from inplace_lint.tape.guards import OutOfBudget
 
 __all__ = ["TapeIndex", "remedy_for"]
 
-# IPL201 and IPL204 have none: only the author knows where a step or a backward belongs.
 _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
     **dict.fromkeys(("IPL101", "IPL102", "IPL103", "IPL104", "IPL105"), overwrites.for_rejected),
     **dict.fromkeys(("IPL106", "IPL151"), overwrites.for_rejected),
+    **dict.fromkeys(("IPL201", "IPL204"), ways.first_that_fits),
     "IPL202": overwrites.for_state,
     "IPL203": carried.detach,
     "IPL301": overwrites.for_unchecked,

@@ -12,6 +12,7 @@ from inplace_lint.fix.remedies.saved_copy import broken_saves, clone_saved
 from inplace_lint.fix.remedies.source_index import source_of
 from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
 from inplace_lint.fix.remedies.templates import replacement, spelling, with_method
+from inplace_lint.fix.remedies.ways import first_that_fits
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
@@ -36,14 +37,13 @@ def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
 
 def for_state(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     copied = clone_saved(index, broken_saves(index, hazard.write)) if hazard.write else None
-    return copied and copied.remedy
+    return copied.remedy if copied else first_that_fits(index, hazard)
 
 
 def for_unchecked(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     write = hazard.write
-    if write is None or write.kind == "step":
-        return None
-    return _unsafe(_for_overwritten(index, write))
+    remedy = None if write is None or write.kind == "step" else _unsafe(_for_overwritten(index, write))
+    return remedy or first_that_fits(index, hazard)
 
 
 def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:

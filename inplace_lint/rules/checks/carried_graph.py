@@ -8,6 +8,7 @@ from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.conflicts import Carry, freed_graphs
 from inplace_lint.tape.events import Backward, Op, Tape
 from inplace_lint.tape.guards import Guard
@@ -61,7 +62,7 @@ def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: La
     site, target = carry.binding.site, carry.binding.target
     if isinstance(target, ir.Call) and isinstance(target.func, ir.Attribute):  # `history.append(x)`
         target = target.func.value
-    name = wording.code(target)
+    name = "this value" if dotted_name(target) == "_" else wording.whole(target) or "this value"
     related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import advice, wording
+from inplace_lint.rules import ways_out, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.tape.conflicts import Freed, freed_graphs, passes
 from inplace_lint.tape.events import Op, Site, Tape
 
@@ -100,8 +101,10 @@ def _hazard(tape: Tape, freed: Freed, site: Site, message: str, label: str, othe
         *wording.call_sites(earlier.site, backward.site, message="freed during this call"),
         Label("via", f"{wording.op_name(op)} saves tensors here", op.site),
     ]
-    help = advice.for_freed(tape, freed)
-    return Hazard(site, message, label, help, freed.guard, related, backward=backward, earlier_backward=earlier, op=op)
+    ways = ways_out.for_freed(Clash(tape, op, backward, freed.guard), freed)
+    hazard = Hazard(site, message, label, ways_out.help_for(ways), freed.guard, related, ways=ways)
+    hazard.backward, hazard.earlier_backward, hazard.op = backward, earlier, op
+    return hazard
 
 
 RULE = Rule(

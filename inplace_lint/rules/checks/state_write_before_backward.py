@@ -50,8 +50,9 @@ def check(tape: Tape) -> Iterator[Hazard]:
             change = "`load_state_dict` changes weights"
         elif write.op.args.get("max_norm") is not None:
             change = "this lookup renormalises the embedding's weight for `max_norm`"
-        help = advice.for_update(write, fault.save, fault.backward)
-        yield stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", help)
+        hazard = stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", "")
+        advice.for_update(tape, hazard)
+        yield hazard
 
 
 RULE = Rule(

@@ -14,7 +14,8 @@ DOC = """\
 ## What it finds
 
 A forward pass, then a step of weights that it saved, then a backward through it. This is common with two losses
-from one forward pass, as in GANs and actor-critic methods, and in loops with `retain_graph=True`.
+from one forward pass, as in GANs and actor-critic methods, and in loops with `retain_graph=True`. Several
+steps before one backward are one finding, at the last of them.
 
 ## Why it matters
 
@@ -46,10 +47,12 @@ optimizer.step()  # of the critic
 def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "step"):
         assert fault.stale is not None
-        node = fault.stale.write.op.site.node
-        step = wording.code(node) if isinstance(node, ir.Call) else "this step"
-        message = f"{step} changes weights that the backward of {wording.root_name(fault.stale.backward)} needs"
-        yield stale_hazard(fault, message, "but changed here", advice.for_step(tape, fault.stale))
+        hazard = stale_hazard(fault, "", "but changed here", "")
+        sites = [*advice.for_step(tape, hazard), fault.stale.write.op.site]
+        steps = [wording.code(site.node) if isinstance(site.node, ir.Call) else "this step" for site in sites]
+        change = f"{wording.listed(steps)} change{'s' * (len(steps) == 1)}"
+        hazard.message = f"{change} weights that the backward of {wording.root_name(fault.stale.backward)} needs"
+        yield hazard
 
 
 RULE = Rule(

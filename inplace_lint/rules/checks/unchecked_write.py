@@ -67,7 +67,12 @@ def check(tape: Tape) -> Iterator[Hazard]:
             else f"{wording.writer(write)} changes {wording.written(write)}, which"
         )
         message = f"{change} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
-        yield stale_hazard(fault, message, "but changed here, unnoticed", _help(tape, stale))
+        hazard = stale_hazard(fault, message, "but changed here, unnoticed", _help(stale))
+        if is_step:
+            advice.for_step(tape, hazard)
+        elif write.tensor.storage.role in ("parameter", "buffer"):
+            advice.for_update(tape, hazard)
+        yield hazard
 
 
 def _changes_what_is_used(stale: Stale) -> bool:
@@ -91,11 +96,7 @@ def _path(tensor: Tensor) -> list[object]:
     return path
 
 
-def _help(tape: Tape, stale: Stale) -> str:
-    if stale.write.kind == "step":
-        return advice.for_step(tape, stale)
-    if stale.write.tensor.storage.role in ("parameter", "buffer"):
-        return advice.for_update(stale.write, stale.save, stale.backward)
+def _help(stale: Stale) -> str:
     if stale.unchecked == "data":
         return "compute a new tensor without `.data`, so that the change is part of the graph"
     return wording.out_of_place(stale.write)

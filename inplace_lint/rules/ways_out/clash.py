@@ -1,0 +1,136 @@
+"""A backward, the ops that it cannot run any more, and what the program means each backward to train."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import passes
+from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape, Write
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.training import Action
+
+
+class Clash:
+    """The `broken` ops saved what `writes` changed, or what the backwards `freers` freed. `op` is one of them."""
+
+    def __init__(self, tape: Tape, op: Op, backward: Backward, guard: Guard) -> None:
+        self.tape, self.op, self.backward, self.guard = tape, op, backward, guard
+        self.ops = self.reached(backward)
+        self.broken = {op}
+        self.freers: list[Backward] = []
+        writes: dict[Op, Write] = {}
+        for save in (save for each in self.ops for save in each.saves if self.holds(save.guard)):
+            later = save.tensor.storage.writes
+            for write in later[
+                bisect_right(later, save.time, key=_time) : bisect_right(later, backward.time, key=_time)
+            ]:
+                if (write.kind in ("step", "state") or write.tensor.storage.role != "value") and self.holds(
+                    write.guard
+                ):
+                    writes.setdefault(write.op, write)
+                    self.broken.add(save.op)
+        self.writes = sorted(writes.values(), key=_time)
+        for earlier in self.backwards(op.time, backward.time):
+            if self.holds(tape.guards.without(earlier.guard, earlier.retains)):
+                theirs = graph.reached(tape.guards, earlier)
+                if shared := [each for each in self.ops if each.keeps and each in theirs]:
+                    self.freers.append(earlier)
+                    self.broken.update(shared)
+
+    def holds(self, guard: Guard) -> bool:
+        return bool(self.tape.guards.both(guard, self.guard))
+
+    def reached(self, backward: Backward) -> list[Op]:
+        """In the order in which they ran."""
+        return [op for op, guard in graph.reached(self.tape.guards, backward).items() if self.holds(guard)][::-1]
+
+    def backwards(self, start: int, end: float = float("inf")) -> Iterator[Backward]:
+        """Those that run between two times."""
+        return (it for it in self.tape.backwards if start < it.time < end and self.holds(it.guard))
+
+    def actions(self, start: int, end: float = float("inf")) -> Iterator[Action]:
+        actions = self.tape.training.actions
+        for place in range(bisect_right(actions, start, key=_time), bisect_right(actions, end, key=_time)):
+            if self.holds(actions[place].guard):
+                yield actions[place]
+
+    @cached_property
+    def last_event(self) -> Op | Backward:
+        """The step or backward after which nothing more breaks."""
+        events: list[Op | Backward] = [*(write.op for write in self.writes), *self.freers]
+        return max(events, key=_time, default=self.backward)
+
+    @cached_property
+    def stale(self) -> list[Op]:
+        """The broken ops, and those that were built on them by then."""
+        return [op for op in self.built_on(self.broken) if op.time < self.last_event.time]
+
+    @cached_property
+    def loop(self) -> Site | None:
+        """The loop that repeats the backward, if the broken op ran once before it."""
+        then, before = passes(self.op.site), passes(self.last_event.site)
+        for run, now in passes(self.backward.site).items():
+            if run not in then and run in before and before[run].index < now.index and now.loop is not None:
+                return now.loop
+        return None
+
+    def built_on(self, ops: Iterable[Op], among: list[Op] | None = None) -> list[Op]:
+        found = set(ops)
+        for op in among or self.ops:
+            if any(edge.flows and edge.source in found for edge in op.inputs):
+                found.add(op)
+        return sorted(found, key=_time)
+
+    def steps_for(self, backward: Backward) -> list[Action]:
+        """The first steps that follow a backward, as far as the backward after them."""
+        steps = (action for action in self.actions(backward.time) if action.kind == "step")
+        if (first := next(steps, None)) is None:
+            return []
+        end = next((later.time for later in self.backwards(first.time)), float("inf"))
+        return [action for action in self.actions(backward.time, end) if action.kind == "step"]
+
+    def trained_by(self, backward: Backward) -> set[History] | None:
+        """The weights that a backward is for, or None if the tape does not tell."""
+        if backward.targets is not None:
+            return {target.tensor.history for target in backward.targets}
+        steps = self.steps_for(backward)
+        if backward.assumed or not steps or any(step.weights is None for step in steps):
+            return None
+        return {history for step in steps for history in weights_of(step)}
+
+    def kept_for_later(self, backward: Backward, weights: set[History]) -> bool:
+        """Whether something uses what a backward gives some weights, before their gradients are cleared."""
+        left = set(weights)
+        for action in self.actions(backward.time):
+            if action.kind == "zero":
+                left -= weights_of(action)
+            elif left and (action.weights is None or not left.isdisjoint(weights_of(action))):
+                return True
+        return False
+
+
+def weights_of(action: Action) -> set[History]:
+    return {weight.history for _, weight in action.weights or ()}
+
+
+def leaves(edges: Iterable[Input], cut: Iterable[Input] = ()) -> set[History]:
+    """The leaves that get a gradient through some edges, if those in `cut` carry none."""
+    found: set[History] = set()
+    seen: set[Op] = set()
+    pending, blocked = list(edges), set(cut)
+    while pending:
+        edge = pending.pop()
+        if edge.flows and edge not in blocked:
+            if edge.source is None:
+                found.add(edge.tensor.history)
+            elif edge.source not in seen:
+                seen.add(edge.source)
+                pending += edge.source.inputs
+    return found
+
+
+def _time(event: Op | Backward | Write | Action) -> int:
+    return event.time

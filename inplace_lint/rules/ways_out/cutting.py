@@ -1,0 +1,232 @@
+"""Ways out that stop a gradient which no optimizer is waiting for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.rule import Way
+from inplace_lint.rules.ways_out import places
+from inplace_lint.rules.ways_out.clash import Clash, leaves
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.unparse import unparse
+from inplace_lint.syntax.walk import dotted_name, last_name, walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, History, Input, Op, Site, Storage
+
+Cut = dict[Input, Op]  # each edge, with the op that it goes into
+
+_COMBINING = frozenset(("add", "sub", "rsub", "neg", "mul", "div"))
+
+
+def spare(clash: Clash, backward: Backward) -> Way | None:
+    """Keep a backward out of the broken ops, if nothing that it trains lies behind them."""
+    trained, ops = clash.trained_by(backward), clash.reached(backward)
+    if trained is None:
+        return None
+    useful: set[Op] = set()
+    for op in ops:
+        if any(edge.flows and (edge.source in useful or edge.tensor.history in trained) for edge in op.inputs):
+            useful.add(op)
+    broken = clash.broken.intersection(ops)
+    if not useful or not useful.isdisjoint(broken):
+        return None
+    others = _run_by_others(clash, backward)
+    spared = {op for op in clash.built_on(broken, ops) if op not in useful and op.time < clash.last_event.time}
+    spared = spared & others if broken <= others else spared
+    cut = {edge: op for op in ops if op not in spared for edge in op.inputs if edge.flows and edge.source in spared}
+    is_awaited = clash.kept_for_later(backward, leaves(cut)) and not _is_adversary(clash, backward, trained)
+    if not cut or is_awaited or _makes_a_term_constant(backward, cut, trained):
+        return None
+    loss = places.loss(backward, clash.op.site)
+    effect = ", which changes no gradient that the step after that loss uses"
+    if others.isdisjoint(spared) and (constant := _constant(clash, cut, effect)).sites:
+        return constant
+    if others.isdisjoint(cut.values()) and (way := _detached(cut, others, loss, effect)):
+        return way
+    return _restricted(clash, backward, loss) if backward is clash.backward else None
+
+
+def reference(clash: Clash) -> Way | None:
+    """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
+
+    Computing it again would compare it with its own copy.
+    """
+    old = set(clash.stale)
+    fresh = [op for op in clash.ops if op.time > clash.last_event.time]
+    cut = {edge: op for op in fresh for edge in op.inputs if edge.flows and edge.source in old}
+    firsts: dict[object, set[Storage]] = {}
+    for op in fresh:
+        firsts.setdefault(_kind(op), set()).update(_data(op))
+    has_twin = any(_kind(op)[1] and not firsts.get(_kind(op), set()).isdisjoint(_data(op)) for op in _behind(cut))
+    lost = leaves(cut) - leaves(clash.backward.roots, cut)
+    trained = clash.trained_by(clash.backward)
+    if (
+        not has_twin
+        or (lost if trained is None else lost & trained)
+        or _makes_a_term_constant(clash.backward, cut, trained)
+    ):
+        return None
+    if not _run_by_others(clash, clash.backward).isdisjoint(old):
+        return None
+    return _constant(clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+
+
+def _kind(op: Op) -> tuple[str, frozenset[History]]:
+    return op.name, frozenset(edge.tensor.history for edge in op.inputs if edge.flows and edge.source is None)
+
+
+def _data(op: Op) -> set[Storage]:
+    """What the operands that need no gradient were made from."""
+    found: set[Storage] = set()
+    pending = [edge.tensor for edge in op.inputs if edge.source is None and edge.tensor.storage.role != "parameter"]
+    while pending:
+        tensor = pending.pop()
+        if tensor.storage not in found and tensor.storage.role != "buffer":
+            found.add(tensor.storage)
+            maker = tensor.storage_maker
+            edges = maker.inputs if maker and not maker.tracked else ()
+            pending += (edge.tensor for edge in edges if edge.param != "index")
+    return found
+
+
+def _behind(edges: Iterable[Input]) -> set[Op]:
+    found: set[Op] = set()
+    pending = list(edges)
+    while pending:
+        if (edge := pending.pop()).flows and edge.source is not None and edge.source not in found:
+            found.add(edge.source)
+            pending += edge.source.inputs
+    return found
+
+
+def _is_adversary(clash: Clash, backward: Backward, trained: set[History]) -> bool:
+    """Whether the later loss runs through the network that this one trains, as a generator's does."""
+    return backward is not clash.backward and not trained.isdisjoint(leaves(clash.backward.roots))
+
+
+def _makes_a_term_constant(backward: Backward, cut: Cut, trained: set[History] | None) -> bool:
+    """Whether a term of the loss that passes the cut would then train nothing."""
+    pending, seen = [root for root in backward.roots if root.flows], set[Op]()
+    while pending:
+        edge = pending.pop()
+        op = edge.source
+        if op is not None and op not in seen and edge not in cut and wording.op_name(op) in _COMBINING:
+            seen.add(op)
+            terms = [each for each in op.inputs if each.flows]
+            if wording.op_name(op) in ("mul", "div"):  # a factor that no op made is a weighting
+                terms = [each for each in terms if each.source is not None]
+                terms = terms if len(terms) == 1 else []
+            pending += terms
+        elif op not in seen:
+            left = leaves([edge], cut)
+            passes_cut = edge in cut or not _behind([edge]).isdisjoint(cut.values())
+            if passes_cut and not (left if trained is None else left & trained):
+                return True
+    return False
+
+
+def _run_by_others(clash: Clash, backward: Backward) -> set[Op]:
+    """The ops of the backwards that other lines run."""
+    own = [site.node for site in wording.chain(backward.site)]
+    first = min(op.time for op in clash.broken)
+    others = (it for it in clash.backwards(first) if [site.node for site in wording.chain(it.site)] != own)
+    return {op for other in others for op in graph.reached(clash.tape.guards, other)}
+
+
+def _constant(clash: Clash, cut: Cut, effect: str) -> Way:
+    pairs = [places.side_by_side(edge.source.site, op.site) for edge, op in cut.items() if edge.source]
+    sources = [edge.source for edge in cut if edge.source]
+    made = places.statements(maker for maker, _ in pairs)
+    title = f"compute {places.values(made, [user for _, user in pairs], sources)} under `torch.no_grad()`"
+    # The statements must make nothing else that a backward runs.
+    behind, needed = _behind(cut), (op for other in clash.backwards(0) for op in clash.reached(other))
+    wanted = {site.statement for site in made}
+    early = (op for op in needed if op not in behind and op.time <= clash.last_event.time)
+    is_apart = all(maker.statement is not user.statement for maker, user in pairs) and not any(
+        (site.statement, site.caller) in {(it.statement, it.caller) for it in made}
+        for op in early
+        for site in wording.chain(op.site)
+        if site.statement in wanted
+    )
+    return Way(title, effect, "no_grad", made if is_apart else ())
+
+
+def _detached(cut: Cut, others: set[Op], loss: str, effect: str) -> Way | None:
+    found: dict[ir.Node, Site] = {}
+    for edge, op in cut.items():
+        if edge.source is None or not (uses := _uses(edge.source, op)):
+            return None
+        site, nodes = uses
+        sharing = (other for other in others if any(each.source is edge.source for each in other.inputs))
+        if any(part.statement is site.statement for other in sharing for part in wording.chain(other.site)):
+            return None
+        found |= dict.fromkeys(nodes, site)
+    names = wording.listed(list(dict.fromkeys(f"`{dotted_name(node)}`" for node in found)))
+    sites = tuple(Site(node, it.statement, it.path, it.function, it.caller, it.loop_pass) for node, it in found.items())
+    return Way(f"`detach()` {names} where {loss} uses it", effect, "detach", sites)
+
+
+def _uses(source: Op, user: Op) -> tuple[Site, list[ir.Node]] | None:
+    """The statement through which one op's result gets to another, and the mentions of that result in it."""
+    made, used = wording.own_part(source.site, user.site), wording.own_part(user.site, source.site)
+    depth = next((depth for depth, site in enumerate(made) if places.targets(site.statement)), None)
+    if depth is None or made[0].statement is used[0].statement:
+        return None
+    own = places.targets(made[depth].statement)
+    bound = [target for target in own if any(it.target is target for it in source.bindings or ())]
+    is_unpacked = any(isinstance(it, ir.Collection) for it in getattr(made[depth].statement, "targets", ()))
+    if not is_unpacked and _may_give_a_container(made[depth:]):
+        return None
+    for level, site in enumerate(used):
+        names = [dotted_name(it) for it in bound or own if (depth, level) == (0, 0) or isinstance(it, ir.Attribute)]
+        read = [nodes for name in names if (nodes := places.mentions(site.statement, name))]
+        if read:
+            return (site, read[0]) if len(read) == 1 else None
+    return None
+
+
+def _may_give_a_container(sites: list[Site]) -> bool:
+    results = [getattr(sites[0].statement, "value", None)]
+    bodies = (site.function for site in sites[1:] if site.function is not None)
+    results += (node.value for body in bodies for node in walk(body) if isinstance(node, ir.Return))
+    return any(
+        isinstance(it, (ir.Collection, ir.DictDisplay, ir.Comprehension))
+        or (isinstance(it, ir.Call) and last_name(it)[:1].isupper() and len(last_name(it)) > 2)
+        for it in results
+    )
+
+
+def _restricted(clash: Clash, backward: Backward, loss: str) -> Way | None:
+    if backward.targets is not None:
+        return None
+    weights = [
+        _weights_of(step.optimizer.site if step.optimizer else None, backward.site)
+        for step in clash.steps_for(backward)
+    ]
+    text = f"inputs=[{', '.join(f'*{each}' for each in dict.fromkeys(weights))}]" if all(weights) else ""
+    title = f"pass `{text}` to the backward of {loss}" if text else f"pass the weights that {loss} trains as `inputs=`"
+    return Way(
+        title,
+        ", which changes no gradient that the step after it uses",
+        "pass",
+        (backward.site,) if text else (),
+        text=text,
+    )
+
+
+def _weights_of(optimizer: Site | None, here: Site) -> str | None:
+    """The `net.parameters()` that an optimizer was made from, if that means the same here."""
+    call = optimizer.node if optimizer else None
+    given = (
+        (*call.args, *(it.value for it in call.keywords if it.name == "params")) if isinstance(call, ir.Call) else ()
+    )
+    if optimizer is None or not given or not isinstance(given[0], ir.Call) or given[0].args or given[0].keywords:
+        return None
+    name = dotted_name(given[0])
+    is_same_scope = optimizer.function is here.function and optimizer.caller is here.caller
+    is_own = (
+        name.startswith("self.") and here.function is not None and any(p.name == "self" for p in here.function.params)
+    )
+    is_visible = optimizer.path == here.path and (is_same_scope or is_own)
+    return unparse(given[0], len(name) + 2) if is_visible and name.endswith(".parameters") and name[0] != "." else None

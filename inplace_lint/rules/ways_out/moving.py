@@ -1,0 +1,167 @@
+"""Ways out that change when something is computed or updated."""
+
+from __future__ import annotations
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.rule import Way
+from inplace_lint.rules.ways_out import places
+from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Backward, Op, Site
+
+_DRAWS = frozenset(("multinomial", "bernoulli", "randint", "randperm"))
+
+
+def compute_again(clash: Clash) -> Way:
+    event, backward = clash.last_event, clash.backward
+    after, user, *made = places.side_by_side(event.site, backward.site, *(op.site for op in clash.stale))
+    statements = places.statements(made)
+    is_apart = after.statement is not user.statement and all(it.statement is not after.statement for it in statements)
+    can_repeat = is_apart and _can_repeat(clash, statements)
+    names = _names(clash, statements) if can_repeat else _inner_names(clash)
+    loss = places.loss(backward, event.site)
+    if isinstance(event, Backward):
+        when, effect = (
+            f"the backward of {places.loss(event, backward.site)}",
+            f", so that {loss} has a graph of its own",
+        )
+    else:
+        when, effect = (
+            wording.whole(event.site.node) or "this step",
+            f", to take the gradient of {loss} at the new weights",
+        )
+    if isinstance(event, Op) and len(clash.writes) > 1 and after is not event.site:
+        when = "the last of these steps"
+    effect += ", and keep the samples that were drawn" * _draws(clash, statements)
+    return Way(f"compute {names} again after {when}", effect, "repeat", statements if can_repeat else (), after)
+
+
+def compute_in_loop(clash: Clash) -> Way:
+    assert clash.loop is not None
+    old = set(clash.stale)
+    users = [op.site for op in clash.ops if op not in old and any(edge.source in old for edge in op.inputs)]
+    loop, user, *made = places.side_by_side(
+        clash.loop, (*users, clash.backward.site)[0], *(it.site for it in clash.stale)
+    )
+    statements = places.statements(made)
+    can_repeat = loop is clash.loop and isinstance(loop.node, (ir.For, ir.While)) and _can_repeat(clash, statements)
+    effect = (
+        ", so that each pass uses the weights of the pass before"
+        if clash.writes
+        else ", so that each pass has its own graph"
+    )
+    effect += ", and keep the samples that were drawn" * _draws(clash, statements)
+    names = _names(clash, statements) if can_repeat else _inner_names(clash)
+    return Way(
+        f"compute {names} again inside this loop", effect, "repeat", statements if can_repeat else (), user, loop
+    )
+
+
+def _names(clash: Clash, statements: tuple[Site, ...]) -> str:
+    users = [site for own in (clash.backward.site, *(op.site for op in clash.ops)) for site in wording.chain(own)]
+    return places.values(statements, places.statements(users), clash.stale)
+
+
+def _inner_names(clash: Clash) -> str:
+    """Where no statement can be repeated as it is: the stale values that are used later, as they were first named."""
+    old = set(clash.stale)
+    edges = [*(edge for op in clash.ops if op not in old for edge in op.inputs), *clash.backward.roots]
+    parts = (
+        wording.own_part(edge.source.site, clash.backward.site) for edge in edges if edge.source and edge.source in old
+    )
+    named = (next((site for site in chain if places.targets(site.statement)), chain[0]) for chain in parts)
+    return _names(clash, places.statements(named))
+
+
+def _stands_in(site: Site, statements: tuple[Site, ...]) -> bool:
+    return any(
+        part.statement is it.statement and part.caller is it.caller for part in wording.chain(site) for it in statements
+    )
+
+
+def _draws(clash: Clash, statements: tuple[Site, ...]) -> bool:
+    """Whether the statements choose something, such as an action, that the rest of the loss may depend on."""
+    calls = (call.site for call in clash.tape.guesses.library_calls if call.method == "sample")
+    ops = (op.site for op in clash.tape.ops if op.name.rpartition(".")[2] in _DRAWS)
+    return any(_stands_in(site, statements) for site in (*calls, *ops))
+
+
+def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
+    events = (
+        *(it.site for it in clash.backwards(0) if not it.assumed),
+        *(it.site for it in clash.actions(0) if it.kind == "step"),
+    )
+    return not _draws(clash, statements) and not any(_stands_in(site, statements) for site in events)
+
+
+def step_later(clash: Clash) -> Way | None:
+    """Only where the later backward adds nothing to the gradients of the stepped weights."""
+    backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
+    actions = list(clash.actions(first.time - 2, backward.time))
+    stepped = {history for action in actions if action.kind == "step" for history in weights_of(action)}
+    given = leaves(backward.roots) if backward.targets is None else {it.tensor.history for it in backward.targets}
+    is_cleared = any(it.kind == "zero" and (it.weights is None or stepped & weights_of(it)) for it in actions)
+    is_used_anew = any(edge.tensor.history in stepped for op in clash.ops if op.time > first.time for edge in op.inputs)
+    if not stepped or (backward.api == "backward" and stepped & given) or is_cleared or is_used_anew or clash.freers:
+        return None
+    if wording.when_later(backward, first.site):
+        return None
+    after, *steps = places.side_by_side(backward.site, *(write.op.site for write in clash.writes))
+    are_plain = all(
+        site is write.op.site and not getattr(site.node, "args", True)
+        for site, write in zip(steps, clash.writes, strict=True)
+    )
+    title = f"step after the backward of {places.loss(backward, first.site)}"
+    return Way(
+        title,
+        ", to take both gradients at the old weights",
+        "move",
+        places.statements(steps) if are_plain else (),
+        after,
+    )
+
+
+def update_later(clash: Clash, update: Site, action: str) -> Way:
+    """A moving average, a clipping or a load goes after the step, where it is meant to see the new weights."""
+    backward = clash.backward
+    steps = clash.steps_for(backward)
+    own, after = places.side_by_side(update, steps[-1].site if steps else backward.site)
+    is_alone = not any(_stands_in(site, (own,)) for site in (backward.site, *(op.site for op in clash.ops)))
+    can_move = (
+        is_alone
+        and len(wording.own_part(update, after)) <= 2
+        and not backward.assumed
+        and not wording.when_later(backward, update)
+    )
+    title = f"{action} after the backward of {places.loss(backward, update)}{' and its step' * bool(steps)}"
+    return Way(title, ", to take the gradient at the old values", "move", (own,) if can_move else (), after)
+
+
+def swap_updates(clash: Clash) -> Way | None:
+    """Let the later loss have its whole update first, if that breaks nothing of the earlier one."""
+    backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
+    earlier = next(reversed(list(clash.backwards(0, first.time))), None)
+    steps, trained = clash.steps_for(backward), clash.trained_by(backward)
+    if earlier is None or trained is None or not steps or wording.when_later(backward, first.site):
+        return None
+    last_step = clash.last_event.time
+    theirs = {op for other in clash.backwards(earlier.time - 1, last_step) for op in clash.reached(other)}
+    saved = {save.tensor.history for op in theirs for save in op.saves}
+    if saved & trained or any(op.keeps and op in theirs for op in clash.ops) or clash.ops[-1].time > earlier.time:
+        return None
+    # What the later loss gives the other weights must be cleared before their own backward.
+    clears = [it for it in clash.actions(clash.ops[-1].time, last_step) if it.kind == "zero"]
+    polluted = leaves(backward.roots) & {it.tensor.history for it in clash.writes}
+    if not polluted <= {history for it in clears for history in weights_of(it)}:
+        return None
+    own = [it.site for it in clash.actions(last_step, steps[-1].time)]
+    before, *moved = places.side_by_side(clears[0].site if clears else earlier.site, backward.site, *own)
+    title = f"make the whole update for {places.loss(backward, first.site)} first"
+    is_apart = all(site.statement is not before.statement for site in moved)
+    return Way(
+        title,
+        ", to take both gradients at the old weights",
+        "advance",
+        places.statements(moved) if is_apart else (),
+        before,
+    )

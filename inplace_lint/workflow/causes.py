@@ -1,0 +1,22 @@
+"""Report one finding for one cause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inplace_lint.findings import CHANGED_TOO, Finding
+
+
+def one_for_each_cause(findings: Sequence[Finding]) -> list[Finding]:
+    """Of several steps that break one backward, keep the last, whose finding names the others.
+
+    This comes after comments and baselines, so that each of those still answers for the line that it names.
+    """
+    told: set[tuple[object, ...]] = set()
+    kept = set()
+    for finding in sorted(findings, key=lambda it: -sum(label.message == CHANGED_TOO for label in it.related)):
+        story = (finding.code, finding.level, *(it.location for it in finding.related if it.role == "backward"))
+        if (*story, finding.location) not in told:
+            kept.add(id(finding))
+            told.update((*story, it.location) for it in finding.related if it.message == CHANGED_TOO)
+    return [finding for finding in findings if id(finding) in kept]

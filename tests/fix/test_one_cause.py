@@ -1,0 +1,40 @@
+"""Two steps before one backward are one finding, and a comment or a baseline entry still answers for its own line."""
+
+import json
+
+import inplace_lint
+
+SOURCE = """\
+import torch
+w, v = torch.rand(2, requires_grad=True), torch.rand(2, requires_grad=True)
+first, second = torch.optim.SGD([w]), torch.optim.SGD([v])
+loss = (w * v).sum()
+(w + v).sum().backward()
+first.step(){}
+second.step(){}
+loss.backward()
+"""
+IGNORE = "  # inplace-lint: ignore[IPL201]"
+
+
+def findings(folder, *comments, **options):
+    (folder / "pyproject.toml").write_text("")
+    (folder / "main.py").write_text(SOURCE.format(*comments))
+    return inplace_lint.check(folder, select=["IPL201"], verify=False, cache=False, **options).findings
+
+
+def test_the_last_step_names_the_others(tmp_path):
+    (finding,) = findings(tmp_path, "", "")
+    assert finding.message.startswith("`first.step()` and `second.step()` change weights")
+    assert finding.help.startswith("compute `loss` again after `second.step()`")
+    assert [it.location.line for it in (finding, *finding.related) if getattr(it, "role", "write") == "write"] == [7, 6]
+
+
+def test_comments_and_baselines_hide_the_lines_that_they_name(tmp_path):
+    assert findings(tmp_path, IGNORE, IGNORE) == ()
+    assert [finding.location.line for finding in findings(tmp_path, "", IGNORE)] == [6]
+    entries = [
+        {"path": "main.py", "code": "IPL201", "scope": "", "source": f"{it}.step()"} for it in ("first", "second")
+    ]
+    (tmp_path / "baseline.json").write_text(json.dumps({"version": 1, "findings": entries}))
+    assert findings(tmp_path, "", "", baseline=tmp_path / "baseline.json") == ()
