@@ -136,7 +136,9 @@ def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
     """With no version check only the values count: a write may miss the part that was saved, or be undone in time."""
     save, write = stale.save, stale.write
     if save.tensor.partial and write.kind == "item":
-        return not all(map(axes.keeps_all, axes.parts_of(write.op.args.get("index"))))
+        parts, view = axes.parts_of(write.op.args.get("index")), save.tensor.made_by
+        is_same_part = view is not None and axes.parts_of(view.args.get("index")) == parts
+        return not is_same_part and not all(map(axes.keeps_all, parts))
     writes = [it for it in write.tensor.storage.writes if save.time < it.time < stale.backward.time]
     last = writes[-1] if writes else write
     if not tape.guards.implies(stale.guard, last.guard):

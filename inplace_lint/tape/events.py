@@ -188,6 +188,7 @@ class Op:
     layer_site: Site | None = None  # the constructor call of the layer that ran
     chained: bool = False  # a `Sequential` called that layer, so `site` is the call of the `Sequential`
     bindings: list[Binding] | None = None
+    switch: Site | None = None  # what turned gradients off, if anything did
     autocast: Guard = NEVER  # when it ran under `cast`
     cast: Autocast | None = None
     library: str = ""  # the call that a library's model made this op for, as the user knows it

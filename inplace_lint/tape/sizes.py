@@ -249,8 +249,8 @@ def _sliced(part: Value, whole: Size) -> Size:
     assert isinstance(part, SliceValue)
     if axes.keeps_all(part):
         return whole
-    bounds = (part.lower, part.upper, part.step)
-    if not all(bound is None or type(bound) is int for bound in bounds) or part.step == 0:
+    bounds = [bound for bound in (part.lower, part.upper, part.step) if bound is None or type(bound) is int]
+    if len(bounds) < 3 or part.step == 0:
         return None
-    kept = len(range(whole if isinstance(whole, int) else 1000)[cast(slice, slice(*bounds))])
+    kept = len(range(whole if isinstance(whole, int) else 1000)[slice(*bounds)])
     return kept if isinstance(whole, int) or kept == 1 else None

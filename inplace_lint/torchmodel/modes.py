@@ -43,7 +43,12 @@ def _switch(m: TorchMachine, modes: Modes) -> None:
     m.modes = replace(modes, grad=grad, inference=inference, autocast=here(modes.autocast, old.autocast))
 
 
-FUNCTIONS["torch.no_grad"] = lambda m, args: _context(m, args, lambda modes: replace(modes, grad=NEVER))
+@implements("torch.no_grad")
+def _no_grad(m: TorchMachine, args: Args) -> Value:
+    site = m.site()
+    return _context(m, args, lambda modes: replace(modes, grad=NEVER, switch=site))
+
+
 FUNCTIONS["torch.enable_grad"] = lambda m, args: _context(
     m, args, lambda modes: replace(modes, grad=m.guards.negate(modes.inference))
 )
@@ -54,16 +59,17 @@ FUNCTIONS["torch.is_autocast_enabled"] = lambda m, _: m.boolean(m.modes.autocast
 
 @implements("torch.set_grad_enabled", "torch._C._set_grad_enabled")
 def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
-    wanted = conditions.truth(m, args.get(0, "mode"))
+    wanted, site = conditions.truth(m, args.get(0, "mode")), m.site()
     if m.is_discarded():
-        _switch(m, replace(m.modes, grad=wanted))
-    return _context(m, Args([]), lambda modes: replace(modes, grad=wanted))
+        _switch(m, replace(m.modes, grad=wanted, switch=site))
+    return _context(m, Args([]), lambda modes: replace(modes, grad=wanted, switch=site))
 
 
 @implements("torch.inference_mode")
 def _inference_mode(m: TorchMachine, args: Args) -> Value:
     on, site = conditions.truth(m, args.get(0, "mode", True)), m.site()
-    return _context(m, args, lambda modes: replace(modes, grad=m.guards.negate(on), inference=on, inference_site=site))
+    grad = m.guards.negate(on)
+    return _context(m, args, lambda modes: replace(modes, grad=grad, switch=site, inference=on, inference_site=site))
 
 
 def _autocast(m: TorchMachine, device: Value, dtype: Value, enabled: Value) -> Value:

@@ -59,7 +59,7 @@ def as_tensor(m: TorchMachine, value: Tensor | Unknown) -> Tensor:
         return value
     if value.tensor is None:
         storage, origin = Storage("foreign", value.name), value.origin
-        storage.source, storage.cut = _outermost(value), value.cut
+        storage.source, storage.cut = _outermost(value), value.cut or _outermost(value).cut
         history = History(origin, origin.tracked) if origin else History()
         if origin is None and value.maybe_needs_grad:
             history.needs_grad = history.doubt = new_doubt(m, value.name)
@@ -163,6 +163,8 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
     m.spend()
     guards, grad = m.guards, m.modes.grad
     op = Op(m.tick(), m.site(), m.path, grad, name, form, _frozen_arguments(args), inputs)
+    if grad == NEVER:
+        op.switch = m.modes.switch
     if m.modes.autocast:
         op.autocast, op.cast = m.modes.autocast, m.modes.cast
     needed = NEVER

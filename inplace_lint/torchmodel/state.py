@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inplace_lint.interp.host import Host
@@ -24,6 +24,7 @@ class Modes:
     """Torch's thread-local switches, each as the guard under which it is on."""
 
     grad: Guard = ALWAYS
+    switch: Site | None = field(default=None, compare=False)  # what last set `grad`
     inference: Guard = NEVER
     inference_site: Site | None = None
     autocast: Guard = NEVER

@@ -8,7 +8,7 @@ from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, 
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.events import Op, Tensor
-from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Action, ActionKind, Kept, Optimizer, Weights
 from inplace_lint.torchmodel import reach, record
@@ -37,7 +37,8 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
     """Once training has begun, unknown code may step or clear whatever it can reach."""
     given = [*args.positional, *args.keywords.values()]
     if result.origin is None:
-        result.cut = cut_in(given)
+        last = m.tape.ops[-1] if m.tape.ops and m.modes.grad == NEVER else None
+        result.cut = last if last is not None and last.site.node is m.node else cut_in(given)
     if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
         return
     if "zero_grad" in last_name(call):

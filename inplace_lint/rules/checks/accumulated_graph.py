@@ -1,0 +1,184 @@
+"""IPL605: a running total or a history keeps the graph of every pass of a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from inplace_lint.ops import arithmetic
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
+from inplace_lint.syntax import ir
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import judged, passes
+from inplace_lint.tape.events import Backward, Input, Op, Site, Tape
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.training import Kept
+
+DOC = """\
+## What it finds
+
+A loop that adds each pass's loss to a total, or appends it to a list, with its graph, when no backward uses that total
+or list. Either the loss has been backpropagated already, or it comes from a model in eval mode with gradients on.
+
+## Why it matters
+
+Every pass's graph stays in memory until the total is dropped. A backward frees what its graph saved, so a training loop
+leaks only the nodes, slowly. A validation loop keeps all the activations, and soon runs out of memory.
+
+## Example
+
+```python
+total = 0
+for _ in range(3):
+    optimizer.zero_grad()
+    loss = critic(x).square().mean()
+    loss.backward()
+    optimizer.step()
+    total += loss
+```
+
+## Use instead
+
+```python
+total = 0
+for _ in range(3):
+    optimizer.zero_grad()
+    loss = critic(x).square().mean()
+    loss.backward()
+    optimizer.step()
+    total += loss.detach()
+```
+"""
+
+MAX_OPS_TO_EVIDENCE = 64
+
+
+class _Hoard(NamedTuple):
+    """The statement of `site` adds or appends `edge` to what earlier passes left."""
+
+    site: Site
+    guard: Guard
+    edge: Input
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    if not timelines.is_in_full_view(tape) or not timelines.real_backwards(tape):
+        return
+    used = {op: backward for backward in tape.backwards for op in graph.reached(tape.guards, backward)}
+    told: set[object] = set()
+    for site, guard, edge in (*_totals(tape, used), *_histories(tape, used)):
+        guard, is_certain = judged(tape, tape.guards.both(guard, edge.flows))
+        target, evidence = telling.target_of(site.statement), _evidence(edge, site, used)
+        if is_certain and target is not None and evidence is not None:
+            # One `no_grad` mends all that a validation loop keeps.
+            cause = (
+                site.node if isinstance(evidence, Backward) else tuple(it.node for it in wording.chain(evidence.site))
+            )
+            if cause not in told:
+                told.add(cause)
+                yield _hazard(site, guard, wording.code(target), evidence)
+
+
+def _totals(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:
+    sums: dict[ir.Node, list[Op]] = defaultdict(list)
+    for op in tape.ops:
+        if op.tracked and op.site.loop_pass is not None and arithmetic.kind_of(op.name) == "add":
+            sums[op.site.node].append(op)
+    for runs in sums.values():
+        for op in () if any(op in used for op in runs) else runs[1:]:
+            carried = [edge for edge in op.inputs if edge.flows and _continues(edge, op)]
+            fresh = next((edge for edge in op.inputs if edge.flows and edge not in carried and edge.guard), None)
+            if carried and fresh:
+                yield _Hoard(op.site, op.guard, fresh)
+
+
+def _continues(edge: Input, op: Op, depth: int = 2) -> bool:
+    """Whether an operand is this sum's result from an earlier pass, perhaps scaled as in a moving average."""
+    source = edge.source
+    if source is None:
+        return False
+    if source.site.node is op.site.node:
+        return timelines.loop_between(source.site, op.site) is not None
+    is_scaling = depth and arithmetic.kind_of(source.name) in ("mul", "div")
+    return bool(is_scaling) and any(_continues(each, op, depth - 1) for each in source.inputs if each.flows)
+
+
+def _histories(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:
+    appends: dict[ir.Node, list[Kept]] = defaultdict(list)
+    for kept in tape.training.kept:
+        appends[kept.site.node].append(kept)
+    for runs in appends.values():
+        pairs = [(first, second) for first, second in pairwise(runs) if first.container is second.container]
+        if not pairs or any(first.length >= second.length for first, second in pairs):
+            continue
+        first, second = pairs[0]
+        if timelines.loop_between(first.site, second.site) and all(_has_no_later_use(kept, used) for kept in runs):
+            yield _Hoard(second.site, second.guard, second.edge)
+
+
+def _has_no_later_use(kept: Kept, used: dict[Op, Backward]) -> bool:
+    """A backward in the same pass is the loop's own."""
+    backward = used.get(kept.edge.source) if kept.edge.source else None
+    return backward is None or (not backward.assumed and _is_in_pass(backward.site, kept.site))
+
+
+def _is_in_pass(site: Site, other: Site) -> bool:
+    """Whether something happens during the pass of the innermost loop that another site is in."""
+    return other.loop_pass is not None and passes(site).get(other.loop_pass.run) is other.loop_pass
+
+
+def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> Hazard:
+    if isinstance(evidence, Backward):
+        message = f"{target} keeps the graph of every training step, so memory grows with each"
+        related = [Label("backward", "although its backward is done here", evidence.site)]
+        help = "`detach()` the value, or take its `.item()`"
+    else:
+        message = f"{target} keeps the graph of every pass, with all that it saved, and no backward uses it"
+        related = [Label("saved", "gradients are on here, in eval mode", wording.own_part(evidence.site, site)[0])]
+        help = "run this loop under `torch.no_grad()`"
+    related += wording.call_sites(site, evidence.site)
+    witness = telling.replay("accumulated", "detaches each loss")
+    hazard = Hazard(
+        site, message, "the graph is kept here", help, guard, related, witness=witness, needs_exact_run=True
+    )
+    if site.loop_pass is not None and site.loop_pass.loop is not None and site.loop_pass.loop.caller is site.caller:
+        hazard.remedy = _detached(site)
+    return hazard
+
+
+def _evidence(edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | Op | None:
+    """The backward that is done with a loss in this pass, or the layer in eval mode that a value comes from."""
+    pending, is_loss = [edge], cuts.is_reduced(edge.tensor)
+    for each in pending:
+        op = each.source
+        if op is None or len(pending) > MAX_OPS_TO_EVIDENCE or not _is_in_pass(op.site, site):
+            continue
+        if (backward := used.get(op)) is not None:
+            is_done = not backward.assumed and backward.api == "backward" and not backward.retains
+            is_root = any(root.source is op for root in backward.roots)
+            return backward if is_done and (is_loss or is_root) and _is_in_pass(backward.site, site) else None
+        if op.layer_site is not None and op.args.get("training") is False and op.keeps:
+            return op
+        pending += (it for it in op.inputs if it.flows)
+    return None
+
+
+def _detached(site: Site) -> Proposal | None:
+    match site.node:
+        case ir.AugAssign(value=value) | ir.Call(func=ir.Attribute(attr="append"), args=(value,)):
+            return Proposal("detach the value", (Substitution(site.path, value, "{x}.detach()", {"x": value}),))
+    return None
+
+
+RULE = Rule(
+    code="IPL605",
+    name="accumulated-graph",
+    level="warning",
+    summary="A running total or a history keeps the graph of every pass of a loop.",
+    doc=DOC,
+    check=check,
+)

@@ -1,0 +1,148 @@
+"""IPL601: a backward has no weight to reach."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost.cuts import Cut
+from inplace_lint.rules.lost.terms import Loss, losses
+from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Tape, Tensor
+
+DOC = """\
+## What it finds
+
+A loss that is cut off from all the weights that it should train: by `detach`, `.data`, `.item()`, NumPy,
+`torch.tensor`, `no_grad`, an op without a gradient, `autograd.grad` without `create_graph=True`, or a reentrant
+checkpoint with no input that requires grad.
+
+## Why it matters
+
+If the loss has no graph, `backward` raises "element 0 of tensors does not require grad", and the finding is an error.
+Calling `requires_grad_()` on the loss stops that message and trains nothing. Then, or when the loss reaches only
+weights that are not stepped, the finding is a warning.
+
+## Example
+
+```python
+loss = torch.tensor(critic(x).square().mean().item(), requires_grad=True)
+loss.backward()
+optimizer.step()
+```
+
+## Use instead
+
+```python
+loss = critic(x).square().mean()
+loss.backward()
+optimizer.step()
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    """Every run of a backward must be in vain: one that is so only now and then may lie on a path that no run takes."""
+    by_place: dict[object, list[Loss]] = defaultdict(list)
+    for loss in losses(tape):
+        site = loss.backward.site
+        if not loss.backward.assumed and loss.decided and tape.feasible(loss.backward.guard):
+            by_place[site.node, site.caller and site.caller.node].append(loss)
+    for runs in by_place.values():
+        if all(_is_in_vain(tape, loss) for loss in runs) and (hazard := _explained(tape, runs)):
+            yield hazard
+
+
+def _is_in_vain(tape: Tape, loss: Loss) -> bool:
+    roots = loss.backward.roots
+    return len(roots) == 1 and roots[0].tensor.proven and not loss.is_live(tape, roots[0])
+
+
+def _explained(tape: Tape, runs: list[Loss]) -> Hazard | None:
+    loss, backward = runs[0], runs[0].backward
+    found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
+    raises = not tape.feasible(backward.roots[0].flows)
+    lost = {cut: list(timelines.origins(tape, cut.edges).values()) for cut in found.cuts}
+    trained = {cut: [it for it in weights if it.history in loss.stepped] for cut, weights in lost.items()}
+    lost = {
+        cut: weights for cut, weights in (trained if any(trained.values()) or not raises else lost).items() if weights
+    }
+    if not found.is_certain:
+        return None
+    if not lost:
+        return _rebuilt(tape, loss, found.leaves[0]) if found.leaves and not raises and not found.cuts else None
+    cut = telling.chosen(list(lost))
+    weights = {it.history: it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind}
+    hazard = _hazard(loss, cut, list(weights.values()), raises=raises)
+    if len({each.op.site.node for each in lost}) == 1:
+        every = (cuts.ancestry(tape, it.backward.roots[0], it.since, it.backward.time).cuts for it in runs)
+        hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
+    hazard.related += [_leaf_label(leaf) for leaf in found.leaves[:1] if leaf.history.defined]
+    return hazard
+
+
+def _hazard(loss: Loss, cut: Cut, weights: list[Tensor], *, raises: bool) -> Hazard:
+    backward = loss.backward
+    outcome = "so its backward raises" if raises else "so they get no gradient from it"
+    message = (
+        f"{telling.cut_name(cut)} cuts {wording.root_name(backward)} off from the weights of "
+        f"{telling.weights_named(weights)}, {outcome}"
+    )
+    ending = "so there is no graph here" if raises else "so this trains nothing"
+    related = [Label("backward", ending, backward.site), *telling.cut_labels(cut, backward.site)]
+    return Hazard(
+        telling.cut_site(cut),
+        message,
+        "the graph ends here",
+        telling.cut_help(cut),
+        backward.guard,
+        related,
+        backward=backward,
+        witness=telling.cut_replay(cut, raises=raises),
+        level="error" if raises else "warning",
+        needs_exact_run=True,
+    )
+
+
+def _leaf_label(leaf: Tensor) -> Label:
+    assert leaf.history.defined is not None
+    return Label("via", "this makes a new leaf, and does not bring the graph back", leaf.history.defined)
+
+
+def _rebuilt(tape: Tape, loss: Loss, leaf: Tensor) -> Hazard | None:
+    """The loss went through code that is not followed, and came back as a new leaf."""
+    backward, site = loss.backward, leaf.history.defined
+    reached = graph.leaves_reached(tape.guards, backward)
+    lines = {timelines.timeline_of(tape, weight) for weight in loss.stepped}
+    if site is None or len(reached) != 1 or not lines or any(line.events("backward", "use") for line in lines if line):
+        return None
+    message = (
+        f"{wording.root_name(backward)} is built on a new leaf, so the weights of "
+        f"{telling.weights_named(loss.stepped.values())} get no gradient"
+    )
+    related = [Label("backward", "so this trains nothing", backward.site), *wording.call_sites(site, backward.site)]
+    return Hazard(
+        site,
+        message,
+        "the graph begins here",
+        "compute the loss with torch's own ops, from the model's output; requiring grad afterwards restores no graph",
+        backward.guard,
+        related,
+        backward=backward,
+        witness=telling.replay("tensor", "keeps the graph"),
+        level="warning",
+        needs_exact_run=True,
+    )
+
+
+RULE = Rule(
+    code="IPL601",
+    name="constant-loss",
+    level="error",
+    summary="A loss is cut off from all the weights that it should train.",
+    doc=DOC,
+    check=check,
+)

@@ -1,0 +1,185 @@
+"""IPL602: one term of a loss gives no gradient."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from inplace_lint.ops import arithmetic
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost.cuts import Ancestry, Cut
+from inplace_lint.rules.lost.terms import Loss, Term, losses
+from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import DATA, History, Input, Op, Site, Tape, Tensor
+
+DOC = """\
+## What it finds
+
+A term that is added to a loss, and is computed from the weights that are being trained, but is cut off from them.
+The cuts are those of IPL601.
+
+Cuts within a term are left alone: targets, baselines, coefficients and straight-through estimators. So are a cut
+that stands under an `if` of its own, a term that another backward trains on, and a constant that only corrects the
+loss's value, as in `surrogate + (exact - surrogate).detach()`.
+
+## Why it matters
+
+The term changes the number that is printed, and nothing else. Training runs, the loss falls, and the penalty or the
+second objective has no effect.
+
+## Example
+
+```python
+out = critic(x)
+loss = out.square().mean() + 0.1 * out.abs().mean().item()
+loss.backward()
+optimizer.step()
+```
+
+## Use instead
+
+```python
+out = critic(x)
+loss = out.square().mean() + 0.1 * out.abs().mean()
+loss.backward()
+optimizer.step()
+```
+"""
+
+
+_COPIES = ("Tensor.detach", "Tensor.item", DATA)
+_LINEAR = ("add", "sub", "rsub", "mul", "neg", "copy")
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    """A term must be dead in every run, since a warm-up may hold one back for a time."""
+    by_place: dict[object, list[tuple[Loss, Term]]] = defaultdict(list)
+    for loss in losses(tape):
+        is_judged = loss.decided and not any(_corrects_the_value(loss, term) for term in loss.terms)
+        for term in loss.terms if is_judged else ():
+            by_place[_place(loss, term)].append((loss, term))
+    for runs in by_place.values():
+        if not any(term.is_live for _, term in runs) and (hazard := _explained(tape, runs)):
+            yield hazard
+
+
+def _place(loss: Loss, term: Term) -> object:
+    """`sum(terms)` and a loop add all their terms on one line, so those differ by where they were made."""
+    maker = _maker(term)
+    return loss.backward.site.node, term.op.site.node, maker and maker.site.node
+
+
+def _maker(term: Term) -> Op | None:
+    return term.value.tensor.made_by if isinstance(term.value, Input) else term.value.cut
+
+
+def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
+    loss, term = runs[0]
+    if _maker(term) is None or _is_switched_off(_maker(term)):
+        return None
+    found = cuts.ancestry(tape, term.value, loss.since, term.op.time)
+    if not found.is_certain or any(_is_deliberate(tape, loss, term, cut) for cut in found.cuts):
+        return None
+    trained = _trained(tape, loss) if found.cuts else {}
+    lost = {cut: [trained[it] for it in timelines.origins(tape, cut.edges) if it in trained] for cut in found.cuts}
+    lost = {cut: weights for cut, weights in lost.items() if weights}
+    if not lost:
+        return None if found.cuts else _rebuilt(loss, term, found)
+    cut = telling.chosen(list(lost))
+    weights = [it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind]
+    message = (
+        f"{telling.cut_name(cut)} cuts a term of {_loss_name(loss)} off from {_goal(weights)}, so it trains nothing"
+    )
+    hazard = _hazard(loss, term, telling.cut_site(cut), message, "the graph ends here", telling.cut_help(cut))
+    hazard.related += telling.cut_labels(cut, term.op.site)
+    hazard.witness = telling.cut_replay(cut, is_term=True)
+    if len({each.op.site.node for each in lost}) == 1:
+        every = (cuts.ancestry(tape, it.value, owner.since, it.op.time).cuts for owner, it in runs)
+        hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
+    return hazard
+
+
+def _trained(tape: Tape, loss: Loss) -> dict[History, Tensor]:
+    """With no step in sight, what the other terms reach is being trained."""
+    if loss.backward.assumed or not loss.stepped:
+        return timelines.origins(tape, [root for root in loss.backward.roots if root.flows])
+    return loss.stepped
+
+
+def _loss_name(loss: Loss) -> str:
+    return "the loss" if loss.backward.assumed else wording.root_name(loss.backward)
+
+
+def _goal(weights: list[Tensor]) -> str:
+    are_weights = any(weight.storage.role == "parameter" for weight in weights)
+    return f"{'the weights of ' * are_weights}{telling.weights_named(weights)}"
+
+
+def _is_switched_off(maker: Op | None) -> bool:
+    is_product = maker is not None and arithmetic.kind_of(maker.name) == "mul"
+    return is_product and maker is not None and maker.args.get("other") in (0, 0.0)
+
+
+def _corrects_the_value(loss: Loss, term: Term) -> bool:
+    """Whether a constant is made of the loss's own live terms. Its author then tells value and gradient apart."""
+    pending = [] if term.is_live else [_maker(term)]
+    for op in pending:
+        if op in loss.spine:
+            return True
+        if op is not None and (op.name in _COPIES or arithmetic.kind_of(op.name) in _LINEAR) and len(pending) < 16:
+            pending += (edge.source or edge.tensor.made_by for edge in op.inputs)
+    return False
+
+
+def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
+    sources = {edge.source for edge in cut.edges if edge.source is not None}
+    others = (it for it in timelines.real_backwards(tape) if it.site.node is not loss.backward.site.node)
+    is_whole = cut.kind in ("detach", "data", "item") and any(cuts.is_reduced(edge.tensor) for edge in cut.edges)
+    if is_whole and any(not sources.isdisjoint(graph.reached(tape.guards, other)) for other in others):
+        return True
+    return _has_own_condition(telling.cut_site(cut), term.op.site)
+
+
+def _has_own_condition(cut: Site, sum_site: Site) -> bool:
+    """Whether a branch holds a cut and not the sum, as `if self.detach_features:` does."""
+    leading_to_sum = {site.node for site in wording.chain(sum_site)}
+    for node in walk(cut.function) if cut.function is not None else ():
+        if isinstance(node, (ir.If, ir.IfExp)):
+            inside = set(walk(node))
+            if cut.node in inside and inside.isdisjoint(leading_to_sum):
+                return True
+    return False
+
+
+def _rebuilt(loss: Loss, term: Term, found: Ancestry) -> Hazard | None:
+    """The term went through code that is not followed, and came back as a new leaf."""
+    site = found.leaves[0].history.defined if found.leaves else None
+    if site is None or found.leaves[0].made_by is None or found.leaves[0].made_by.inputs:
+        return None
+    message = f"a term of {_loss_name(loss)} is built on a new leaf, so it trains nothing"
+    help = "compute the term with torch's own ops, from the model's output; requiring grad afterwards restores no graph"
+    hazard = _hazard(loss, term, site, message, "the graph begins here", help)
+    hazard.witness = telling.replay("tensor", "keeps the graph", is_term=True)
+    return hazard
+
+
+def _hazard(loss: Loss, term: Term, site: Site, message: str, label: str, help: str) -> Hazard:
+    backward = loss.backward
+    related = [Label("read", "the term joins the loss here", term.op.site)]
+    if not backward.assumed:
+        related.append(Label("backward", "and this trains on the other terms alone", backward.site))
+    return Hazard(site, message, label, help, backward.guard, related, backward=backward, needs_exact_run=True)
+
+
+RULE = Rule(
+    code="IPL602",
+    name="dead-loss-term",
+    level="warning",
+    summary="A term of a loss is cut off from the weights, so it trains nothing.",
+    doc=DOC,
+    check=check,
+)

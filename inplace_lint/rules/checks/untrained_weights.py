@@ -1,0 +1,69 @@
+"""IPL603: weights take part in the loss and are never updated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.rules.lost import optimizers, orphans, timelines
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Tape
+
+DOC = """\
+## What it finds
+
+Weights that the author meant to train, and that no step changes:
+
+- Layers in a plain list or dict of a module, which `parameters()` does not see.
+- A parameter that is converted or moved as it is made, so that the module or the optimizer gets a copy that is no
+  leaf. Where torch refuses the copy, the finding is an error.
+- A layer or a leaf that replaces the one that the optimizer was built with.
+- An optimizer that is cleared in the loop and never stepped.
+- Weights inside a reentrant checkpoint none of whose inputs requires grad.
+
+Weights that are frozen, or simply left out of the optimizer, are not reported.
+
+## Why it matters
+
+Those weights keep their random values. The rest of the model often learns around them, so the loss falls and only the
+final quality suffers.
+
+## Example
+
+```python
+net = nn.Sequential(layer)
+net.add_module("head", nn.Linear(4, 10))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+net.head = nn.Linear(4, 2)
+net(x).square().mean().backward()
+optimizer.step()
+```
+
+## Use instead
+
+```python
+net = nn.Sequential(layer)
+net.add_module("head", nn.Linear(4, 10))
+net.head = nn.Linear(4, 2)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+net(x).square().mean().backward()
+optimizer.step()
+```
+"""
+
+
+def check(tape: Tape) -> Iterator[Hazard]:
+    if tape.training.optimizers and timelines.is_in_full_view(tape):
+        yield from optimizers.non_leaves(tape)
+        yield from optimizers.never_stepped(tape)
+        yield from optimizers.behind_checkpoints(tape)
+        yield from orphans.hazards(tape)
+
+
+RULE = Rule(
+    code="IPL603",
+    name="untrained-weights",
+    level="warning",
+    summary="Weights take part in the loss and are never updated.",
+    doc=DOC,
+    check=check,
+)

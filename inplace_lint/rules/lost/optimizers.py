@@ -1,0 +1,159 @@
+"""Why weights that an optimizer was given are not updated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint.ops import arithmetic
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost.terms import losses
+from inplace_lint.rules.rule import Hazard, Label
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape import dtypes
+from inplace_lint.tape.conflicts import judged, passes
+from inplace_lint.tape.events import CUSTOM_FUNCTION, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.training import Action, Optimizer
+from inplace_lint.witness import Mistake
+
+CONVERT_FIRST = "convert, move or scale the data first, and make the parameter from the result"
+
+
+def untrained(site: Site, message: str, label: str, help: str, guard: Guard, mistake: Mistake) -> Hazard:
+    witness = telling.replay(mistake, "gives the optimizer the weights that are used, and steps it")
+    return Hazard(site, message, label, help, guard, witness=witness, needs_exact_run=True)
+
+
+def made_here(optimizer: Optimizer, message: str = "the optimizer is made here") -> list[Label]:
+    return [] if optimizer.site is None else [Label("defined", message, optimizer.site)]
+
+
+def non_leaves(tape: Tape) -> Iterator[Hazard]:
+    for optimizer in tape.training.optimizers:
+        for edge in optimizer.non_leaves:
+            if hazard := _refused(tape, optimizer, edge):
+                yield hazard
+        for guard, weight in optimizer.weights or ():
+            if (site := tape.training.moved.get(weight.history)) and _is_made_on_the_cpu(weight):
+                message = (
+                    f"off the CPU this move gives a copy that is no parameter, so {telling.weights_named([weight])} "
+                    "does not train"
+                )
+                hazard = untrained(site, message, "the copy is made here", CONVERT_FIRST, guard, "converted")
+                hazard.related = made_here(optimizer, "and this optimizer does not get the parameter")
+                hazard.remedy = telling.converted_first(site)
+                yield hazard
+
+
+def _is_made_on_the_cpu(weight: Tensor) -> bool:
+    maker = weight.made_by
+    while maker is not None and maker.inputs and arithmetic.kind_of(maker.name) in ("mul", "div", "add", "sub"):
+        maker = maker.inputs[0].tensor.made_by
+    if maker is None:  # as from `torch.Tensor(4, 4)`
+        call = weight.history.defined.node if weight.history.defined else None
+        data = call.args[0] if isinstance(call, ir.Call) and call.args else None
+        return isinstance(data, ir.Call) and wording.code(data.func) in ("`torch.Tensor`", "`torch.FloatTensor`")
+    return not maker.inputs and "device" not in maker.args and maker.name.startswith("torch.")
+
+
+def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
+    op, line = edge.source, timelines.timeline_of(tape, edge.tensor.history)
+    guard, is_certain = judged(tape, tape.guards.both(edge.guard, edge.needs_grad))
+    if op is None or op.form is None or not is_certain or edge.tensor.history.leaf or (line and line.events("use")):
+        return None
+    is_move = _only_moves(op)
+    leaves = list(timelines.origins(tape, [edge]).values())
+    if is_move and not all(map(_is_made_on_the_cpu, leaves)):
+        return None
+    message = (
+        f"{'off the CPU, ' * is_move}this makes {telling.weights_named(leaves)} a computed tensor, "
+        "and the optimizer refuses one that is no leaf"
+    )
+    hazard = untrained(op.site, message, "the result is no leaf", CONVERT_FIRST, guard, "converted")
+    hazard.related = made_here(optimizer, "and this raises")
+    hazard.witness = telling.replay("non_leaf", "converts the data first", raises=True)
+    hazard.level, hazard.remedy = "warning" if is_move else "error", telling.converted_first(op.site)
+    return hazard
+
+
+def _only_moves(op: Op) -> bool:
+    """Whether an op copies only if a device or a dtype is not what the source suggests."""
+    if not dtypes.is_conversion(op.name) and op.name != "Tensor.cpu":
+        return False
+    wanted, own = dtypes.requested(op), dtypes.dtype_of(op.inputs[0].tensor)
+    return wanted is None or own is None or wanted == own
+
+
+def never_stepped(tape: Tape) -> Iterator[Hazard]:
+    """Clearing an optimizer's gradients in a loop shows that it was meant to be stepped there."""
+    told: set[Optimizer] = set()
+    for zero in tape.training.actions:
+        optimizer = zero.optimizer
+        if zero.kind != "zero" or optimizer is None or not optimizer.plain or optimizer in told:
+            continue
+        told.add(optimizer)
+        lines = {timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()}
+        if any(line is None or line.events("step", "use") for line in lines) or not _is_wholly_seen(tape, zero):
+            continue
+        used = [line for line in lines if line is not None and line.events("backward")]
+        runs = sorted({it.event for line in used for it in line.events("backward")}, key=lambda event: event.time)
+        backward = next((it for it in runs if it.time > zero.time), None)
+        if backward is None or not any(timelines.loop_between(backward.site, it.site) for it in runs):
+            continue
+        name = telling.weights_named(weight for line in used for weight in line.weights)
+        assert optimizer.site is not None
+        message = f"this optimizer is never stepped, so the weights of {name} do not train"
+        help = "call its `step()` after the backward"
+        hazard = untrained(optimizer.site, message, "made here", help, backward.guard, "missing_step")
+        hazard.related = [
+            Label("backward", "its weights get gradients here", backward.site),
+            Label("write", "which are only ever cleared", zero.site),
+        ]
+        yield hazard
+
+
+def _is_wholly_seen(tape: Tape, zero: Action) -> bool:
+    """Whether no other entry point, and no branch that was not taken, can step an optimizer."""
+    assert zero.optimizer is not None
+    assert zero.optimizer.site is not None
+    outermost = (wording.chain(site)[:2][-1].function for site in (zero.site, zero.optimizer.site))
+    if tape.kind != "script" and len(set(outermost)) > 1:
+        return False
+    subject = telling.receiver(zero.site)
+    loops = [each.loop.node for each in passes(zero.site).values() if each.loop is not None]
+    for node in (node for scope in (*loops, zero.site.function) if scope is not None for node in walk(scope)):
+        match node:
+            case ir.Call(func=ir.Attribute(value=stepped, attr="step"), args=args):
+                if subject is None or wording.code(subject) in map(wording.code, (stepped, *args)):
+                    return False
+    return True
+
+
+def behind_checkpoints(tape: Tape) -> Iterator[Hazard]:
+    """The loss has a graph, which begins after the checkpoint."""
+    if not any(op.name == CUSTOM_FUNCTION and op.inputs and not op.tracked for op in tape.ops):
+        return
+    for loss in losses(tape):
+        backward = loss.backward
+        if backward.assumed or len(backward.roots) != 1 or not loss.is_live(tape, backward.roots[0]):
+            continue
+        found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
+        for cut in (cut for cut in found.cuts if cut.kind == "checkpoint" and cut.alone):
+            lines = {it: timelines.timeline_of(tape, it) for it in timelines.origins(tape, cut.edges)}
+            lost = [loss.stepped[it] for it, line in lines.items() if it in loss.stepped and line and _is_idle(line)]
+            if lost:
+                message = (
+                    f"no input of this reentrant checkpoint requires grad, so the weights of "
+                    f"{telling.weights_named(lost)} get no gradient"
+                )
+                help = telling.cut_help(cut)
+                hazard = untrained(cut.op.site, message, "the graph ends here", help, backward.guard, "checkpoint")
+                hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
+                hazard.witness, hazard.remedy = telling.cut_replay(cut, is_term=True), telling.cut_fix(tape, cut, [])
+                yield hazard
+
+
+def _is_idle(line: timelines.Timeline) -> bool:
+    return not line.events("backward")

@@ -1,0 +1,170 @@
+"""Why weights that get a gradient are in no optimizer, where the program shows that they were meant to be."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import telling, timelines
+from inplace_lint.rules.lost.optimizers import CONVERT_FIRST, made_here, untrained
+from inplace_lint.rules.rule import Hazard, Label, Proposal, Substitution
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import children, walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import judged
+from inplace_lint.tape.events import Backward, Site, Tape, Tensor
+from inplace_lint.tape.training import Action, Holder, Optimizer
+
+_DISPLAYS = (ir.Collection, ir.DictDisplay, ir.Comprehension)
+
+
+def hazards(tape: Tape) -> Iterator[Hazard]:
+    given = {weight.history for it in tape.training.optimizers for _, weight in it.weights or ()}
+    for line in timelines.timelines(tape):
+        if line.events("step", "use") or not (reached := line.events("backward")):
+            continue
+        backward = reached[0].event
+        assert isinstance(backward, Backward)
+        steps = [it for it in tape.training.actions if it.kind == "step" and it.time > backward.time]
+        weights = [it for it in line.weights if it.history not in given and it.history.defined and not it.history.doubt]
+        are_all_known = bool(steps) and all(it.optimizer and it.optimizer.plain for it in steps)
+        if weights and are_all_known and judged(tape, reached[0].guard)[1]:
+            yield from _of_models(tape, weights, backward, steps)
+            yield from _of_unused_optimizer(tape, weights, backward, steps[0])
+
+
+def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: list[Action]) -> Iterator[Hazard]:
+    hidden: dict[tuple[ir.Node, str], list[Tensor]] = defaultdict(list)
+    late: dict[Optimizer, list[Tensor]] = defaultdict(list)
+    for weight in weights:
+        holder = tape.training.holders.get(weight.history)
+        if holder is None:
+            yield from _converted(weight, backward, steps[0])
+        elif optimizer := _optimizer_of(tape, holder, backward, steps):
+            if holder.container is not None and _is_built_by(weight, holder):
+                hidden[holder.site.node, holder.attribute].append(weight)
+            elif holder.container is None and weight.history.since >= optimizer.time:
+                late[optimizer].append(weight)
+    for group in hidden.values():
+        holder = tape.training.holders[group[0].history]
+        optimizer = _optimizer_of(tape, holder, backward, steps)
+        assert optimizer is not None
+        yield _hidden(group, holder, optimizer, backward)
+    for optimizer, group in late.items():
+        yield _made_too_late(group, optimizer, backward)
+
+
+def _optimizer_of(tape: Tape, holder: Holder, backward: Backward, steps: list[Action]) -> Optimizer | None:
+    """The optimizer that has all the other weights of a model, as far as it could see them when it was made."""
+    reached = graph.leaves_reached(tape.guards, backward)
+    for optimizer in dict.fromkeys(step.optimizer for step in steps):
+        assert optimizer is not None
+        visible = {it for it in holder.registered if it in reached and it.since < optimizer.time}
+        if visible and visible <= {weight.history for _, weight in optimizer.weights or ()}:
+            return optimizer
+    return None
+
+
+def _is_built_by(weight: Tensor, holder: Holder) -> bool:
+    """A network that a module is handed and keeps in a list is hidden on purpose."""
+    assert weight.history.defined is not None
+    return any(site.node is holder.site.node for site in wording.chain(weight.history.defined)[:-1])
+
+
+def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer, backward: Backward) -> Hazard:
+    assert weights[0].history.defined is not None
+    made = weights[0].history.defined
+    site = _assignment(made, holder.attribute)
+    registered = f"{'Module' if holder.holds_layers else 'Parameter'}{'List' if holder.container == 'list' else 'Dict'}"
+    message = (
+        f"`{holder.attribute}` is a plain {holder.container}, which `parameters()` does not look into, "
+        "so the weights in it never train"
+    )
+    label, help = "not registered with the module", f"use `nn.{registered}`"
+    hazard = untrained(site or made, message, label, help, backward.guard, "unregistered")
+    hazard.related = [
+        *made_here(optimizer, "so this optimizer does not get them"),
+        Label("backward", "although they take part in this loss", backward.site),
+    ]
+    if site is not None and holder.holds_layers and isinstance(site.node, _DISPLAYS):
+        wrapped = Substitution(site.path, site.node, f"{{torch}}.nn.{registered}({{x}})", {"x": site.node})
+        hazard.remedy = Proposal(f"wrap it in `nn.{registered}`", (wrapped,))
+    return hazard
+
+
+def _assignment(made: Site, attribute: str) -> Site | None:
+    """The value that one of the functions that made a layer assigns to an attribute."""
+    for site in reversed(wording.chain(made)):
+        for node in walk(site.function) if site.function is not None else ():
+            target = telling.target_of(node) if isinstance(node, (ir.Assign, ir.Declare)) else None
+            if isinstance(target, ir.Attribute) and target.attr == attribute:
+                assert isinstance(node, (ir.Assign, ir.Declare))
+                return replace(site, node=node.value or node, statement=node)
+    return None
+
+
+def _made_too_late(weights: list[Tensor], optimizer: Optimizer, backward: Backward) -> Hazard:
+    assert weights[0].history.defined is not None
+    assert optimizer.site is not None
+    site = wording.own_part(weights[0].history.defined, optimizer.site)[0]
+    if site.node is wording.own_part(backward.site, optimizer.site)[0].node or site.loop_pass is not None:
+        site = weights[0].history.defined  # made in the first forward
+    message = f"the weights of {telling.weights_named(weights)} are made after the optimizer, so they never train"
+    help = "build the optimizer once the model is complete, or give it the new weights with `add_param_group`"
+    hazard = untrained(site, message, "but these are made later", help, backward.guard, "replaced")
+    hazard.related = [
+        *made_here(optimizer, "the optimizer takes the weights that exist here"),
+        Label("backward", "and take part in this loss", backward.site),
+    ]
+    return hazard
+
+
+def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Hazard]:
+    """A parameter that is only an operand of the expression that makes it, so that nothing can hold it."""
+    made = weight.history.defined
+    if made is None or weight.storage.role != "parameter" or not isinstance(made.statement, ir.Assign):
+        return
+    value = made.statement.value
+    operands = children(value) if isinstance(value, ir.BinOp) else [telling.receiver(replace(made, node=value))]
+    if made.node in operands and isinstance(made.statement.targets[0], ir.Attribute) and step.optimizer is not None:
+        site = replace(made, node=value)
+        message = (
+            f"{telling.weights_named([weight])} is computed from a parameter and is none itself, so it never trains"
+        )
+        hazard = untrained(site, message, "the result is no parameter", CONVERT_FIRST, backward.guard, "converted")
+        hazard.related = made_here(step.optimizer, "so this optimizer does not get it")
+        hazard.remedy = telling.converted_first(site)
+        yield hazard
+
+
+def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, step: Action) -> Iterator[Hazard]:
+    """A model or a leaf was made anew, and the optimizer still has the old one, which no longer gets a gradient."""
+    optimizer = step.optimizer
+    assert optimizer is not None
+    newer = [weight for weight in weights if weight.history.since >= optimizer.time]
+    old = [timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()]
+    since = min((weight.history.since for weight in newer), default=0)
+    if not newer or not old or any(_is_alive(line, since) for line in old):
+        return
+    replaced = {telling.name_of(weight) for _, weight in optimizer.weights or ()}
+    newer = [weight for weight in newer if telling.name_of(weight) in replaced]
+    if not newer:
+        return
+    assert newer[0].history.defined is not None
+    assert optimizer.site is not None
+    message = f"this makes {telling.weights_named(newer)} anew, and the optimizer goes on stepping the old weights"
+    is_leaf = newer[0].storage.role != "parameter"
+    help = "change the tensor in place, under `torch.no_grad()`" if is_leaf else "build the optimizer after this line"
+    site = wording.own_part(newer[0].history.defined, optimizer.site)[0]
+    hazard = untrained(site, message, "but replaced here", help, backward.guard, "rebound" if is_leaf else "replaced")
+    hazard.related = [
+        *made_here(optimizer, "the optimizer takes its weights here"),
+        Label("read", "so this step finds no gradient", step.site),
+    ]
+    yield hazard
+
+
+def _is_alive(line: timelines.Timeline | None, since: int) -> bool:
+    return line is None or any(entry.event.time > since for entry in line.events("backward", "use"))

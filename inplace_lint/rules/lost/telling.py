@@ -1,0 +1,175 @@
+"""Words, fixes and replays for what the IPL6 rules find."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost.cuts import Cut
+from inplace_lint.rules.rule import Label, Proposal, Substitution
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import last_name
+from inplace_lint.tape.events import Op, Site, Tape, Tensor
+from inplace_lint.witness import Expectation, Mistake, Training, Witness
+
+MAX_NAMES = 3
+
+_REMEDIES = {
+    "detach": "leave this tensor attached on the way to the loss; detach it only for uses that should train nothing",
+    "data": "use the tensor itself, without `.data`",
+    "item": "keep the tensor for the loss, and take the number only for printing",
+    "numpy": "compute this with torch's own ops, on the tensor",
+    "tensor": "use the tensors as they are; `torch.stack` joins several and keeps their graphs",
+    "no_grad": "compute it with gradients on; `requires_grad_(False)` freezes a network and still lets gradients pass",
+    "grad": "pass `create_graph=True`, so that the gradient can be differentiated in turn",
+    "checkpoint": "pass `use_reentrant=False`, which needs no input that requires grad",
+    "op": "use a smooth stand-in in the loss, such as the probabilities themselves, and keep this one for metrics",
+}
+
+
+def weights_named(weights: Iterable[Tensor]) -> str:
+    """By the variables that their layers were assigned to, in the order in which they were made."""
+    ordered = sorted(weights, key=lambda weight: weight.history.since)
+    names = list(dict.fromkeys(f"`{name}`" for weight in ordered if (name := name_of(weight))))
+    if len(names) > MAX_NAMES:
+        return f"{', '.join(names[: MAX_NAMES - 1])} and {len(names) - MAX_NAMES + 1} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "the weights"
+
+
+def name_of(weight: Tensor) -> str:
+    site = None if weight.history.doubt else weight.history.defined
+    while site is not None:
+        if (target := target_of(site.statement)) is not None:
+            return wording.code(target).strip("`")
+        site = site.caller
+    return weight.storage.name
+
+
+def target_of(statement: ir.Node) -> ir.Node | None:
+    """What a statement stores its value in."""
+    match statement:
+        case ir.Assign(targets=(ir.Attribute(value=value, attr="requires_grad"),)):
+            return value
+        case ir.Assign(targets=(ir.Subscript(value=target), *_)) | ir.Assign(targets=(target, *_)):
+            return target
+        case ir.Declare(target=target) | ir.AugAssign(target=target):
+            return target
+        case ir.Evaluate(value=ir.Call(func=ir.Attribute(value=target, attr="append" | "extend" | "requires_grad_"))):
+            return target
+    return None
+
+
+def receiver(site: Site) -> ir.Node | None:
+    """The `x` of `x.method()`."""
+    node = site.node
+    return node.func.value if isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) else None
+
+
+def chosen(cuts: list[Cut]) -> Cut:
+    """Targets are often computed without gradients, so any other cut is the likelier mistake."""
+    others = (cut for cut in cuts if cut.kind != "no_grad")
+    return next(others, None) or min(cuts, key=lambda cut: cut.op.time)
+
+
+def cut_site(cut: Cut) -> Site:
+    return (cut.op.switch if cut.kind == "no_grad" else None) or cut.op.site
+
+
+def cut_name(cut: Cut) -> str:
+    node = cut_site(cut).node
+    if cut.kind == "grad":
+        return "`autograd.grad` without `create_graph=True`"
+    if cut.kind == "checkpoint":
+        return "a reentrant checkpoint with no input that requires grad"
+    if isinstance(node, ir.Compare):
+        return f"the comparison `{node.ops[0]}`"
+    if cut.kind == "data":
+        return "`.data`"
+    if isinstance(node, ir.Call) and not cut.op.chained:
+        return f"`{node.func.attr}`" if isinstance(node.func, ir.Attribute) else wording.code(node.func)
+    return "`no_grad`" if cut.kind == "no_grad" else f"`{wording.op_name(cut.op)}`"
+
+
+def cut_labels(cut: Cut, story: Site) -> list[Label]:
+    """The op that ran without gradients, and the calls that lead to a cut from where the story takes place."""
+    site = cut_site(cut)
+    inner = (
+        [] if site is cut.op.site else [Label("via", "this is not recorded", wording.own_part(cut.op.site, site)[0])]
+    )
+    return inner + wording.call_sites(site, story)
+
+
+def cut_help(cut: Cut) -> str:
+    if cut.kind in ("detach", "data", "item") and not cut.alone:
+        return "compute this with torch's own ops, on the tensor with its graph; a tensor made anew has none"
+    return _REMEDIES[cut.kind]
+
+
+def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Proposal | None:
+    """`runs` are the ops that are known to be mistakes. The line must not serve any other purpose."""
+    site, node = cut.op.site, cut.op.site.node
+    if cut.kind == "checkpoint":
+        return _with_keyword(site, "use_reentrant", "False")
+    last = max((op.time for op in runs), default=cut.op.time)
+    others = (op for op in tape.ops if op.site.node is node and op.name == cut.op.name and op.time < last)
+    if not cut.alone or any(op not in runs and op.grad_mode for op in others):
+        return None
+    if cut.kind == "grad":
+        return _with_keyword(site, "create_graph", "True")
+    match node:
+        case ir.Call(func=ir.Attribute(value=kept, attr="detach" | "item" as name), args=()):
+            return Proposal(f"remove `.{name}()`", (Substitution(site.path, node, "{x}", {"x": kept}),))
+        case ir.Attribute(value=kept, attr="data"):
+            return Proposal("remove `.data`", (Substitution(site.path, node, "{x}", {"x": kept}),))
+    return None
+
+
+def _with_keyword(site: Site, name: str, value: str) -> Proposal | None:
+    call, title = site.node, f"pass `{name}={value}`"
+    if not isinstance(call, ir.Call):
+        return None
+    for keyword in call.keywords:
+        if keyword.name == name:
+            is_literal = isinstance(keyword.value, ir.Const)
+            return Proposal(title, (Substitution(site.path, keyword.value, value),)) if is_literal else None
+    if any(keyword.name is None for keyword in call.keywords) or (name == "create_graph" and len(call.args) > 4):
+        return None
+    return Proposal(title, (), arguments=((site, f"{name}={value}"),))
+
+
+def converted_first(site: Site) -> Proposal | None:
+    """Turn `Parameter(data).to(device)` into `Parameter(data.to(device))`, and likewise for a product."""
+    match site.node:
+        case ir.Call(func=ir.Attribute(value=ir.Call(args=(data,), keywords=()) as made, attr=method), args=args) if (
+            last_name(made) == "Parameter" and len(args) < 2 and not site.node.keywords
+        ):
+            holes = {"make": made.func, "data": data, **dict(zip(["to"], args, strict=False))}
+            template = f"{{make}}({{data}}.{method}({'{to}' * len(args)}))"
+        case ir.BinOp(op=symbol, left=ir.Call(args=(data,), keywords=()) as made, right=ir.Const() as factor) if (
+            last_name(made) == "Parameter"
+        ):
+            holes, template = {"make": made.func, "data": data, "by": factor}, f"{{make}}({{data}} {symbol} {{by}})"
+        case _:
+            return None
+    return Proposal("make the parameter last", (Substitution(site.path, site.node, template, holes),))
+
+
+def swap(first: Site, second: Site, title: str) -> Proposal | None:
+    """Exchange two calls that are statements of one function."""
+    are_statements = all(
+        isinstance(it.statement, ir.Evaluate) and it.statement.value is it.node for it in (first, second)
+    )
+    if not are_statements or first.caller is not second.caller or first.loop_pass is not second.loop_pass:
+        return None
+    pairs = ((first.node, second.node), (second.node, first.node))
+    return Proposal(title, tuple(Substitution(first.path, old, "{x}", {"x": new}) for old, new in pairs))
+
+
+def replay(mistake: Mistake, control: str, *, op: str = "", raises: bool = False, is_term: bool = False) -> Witness:
+    expects: Expectation = "no_graph_error" if raises else "difference"
+    return Witness((Training(mistake, op, is_term),), expects, control)
+
+
+def cut_replay(cut: Cut, *, raises: bool = False, is_term: bool = False) -> Witness:
+    op = cut.op.name if cut.kind == "op" else ""
+    return replay(cut.kind, "leaves the cut out", op=op, raises=raises, is_term=is_term)

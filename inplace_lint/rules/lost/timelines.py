@@ -1,0 +1,112 @@
+"""What happens to each weight's gradient, in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, cast
+
+from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import passes, shared
+from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.training import Action, ActionKind
+
+
+class Entry(NamedTuple):
+    kind: ActionKind | Literal["backward"]
+    event: Action | Backward
+    guard: Guard
+
+
+@dataclass(slots=True, eq=False)
+class Timeline:
+    """Weights to whose gradients the same things happen. What may happen to any weight is a "use"."""
+
+    weights: list[Tensor]
+    entries: list[Entry]
+
+    def events(self, *kinds: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind in kinds]
+
+
+def is_in_full_view(tape: Tape) -> bool:
+    """Whether there is a backward, and nothing that could bear on it was cut short."""
+    return bool(tape.backwards) and not any(gap.touched or gap.time >= tape.backwards[0].time for gap in tape.gaps)
+
+
+def real_backwards(tape: Tape) -> list[Backward]:
+    """Those that fill `.grad`."""
+    return [backward for backward in tape.backwards if backward.api == "backward" and not backward.assumed]
+
+
+@shared
+def timelines(tape: Tape) -> Iterator[Timeline]:
+    backwards = real_backwards(tape)
+    if not backwards:
+        return
+    tensors = {edge.tensor.history: edge.tensor for op in tape.ops for edge in op.inputs if edge.tensor.history.leaf}
+    tensors.update((root.tensor.history, root.tensor) for backward in backwards for root in backward.roots)
+    entries: dict[History, dict[Action | Backward, Guard]] = defaultdict(dict)
+    for backward in backwards:
+        for leaf, guard in graph.leaves_reached(tape.guards, backward).items():
+            entries[leaf][backward] = guard
+    for action in tape.training.actions:
+        tape.budget.spend(len(action.weights or ()) // 16)
+        for _, weight in action.weights or ():
+            tensors[weight.history] = weight
+            entries[weight.history][action] = action.guard
+    anywhere = [Entry("use", it, it.guard) for it in tape.training.actions if it.weights is None]
+    found: dict[object, Timeline] = {}
+    for leaf, events in entries.items():
+        if (key := tuple(events.items())) not in found:
+            own = [Entry(it.kind if isinstance(it, Action) else "backward", it, guard) for it, guard in key]
+            found[key] = Timeline([], sorted(own + anywhere, key=lambda entry: entry.event.time))
+        found[key].weights.append(tensors[leaf])
+    yield from found.values()
+
+
+def timeline_of(tape: Tape, weight: History) -> Timeline | None:
+    if timeline_of not in tape.answers:
+        tape.answers[timeline_of] = {it.history: line for line in timelines(tape) for it in line.weights}
+    return cast("dict[History, Timeline]", tape.answers[timeline_of]).get(weight)
+
+
+def fate(tape: Tape, line: Timeline, backward: Backward) -> Literal["step", "use", "zero"] | None:
+    """What becomes of a gradient that a backward leaves, or None if the tape ends first."""
+    is_used = False
+    for entry in line.entries:
+        if entry.event.time > backward.time and tape.guards.both(entry.guard, backward.guard):
+            if entry.kind == "step":
+                return "step"
+            if entry.kind == "zero" and tape.guards.implies(backward.guard, entry.guard):
+                return "use" if is_used else "zero"
+            is_used |= entry.kind == "use"
+    return "use" if is_used else None
+
+
+def origins(tape: Tape, edges: Iterable[Input]) -> dict[History, Tensor]:
+    """The leaves and arguments that some tensors were computed from, in the graph."""
+    found: dict[History, Tensor] = {}
+    pending, seen = list(edges), set[Op]()
+    while pending:
+        edge = pending.pop()
+        if edge.source is None:
+            found.setdefault(edge.tensor.history, edge.tensor)
+        elif edge.source not in seen:
+            seen.add(edge.source)
+            pending += (each for each in edge.source.inputs if each.flows)
+    tape.budget.spend(len(seen) // 4)
+    return found
+
+
+def loop_between(earlier: Site, later: Site) -> Site | None:
+    """The innermost loop of the program's own that went on to another pass between two events."""
+    then, now = passes(earlier), passes(later)
+    moved = (run for run in then if run in now and then[run].index < now[run].index)
+    return next((then[run].loop for run in moved), None)
+
+
+def is_inside(site: Site, loop: Site) -> bool:
+    return any(each.loop is not None and each.loop.node is loop.node for each in passes(site).values())
