@@ -24,7 +24,7 @@ from inplace_lint.interp.values import Context, Instance, Unknown
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, Value
 
@@ -162,6 +162,9 @@ def _run_assert(m: Machine, node: ir.Assert) -> None:
     """Most assertions check shapes, so only those on settings are worth evaluating."""
     if isinstance(node.test, ir.Const) and not node.test.value:
         never_returns(m)
+    elif isinstance(node.test, ir.Call) and last_name(node.test) == "isinstance" and m.path != m.frame.live:
+        if not expressions.test(m, node.test):  # this branch is for another kind of value
+            _run_raise(m, node)
     elif _is_on_settings(node.test):
         rule_out(m, m.guards.without(m.path, expressions.test(m, node.test)), m.path)
 
