@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
 from inplace_lint.tape.budget import Budget
+from inplace_lint.tape.exclusion import without_all
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 from inplace_lint.tape.guesses import Guesses
 from inplace_lint.tape.training import Training
@@ -320,18 +321,28 @@ class Tape:
     consistent: Callable[[Guard], Guard] | None = None  # drops the paths whose tests contradict each other
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
     _impossible_by_variable: dict[Guard, list[Guard]] | None = None
+    _feasible: dict[Guard, Guard] = field(default_factory=dict)
     _no_doubt: Guard | None = None
 
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""
+        if guard not in self._feasible:
+            self._feasible[guard] = self._without_contradictions(guard)
+        return self._feasible[guard]
+
+    def _without_contradictions(self, guard: Guard) -> Guard:
         guards = self.guards
         if guard > ALWAYS and self.resolved:
             guard = guards.assuming(guard, self.resolved.get)
         if guard > ALWAYS and self.impossible:
             ruled_out = self._ruled_out()
-            for path in sorted({path for variable in guards.variables(guard) for path in ruled_out.get(variable, ())}):
-                guard = guards.without(guard, path)
+            paths = sorted({path for variable in guards.variables(guard) for path in ruled_out.get(variable, ())})
+            guard = without_all(guards, guard, paths, self._is_told)
         return self.consistent(guard) if guard > ALWAYS and self.consistent else guard
+
+    def _is_told(self, variable: Guard) -> bool:
+        """Whether a finding's level or wording depends on a variable."""
+        return variable in self.doubts or any(variable in self.guards.variables(it) for it in self.defaults)
 
     def _ruled_out(self) -> dict[Guard, list[Guard]]:
         if self._impossible_by_variable is None:
