@@ -74,6 +74,7 @@ class Case:
             witness=self.slice.witness(of_gradient=self.of_gradient, notes=notes),
             remedy=remedy,
             rests_on_arguments=self.rests_on_arguments,
+            before_torch=(2, 14) if self.of_gradient and self.slice.is_at_the_bound_of_a_clamp else None,
             needs=REMOTE if is_remote else None,
         )
 

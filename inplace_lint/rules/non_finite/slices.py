@@ -59,6 +59,12 @@ class Slice:
     def argument(self) -> float | None:
         return self.values.value_of(self.sink.argument)
 
+    @property
+    def is_at_the_bound_of_a_clamp(self) -> bool:
+        """From torch 2.14, a clamp to a number passes no gradient there. `maximum` still does."""
+        clamps = (term for term in self.point.through if _own_kind(term).startswith("clamp"))
+        return any(self.values.of(term) == self.values.operands_of(term)[1] for term in clamps)
+
     def is_finite_up_to(self, term: Term) -> bool:
         computed = (each for each in below(term) if each in self._order and each.kind not in CONSTANTS)
         return all(math.isfinite(end) for each in computed for end in self.values.of(each))

@@ -49,7 +49,7 @@ def _arguments_without_gradient(tape: Tape, op: Op) -> list[str]:
     layer = next((each for each in tape.ops if each.layer_site and kind_of(each) in ("layer", "product")), None)
     if layer is None:
         return names[1:] if tape.kind in ("loss", "forward") else []
-    return names if tape.kind == "forward" and layer.time > op.time else []
+    return names if tape.kind in ("forward", "function") and layer.time > op.time else []
 
 
 def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:
