@@ -5,9 +5,10 @@ READY := $(VENV)/.ready
 
 .PHONY: test demo lint docs setup
 
-# Many tests start the command anew, so its bytecode is written first.
+# Python compiles only the modules that are used, which is much quicker than having pip compile all of torch.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: $(READY)
-	$(BIN)/python -m compileall -q inplace_lint
 	$(BIN)/pytest -n 2
 
 demo: $(READY)
@@ -24,9 +25,7 @@ docs: $(READY)
 
 setup: $(READY)
 
-# pip would compile on one core. A few files of the dependencies are for other Pythons, and may fail.
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --disable-pip-version-check --no-compile -e ".[dev]"
-	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|mypy|mypyc|jedi|debugpy|pip)/' $(VENV)/lib
 	touch $@
