@@ -11,7 +11,7 @@ from inplace_lint.entries import configured
 from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.enter import enter
 from inplace_lint.entries.outcome import Outcome
-from inplace_lint.interp import imports, scopes, statements
+from inplace_lint.interp import idling, imports, scopes, statements
 from inplace_lint.interp.values import Scope
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Configuration, Project
@@ -138,7 +138,7 @@ class Runner:
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
         outcome, top = Outcome(entry, m.tape), m.frame
         if m.memo.reuse:
-            m.watch_for_idle_calls(self._library.idlers)
+            idling.Watch(m, self._library.idlers)
         try:
             if entry.kind == "script":
                 statements.run_block(m, self._module.body)

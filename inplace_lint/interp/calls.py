@@ -14,7 +14,8 @@ from inplace_lint.interp import (
     statements,
     subscripts,
 )
-from inplace_lint.interp.machine import Frame, Idle, Machine
+from inplace_lint.interp.idling import Idle
+from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -95,11 +96,12 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     if node in m.active and _repeats_itself(m, node, args):
         return m.host.opaque_call(m, args, node)
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), m.path, is_model=outer.is_model)
-    if node in m.idlers and all(isinstance(it, (Unknown, Class, Instance)) for it in args.positional):
-        return _given_up(m, scope, node, _IDLE.format(node.name))
+    if node in m.idlers and all(isinstance(it, (Unknown, Choice, Class, Instance)) for it in args.positional):
+        return _left_idle(m, scope, function, args)
     caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
     receiver = args.get(0, default=caller.receiver)
     frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, first_step)
+    frame.first_variable = m.guards.variable_count
     if not outer.is_model:
         m.note_call(outer.path, node)
     m.active.append(node)
@@ -115,7 +117,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
             raise
         m.restore(saved)
         m.idlers.add(node)
-        return _given_up(m, scope, node, _IDLE.format(node.name))
+        return _left_idle(m, scope, function, args)
     m.active.pop()
     if m.path:
         frame.returns.append((m.path, None))
@@ -172,10 +174,16 @@ def _has_structure(m: Machine, value: Value) -> bool:
     return isinstance(value, (Instance, Class))
 
 
-def _given_up(m: Machine, scope: Scope, node: ir.Function, message: str) -> Value:
+def _left_idle(m: Machine, scope: Scope, function: Function, args: Args) -> Value:
+    loses_no_event = m.host.handles_only_data(m, function, args)
+    return _given_up(m, scope, function.node, "" if loses_no_event else _IDLE.format(function.node.name))
+
+
+def _given_up(m: Machine, scope: Scope, node: ir.Function, gap: str) -> Value:
     """What the call has made so far may be part of its result, and the lists that it holds may have grown."""
     held = list(scope.variables.values())
-    m.leave_gap("fuel", message, held)
+    if gap:
+        m.leave_gap("fuel", gap, held)
     for value in held:
         if isinstance(grown := value.contents if isinstance(value, Instance) else value, Seq) and grown.kind == "list":
             grown.items.append(Unknown())

@@ -56,6 +56,9 @@ class Host(Protocol):
     def is_transparent(self, m: Any, decorator: Value) -> bool:
         """Whether a decorator, or what makes one, can be taken to leave a function as it is."""
 
+    def handles_only_data(self, m: Any, function: Function, args: Args) -> bool:
+        """Whether neither a call's code, at any distance, nor its arguments show one of the host's objects."""
+
     def opaque_call(self, m: Any, args: Args, function: ir.Function | None = None) -> Unknown:
         """The result of code that is not interpreted."""
 

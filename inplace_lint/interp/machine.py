@@ -28,7 +28,6 @@ MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
 MAX_GRANTS = 5  # of more steps, each after giving up the call or loop that used the last ones
 GRANT_SHARE = 8
-IDLE_STEPS = 5_000
 
 
 def _is_count(value: Value) -> bool:
@@ -55,16 +54,10 @@ class Frame:
     args: Args | None = None
     outer: Frame | None = None  # the caller's
     first_step: int = 0
+    first_variable: int = 0
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
     loop: LoopExits | None = None
-
-
-@dataclass(eq=False, repr=False)
-class Idle(Exception):
-    """A call into another file has run for long without an event."""
-
-    frame: Frame
 
 
 class Machine:
@@ -100,7 +93,6 @@ class Machine:
         self.runs_decorators = True
         self.decided: list[Guard] = []  # conditions that the path has answered
         self.idlers: set[ir.Function] = set()  # given up as idle, and not followed again
-        self._last_event = (0, 0)  # its time and its step
         self.identities: dict[Value, int] = {}  # what `id` has given
         self.catching = 0
         self.last_return: Site | None = None
@@ -157,22 +149,6 @@ class Machine:
         self.is_short_of_steps = True
         budget.grant(budget.size // GRANT_SHARE)
         return True
-
-    def watch_for_idle_calls(self, idlers: set[ir.Function]) -> None:
-        self.idlers, self.budget.on_review = idlers, self._review
-
-    def _review(self) -> None:
-        spent = self.budget.spent
-        if self.time != self._last_event[0]:
-            self._last_event = self.time, spent
-        patience = IDLE_STEPS if spent < self.budget.size // 4 else IDLE_STEPS // 5
-        frame: Frame | None = self.frame if spent - self._last_event[1] > patience else None
-        while frame is not None and (frame.args is None or frame.first_step >= self._last_event[1]):
-            is_remote_call = frame.args is not None and frame.on_yield is None and frame.scope.path != self.home
-            if is_remote_call and spent - frame.first_step > patience:
-                self._last_event = self.time, spent
-                raise Idle(frame)
-            frame = frame.outer
 
     def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], site: Site | None = None) -> None:
         self.tape.gaps.append(Gap(self.time, site or self.site(), kind, message, self.host.storages(self, reachable)))

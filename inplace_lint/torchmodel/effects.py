@@ -135,7 +135,7 @@ class Effects:
             value = imports.from_stars(m, scope, first) if value is ABSENT else value
             while rest and isinstance(value, ProjectModule):
                 value = imports.module_member(m, value, rest.pop(0))
-            signs = Signs.NONE
+            signs = Signs.TENSORS if m.host.owns(value) else Signs.NONE
             if isinstance(value, External):
                 name = ".".join((value.name, *rest))
                 if name.startswith("torch.") or spellings.spelling(name):

@@ -71,6 +71,7 @@ is_modelled = externals.is_modelled
 prefers_model = externals.prefers_model
 call_function = procedures.call
 is_transparent = procedures.is_transparent
+handles_only_data = procedures.handles_only_data
 opaque_call = duck_typing.opaque_call
 instantiate = constructors.call
 implied_base = modules.implied_base

@@ -109,7 +109,7 @@ class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
     procedures: dict[FunctionKey, Inert | None] = field(default_factory=dict)
-    decorators: dict[FunctionKey, tuple[bool, frozenset[Question]]] = field(default_factory=dict)
+    signs: dict[tuple[FunctionKey, object], tuple[bool, frozenset[Question]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -28,6 +28,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
 from inplace_lint.torchmodel import guesses, reach
+from inplace_lint.torchmodel.effects import Signs
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards, trials
 from inplace_lint.torchmodel.summaries.memo import (
@@ -88,10 +89,24 @@ def is_transparent(m: TorchMachine, decorator: Value) -> bool:
     """Whether a decorator from another file shows no sign of changing what autograd records."""
     if not (m.memo.reuse and isinstance(decorator, Function) and _is_remote(m, decorator)):
         return False
-    if trials.shows_autograd(m, decorator):
+    if trials.shows(m, decorator, Signs.AUTOGRAD):
         return False
     m.memo.skipped_decorators = True
     return True
+
+
+def handles_only_data(m: TorchMachine, function: Function, args: Args) -> bool:
+    if function.scope.kind != "module" or function.scope.is_model:
+        return False
+    for part in reach.everything([*args.positional, *args.keywords.values()]):
+        is_data = part.cls is function.owner or part.cls.is_record if isinstance(part, Instance) else True
+        if (
+            not is_data
+            or isinstance(part, (Tensor, Function, Partial))
+            or (type(part) is Unknown and m.host.carries(part))
+        ):
+            return False
+    return not trials.shows(m, function, Signs.TENSORS)
 
 
 def _is_remote(m: TorchMachine, function: Function) -> bool:

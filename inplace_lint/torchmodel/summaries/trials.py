@@ -6,7 +6,7 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, imports, scopes
+from inplace_lint.interp import attributes, calls, idling, imports, scopes
 from inplace_lint.interp.machine import OBJECT
 from inplace_lint.interp.values import (
     Args,
@@ -98,7 +98,7 @@ def _trial_machine(
     tape, memo = Tape("function", budget.guards, budget), Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
     m.grants_left = 0
-    m.watch_for_idle_calls(library.idlers)
+    idling.Watch(m, library.idlers)
     return m
 
 
@@ -226,13 +226,15 @@ def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> 
     return m.is_plain(value)
 
 
-def shows_autograd(m: TorchMachine, decorator: Function) -> bool:
-    library, key = m.memo.library, key_of(decorator)
-    if key not in library.shared.decorators:
+def shows(m: TorchMachine, function: Function, signs: effects.Signs) -> bool:
+    library, key = m.memo.library, (key_of(function), signs)
+    if key not in library.shared.signs:
         listener = _Listener(m.project)
-        lookup = _trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), decorator.node)
-        shows = effects.Effects(lookup).shows(effects.Signs.AUTOGRAD, key[0], decorator.node)
-        library.shared.decorators[key] = shows, frozenset(listener.questions)
-    shows, questions = library.shared.decorators[key]
-    ask_again(m, ("decorator", key), questions)
-    return shows
+        lookup = _trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), function.node)
+        lookup.budget.on_review = None
+        owner = function.owner.node if function.owner else None
+        answer = effects.Effects(lookup).shows(signs, function.scope.path, function.node, owner)
+        library.shared.signs[key] = answer, frozenset(listener.questions)
+    answer, questions = library.shared.signs[key]
+    ask_again(m, key, questions)
+    return answer

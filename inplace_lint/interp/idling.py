@@ -1,0 +1,51 @@
+"""Give up calls that run for long without an event, such as those that log, validate or download."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inplace_lint.interp.machine import Frame, Machine
+from inplace_lint.syntax import ir
+
+PATIENCE = 5_000
+SHORT_PATIENCE = 600
+MAX_QUESTIONS = 20  # about unknowns; past them, a call that only handles data will not give a known result
+
+
+@dataclass(eq=False, repr=False)
+class Idle(Exception):
+    frame: Frame
+
+
+class Watch:
+    """Looks at the running calls whenever the budget is reviewed."""
+
+    def __init__(self, m: Machine, idlers: set[ir.Function]) -> None:
+        self._m = m
+        self._time = self._quiet_since = 0
+        self._handles_only_data: dict[Frame, bool] = {}
+        m.idlers, m.budget.on_review = idlers, self._review
+
+    def _review(self) -> None:
+        m, spent = self._m, self._m.budget.spent
+        if m.time != self._time:
+            self._time, self._quiet_since = m.time, spent
+        frame: Frame | None = m.frame if spent - self._quiet_since > SHORT_PATIENCE else None
+        while frame is not None and (frame.args is None or frame.first_step >= self._quiet_since):
+            if frame.on_yield is None and self._is_idle(frame, spent - frame.first_step):
+                self._quiet_since = spent
+                raise Idle(frame)
+            frame = frame.outer
+
+    def _is_idle(self, frame: Frame, steps: int) -> bool:
+        m, function = self._m, frame.function
+        if function is None or frame.args is None or steps <= SHORT_PATIENCE:
+            return False
+        patience = PATIENCE if m.budget.spent < m.budget.size // 4 else PATIENCE // 5
+        if frame.scope.path != m.home and steps > patience:
+            return True
+        if m.guards.variable_count - frame.first_variable <= MAX_QUESTIONS or function.node.assigned_attributes:
+            return False
+        if frame not in self._handles_only_data:
+            self._handles_only_data[frame] = m.host.handles_only_data(m, function, frame.args)
+        return self._handles_only_data[frame]
