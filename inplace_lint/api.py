@@ -29,6 +29,7 @@ def check(
     python: StrPath | None = None,
     jobs: int | None = 1,
     cache: bool = True,
+    read_packages: bool | None = None,
 ) -> Result:
     """Check files and folders as `inplace-lint check` does. Each keyword is the flag of the same name.
 
@@ -47,6 +48,7 @@ def check(
         python=_path(python),
         jobs=jobs,
         cache=cache,
+        read_packages=read_packages,
     )
     listed = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
     return Check([os.fspath(path) for path in listed], options).run()

@@ -57,6 +57,10 @@ def check(
     respect_gitignore: Annotated[
         bool | None, _in("Files", "--respect-gitignore/--no-respect-gitignore", help="Skip what git ignores (default).")
     ] = None,
+    read_packages: Annotated[
+        bool | None,
+        _in("Files", "--read-packages/--no-read-packages", help="Follow calls into installed packages (default)."),
+    ] = None,
     stdin_filename: Annotated[
         str | None, _in("Files", metavar="PATH", help="Check standard input as if it were this file.")
     ] = None,
@@ -140,6 +144,7 @@ def check(
         extend_exclude=_patterns(extend_exclude),
         force_exclude=force_exclude,
         respect_gitignore=respect_gitignore,
+        read_packages=read_packages,
         config=config,
         isolated=isolated,
         fail_on=None if fail_on is None else fail_on.value,

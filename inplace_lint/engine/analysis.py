@@ -29,11 +29,16 @@ def analyze(request: Request) -> Analysis:
 
     files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
     setup = Setup(
-        files.importable(), request.root, request.source_roots, request.codes, request.suspected or frozenset()
+        files.importable(),
+        request.root,
+        request.source_roots,
+        request.codes,
+        request.suspected or frozenset(),
+        request.package_folders,
     )
     resolver = Resolver(setup.files, setup.root, setup.source_roots)
     pool = Pool(setup, resolver, request.jobs)
-    checker = Checker(files, resolver, cache, pool, request.codes, setup.suspected)
+    checker = Checker(files, resolver, cache, pool, setup)
     for paths in _files_to_check(request, files, resolver, cache, checker):
         checker.check(paths, request.progress)
 

@@ -13,8 +13,9 @@ from inplace_lint.engine.drafts import FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.modules import Modules
+from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.pool import Pool
-from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Worker, WorkerError
+from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Setup, Worker, WorkerError
 from inplace_lint.findings import FileError
 from inplace_lint.sources.digests import digest
 from inplace_lint.sources.source import SourceError
@@ -37,8 +38,7 @@ class Checker:
         resolver: Resolver,
         cache: Cache,
         pool: Pool,
-        codes: frozenset[str],
-        suspected: frozenset[str],
+        setup: Setup,
     ) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.cached: set[str] = set()
@@ -47,8 +47,9 @@ class Checker:
         self._resolver = resolver
         self._cache = cache
         self._pool = pool
-        self._codes = ",".join(sorted(codes))
-        self._suspected = suspected
+        self._codes = ",".join(sorted(setup.codes))
+        self._suspected = setup.suspected
+        self._packages = Packages(setup.package_folders)
 
     def check(self, paths: Iterable[str], progress: Callable[[int, int], None] | None) -> None:
         """Add `paths` to `outcomes`."""
@@ -81,7 +82,8 @@ class Checker:
     def _still_holds(self, outcome: Outcome) -> bool:
         questions, resolver = outcome.questions, self._resolver
         return (
-            outcome.contents == self._contents(questions)
+            (questions.environment is None or questions.environment == self._packages.fingerprint)
+            and outcome.contents == self._contents(questions)
             and all(resolver.resolve(*item[:3]) == item[3] for item in questions.resolved)
             and all(resolver.submodule(*item[:2]) == item[2] for item in questions.submodules)
             and all(resolver.configurations.fingerprint(names) == before for names, before in questions.configured)

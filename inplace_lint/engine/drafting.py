@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.wording import chain
 from inplace_lint.slicing import slice_witness
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -35,7 +37,13 @@ class Effort:
     shared: Shared = field(default_factory=Shared)
 
 
-def check_file(path: str, project: Project, codes: frozenset[str], effort: Effort) -> FileResult:
+def check_file(
+    path: str,
+    project: Project,
+    codes: frozenset[str],
+    effort: Effort,
+    outcomes: Callable[[Runner, Reuse], Iterable[Outcome]] = Runner.outcomes,
+) -> FileResult:
     module = project.module(path)
     if module is None:
         return FileResult()
@@ -48,7 +56,7 @@ def check_file(path: str, project: Project, codes: frozenset[str], effort: Effor
     gaps: dict[DraftNote, None] = {}
     autocast: dict[Spot, None] = {}
     entry_points = cut_short = steps = 0
-    for first in runner.outcomes(effort.reuse):
+    for first in outcomes(runner, effort.reuse):
         outcome = first
         try:
             outcome, hazards = _judge(runner, first, rules)
@@ -185,6 +193,7 @@ def _draft_all(
                 hazard.before_torch,
                 hazard.level,
                 callers.uncast_function(hazard),
+                tuple(map(_spot, chain(op.site if (op := hazard.write.op if hazard.write else hazard.op) else site))),
             ).with_labels(labels)
         seen.add(key)
 

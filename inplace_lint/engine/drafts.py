@@ -60,6 +60,7 @@ class Draft(Struct, frozen=True):
     before_torch: tuple[int, int] | None = None
     level: Level | None = None  # in place of the rule's
     uncast: Spot | None = None  # the function that holds the save, if autocast would have it save a copy
+    calls: tuple[Spot, ...] = ()  # those that lead to the write or the op, outermost first
 
     @property
     def is_doubtful(self) -> bool:

@@ -16,10 +16,11 @@ import msgspec
 from cachetools import LRUCache, cached
 
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Questions, Survey, WorkerError
+from inplace_lint.engine.packages import Packages
+from inplace_lint.engine.recording import RecordingProject
+from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.project import Configuration
 from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
@@ -39,51 +40,13 @@ _KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without 
 _GC_THRESHOLDS = (1_000_000, 5, 10)
 
 
-class RecordingProject:
-    """The `Project` of one check. It notes every question, so that a cached result can be tested by asking again."""
-
-    def __init__(self, resolver: Resolver, load: Callable[[str], ir.Module | None]) -> None:
-        self._resolver = resolver
-        self._load = load
-        self._modules: dict[str, ir.Module | None] = {}
-        self._resolved: dict[tuple[str, str, int], str | None] = {}
-        self._submodules: dict[tuple[str, str], str | None] = {}
-        self._configured: dict[tuple[str, ...], bytes] = {}
-
-    def module(self, path: str) -> ir.Module | None:
-        if path not in self._modules:
-            self._modules[path] = self._load(path)
-        return self._modules[path]
-
-    def resolve(self, importer: str, module: str, level: int) -> str | None:
-        if (question := (importer, module, level)) not in self._resolved:
-            self._resolved[question] = self._resolver.resolve(*question)
-        return self._resolved[question]
-
-    def submodule(self, package: str, name: str) -> str | None:
-        if (question := (package, name)) not in self._submodules:
-            self._submodules[question] = self._resolver.submodule(*question)
-        return self._submodules[question]
-
-    def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
-        self._configured[names] = self._resolver.configurations.fingerprint(names)
-        return self._resolver.configurations.of(names)
-
-    def questions(self) -> Questions:
-        return Questions(
-            tuple(self._modules),
-            tuple((*question, answer) for question, answer in self._resolved.items()),
-            tuple((*question, answer) for question, answer in self._submodules.items()),
-            tuple(self._configured.items()),
-        )
-
-
 class LocalWorker:
-    def __init__(self, resolver: Resolver, codes: frozenset[str], suspected: frozenset[str] = frozenset()) -> None:
+    def __init__(self, setup: Setup, resolver: Resolver) -> None:
         self._resolver = resolver
-        self._codes = codes
-        self._suspected = suspected
-        self._effort: Effort | None = None
+        self._packages = Packages(setup.package_folders, frozenset(setup.files))
+        self._codes = setup.codes
+        self._suspected = setup.suspected
+        self._efforts: list[Effort] = []
         self._decode = cached(LRUCache(_KEPT_IR_BYTES, lambda kept: kept[1]), key=lambda path, _: path)(_decode)
         self._parse = cached(LRUCache(_KEPT_TREE_CHARACTERS, lambda parsed: len(parsed.text)))(_parse)
 
@@ -107,14 +70,14 @@ class LocalWorker:
 
     def check(self, path: str, fetch: Fetch) -> Checked:
         def work() -> Checked:
-            from inplace_lint.engine.drafting import Effort, check_file
+            from inplace_lint.engine.drafting import Effort
+            from inplace_lint.engine.package_check import check_with_packages
 
-            project = RecordingProject(self._resolver, lambda other: self._decode(other, fetch)[0])
-            self._effort = self._effort or Effort()
-            effort = self._effort
+            project = RecordingProject(self._resolver, self._packages, lambda other: self._decode(other, fetch)[0])
+            efforts = self._efforts = self._efforts or [Effort(), Effort()]
             if path in self._suspected:
-                effort = replace(effort, steps=_BUDGETS_FOR_A_SUSPECT * effort.steps)
-            return Checked(check_file(path, project, self._codes, effort), project.questions())
+                efforts = [replace(effort, steps=_BUDGETS_FOR_A_SUSPECT * effort.steps) for effort in efforts]
+            return Checked(check_with_packages(path, project, self._codes, *efforts), project.questions())
 
         return _perform(work)
 

@@ -27,7 +27,7 @@ class Pool:
     def __init__(self, setup: Setup, resolver: Resolver, jobs: int | None) -> None:
         self._setup = setup
         self._jobs = jobs or _cores()
-        self._local = LocalWorker(resolver, setup.codes, setup.suspected)
+        self._local = LocalWorker(setup, resolver)
 
     def run(self, job: Callable[[str, Worker], T], sizes: Mapping[str, int]) -> Generator[tuple[str, T], None, None]:
         """Do `job` for each path of `sizes`, in no fixed order. Closing the iterator ends the processes."""

@@ -31,6 +31,7 @@ class Request:
     progress: Callable[[int, int], None] | None = None
     suspected: frozenset[str] | None = None
     skips_callers: bool = False  # only the entry points of the targets are run
+    package_folders: tuple[str, ...] = ()  # where the installed packages are whose source may be read
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class Setup(Struct, frozen=True):
     source_roots: tuple[str, ...]
     codes: frozenset[str]
     suspected: frozenset[str] = frozenset()  # the files that get a larger budget
+    package_folders: tuple[str, ...] = ()
 
 
 class Survey(Struct, frozen=True):
@@ -51,6 +52,7 @@ class Questions(Struct, frozen=True):
     resolved: tuple[tuple[str, str, int, str | None], ...] = ()
     submodules: tuple[tuple[str, str, str | None], ...] = ()
     configured: tuple[tuple[tuple[str, ...], bytes], ...] = ()  # names of classes, and the answer's fingerprint
+    environment: bytes | None = None  # the fingerprint of the installed packages, if any was asked for
 
 
 class Checked(Struct, frozen=True):

@@ -66,13 +66,36 @@ def from_stars(m: Machine, scope: Scope, name: str) -> Value:
         m.spend()
         source, value = find_module(m, scope, star.module, star.level), ABSENT
         if isinstance(source, ProjectModule):
-            value = module_member(m, source, name)
-        elif isinstance(source, External) and m.host.is_modelled(f"{source.name}.{name}"):
-            value = m.host.external(m, f"{source.name}.{name}")
+            value = module_member(m, source, name) if _may_define(m.project, source.path, name) else ABSENT
+        elif isinstance(source, External):
+            value = _from_external_star(m, source, name)
         if value is not ABSENT:
             scope.variables[name] = value
             return value
     return ABSENT
+
+
+def _from_external_star(m: Machine, source: External, name: str) -> Value:
+    dotted = f"{source.name}.{name}"
+    if m.host.is_modelled(dotted):
+        return m.host.external(m, dotted)
+    path = m.project.installed(source.name)
+    value = m.host.external(m, dotted) if path and _may_define(m.project, path, name) else ABSENT
+    return ABSENT if value == External(dotted) else value
+
+
+def _may_define(project: Project, path: str, name: str) -> bool:
+    """An installed package may star-import hundreds of files, so their text is searched before any is parsed."""
+    files = project.installed_defining(path, name)
+    return files is None or any(file.startswith(path.removesuffix("__init__.py")) for file in files)
+
+
+def installed_member(m: Machine, name: str) -> Value:
+    """What a dotted name stands for in an installed package, or ABSENT. A module is left to be named in full."""
+    module, _, last = name.rpartition(".")
+    path = m.project.installed(module) if module else None
+    value = module_member(m, ProjectModule(path), last) if path else ABSENT
+    return ABSENT if isinstance(value, ProjectModule) and value.path == m.project.installed(name) else value
 
 
 def run_import(m: Machine, node: ir.Import) -> None:

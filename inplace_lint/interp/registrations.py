@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 
 from inplace_lint.interp import definitions, imports, scopes
 from inplace_lint.interp.machine import Machine
@@ -24,7 +24,7 @@ def fill(m: Machine, table: Dict, key: str) -> None:
     if table.entries and not searched.derived and not _has_registrar(m, table):
         return
     searched.derive((key, "searched"))
-    paths = _imported_modules(m)
+    paths = chain(_installed_modules(m, key), _imported_modules(m))
     for path in islice(paths, MAX_MODULES):
         m.spend()
         module = m.project.module(path)
@@ -115,8 +115,16 @@ def _strings(*nodes: ir.Node) -> list[str]:
     return [it.value for node in nodes for it in walk(node) if isinstance(it, ir.Const) and isinstance(it.value, str)]
 
 
+def _installed_modules(m: Machine, key: str) -> Sequence[str]:
+    """The files that may register a key, in the installed package whose code is running."""
+    scope = m.frame.scope
+    return () if scope.is_model else m.project.installed_defining(scope.path, key) or ()
+
+
 def _imported_modules(m: Machine) -> Iterator[str]:
-    queue = [path for path, scope in m.modules.items() if not scope.is_model]
+    """Of the project only."""
+    loaded = (path for path, scope in m.modules.items() if not scope.is_model)
+    queue = [path for path in loaded if m.project.installed_defining(path, "") is None]
     seen = set(queue)
     for path in queue:
         yield path

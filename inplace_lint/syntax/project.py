@@ -32,5 +32,11 @@ class Project(Protocol):
     def submodule(self, package: str, name: str) -> str | None:
         """The path of `name` inside a package that `resolve` gave, or None."""
 
+    def installed(self, module: str) -> str | None:
+        """The path of a module of an installed package whose source is to be read, or None."""
+
+    def installed_defining(self, path: str, name: str) -> tuple[str, ...] | None:
+        """The files of the installed package around `path` that may define a name. None if it is the project's."""
+
     def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
         """How config files build any of some classes."""

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from inplace_lint import conventions
-from inplace_lint.interp import calls, registry, scopes
+from inplace_lint.interp import calls, imports, registry, scopes
 from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
@@ -137,7 +137,16 @@ def named(m: TorchMachine, name: str) -> Value:
         return External(name)
     if (model := _model_defining(name)) and (value := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
         return value
-    return known_class(name) or External(name)
+    if (cls := known_class(name)) is not None:
+        return cls
+    value = imports.installed_member(m, name) if _has_no_model(name) else ABSENT
+    return External(name) if value is ABSENT else value
+
+
+@cache
+def _has_no_model(name: str) -> bool:
+    packages = (*_MODEL_OF_PACKAGE, *_GIVING_DATA, "einops")
+    return not any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
 def members(m: TorchMachine, module: str) -> Value:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
-from inplace_lint.verify.interpreters import candidate_interpreters, named_interpreter
-from inplace_lint.verify.options import VerifyError
+from inplace_lint.verify.environment import package_folders
 
 
 def under_installed_torch(findings: Sequence[Finding], python: str | None) -> list[Finding]:
@@ -28,20 +26,8 @@ def under_installed_torch(findings: Sequence[Finding], python: str | None) -> li
 
 def installed_version(python: str | None) -> tuple[int, int] | None:
     """Of the torch that replays would use. Only folders are listed, so this serves `--no-verify` too."""
-    try:
-        interpreters = [named_interpreter(python)] if python else candidate_interpreters()
-    except VerifyError:
-        return None  # the verifier reports it
-    for folder in (folder for interpreter in interpreters for folder in _package_folders(interpreter)):
-        for record in folder.glob("torch-*-info"):
+    for folder in package_folders(python):
+        for record in Path(folder).glob("torch-*-info"):
             if numbers := re.match(r"torch-(\d+)\.(\d+)", record.name):
                 return int(numbers[1]), int(numbers[2])
     return None
-
-
-def _package_folders(interpreter: str) -> Iterator[Path]:
-    if interpreter == sys.executable:
-        yield from (Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages")))
-    for prefix in Path(interpreter).parents[:2]:
-        yield from prefix.glob("lib/python3*/site-packages")
-        yield from prefix.glob("Lib/site-packages")

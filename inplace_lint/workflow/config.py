@@ -28,7 +28,7 @@ _OUR_TABLE = re.compile(rf"^[ \t\[]*(tool\s*\.\s*)?[\"']?{_OUR_NAME.pattern}[\"'
 _EXPECTED = {
     "fail-on": '"error" or "warning"',
     "baseline": "a path in quotes",
-    **dict.fromkeys(("force-exclude", "respect-gitignore", "fix", "unsafe-fixes"), "true or false"),
+    **dict.fromkeys(("force-exclude", "respect-gitignore", "read-packages", "fix", "unsafe-fixes"), "true or false"),
     "per-file-ignores": 'a table such as { "tests/*" = ["IPL101"] }',
 }
 
@@ -42,6 +42,7 @@ class Config(msgspec.Struct, frozen=True, rename="kebab"):
     extend_exclude: tuple[str, ...] = ()
     force_exclude: bool = False
     respect_gitignore: bool = True
+    read_packages: bool = True
     src: tuple[str, ...] | None = None
     fail_on: Level = "error"
     baseline: str | None = None

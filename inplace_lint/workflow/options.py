@@ -22,6 +22,7 @@ class Options:
     extend_exclude: Sequence[str] = ()
     force_exclude: bool | None = None
     respect_gitignore: bool | None = None
+    read_packages: bool | None = None
     config: str | None = None
     isolated: bool = False
     fail_on: Level | None = None

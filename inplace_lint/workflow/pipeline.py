@@ -13,6 +13,7 @@ from inplace_lint.sources.read import source_from_bytes
 from inplace_lint.sources.roots import is_shared
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
+from inplace_lint.verify.environment import package_folders
 from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
 from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
@@ -192,6 +193,7 @@ class Check:
 
     def _request(self, project: Project, overlay: Mapping[str, Source], progress: Progress | None) -> Request:
         all_settings = {self._settings.of_file(path) for path in project.targets}
+        reads_packages = all(settings.read_packages for settings in all_settings)
         return Request(
             targets=tuple(sorted(project.targets)),
             codes=frozenset(code for settings in all_settings for code in settings.codes),
@@ -204,6 +206,7 @@ class Check:
             progress=progress,
             suspected=self._suspected,
             skips_callers=self._options.skips_callers,
+            package_folders=package_folders(self._options.python) if reads_packages else (),
         )
 
     def _cache_dir(self, root: str) -> str | None:

@@ -27,6 +27,7 @@ class Settings:
     exclude: tuple[Patterns, ...]
     force_exclude: bool
     respect_gitignore: bool
+    read_packages: bool
     source_roots: tuple[str, ...] | None
     fail_on: Level
     baseline: str | None
@@ -92,6 +93,7 @@ class SettingsTree:
             exclude=(Patterns(exclude, base), Patterns([*(options.exclude or ()), *options.extend_exclude], self._cwd)),
             force_exclude=_first(options.force_exclude, config.force_exclude),
             respect_gitignore=_first(options.respect_gitignore, config.respect_gitignore),
+            read_packages=_first(options.read_packages, config.read_packages),
             source_roots=None if config.src is None else tuple(_resolve(base, folder) for folder in config.src),
             fail_on=options.fail_on or config.fail_on,
             baseline=os.path.abspath(options.baseline)

@@ -1,0 +1,104 @@
+"""Check a file with the source of the installed packages that it uses.
+
+Every entry point first runs without them, so that no package can cost a finding, its level or its budget. Those whose
+gradients pass through unknown code then run again, and what involves a package is added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from inplace_lint.engine.drafting import Effort, check_file
+from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, FileResult
+from inplace_lint.engine.packages import Packages
+from inplace_lint.engine.recording import RecordingProject
+from inplace_lint.entries.candidates import Entry
+from inplace_lint.entries.outcome import Outcome
+from inplace_lint.entries.run import Runner
+from inplace_lint.fix.changes import Remedy
+from inplace_lint.rules.catalog import all_rules
+from inplace_lint.syntax.spot import Spot
+from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE
+from inplace_lint.torchmodel.summaries.memo import Reuse
+
+_PARTS_OF_A_HAZARD = ("saved", "write", "defined", "read")
+
+
+def check_with_packages(
+    path: str, project: RecordingProject, codes: frozenset[str], without: Effort, within: Effort
+) -> FileResult:
+    """The two efforts share no summary, since a procedure does other things once its callees are in sight."""
+    unknown_calls: list[tuple[Entry, Spot]] = []
+
+    def noting(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
+        for outcome in runner.outcomes(reuse):
+            unknown = (op for op in outcome.tape.ops if op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and op.tracked)
+            if project.names_a_package and (op := next(unknown, None)):
+                unknown_calls.append((outcome.entry, Spot(op.site.path, op.site.node.at)))
+            yield outcome
+
+    def repeating(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
+        return filter(None, (runner.run(entry, reuse) for entry, _ in unknown_calls))
+
+    first = check_file(path, project, codes, without, noting)
+    if not unknown_calls:
+        return first
+    project.reads_packages = True
+    second, packages = check_file(path, project, codes, within, repeating), project.packages
+    doubts = {(draft.code, draft.cause) for draft in first.drafts if draft.is_doubtful}
+    added = (_told_to_the_user(draft, packages, (draft.code, draft.cause) in doubts) for draft in second.drafts)
+    gaps = first.gaps
+    if second.failures or project.has_skipped_source or not set(second.gaps) <= set(gaps):
+        gaps += (DraftNote("fuel", "the code of installed packages was not followed to its end", unknown_calls[0][1]),)
+    return replace(
+        first,
+        drafts=(*first.drafts, *filter(None, added)),
+        called=(*first.called, *(spot for spot in second.called if packages.name_of(spot.path))),
+        gaps=gaps,
+        steps=first.steps + second.steps,
+    )
+
+
+def _told_to_the_user(draft: Draft, packages: Packages, was_in_doubt: bool) -> Draft | None:
+    """The draft at a line of the project, or None if no package has a part in it or the user can do nothing."""
+    parts = [draft.spot, *(label.spot for label in draft.related if label.role in _PARTS_OF_A_HAZARD)]
+    owners = [packages.name_of(spot.path) for spot in parts]
+    if not (any(owners) or was_in_doubt):
+        return None
+    draft = replace(draft, remedy=None if _edits_a_package(draft.remedy, packages) else draft.remedy)
+    if (package := owners[0]) is None:
+        return draft
+    spot = next((spot for spot in (*reversed(draft.calls), *parts) if not packages.name_of(spot.path)), None)
+    if spot is None or (all(owners) and not _is_worth_telling(draft)):
+        return None
+    notes = draft.assumptions
+    if all(owners) and all_rules()[draft.code].level == "error":  # its authors have run it, in some configuration
+        notes += (DraftNote("caller", f"`{package}` does not rule this use out by other means", spot, is_weak=True),)
+    is_write = not draft.code.startswith("IPL4") and any(label.role == "saved" for label in draft.related)
+    inside = DraftLabel("write" if is_write else "via", draft.label, draft.spot)
+    return replace(
+        draft,
+        message=f"in `{package}`, {draft.message}",
+        label=f"this leads into `{package}`",
+        help=f"work around it here, or change the installed package's source: {draft.help}",
+        spot=spot,
+        cause=spot,
+        related=(),
+        assumptions=notes,
+        remedy=draft.remedy and replace(draft.remedy, safe=False, premises=(), otherwise=None),
+    ).with_labels((inside, *draft.related))
+
+
+def _is_worth_telling(draft: Draft) -> bool:
+    """Of a hazard that lies wholly in packages. A guess about the caller is the usual ground of a NaN rule."""
+    return all_rules()[draft.code].default and (draft.code.startswith("IPL4") or not draft.speculative)
+
+
+def _edits_a_package(remedy: Remedy | None, packages: Packages) -> bool:
+    if remedy is None:
+        return False
+    return any(packages.name_of(change.path) for change in remedy.changes) or _edits_a_package(
+        remedy.otherwise, packages
+    )
