@@ -48,6 +48,9 @@ class Signs(Flag):
     HAZARD = TENSORS | ACTS
 
 
+_TRAINING = Signs.HAZARD | Signs.AUTOGRAD | Signs.TRAINS
+
+
 def trains(function: ir.Function) -> bool:
     return not _TRAINING_CALLS.isdisjoint(function.calls)
 
@@ -114,6 +117,8 @@ class Effects:
         methods = {name for owner in owners for name in attributes.names_of(owner)}
         for name in outline.callees:
             (signs, value), last = self._resolve(scope, name), name.rpartition(".")[2]
+            if Signs.TRAINS in signs:
+                return "computes"
             if (
                 name in _BUILTINS
                 or last in _PYTHON_METHODS
@@ -140,6 +145,10 @@ class Effects:
                 name = ".".join((value.name, *rest))
                 if name.startswith("torch.") or spellings.spelling(name):
                     signs = _signs_of_op(name.rpartition(".")[2])
+                elif name.endswith(".Trainer") and m.host.is_modelled(name):
+                    signs = _TRAINING
+            elif isinstance(value, Class) and value.name == "Trainer" and value.scope and value.scope.is_model:
+                signs = _TRAINING
             elif rest and not isinstance(value, (Function, Class)):
                 signs = _signs_of_method(rest[-1])
             self._resolved[scope, dotted] = signs, value
@@ -172,7 +181,7 @@ class _Outline:
 @lru_cache(maxsize=16384)
 def _outline(function: ir.Function) -> _Outline:
     if trains(function):
-        return _Outline(Signs.HAZARD | Signs.AUTOGRAD | Signs.TRAINS)
+        return _Outline(_TRAINING)
     signs = Signs.TENSORS if any("Tensor" in (param.annotation or "") for param in function.params) else Signs.NONE
     if "/" in function.operators and not _DIVISORS.isdisjoint(function.calls):
         signs |= Signs.ACTS
