@@ -231,6 +231,10 @@ def _unknown_equality(m: Machine, left: Unknown, right: Value) -> Guard:
         return NEVER
     if isinstance(right, Seq) and not right.items:
         return equals(m, left.facts, 0)
+    if isinstance(right, Seq):  # two displays may well be equal, so they exclude each other only if they are known
+        items = tuple(map(pinned_value, right.items))
+        is_known = not right.open and all(isinstance(item, LITERALS) for item in items)
+        return equals(m, left.facts, items) if is_known else ask(m, left.facts, ("equals", items))
     return equals(m, left.facts, right)
 
 
