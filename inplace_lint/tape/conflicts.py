@@ -66,6 +66,7 @@ class Freed:
     backward: Backward
     guard: Guard
     carry: Carry | None
+    certain: bool = True  # otherwise it needs an argument's gradient
 
 
 def judged(tape: Tape, guard: Guard) -> tuple[Guard, bool]:
@@ -188,6 +189,7 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
     guards = tape.guards
     freed: dict[Op, list[tuple[Guard, Backward]]] = {}
     seen: set[object] = set()
+    doubted: set[object] = set()
     for backward in tape.backwards if len(tape.backwards) > 1 else ():
         for op, reach in graph.reached(guards, backward).items():
             if not op.keeps:
@@ -200,6 +202,9 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
                     if certain or (guard and _shares_doubts(tape, op, earlier)):
                         seen.add(pair)
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard))
+                    elif guard and earlier.assumed and tape.kind == "forward" and op.form and pair not in doubted:
+                        doubted.add(pair)
+                        yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard), certain=False)
             if frees := guards.without(reach, backward.retains):
                 freed.setdefault(op, []).append((frees, backward))
 

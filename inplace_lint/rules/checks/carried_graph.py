@@ -52,10 +52,13 @@ def check(tape: Tape) -> Iterator[Hazard]:
         hazard = _describe(stale.carry, stale.save.op, stale.backward, stale.guard, broken)
         hazard.save, hazard.write = stale.save, stale.write
         yield hazard
-    for freed in freed_graphs(tape):
+    for freed in sorted(freed_graphs(tape), key=lambda freed: not freed.certain):
         if freed.carry is not None:
             broken = Label("write", "that graph is freed here", freed.earlier.site)
-            yield _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
+            hazard = _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
+            if not freed.certain:
+                hazard.level, hazard.message = "warning", f"if an input needs a gradient, {hazard.message}"
+            yield hazard
 
 
 def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:

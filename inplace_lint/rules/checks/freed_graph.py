@@ -42,7 +42,13 @@ for _ in range(2):
 def check(tape: Tape) -> Iterator[Hazard]:
     for freed in freed_graphs(tape):
         earlier, backward = freed.earlier, freed.backward
-        if earlier.assumed and backward.assumed and freed.carry is None and _is_in_constructor(freed.op):
+        if (
+            earlier.assumed
+            and backward.assumed
+            and freed.carry is None
+            and freed.certain
+            and _is_in_constructor(freed.op)
+        ):
             yield _built_once(freed)
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
