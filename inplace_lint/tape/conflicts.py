@@ -197,8 +197,9 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
             for earlier_guard, earlier in freed.get(op, ()):
                 tape.budget.spend()
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
-                if pair not in seen:
-                    guard, certain = judged(tape, guards.all_of(op.keeps, reach, earlier_guard))
+                guard = NEVER if pair in seen else guards.all_of(op.keeps, reach, earlier_guard)
+                if guard and (pair not in doubted or tape.beyond_doubt(guards.assuming(guard, tape.resolved.get))):
+                    guard, certain = judged(tape, guard)
                     if certain or (guard and _shares_doubts(tape, op, earlier)):
                         seen.add(pair)
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard))

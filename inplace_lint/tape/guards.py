@@ -173,6 +173,17 @@ class Guards:
             self._supports[guard] = {self._variables[self._nodes[node][0]] for node in nodes}
         return self._supports[guard]
 
+    def leading_literals(self, guard: Guard) -> list[Guard]:
+        """Some variables or negated variables that a guard implies: those that the top of its diagram shows."""
+        found = []
+        while guard > ALWAYS:
+            level, low, high = self._nodes[guard]
+            if low and high:
+                break
+            found.append(self._variables[level] ^ (not high))
+            guard = low or high
+        return found
+
     def assuming(self, guard: Guard, value_of: Callable[[Guard], bool | None]) -> Guard:
         """The guard with each variable replaced by its value, where `value_of` gives one."""
         done = {NEVER: NEVER, ALWAYS: ALWAYS}
