@@ -101,7 +101,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
     receiver = args.get(0, default=caller.receiver)
     frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, first_step)
-    frame.first_variable = m.guards.variable_count
+    frame.first_variable, frame.first_time = m.guards.variable_count, m.time
     if not outer.is_model:
         m.note_call(outer.path, node)
     m.active.append(node)
@@ -116,6 +116,9 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
         if idle.frame is not frame:
             raise
         m.restore(saved)
+        if idle.is_endless:
+            m.is_short_of_steps = True
+            return _given_up(m, scope, node, f"`{node.name}` can build more than the budget allows, and was left early")
         m.idlers.add(node)
         return _left_idle(m, scope, function, args)
     m.active.pop()

@@ -59,6 +59,9 @@ class Host(Protocol):
     def handles_only_data(self, m: Any, function: Function, args: Args) -> bool:
         """Whether neither a call's code, at any distance, nor its arguments show one of the host's objects."""
 
+    def is_endless(self, m: Any, function: Function, since: int) -> bool:
+        """Whether a call that began at some time is still setting things up, and is not likely to finish."""
+
     def opaque_call(self, m: Any, args: Args, function: ir.Function | None = None) -> Unknown:
         """The result of code that is not interpreted."""
 

@@ -1,4 +1,4 @@
-"""Give up calls that run for long without an event, such as those that log, validate or download."""
+"""Give up calls that run for long without an event, such as those that log or validate, or that would never end."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from inplace_lint.syntax import ir
 
 PATIENCE = 5_000
 SHORT_PATIENCE = 600
+FACTORY_SHARE = 5
 MAX_QUESTIONS = 20  # about unknowns; past them, a call that only handles data will not give a known result
 
 
 @dataclass(eq=False, repr=False)
 class Idle(Exception):
     frame: Frame
+    is_endless: bool = False
 
 
 class Watch:
@@ -23,6 +25,7 @@ class Watch:
     def __init__(self, m: Machine, idlers: set[ir.Function]) -> None:
         self._m = m
         self._time = self._quiet_since = 0
+        self._next_look = m.budget.size // FACTORY_SHARE
         self._handles_only_data: dict[Frame, bool] = {}
         m.idlers, m.budget.on_review = idlers, self._review
 
@@ -30,11 +33,24 @@ class Watch:
         m, spent = self._m, self._m.budget.spent
         if m.time != self._time:
             self._time, self._quiet_since = m.time, spent
+        if spent > self._next_look:
+            self._next_look = spent + SHORT_PATIENCE
+            self._leave_endless_call()
         frame: Frame | None = m.frame if spent - self._quiet_since > SHORT_PATIENCE else None
         while frame is not None and (frame.args is None or frame.first_step >= self._quiet_since):
             if frame.on_yield is None and self._is_idle(frame, spent - frame.first_step):
                 self._quiet_since = spent
                 raise Idle(frame)
+            frame = frame.outer
+
+    def _leave_endless_call(self) -> None:
+        """Better to lose a factory that builds every model it knows than to lose the code that trains one."""
+        m, frame = self._m, self._m.frame
+        while frame.outer is not None:
+            is_remote_call = frame.args is not None and frame.on_yield is None and frame.scope.path != m.home
+            is_long = is_remote_call and m.budget.spent - frame.first_step > m.budget.size // FACTORY_SHARE
+            if is_long and frame.function is not None and m.host.is_endless(m, frame.function, frame.first_time):
+                raise Idle(frame, is_endless=True)
             frame = frame.outer
 
     def _is_idle(self, frame: Frame, steps: int) -> bool:

@@ -55,6 +55,7 @@ class Frame:
     outer: Frame | None = None  # the caller's
     first_step: int = 0
     first_variable: int = 0
+    first_time: int = 0
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
     loop: LoopExits | None = None

@@ -72,6 +72,7 @@ prefers_model = externals.prefers_model
 call_function = procedures.call
 is_transparent = procedures.is_transparent
 handles_only_data = procedures.handles_only_data
+is_endless = procedures.is_endless
 opaque_call = duck_typing.opaque_call
 instantiate = constructors.call
 implied_base = modules.implied_base

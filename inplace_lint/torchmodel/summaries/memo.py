@@ -109,7 +109,7 @@ class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
     procedures: dict[FunctionKey, Inert | None] = field(default_factory=dict)
-    signs: dict[tuple[FunctionKey, object], tuple[bool, frozenset[Question]]] = field(default_factory=dict)
+    facts: dict[tuple[FunctionKey, object], tuple[bool, frozenset[Question]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -118,6 +118,7 @@ class Library:
 
     shared: Shared
     follows_softmax: bool = False
+    is_for_trial: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
     inlined: set[object] = field(default_factory=set)  # the summaries that this file depends on
     idlers: set[ir.Function] = field(default_factory=set)  # see `Machine.idlers`
@@ -126,7 +127,7 @@ class Library:
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
     def for_trial(self) -> Library:
-        return Library(self.shared, unfinished=self.unfinished)
+        return Library(self.shared, is_for_trial=True, unfinished=self.unfinished)
 
 
 @dataclass(slots=True, eq=False)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 
 from inplace_lint.interp import attributes, calls, imports
 from inplace_lint.interp.subscripts import is_plain_data
@@ -107,6 +108,14 @@ def handles_only_data(m: TorchMachine, function: Function, args: Args) -> bool:
         ):
             return False
     return not trials.shows(m, function, Signs.TENSORS)
+
+
+def is_endless(m: TorchMachine, function: Function, since: int) -> bool:
+    if m.memo.library.is_for_trial or function.owner or not _is_remote(m, function):
+        return False
+    recent = takewhile(lambda op: op.time > since, reversed(m.tape.ops))
+    is_factory = not any(op.saves for op in recent) and not trials.shows(m, function, Signs.TRAINS)
+    return is_factory and trials.never_ends(m, function)
 
 
 def _is_remote(m: TorchMachine, function: Function) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -226,15 +227,38 @@ def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> 
     return m.is_plain(value)
 
 
-def shows(m: TorchMachine, function: Function, signs: effects.Signs) -> bool:
-    library, key = m.memo.library, (key_of(function), signs)
-    if key not in library.shared.signs:
+def _fact(m: TorchMachine, function: Function, about: object, find: Callable[[TorchMachine], bool]) -> bool:
+    library, key = m.memo.library, (key_of(function), about)
+    if key not in library.shared.facts:
         listener = _Listener(m.project)
-        lookup = _trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), function.node)
-        lookup.budget.on_review = None
-        owner = function.owner.node if function.owner else None
-        answer = effects.Effects(lookup).shows(signs, function.scope.path, function.node, owner)
-        library.shared.signs[key] = answer, frozenset(listener.questions)
-    answer, questions = library.shared.signs[key]
+        answer = find(_trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), function.node))
+        library.shared.facts[key] = answer, frozenset(listener.questions)
+    answer, questions = library.shared.facts[key]
     ask_again(m, key, questions)
     return answer
+
+
+def shows(m: TorchMachine, function: Function, signs: effects.Signs) -> bool:
+    def search(lookup: TorchMachine) -> bool:
+        lookup.budget.on_review = None
+        owner = function.owner.node if function.owner else None
+        return effects.Effects(lookup).shows(signs, function.scope.path, function.node, owner)
+
+    return _fact(m, function, signs, search)
+
+
+def never_ends(m: TorchMachine, function: Function) -> bool:
+    """Whether a function runs out of steps before its first forward, with its defaults and unknown arguments."""
+
+    def run(trial: TorchMachine) -> bool:
+        trial.memo.is_trial, trial.memo.reuse = False, Reuse.ALL
+        scope = imports.module_scope(trial, function.scope.path)
+        try:
+            calls.call_function(trial, Function(function.node, scope), Args([]))
+        except OutOfBudget:
+            return not any(op.saves for op in trial.tape.ops)
+        except Depended:
+            pass
+        return False
+
+    return _fact(m, function, "never ends", run)
