@@ -36,6 +36,7 @@ class Guards:
         self._variables: dict[int, Guard] = {}
         self._supports: dict[Guard, set[Guard]] = {}
         self._summaries: dict[Guard, Guard] = {}
+        self._forgotten: dict[Guard, Guard] = {}
         self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
         self._visits = 0
         self._conjunction_limit = self._node_limit = 2**_GUARD_BITS // 4
@@ -143,8 +144,11 @@ class Guards:
 
     def forgetting_branches(self, guard: Guard) -> Guard:
         """A guard in which one new variable stands for all the branches that this one depends on."""
-        outcomes = self._below_branches(guard)
-        return self.either(self.all_of(*outcomes), self.both(self.fresh(), self.any_of(outcomes)))
+        if guard not in self._forgotten:
+            outcomes = self._below_branches(guard)
+            sometimes = self.both(self.fresh(), self.any_of(outcomes))
+            self._forgotten[guard] = self.either(self.all_of(*outcomes), sometimes)
+        return self._forgotten[guard]
 
     def _below_branches(self, guard: Guard) -> set[Guard]:
         below_branches = set()

@@ -15,6 +15,7 @@ from inplace_lint.tape.operands import Choice, Value
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 
+_MAX_HAS_GRAD_NODES = 200
 _LENIENT = frozenset(("allow_unused", "materialize_grads"))
 
 
@@ -54,8 +55,11 @@ def _run_inner_backwards(m: TorchMachine, outer: Backward) -> None:
 
 
 def _give_gradients(m: TorchMachine, event: Backward) -> None:
-    for history, guard in graph.leaves_reached(m.guards, event).items():
-        history.has_grad = m.guards.either(history.has_grad, guard)
+    guards = m.guards
+    for history, guard in graph.leaves_reached(guards, event).items():
+        has_grad = guards.either(history.has_grad, guard)
+        is_large = guards.is_larger(has_grad, _MAX_HAS_GRAD_NODES)
+        history.has_grad = guards.forgetting_branches(has_grad) if is_large else has_grad
 
 
 def _free(m: TorchMachine, backward: Backward) -> None:
