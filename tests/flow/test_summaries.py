@@ -152,7 +152,7 @@ def test_a_summary_gives_way(tmp_path, monkeypatch, source, code):
 def test_a_summary_saves_steps(tmp_path, monkeypatch, source):
     steps, check_file = {}, drafting.check_file
 
-    def compare(path, project, codes, _):
+    def compare(path, project, codes, *_):
         for reuse in (Reuse.NONE, Reuse.ALL):
             result = check_file(path, project, codes, drafting.Effort(reuse=reuse))
             steps[path.endswith("main.py"), reuse] = result.steps
