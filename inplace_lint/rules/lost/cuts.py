@@ -172,7 +172,7 @@ def is_reduced(tensor: Tensor) -> bool:
     while sizes.sizes_of(tensor) != ():
         maker = tensor.made_by
         operands = maker.inputs if maker and arithmetic.kind_of(maker.name) in _ARITHMETIC else []
-        if (inner := next((edge.tensor for edge in operands if edge.tensor.made_by), None)) is None:
+        if (inner := next((edge.tensor for edge in operands if edge.guard and edge.tensor.made_by), None)) is None:
             return False
         tensor = inner
     return True
