@@ -28,8 +28,9 @@ class _Outline(Struct, frozen=True, array_like=True):
 class Dependents:
     """Errs towards too many files. Code is reached by an import, or by a string that names it.
 
-    It follows names and not just files. Otherwise a package's `__init__.py`, which imports every module and which
-    every module imports, would make each file depend on all the others.
+    A `from` import counts only if a reached file defines a name like that. Otherwise a package's `__init__.py`, which
+    imports every module and which every module imports, would make each file depend on all the others. Which
+    definition an import really gives is left to the interpreter.
     """
 
     def __init__(self, files: Files, resolver: Resolver, cache: Cache, root: str) -> None:
@@ -41,10 +42,7 @@ class Dependents:
         self._holders: set[str] = set()  # the reached modules and the packages around them, without suffixes
         self._holder_names: set[str] = set()
         self._keys: set[str] = set()  # strings that may select reached code, in lower case
-        self._definitions: dict[str, frozenset[str]] = {}
-        self._stars: dict[str, list[str]] = {}
-        self._bindings: dict[str, dict[str, list[tuple[ScannedImport, str]]]] = {}
-        self._answers: dict[tuple[str, str], bool] = {}
+        self._names: set[str] = set()  # all that reached code may be imported as
 
     def extend(self, paths: Iterable[str]) -> None:
         """Add `paths` to `reached`, and all the files that depend on them."""
@@ -52,6 +50,7 @@ class Dependents:
         while fresh:
             self.reached |= fresh
             for path in fresh:
+                self._names |= self._defined_in(path)
                 if path in self._outlines:
                     self._keys |= self._outlines[path].keys
                 if self._imports_by_string and not path.endswith("__init__.py"):
@@ -61,7 +60,8 @@ class Dependents:
                     self._holders.add(holder)
                     self._holder_names.add(os.path.basename(holder))
                     holder = os.path.dirname(holder)
-            self._answers.clear()
+            while renamed := self._renamed():
+                self._names |= renamed
             fresh = {path for path in self._outlines if path not in self.reached and self._depends(path)}
 
     @cached_property
@@ -96,73 +96,36 @@ class Dependents:
             name = package.lstrip(".")
             if self._is_holder(self._resolver.resolve(path, name, len(package) - len(name))):
                 return True
-        for item in outline.imports:
-            if item.module and self._holder_names.isdisjoint(item.module.split(".")):
-                continue
-            for _, name in item.names:
-                if item.is_whole:
-                    if self._imports_holder(path, item):
-                        return True
-                elif (origin := self._resolver.resolve(path, item.module, item.level)) and (
-                    self._is_holder(origin) if name == "*" else self._leads_back(origin, name)
-                ):
-                    return True
-        return False
+        return any(self._may_import_reached(path, item, name) for item in outline.imports for _, name in item.names)
+
+    def _may_import_reached(self, path: str, item: ScannedImport, name: str) -> bool:
+        if item.module and self._holder_names.isdisjoint(item.module.split(".")):
+            return False
+        if item.is_whole:  # a module object leads to everything in it, and `import a.b` gives both `a` and `a.b`
+            return any(self._is_holder(self._resolver.resolve(path, module, 0)) for module in _prefixes(item.module))
+        is_known = name == "*" or name in self._names or name in self._holder_names
+        return is_known and self._is_holder(self._resolver.resolve(path, item.module, item.level))
 
     def _is_holder(self, path: str | None) -> bool:
         return path is not None and _without_suffix(path) in self._holders
 
-    def _imports_holder(self, path: str, item: ScannedImport) -> bool:
-        """A module object leads to everything in it, and `import a.b` gives both `a` and `a.b`."""
-        return any(self._is_holder(self._resolver.resolve(path, module, 0)) for module in _prefixes(item.module))
-
-    def _leads_back(self, origin: str, name: str) -> bool:
-        """Whether `name`, imported from `origin`, may be something that a reached file defines."""
-        if not self._is_holder(origin):
-            return False
-        if (origin, name) not in self._answers:
-            self._answers[origin, name] = self._search(origin, name)
-        return self._answers[origin, name]
-
-    def _search(self, origin: str, name: str) -> bool:
-        seen = {(origin, name)}
-        pending = [(origin, name)]
-        while pending:
-            path, name = pending.pop()
-            if name in self._holder_names and self._is_holder(self._resolver.submodule(path, name)):
-                return True
-            if path not in self.reached:
-                continue
-            if path not in self._definitions:
-                self._learn(path)
-            if name in self._definitions[path]:
-                return True
-            sources: list[tuple[str | None, str]] = [(star, name) for star in self._stars[path]]
-            for item, imported in self._bindings[path].get(name, ()):
-                if not item.is_whole:
-                    sources.append((self._resolver.resolve(path, item.module, item.level), imported))
-                elif self._imports_holder(path, item):
-                    return True
-            for source, imported in sources:
-                if source and (source, imported) not in seen and self._is_holder(source):
-                    seen.add((source, imported))
-                    pending.append((source, imported))
-        return False
-
-    def _learn(self, path: str) -> None:
+    def _defined_in(self, path: str) -> frozenset[str]:
         names = self._cache.read("names", path, self._files.digest(path), frozenset[str])
         if names is None:
             names = defined_names(text := self._text(path))
             if text:
                 self._cache.write("names", path, self._files.digest(path), names)
-        self._definitions[path] = names
-        self._stars[path], self._bindings[path] = [], {}
-        for item in self._outlines[path].imports if path in self._outlines else ():
-            for bound, imported in item.names:
-                if bound != "*":
-                    self._bindings[path].setdefault(bound, []).append((item, imported))
-                elif star := self._resolver.resolve(path, item.module, item.level):
-                    self._stars[path].append(star)
+        return names
+
+    def _renamed(self) -> set[str]:
+        """The other names that reached files give to reached code, by `import ... as`, or to a module around it."""
+        return {
+            bound
+            for path in self.reached & self._outlines.keys()
+            for item in self._outlines[path].imports
+            for bound, name in item.names
+            if bound != name and bound not in self._names and self._may_import_reached(path, item, name)
+        }
 
 
 def _without_suffix(path: str) -> str:
