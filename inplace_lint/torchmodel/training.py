@@ -5,6 +5,7 @@ from __future__ import annotations
 from inplace_lint.interp import conditions, iteration
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
+from inplace_lint.ops.optimizers import SCHEDULERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.events import Op, Tensor
@@ -108,6 +109,12 @@ def _clip(m: TorchMachine, args: Args) -> Value:
     weights = [(guard, tensor) for guard, tensor in record.tensors_in(m, listed) if tensor.history.defined]
     note(m, "clip" if weights and m.is_discarded() else "use", weights or None)
     return record.new_tensor(m)
+
+
+@implements("torch.save", *(f"torch.optim.lr_scheduler.{name}" for name in SCHEDULERS))
+def _leaves_gradients_alone(_: TorchMachine, __: Args) -> Value:
+    """So that a scheduler's `step` is not taken for an optimizer's."""
+    return Unknown(scalar=True)
 
 
 @implements("inplace_lint.unscale")

@@ -15,7 +15,7 @@ from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, Input, Op, Site, Tape, Tensor
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.training import Action, Optimizer
+from inplace_lint.tape.training import Optimizer
 from inplace_lint.witness import Mistake
 
 CONVERT_FIRST = "convert, move or scale the data first, and make the parameter from the result"
@@ -87,23 +87,22 @@ def _only_moves(op: Op) -> bool:
 
 
 def never_stepped(tape: Tape) -> Iterator[Hazard]:
-    """Clearing an optimizer's gradients in a loop shows that it was meant to be stepped there."""
-    told: set[Optimizer] = set()
-    for zero in tape.training.actions:
-        optimizer = zero.optimizer
-        if zero.kind != "zero" or optimizer is None or not optimizer.plain or optimizer in told:
+    """Clearing the gradients of an optimizer's weights in a loop shows that they were meant to be stepped there."""
+    for optimizer in tape.training.optimizers:
+        found = {timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()}
+        lines = [line for line in found if line is not None]
+        if not optimizer.plain or optimizer.site is None or any(line.events("step", "use") for line in lines):
             continue
-        told.add(optimizer)
-        lines = {timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()}
-        if any(line is None or line.events("step", "use") for line in lines) or not _is_wholly_seen(tape, zero):
+        used = [line for line in lines if line.events("backward") and line.events("zero")]
+        line = min(used, key=lambda line: line.weights[0].history.since, default=None)
+        if line is None:
             continue
-        used = [line for line in lines if line is not None and line.events("backward")]
-        runs = sorted({it.event for line in used for it in line.events("backward")}, key=lambda event: event.time)
-        backward = next((it for it in runs if it.time > zero.time), None)
-        if backward is None or not any(timelines.loop_between(backward.site, it.site) for it in runs):
+        zero, runs = line.events("zero")[0].event, [entry.event for entry in line.events("backward")]
+        backward = next((it for it in runs if it.time > zero.time), runs[0])
+        is_repeated = any(timelines.loop_between(runs[0].site, it.site) for it in runs)
+        if not is_repeated or not _is_wholly_seen(tape, optimizer.site, zero.site):
             continue
         name = telling.weights_named(weight for line in used for weight in line.weights)
-        assert optimizer.site is not None
         message = f"this optimizer is never stepped, so the weights of {name} do not train"
         help = "call its `step()` after the backward"
         hazard = untrained(optimizer.site, message, "made here", help, backward.guard, "missing_step")
@@ -114,19 +113,17 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         yield hazard
 
 
-def _is_wholly_seen(tape: Tape, zero: Action) -> bool:
+def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
     """Whether no other entry point, and no branch that was not taken, can step an optimizer."""
-    assert zero.optimizer is not None
-    assert zero.optimizer.site is not None
-    outermost = (wording.chain(site)[:2][-1].function for site in (zero.site, zero.optimizer.site))
-    if tape.kind != "script" and len(set(outermost)) > 1:
+    if tape.kind != "script" and wording.chain(made)[:2][-1].function is not wording.chain(zero)[:2][-1].function:
         return False
-    subject = telling.receiver(zero.site)
-    loops = [each.loop.node for each in passes(zero.site).values() if each.loop is not None]
-    for node in (node for scope in (*loops, zero.site.function) if scope is not None for node in walk(scope)):
+    ran = {action.site.node for action in tape.training.actions if action.kind == "step"}
+    names = {wording.code(it) for it in (telling.target_of(made.statement), telling.receiver(zero)) if it is not None}
+    loops = [each.loop.node for each in passes(zero).values() if each.loop is not None]
+    for node in (node for scope in (*loops, zero.function) if scope is not None for node in walk(scope)):
         match node:
-            case ir.Call(func=ir.Attribute(value=stepped, attr="step"), args=args):
-                if subject is None or wording.code(subject) in map(wording.code, (stepped, *args)):
+            case ir.Call(func=ir.Attribute(value=stepped, attr="step"), args=args) if node not in ran:
+                if not names.isdisjoint(map(wording.code, (stepped, *args))):
                     return False
     return True
 

@@ -33,7 +33,7 @@ def weights_named(weights: Iterable[Tensor]) -> str:
     names = list(dict.fromkeys(f"`{name}`" for weight in ordered if (name := name_of(weight))))
     if len(names) > MAX_NAMES:
         return f"{', '.join(names[: MAX_NAMES - 1])} and {len(names) - MAX_NAMES + 1} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "the weights"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "the model"
 
 
 def name_of(weight: Tensor) -> str:
