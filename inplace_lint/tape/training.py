@@ -46,12 +46,11 @@ class Action:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Holder:
-    """Where a model keeps a weight: under `name`, in the module that the call `site` built.
+    """Where a model keeps a weight: under `attribute` of the module that the call `site` built.
 
     `container` is the plain list or dict on the way that hides it from `parameters()`, which gives `registered`.
     """
 
-    name: str
     site: Site
     attribute: str
     container: Literal["list", "dict"] | None

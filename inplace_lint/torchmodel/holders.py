@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from inplace_lint.interp.values import Dict, Instance, Seq, alternatives
+from inplace_lint.syntax import ir
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import History, Tensor
 from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine
 
+_REGISTRARS = ("setattr", "__setattr__", "add_module", "register_module", "register_parameter")  # by a name not known
+
 
 class _Place(NamedTuple):
     """`owner` and `attribute` lead to the first plain container on the way, or else to the weight."""
 
-    name: str
     owner: Instance
     attribute: str = ""
     container: Literal["list", "dict"] | None = None
@@ -32,11 +34,35 @@ def note_orphans(m: TorchMachine) -> None:
     models = (user for user in m.users.values() if isinstance(user, Instance)) if orphans else ()
     for model in dict.fromkeys(models):
         places: dict[History, _Place] = {}
-        _search(m, model, _Place("", model), places, set())
+        _search(m, model, _Place(model), places, set())
         registered = frozenset(weight for weight, place in places.items() if place.container is None)
         for weight in orphans:
-            if (place := places.get(weight)) and (weight not in m.tape.training.holders or place.container is None):
-                m.tape.training.holders[weight] = Holder(place.name, place.owner.site, *place[2:], registered)
+            place = places.get(weight)
+            if place is None or (place.container and _mentions(place.owner, _REGISTRARS)):
+                continue
+            if weight not in m.tape.training.holders or place.container is None:
+                m.tape.training.holders[weight] = Holder(place.owner.site, *place[1:], registered)
+
+
+def note_hidden(m: TorchMachine, model: Instance) -> None:
+    """For a model that is checked alone: the weights in its own plain containers, unless it hands them out itself."""
+    containers = (value for value in model.attributes.values() if isinstance(value, (Seq, Dict)))
+    options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
+    if not any(_is_module(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
+        return
+    if _mentions(model, (*_REGISTRARS, "parameters", "named_parameters")):
+        return
+    places: dict[History, _Place] = {}
+    _search(m, model, _Place(model), places, set())
+    for weight, place in places.items():
+        if place.container is not None and place.owner is model:
+            m.tape.training.holders[weight] = Holder(model.site, *place[1:], frozenset())
+
+
+def _mentions(module: Instance, names: tuple[str, ...]) -> bool:
+    """Whether a module's class defines or calls one of some methods."""
+    methods = (it for cls in module.cls.mro if cls.node for it in cls.node.body if isinstance(it, ir.Function))
+    return any(name in names for method in methods for name in (method.name, *method.calls))
 
 
 def _is_module(value: Value) -> bool:
@@ -63,17 +89,16 @@ def _search(m: TorchMachine, value: Value, place: _Place, places: dict[History, 
 
 
 def _parts(value: Value, place: _Place) -> list[tuple[Value, _Place]]:
-    def named(key: object) -> str:
-        return f"{place.name}.{key if isinstance(key, (int, str)) else '*'}".lstrip(".")
-
     if isinstance(value, Instance):
         members = [*value.attributes.items(), *_entries(value.contents)]
-        if place.container:
-            return [(part, place._replace(name=named(key))) for key, part in members]
-        return [(part, _Place(named(key), value, key if isinstance(key, str) else "")) for key, part in members]
+        members = [(key, part) for key, part in members if not (isinstance(key, str) and key.startswith("<"))]  # hooks
+        return [
+            (part, place if place.container else _Place(value, key if isinstance(key, str) else ""))
+            for key, part in members
+        ]
     assert isinstance(value, (Seq, Dict))
-    entries = _entries(value)
+    parts = [part for _, part in _entries(value)]
     if not place.container:
-        are_layers = all(_is_module(option) for _, part in entries for _, option in alternatives(part))
+        are_layers = all(_is_module(option) for part in parts for _, option in alternatives(part))
         place = place._replace(container="list" if isinstance(value, Seq) else "dict", holds_layers=are_layers)
-    return [(part, place._replace(name=named(key))) for key, part in entries]
+    return [(part, place) for part in parts]

@@ -242,7 +242,7 @@ def rows(m: TorchMachine, value: Value) -> LazySequence:
 def duplicate(m: TorchMachine, tensor: Tensor) -> Tensor:
     """What `deepcopy` makes."""
     storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
-    history = History(None, old.leaf, old.leaf, defined=old.defined, doubt=old.doubt, since=m.time)
+    history = History(None, old.leaf, old.leaf, defined=old.defined and m.site(), doubt=old.doubt, since=m.time)
     return Tensor(storage, storage, history)
 
 

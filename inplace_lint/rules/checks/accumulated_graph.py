@@ -73,7 +73,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for site, guard, edge in (*_totals(tape, used), *_histories(tape, used)):
         guard, is_certain = judged(tape, tape.guards.both(guard, edge.flows))
         target, evidence = telling.target_of(site.statement), _evidence(edge, site, used)
-        if is_certain and target is not None and evidence is not None:
+        if is_certain and target is not None and evidence is not None and not _is_within_a_step(tape, site, evidence):
             # One `no_grad` mends all that a validation loop keeps.
             cause = (
                 site.node if isinstance(evidence, Backward) else tuple(it.node for it in wording.chain(evidence.site))
@@ -81,6 +81,14 @@ def check(tape: Tape) -> Iterator[Hazard]:
             if cause not in told:
                 told.add(cause)
                 yield _hazard(site, guard, wording.code(target), evidence)
+
+
+def _is_within_a_step(tape: Tape, site: Site, evidence: Backward | Op) -> bool:
+    """A total over the micro-batches of one step is soon dropped."""
+    steps = [action for action in tape.training.actions if action.kind == "step"]
+    loop = site.loop_pass and site.loop_pass.loop
+    is_stepped = loop is not None and any(timelines.is_inside(step.site, loop) for step in steps)
+    return isinstance(evidence, Backward) and bool(steps) and not is_stepped
 
 
 def _totals(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:

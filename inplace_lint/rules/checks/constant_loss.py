@@ -45,15 +45,17 @@ optimizer.step()
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
-    """Every run of a backward must be in vain: one that is so only now and then may lie on a path that no run takes."""
+    """A backward that is in vain only now and then may lie on a path that no run takes."""
     by_place: dict[object, list[Loss]] = defaultdict(list)
     for loss in losses(tape):
         site = loss.backward.site
         if not loss.backward.assumed and loss.decided and tape.feasible(loss.backward.guard):
             by_place[site.node, site.caller and site.caller.node].append(loss)
     for runs in by_place.values():
-        if all(_is_in_vain(tape, loss) for loss in runs) and (hazard := _explained(tape, runs)):
-            yield hazard
+        spoilt = runs if _is_in_vain(tape, runs[0]) else runs[1:]
+        if spoilt and all(_is_in_vain(tape, loss) for loss in spoilt):
+            hazard = _explained(tape, spoilt, is_carried=spoilt is not runs)
+            yield from [hazard] if hazard else ()
 
 
 def _is_in_vain(tape: Tape, loss: Loss) -> bool:
@@ -61,7 +63,8 @@ def _is_in_vain(tape: Tape, loss: Loss) -> bool:
     return len(roots) == 1 and roots[0].tensor.proven and not loss.is_live(tape, roots[0])
 
 
-def _explained(tape: Tape, runs: list[Loss]) -> Hazard | None:
+def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | None:
+    """If it `is_carried`, the first run was sound, and the cut must be in what that pass left for the next."""
     loss, backward = runs[0], runs[0].backward
     found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
     raises = not tape.feasible(backward.roots[0].flows)
@@ -73,11 +76,17 @@ def _explained(tape: Tape, runs: list[Loss]) -> Hazard | None:
     if not found.is_certain:
         return None
     if not lost:
-        return _rebuilt(tape, loss, found.leaves[0]) if found.leaves and not raises and not found.cuts else None
+        is_new = found.leaves and not (raises or found.cuts or is_carried)
+        return _rebuilt(tape, loss, found.leaves[0]) if is_new else None
     cut = telling.chosen(list(lost))
+    if is_carried and not (raises and timelines.loop_between(cut.op.site, backward.site)):
+        return None
     weights = {it.history: it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind}
     hazard = _hazard(loss, cut, list(weights.values()), raises=raises)
-    if len({each.op.site.node for each in lost}) == 1:
+    if is_carried:
+        hazard.site, hazard.related = cut.op.site, [Label("backward", "so the next pass has no graph", backward.site)]
+        hazard.help = "update the tensor in place, as in `w -= step` under `no_grad`, so that it stays the same leaf"
+    elif len({each.op.site.node for each in lost}) == 1:
         every = (cuts.ancestry(tape, it.backward.roots[0], it.since, it.backward.time).cuts for it in runs)
         hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
     hazard.related += [_leaf_label(leaf) for leaf in found.leaves[:1] if leaf.history.defined]

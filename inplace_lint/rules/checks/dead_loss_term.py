@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import cast
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import wording
@@ -136,12 +137,23 @@ def _corrects_the_value(loss: Loss, term: Term) -> bool:
 
 
 def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
+    if timelines.loop_between(cut.op.site, term.op.site):  # a baseline from an earlier pass
+        return True
     sources = {edge.source for edge in cut.edges if edge.source is not None}
     others = (it for it in timelines.real_backwards(tape) if it.site.node is not loss.backward.site.node)
     is_whole = cut.kind in ("detach", "data", "item") and any(cuts.is_reduced(edge.tensor) for edge in cut.edges)
     if is_whole and any(not sources.isdisjoint(graph.reached(tape.guards, other)) for other in others):
         return True
-    return _has_own_condition(telling.cut_site(cut), term.op.site)
+    return _has_own_condition(telling.cut_site(cut), term.op.site) or cut.op in _cuts_in_live_terms(tape, loss)
+
+
+def _cuts_in_live_terms(tape: Tape, loss: Loss) -> set[Op]:
+    """A cut that gives a live term its target is meant, whatever else is made of it."""
+    if (key := (_cuts_in_live_terms, loss)) not in tape.answers:
+        terms = {term.value for term in loss.terms}
+        constants = [(op, it) for op in loss.live for it in op.inputs if not it.needs_grad and it not in terms]
+        tape.answers[key] = {cut.op for cut in cuts.ancestry_of_all(tape, constants, loss.since).cuts}
+    return cast("set[Op]", tape.answers[key])
 
 
 def _has_own_condition(cut: Site, sum_site: Site) -> bool:

@@ -16,11 +16,12 @@ Weights that the author meant to train, and that no step changes:
 - Layers in a plain list or dict of a module, which `parameters()` does not see.
 - A parameter that is converted or moved as it is made, so that the module or the optimizer gets a copy that is no
   leaf. Where torch refuses the copy, the finding is an error.
-- A layer or a leaf that replaces the one that the optimizer was built with.
-- An optimizer that is cleared in the loop and never stepped.
-- Weights inside a reentrant checkpoint none of whose inputs requires grad.
+- A layer or a leaf that replaces the one that the optimizer was built with, or a layer that `forward` makes anew.
+- An optimizer whose gradients are cleared in the loop, and which is never stepped.
+- Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, an op without a gradient, or a
+  reentrant checkpoint none of whose inputs requires grad.
 
-Weights that are frozen, or simply left out of the optimizer, are not reported.
+Weights that are frozen, detached, run under `no_grad` or left out of the optimizer are not reported.
 
 ## Why it matters
 
@@ -52,10 +53,14 @@ optimizer.step()
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
-    if tape.training.optimizers and timelines.is_in_full_view(tape):
+    if not timelines.is_in_full_view(tape):
+        return
+    if tape.kind == "forward":
+        yield from orphans.of_a_model_alone(tape)
+    if tape.training.optimizers:
         yield from optimizers.non_leaves(tape)
         yield from optimizers.never_stepped(tape)
-        yield from optimizers.behind_checkpoints(tape)
+        yield from optimizers.behind_cuts(tape)
         yield from orphans.hazards(tape)
 
 

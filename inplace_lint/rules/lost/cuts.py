@@ -13,6 +13,7 @@ from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, Items, Symbol, Value
 from inplace_lint.witness import CutKind
 
+_FLAT = frozenset(("round", "floor", "ceil", "trunc", "fix", "sign"))
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg")
 _KINDS: dict[str, CutKind] = {
     "Tensor.detach": "detach",
@@ -55,6 +56,18 @@ def ancestry(tape: Tape, value: Input | Symbol, since: int, until: int) -> Ances
     return search.found
 
 
+def ancestry_of_all(tape: Tape, operands: Iterable[tuple[Op, Input]], since: int) -> Ancestry:
+    search = _Search(tape, since)
+    for op, edge in operands:
+        search.run(edge, op.time)
+    return search.found
+
+
+def is_flat(op: Op) -> bool:
+    """Whether an op's gradient is zero everywhere."""
+    return arithmetic.plain_name(op.name) in _FLAT
+
+
 class _Search:
     """Behind a barrier, such as a comparison, no gradient could come back anyway."""
 
@@ -92,7 +105,7 @@ class _Search:
 
     def _visit(self, op: Op, result: Tensor | None, is_behind: bool) -> None:
         edges = [edge for edge in op.inputs if _gives_values(op, edge)] + list(_wrapped(op))
-        is_constant = result is not None and not result.history.needs_grad
+        is_constant = is_flat(op) or (result is not None and not result.history.needs_grad)
         lost = [it for it in edges if it.needs_grad and (is_constant or not it.flows) and self._may_need_grad(it)]
         kind = _kind_of(op, result)
         if lost and kind is not None:
@@ -129,7 +142,7 @@ def _kind_of(op: Op, result: Tensor | None) -> CutKind | None:
         return "op" if op.name == UNKNOWN_MODULE and result is not None and result.storage.role == "value" else None
     is_index = result is not None and result.output in op.form.constant_outputs
     is_whole = dtypes.is_conversion(op.name) and dtypes.requested(op) in dtypes.WHOLE
-    return "op" if is_index or is_whole or not op.form.differentiable else None
+    return "op" if is_index or is_whole or is_flat(op) or not op.form.differentiable else None
 
 
 def _gives_values(op: Op, edge: Input) -> bool:
@@ -182,6 +195,6 @@ def _data_sources(tape: Tape) -> set[object]:
     """The unknowns of which some part joins a graph as a constant. Their other parts are data too."""
     if _data_sources not in tape.answers:
         joined = (op for op in tape.ops if op.tracked or op.layer_site)
-        storages = (edge.tensor.storage for op in joined for edge in op.inputs if edge.tensor.proven)
+        storages = (edge.tensor.storage for op in joined for edge in op.inputs)
         tape.answers[_data_sources] = {storage.source for storage in storages if storage.role == "foreign"}
     return cast("set[object]", tape.answers[_data_sources])

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.terms import losses
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import CUSTOM_FUNCTION, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, Input, Op, Site, Tape, Tensor
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
 from inplace_lint.witness import Mistake
@@ -118,7 +119,11 @@ def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
     if tape.kind != "script" and wording.chain(made)[:2][-1].function is not wording.chain(zero)[:2][-1].function:
         return False
     ran = {action.site.node for action in tape.training.actions if action.kind == "step"}
-    names = {wording.code(it) for it in (telling.target_of(made.statement), telling.receiver(zero)) if it is not None}
+    names = {
+        wording.code(it)
+        for it in (telling.target_of(made.statement, made.node), telling.receiver(zero))
+        if it is not None
+    }
     loops = [each.loop.node for each in passes(zero).values() if each.loop is not None]
     for node in (node for scope in (*loops, zero.function) if scope is not None for node in walk(scope)):
         match node:
@@ -128,29 +133,45 @@ def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
     return True
 
 
-def behind_checkpoints(tape: Tape) -> Iterator[Hazard]:
-    """The loss has a graph, which begins after the checkpoint."""
-    if not any(op.name == CUSTOM_FUNCTION and op.inputs and not op.tracked for op in tape.ops):
+def behind_cuts(tape: Tape) -> Iterator[Hazard]:
+    """The loss has a graph, which begins after a cut that nobody makes in order to freeze a network."""
+    idle = {
+        weight.history
+        for line in timelines.timelines(tape)
+        if line.events("step") and not line.events("backward", "use")
+        for weight in line.weights
+        if weight.history.leaf
+    }
+    if not idle or not any(edge.flows and edge.tensor.history in idle for op in tape.ops for edge in op.inputs):
         return
     for loss in losses(tape):
         backward = loss.backward
         if backward.assumed or len(backward.roots) != 1 or not loss.is_live(tape, backward.roots[0]):
             continue
-        found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
-        for cut in (cut for cut in found.cuts if cut.kind == "checkpoint" and cut.alone):
-            lines = {it: timelines.timeline_of(tape, it) for it in timelines.origins(tape, cut.edges)}
-            lost = [loss.stepped[it] for it, line in lines.items() if it in loss.stepped and line and _is_idle(line)]
-            if lost:
-                message = (
-                    f"no input of this reentrant checkpoint requires grad, so the weights of "
-                    f"{telling.weights_named(lost)} get no gradient"
-                )
-                help = telling.cut_help(cut)
-                hazard = untrained(cut.op.site, message, "the graph ends here", help, backward.guard, "checkpoint")
-                hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
-                hazard.witness, hazard.remedy = telling.cut_replay(cut, is_term=True), telling.cut_fix(tape, cut, [])
-                yield hazard
+        terms = {term.value for term in loss.terms if not term.is_live}  # those belong to IPL602
+        operands = [(op, it) for op in loss.live for it in op.inputs if not it.flows and it not in terms]
+        found = cuts.ancestry_of_all(tape, sorted(operands, key=lambda operand: operand[0].time), loss.since)
+        for cut in filter(_is_accidental, found.cuts):
+            lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
+            if lost and all(weight.history in loss.stepped for weight in lost):
+                yield _behind(tape, cut, lost, backward)
 
 
-def _is_idle(line: timelines.Timeline) -> bool:
-    return not line.events("backward")
+def _is_accidental(cut: Cut) -> bool:
+    if cut.kind in ("detach", "data"):
+        exports = ("numpy", "tolist", "item")
+        return any(isinstance(it, ir.Attribute) and it.attr in exports for it in walk(cut.op.site.statement))
+    return cut.kind not in ("no_grad", "grad") and cut.op.name != UNKNOWN_MODULE
+
+
+def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> Hazard:
+    message = (
+        f"{telling.cut_name(cut)} cuts {wording.root_name(backward)} off from the weights of "
+        f"{telling.weights_named(weights)}, so their optimizer never moves them"
+    )
+    hazard = untrained(cut.op.site, message, "the graph ends here", telling.cut_help(cut), backward.guard, cut.kind)
+    hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
+    hazard.related += telling.cut_labels(cut, backward.site)
+    hazard.witness = telling.cut_replay(cut, is_term=True)
+    hazard.remedy = telling.cut_fix(tape, cut, []) if cut.kind == "checkpoint" else None
+    return hazard

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from inplace_lint.ops import arithmetic
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.optimizers import CONVERT_FIRST, made_here, untrained
@@ -32,7 +33,39 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
         are_all_known = bool(steps) and all(it.optimizer and it.optimizer.plain for it in steps)
         if weights and are_all_known and judged(tape, reached[0].guard)[1]:
             yield from _of_models(tape, weights, backward, steps)
+            yield from _made_in_each_forward(tape, weights, backward)
             yield from _of_unused_optimizer(tape, weights, backward, steps[0])
+
+
+def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
+    """With no optimizer in sight, a caller is taken to use `parameters()`. One that is in sight overrules that."""
+    backward, hidden = tape.backwards[0], defaultdict(list)
+    for weight in timelines.origins(tape, backward.roots).values() if tape.training.holders else ():
+        holder = tape.training.holders.get(weight.history)
+        if holder is not None and holder.container and weight.history.defined and not weight.history.doubt:
+            hidden[holder.attribute].append(weight)
+    for group in hidden.values():
+        hazard = _hidden(group, tape.training.holders[group[0].history], None, backward)
+        hazard.backward, hazard.rests_on_arguments = backward, True
+        yield hazard
+
+
+def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward) -> Iterator[Hazard]:
+    """A layer whose weights the function sets is a fixed filter, and a new norm layer is the identity."""
+    for weight in weights:
+        made = weight.history.defined
+        if made is None or made.function is None or made.function.name != "forward" or weight.storage.writes:
+            continue
+        runs = [op for op in tape.ops if op.layer_site is not None and op.layer_site.node is made.node]
+        is_random = bool(runs) and arithmetic.kind_of(runs[0].name) in ("layer", "product")
+        is_set = not {"weight", "data"}.isdisjoint(made.function.assigned_attributes)
+        is_local = not isinstance(telling.target_of(made.statement), ir.Attribute) and made.loop_pass is not None
+        if is_random and is_local and not is_set and weight.history not in tape.training.holders:
+            message = f"this {wording.op_name(runs[0])} gets new random weights in each forward, so it never trains"
+            help = "make the layer in `__init__`; a lazy layer such as `nn.LazyLinear` finds its input size by itself"
+            hazard = untrained(made, message, "made on every call", help, backward.guard, "replaced")
+            hazard.related = [Label("backward", "and takes part in this loss", backward.site)]
+            yield hazard
 
 
 def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: list[Action]) -> Iterator[Hazard]:
@@ -73,7 +106,7 @@ def _is_built_by(weight: Tensor, holder: Holder) -> bool:
     return any(site.node is holder.site.node for site in wording.chain(weight.history.defined)[:-1])
 
 
-def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer, backward: Backward) -> Hazard:
+def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer | None, backward: Backward) -> Hazard:
     assert weights[0].history.defined is not None
     made = weights[0].history.defined
     site = _assignment(made, holder.attribute)
@@ -85,8 +118,8 @@ def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer, backwar
     label, help = "not registered with the module", f"use `nn.{registered}`"
     hazard = untrained(site or made, message, label, help, backward.guard, "unregistered")
     hazard.related = [
-        *made_here(optimizer, "so this optimizer does not get them"),
-        Label("backward", "although they take part in this loss", backward.site),
+        *(made_here(optimizer, "so this optimizer does not get them") if optimizer else ()),
+        Label("backward", f"although they take part in this {'loss' if optimizer else 'result'}", backward.site),
     ]
     if site is not None and holder.holds_layers and isinstance(site.node, _DISPLAYS):
         wrapped = Substitution(site.path, site.node, f"{{torch}}.nn.{registered}({{x}})", {"x": site.node})

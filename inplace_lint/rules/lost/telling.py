@@ -8,12 +8,13 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.rule import Label, Proposal, Substitution
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import last_name
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Op, Site, Tape, Tensor
 from inplace_lint.witness import Expectation, Mistake, Training, Witness
 
 MAX_NAMES = 3
 
+_ATTACHED_TWINS = {"sample": "rsample", "state_dict": "named_parameters"}
 _REMEDIES = {
     "detach": "leave this tensor attached on the way to the loss; detach it only for uses that should train nothing",
     "data": "use the tensor itself, without `.data`",
@@ -39,15 +40,17 @@ def weights_named(weights: Iterable[Tensor]) -> str:
 def name_of(weight: Tensor) -> str:
     site = None if weight.history.doubt else weight.history.defined
     while site is not None:
-        if (target := target_of(site.statement)) is not None:
+        if (target := target_of(site.statement, site.node)) is not None:
             return wording.code(target).strip("`")
         site = site.caller
     return weight.storage.name
 
 
-def target_of(statement: ir.Node) -> ir.Node | None:
-    """What a statement stores its value in."""
+def target_of(statement: ir.Node, part: ir.Node | None = None) -> ir.Node | None:
+    """What a statement stores its value in, or the item of its value that holds `part`."""
     match statement:
+        case ir.Assign(targets=(ir.Collection(items=targets),), value=ir.Collection(items=values)) if part is not None:
+            return next((target for target, value in zip(targets, values, strict=False) if part in walk(value)), None)
         case ir.Assign(targets=(ir.Attribute(value=value, attr="requires_grad"),)):
             return value
         case ir.Assign(targets=(ir.Subscript(value=target), *_)) | ir.Assign(targets=(target, *_)):
@@ -100,6 +103,8 @@ def cut_labels(cut: Cut, story: Site) -> list[Label]:
 
 
 def cut_help(cut: Cut) -> str:
+    if (callee := last_name(cut_site(cut).node)) in _ATTACHED_TWINS:
+        return f"use `{_ATTACHED_TWINS[callee]}()`, through which gradients pass"
     if cut.kind in ("detach", "data", "item") and not cut.alone:
         return "compute this with torch's own ops, on the tensor with its graph; a tensor made anew has none"
     return _REMEDIES[cut.kind]

@@ -94,7 +94,7 @@ def _has_no_use(leaf: Tensor, loss: Loss, are_all_optimizers_known: bool) -> boo
 
 def _find_live_ops(tape: Tape, loss: Loss) -> None:
     ops = graph.reached(tape.guards, loss.backward)
-    if not loss.wasted:
+    if not loss.wasted and not any(map(cuts.is_flat, ops)):
         loss.live = set(ops)
         return
     tape.budget.spend(len(ops) // 4)
@@ -104,7 +104,7 @@ def _find_live_ops(tape: Tape, loss: Loss) -> None:
             for edge in op.inputs
         )
         # A reentrant checkpoint's inner backward takes over the edges to what it captured.
-        if any(is_live) or not any(edge.flows for edge in op.inputs):
+        if not cuts.is_flat(op) and (any(is_live) or not any(edge.flows for edge in op.inputs)):
             loss.live.add(op)
 
 

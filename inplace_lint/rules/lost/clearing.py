@@ -1,0 +1,156 @@
+"""Gradients that are cleared too soon, or never."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import telling, timelines
+from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped
+from inplace_lint.rules.lost.timelines import Entry, Timeline
+from inplace_lint.rules.rule import Hazard, Insertion, Label, Proposal
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, Site, Tape, Tensor
+from inplace_lint.tape.training import Action, Optimizer
+
+
+def too_soon(tape: Tape) -> Iterator[Hazard]:
+    steps: dict[Optimizer, list[Action]] = defaultdict(list)
+    for action in tape.training.actions:
+        if action.kind == "step" and action.optimizer is not None:
+            steps[action.optimizer].append(action)
+    for runs in steps.values():
+        last = runs[-1]
+        if (zero := _clearing_before(tape, last)) is None or not all(_clearing_before(tape, it) for it in runs):
+            continue
+        since = runs[-2].time if len(runs) > 1 else 0
+        wasted = (it for it in timelines.real_backwards(tape) if since < it.time < zero.time and _feeds(tape, it, last))
+        if (backward := next(wasted, None)) is None:
+            continue
+        message = f"`zero_grad` clears {gradients_of(last.weights)} before their step, so they never train"
+        related = [
+            Label("backward", "the gradients are computed here", backward.site),
+            Label("read", "and this step finds none", last.site),
+        ]
+        help = "clear the gradients after the step, or before the backward"
+        hazard = misordered(zero, message, "but cleared here", help, related, "early_zero")
+        hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
+        yield hazard
+
+
+def _clearing_before(tape: Tape, step: Action) -> Action | None:
+    """The `zero_grad` after which nothing can have given a step's weights a gradient."""
+    since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
+    own = {weight.history for _, weight in step.weights or ()}
+    for action in reversed(tape.training.actions):
+        if not since < action.time < step.time:
+            continue
+        if action.kind == "use":
+            break
+        covers = action.optimizer is step.optimizer or (own and own <= {it.history for _, it in action.weights or ()})
+        if action.kind == "zero" and covers and tape.guards.implies(step.guard, action.guard):
+            may_hide_a_backward = any(op.form is None and op.tracked for op in ops_between(tape, action, step))
+            return None if may_hide_a_backward else action
+    return None
+
+
+def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
+    leaves = graph.leaves_reached(tape.guards, backward)
+    is_reached = step.weights is None or any(weight.history in leaves for _, weight in step.weights)
+    return is_reached and bool(tape.feasible(tape.guards.both(backward.guard, step.guard)))
+
+
+def while_accumulating(tape: Tape) -> Iterator[Hazard]:
+    """All that uses a backward's gradients is a step under a test with `%`, and the clearing stands outside it."""
+    steps = [action for action in tape.training.actions if action.kind == "step"]
+    if not steps or len({step.site.node for step in steps}) > 1 or (period := _period_of(steps[0].site)) is None:
+        return
+    inside = set(walk(period))
+    for line in timelines.timelines(tape):
+        if (
+            not line.events("step")
+            or line.events("use")
+            or any(it.event.site.node in inside for it in line.events("zero"))
+        ):
+            continue
+        for backward in (entry.event for entry in line.events("backward")):
+            zero = next((it.event for it in line.events("zero") if it.event.time > backward.time), None)
+            if not isinstance(zero, Action) or not _is_on_each_pass(zero.site, backward.site, inside):
+                continue
+            unused = tape.guards.both(backward.guard, zero.guard)
+            for step in (it for it in steps if backward.time < it.time < zero.time):
+                unused = tape.guards.without(unused, step.guard)
+            if tape.feasible(unused):
+                message = f"`zero_grad` runs on every pass, so {gradients_of(steps[0].weights)} are not accumulated"
+                related = [
+                    Label("backward", "each pass computes gradients here", backward.site),
+                    Label("read", "and only some passes step", steps[0].site),
+                ]
+                help = "clear the gradients right after the step, under the same condition"
+                yield misordered(zero, message, "but cleared here", help, related, "periodic_step")
+                return
+
+
+def _period_of(step: Site) -> ir.If | None:
+    loop = step.loop_pass and step.loop_pass.loop
+    for node in walk(loop.node) if loop else ():
+        is_periodic = isinstance(node, ir.If) and any(
+            isinstance(it, ir.BinOp) and it.op == "%" for it in walk(node.test)
+        )
+        if is_periodic and isinstance(node, ir.If) and step.node in walk(node):
+            return node
+    return None
+
+
+def _is_on_each_pass(zero: Site, backward: Site, periodic: set[ir.Node]) -> bool:
+    loop = zero.loop_pass and zero.loop_pass.loop
+    if loop is None or not isinstance(loop.node, (ir.For, ir.While)) or zero.statement not in loop.node.body:
+        return False
+    return timelines.is_inside(backward, loop) and periodic.isdisjoint(site.node for site in wording.chain(backward))
+
+
+def never(tape: Tape) -> Iterator[Hazard]:
+    piled: dict[Optimizer, tuple[Entry, Action, list[Tensor]]] = {}
+    for line in timelines.timelines(tape):
+        if (found := _piling_up(tape, line)) is not None and found[1].optimizer is not None:
+            piled.setdefault(found[1].optimizer, (*found, []))[2].extend(line.weights)
+    for optimizer, (backward, step, weights) in piled.items():
+        message = f"nothing in this loop clears the gradients of {telling.weights_named(weights)}, so they pile up"
+        related = [Label("backward", "each backward adds to the old gradients", backward.event.site)]
+        related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
+        help = "call `zero_grad()` on this optimizer after each step, or before each backward"
+        hazard = misordered(step, message, "and each step uses them all again", help, related, "missing_zero")
+        if (subject := optimizer_in(step.site)) is not None and len(step.weights or ()) == len(weights):
+            insertion = Insertion(step.site, "{x}.zero_grad()", {"x": subject}, after=True)
+            hazard.remedy = Proposal("clear the gradients after the step", (), insertions=(insertion,))
+        yield hazard
+
+
+def _piling_up(tape: Tape, line: Timeline) -> tuple[Entry, Action] | None:
+    """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
+    for first, second in pairwise(line.events("step")):
+        step, loop = second.event, timelines.loop_between(first.event.site, second.event.site)
+        if not isinstance(step, Action) or not (step.optimizer and step.optimizer.plain) or loop is None:
+            continue
+        start = min((it.event.time for it in line.events("backward")), default=step.time)
+        if any(
+            start < it.event.time < step.time or timelines.is_inside(it.event.site, loop)
+            for it in line.events("zero", "use")
+        ):
+            continue
+        fresh = (it for it in line.events("backward") if first.event.time < it.event.time < step.time)
+        backward = next(fresh, None)
+        is_possible = backward and tape.feasible(tape.guards.all_of(first.guard, backward.guard, second.guard))
+        if backward and is_possible and start < first.event.time and not _mentions_clearing(loop):
+            return backward, step
+    return None
+
+
+def _mentions_clearing(loop: Site) -> bool:
+    """Whether a `zero_grad` stands under a condition, which may be one that the passes on the tape did not meet."""
+    branches = (node for node in walk(loop.node) if isinstance(node, ir.If))
+    return any(isinstance(it, ir.Attribute) and it.attr == "zero_grad" for branch in branches for it in walk(branch))

@@ -1,0 +1,94 @@
+"""Gradients that are clipped at a moment when that has no effect, or the wrong one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from inplace_lint.rules.lost import telling, timelines
+from inplace_lint.rules.lost.order import gradients_of, misordered, optimizer_in, swapped
+from inplace_lint.rules.lost.timelines import Timeline
+from inplace_lint.rules.rule import Hazard, Insertion, Label, Proposal
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Tape
+from inplace_lint.tape.guards import NEVER
+from inplace_lint.tape.training import Action
+
+
+def in_vain(tape: Tape) -> Iterator[Hazard]:
+    runs: dict[ir.Node, list[tuple[Timeline, int]]] = defaultdict(list)
+    for line in timelines.timelines(tape):
+        for place, entry in enumerate(line.entries):
+            if entry.kind == "clip" and line.events("backward") and line.events("step"):
+                runs[entry.event.site.node].append((line, place))
+    for clips in runs.values():
+        if not any(_has_fresh_gradients(tape, line, place) for line, place in clips):
+            yield from _misplaced_clip(tape, *clips[0])
+        elif all(_unscaling_after(tape, line, place) for line, place in clips):
+            yield _scaled_clip(tape, *clips[0])
+
+
+def _has_fresh_gradients(tape: Tape, line: Timeline, place: int) -> bool:
+    """Whether a backward may have left gradients that no step has used yet."""
+    guards, fresh = tape.guards, NEVER
+    for entry in line.entries[:place]:
+        if entry.kind == "backward":
+            fresh = guards.either(fresh, entry.guard)
+        elif entry.kind in ("step", "zero"):
+            fresh = guards.without(fresh, entry.guard)
+    return bool(tape.feasible(guards.both(fresh, line.entries[place].guard)))
+
+
+def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
+    clip = line.entries[place].event
+    assert isinstance(clip, Action)
+    following = next((it for it in line.entries[place + 1 :] if it.kind in ("backward", "step")), None)
+    is_clipped_anyway = any(it.event.site.node is not clip.site.node for it in line.events("clip"))
+    if is_clipped_anyway or (following is not None and following.kind == "step"):
+        return
+    earlier = next((it.event for it in reversed(line.entries[:place]) if it.kind == "step"), None)
+    help = "clip between the backward and the step"
+    if isinstance(earlier, Action) and timelines.loop_between(earlier.site, clip.site) is None:
+        message = f"this clips {gradients_of(clip.weights)} after their step, so no update is clipped"
+        related = [Label("read", "the step uses the gradients here", earlier.site)]
+        hazard = misordered(clip, message, "and they are clipped only here", help, related, "late_clip")
+        if not line.events("unscale"):
+            hazard.remedy = swapped(tape, earlier, clip, "clip before the step")
+        yield hazard
+    elif following is not None:
+        message = f"this clips {gradients_of(clip.weights)} before their backward, so no update is clipped"
+        related = [Label("backward", "and are computed only here", following.event.site)]
+        yield misordered(clip, message, "the gradients are clipped here", help, related, "early_clip")
+
+
+def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
+    """The unscaling that comes too late for a clip."""
+    clip = line.entries[place]
+    before = next((it for it in reversed(line.entries[:place]) if it.kind != "clip"), None)
+    after = (it for it in line.entries[place + 1 :] if it.kind != "clip" and tape.guards.both(it.guard, clip.guard))
+    unscale = next(after, None)
+    if before is None or before.kind != "backward" or unscale is None or unscale.kind != "unscale":
+        return None
+    allows_for_it = any(isinstance(it, ir.Attribute) and "scale" in it.attr for it in walk(clip.event.site.node))
+    is_possible = tape.feasible(tape.guards.both(clip.guard, unscale.guard))
+    return unscale.event if isinstance(unscale.event, Action) and is_possible and not allows_for_it else None
+
+
+def _scaled_clip(tape: Tape, line: Timeline, place: int) -> Hazard:
+    clip, unscale = line.entries[place].event, _unscaling_after(tape, line, place)
+    assert isinstance(clip, Action)
+    assert unscale is not None
+    message = f"this clips {gradients_of(clip.weights)} while they are still scaled, so the updates are far too small"
+    related = [Label("read", "and unscaled only here", unscale.site)]
+    help = "call `scaler.unscale_(optimizer)` before clipping"
+    hazard = misordered(clip, message, "the gradients are clipped here", help, related, "scaled_clip")
+    scaler, optimizer = telling.receiver(unscale.site), optimizer_in(unscale.site)
+    if scaler and optimizer and unscale.site.caller is clip.site.caller and clip.guard == _step_guard(line, unscale):
+        insertion = Insertion(clip.site, "{scaler}.unscale_({x})", {"scaler": scaler, "x": optimizer})
+        hazard.remedy = Proposal("unscale the gradients first", (), insertions=(insertion,))
+    return hazard
+
+
+def _step_guard(line: Timeline, unscale: Action) -> int:
+    return next((it.guard for it in line.events("step") if it.event.time > unscale.time), NEVER)

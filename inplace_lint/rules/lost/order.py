@@ -1,0 +1,41 @@
+"""What the findings about clearing and clipping share."""
+
+from __future__ import annotations
+
+from inplace_lint.rules import wording
+from inplace_lint.rules.lost import telling
+from inplace_lint.rules.rule import Hazard, Label, Proposal
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import last_name
+from inplace_lint.tape.events import OPTIMIZER_STEP, Op, Site, Tape
+from inplace_lint.tape.training import Action, Weights
+from inplace_lint.witness import Mistake
+
+
+def misordered(action: Action, message: str, label: str, help: str, related: list[Label], mistake: Mistake) -> Hazard:
+    related += wording.call_sites(action.site, *(each.site for each in related))
+    witness = telling.replay(mistake, "clears, clips and steps in the right order")
+    return Hazard(action.site, message, label, help, action.guard, related, witness=witness, needs_exact_run=True)
+
+
+def gradients_of(weights: Weights | None) -> str:
+    return f"the gradients of {telling.weights_named(it for _, it in weights)}" if weights else "the gradients"
+
+
+def ops_between(tape: Tape, first: Action, second: Action) -> list[Op]:
+    return [op for op in tape.ops if first.time < op.time < second.time and op.name != OPTIMIZER_STEP]
+
+
+def swapped(tape: Tape, first: Action, second: Action, title: str) -> Proposal | None:
+    between = (it for it in tape.training.actions if first.time < it.time < second.time)
+    if first.guard != second.guard or any(between) or ops_between(tape, first, second):
+        return None
+    return telling.swap(first.site, second.site, title)
+
+
+def optimizer_in(step: Site) -> ir.Node | None:
+    """Of the statement `optimizer.step()` or `scaler.step(optimizer)`."""
+    call = step.node
+    if not isinstance(step.statement, ir.Evaluate) or not isinstance(call, ir.Call) or last_name(call) != "step":
+        return None
+    return call.args[0] if call.args else telling.receiver(step)
