@@ -59,8 +59,27 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
         else:
             _add_group(m, Args([instance, Dict({"params": given if isinstance(given, Unknown) else listed}, m.path)]))
         optimizer.weights = optimizer.weights or None
+        m.groups[optimizer] = instance, _listed(instance)
         _note_own_step(m, instance)
     return None
+
+
+def _listed(instance: Instance) -> list[Value]:
+    groups = instance.attributes.get("param_groups")
+    lists = (it.entries.get("params") if isinstance(it, Dict) else it for it in getattr(groups, "items", [groups]))
+    return [item for each in lists for item in (each.items if isinstance(each, Seq) else [each])]
+
+
+def _follow_groups(m: TorchMachine, optimizer: Optimizer) -> None:
+    """A program may change `param_groups` itself."""
+    instance, before = m.groups[optimizer]
+    if (now := _listed(instance)) != before:
+        m.groups[optimizer] = instance, now
+        optimizer.plain &= _are_all_known(Seq("list", now))
+        known = {weight for _, weight in optimizer.weights or ()}
+        if added := [(guard, it) for guard, it in weights_in(m, Seq("list", now)) if it not in known]:
+            optimizer.weights = [*(optimizer.weights or ()), *added]
+            m.stepped.update(weight.history for _, weight in added)
 
 
 @registry.method(OPTIMIZER, "add_param_group")
@@ -175,6 +194,8 @@ for _when in ("pre", "post"):
 
 def _update(m: TorchMachine, optimizer: Optimizer) -> None:
     m.awaits_step = False
+    if optimizer in m.groups:
+        _follow_groups(m, optimizer)
     if optimizer.weights is None:
         _adopt(m, optimizer)
     training.note(m, "step", optimizer.weights, optimizer)

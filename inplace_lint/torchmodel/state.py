@@ -68,6 +68,8 @@ class TorchMachine(Machine):
         self.users: dict[History, Value] = {}  # the outermost module that used each weight
         self.stepped: set[History] = set()  # weights that have a known optimizer
         self.placed: set[History] = set()  # weights without one, whose holder has been looked for
+        self.wrappers: dict[Unknown, list[Value]] = {}  # with the models and optimizers that each was made from
+        self.groups: dict[Optimizer, tuple[Instance, list[Value]]] = {}  # its object, and its parameters as last seen
         self.awaits_step = False  # no optimizer has stepped since the last backward
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on

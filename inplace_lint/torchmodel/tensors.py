@@ -103,7 +103,7 @@ def call_method(m: TorchMachine, receiver: Value, name: str, args: Args, *, prov
         return _METHODS[name](m, tensor, args)
     if name in _DEVICE_MOVES:
         name, args = "to", Args([name])
-    if name == "to" and isinstance(receiver, Tensor) and _is_new_parameter(m, receiver):
+    if name == "to" and isinstance(receiver, Tensor) and _is_new_parameter(m, receiver) and _leaves_the_cpu(args):
         m.tape.training.moved[receiver.history] = m.site()
     return ops.call_row(m, _row(f"Tensor.{name}"), Args([receiver, *args.positional], args.keywords), proves=proves)
 
@@ -114,6 +114,11 @@ def _is_new_parameter(m: TorchMachine, tensor: Tensor) -> bool:
     if made is None or not (isinstance(call, ir.Call) and isinstance(call.func, ir.Attribute)):
         return False
     return tensor.storage.role == "parameter" and call.func.value is made.node
+
+
+def _leaves_the_cpu(args: Args) -> bool:
+    device = args.get(0, "device")
+    return isinstance(device, (Unknown, Choice)) or (isinstance(device, str) and device != "cpu")
 
 
 def _unary_op(m: TorchMachine, name: str, form: Form, tensor: Tensor) -> Op:

@@ -40,6 +40,8 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
     if result.origin is None:
         last = m.tape.ops[-1] if m.tape.ops and m.modes.grad == NEVER else None
         result.cut = last if last is not None and last.site.node is m.node else cut_in(given)
+    if wrapped := [value for value in given if isinstance(value, Instance)]:
+        m.wrappers[result] = [*wrapped]
     if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
         return
     if "zero_grad" in last_name(call):
@@ -49,6 +51,18 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
     is_own_method = isinstance(call.func, ir.Attribute) and isinstance(call.func.value, ir.Name)
     if is_own_method and isinstance(receiver, Instance) and receiver.cls.opaque and _is_inherited(m, receiver, call):
         given.append(receiver)
+    _note_reach(m, given)
+
+
+def note_unknown_method(m: TorchMachine, callee: Unknown) -> None:
+    """An unknown object may act on the models and optimizers that it was made from."""
+    owner = callee.parent if m.wrappers and m.tape.backwards else None
+    while owner is not None:
+        _note_reach(m, m.wrappers.get(owner, []))
+        owner = owner.parent
+
+
+def _note_reach(m: TorchMachine, given: list[Value]) -> None:
     if holders := [value for value in given if isinstance(value, _HOLDERS) or _is_unknown_holder(value)]:
         parts = reach.everything(holders)
         m.spend(len(parts) // 16)

@@ -12,6 +12,7 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import Backward, Input, Op, Site, Tape
@@ -86,7 +87,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
 def _is_within_a_step(tape: Tape, site: Site, evidence: Backward | Op) -> bool:
     """A total over the micro-batches of one step is soon dropped."""
     steps = [action for action in tape.training.actions if action.kind == "step"]
-    loop = site.loop_pass and site.loop_pass.loop
+    loop = timelines.loop_of(site)
     is_stepped = loop is not None and any(timelines.is_inside(step.site, loop) for step in steps)
     return isinstance(evidence, Backward) and bool(steps) and not is_stepped
 
@@ -124,8 +125,26 @@ def _histories(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:
         if not pairs or any(first.length >= second.length for first, second in pairs):
             continue
         first, second = pairs[0]
-        if timelines.loop_between(first.site, second.site) and all(_has_no_later_use(kept, used) for kept in runs):
+        loop = timelines.loop_between(first.site, second.site)
+        if loop and not _is_trimmed(second.site, loop) and all(_has_no_later_use(kept, used) for kept in runs):
             yield _Hoard(second.site, second.guard, second.edge)
+
+
+def _is_trimmed(append: Site, loop: Site) -> bool:
+    """Whether the loop, or the function that appends, shortens the list in a pass that may not be on the tape."""
+    name = telling.receiver(append)
+    for node in (
+        *walk(loop.node),
+        *(walk(append.function) if append.caller is not loop.caller and append.function else ()),
+    ):
+        match node:
+            case (
+                ir.Call(func=ir.Attribute(value=target, attr="pop" | "popleft" | "clear"))
+                | ir.Delete(targets=(ir.Subscript(value=target),))
+                | ir.Assign(targets=(target,))
+            ) if name is not None and wording.code(target) == wording.code(name):
+                return True
+    return False
 
 
 def _has_no_later_use(kept: Kept, used: dict[Op, Backward]) -> bool:
@@ -153,7 +172,7 @@ def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> H
     hazard = Hazard(
         site, message, "the graph is kept here", help, guard, related, witness=witness, needs_exact_run=True
     )
-    if site.loop_pass is not None and site.loop_pass.loop is not None and site.loop_pass.loop.caller is site.caller:
+    if (loop := timelines.loop_of(site)) is not None and loop.caller is site.caller:
         hazard.remedy = _detached(site)
     return hazard
 

@@ -15,6 +15,7 @@ from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import DATA, History, Input, Op, Site, Tape, Tensor
 
 DOC = """\
@@ -137,8 +138,9 @@ def _corrects_the_value(loss: Loss, term: Term) -> bool:
 
 
 def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
-    if timelines.loop_between(cut.op.site, term.op.site):  # a baseline from an earlier pass
-        return True
+    training_pass = loss.backward.site.loop_pass
+    if training_pass is not None and passes(cut.op.site).get(training_pass.run) is not training_pass:
+        return True  # a baseline from before the loop, or from an earlier pass
     sources = {edge.source for edge in cut.edges if edge.source is not None}
     others = (it for it in timelines.real_backwards(tape) if it.site.node is not loss.backward.site.node)
     is_whole = cut.kind in ("detach", "data", "item") and any(cuts.is_reduced(edge.tensor) for edge in cut.edges)

@@ -96,7 +96,7 @@ def while_accumulating(tape: Tape) -> Iterator[Hazard]:
 
 
 def _period_of(step: Site) -> ir.If | None:
-    loop = step.loop_pass and step.loop_pass.loop
+    loop = timelines.loop_of(step)
     for node in walk(loop.node) if loop else ():
         is_periodic = isinstance(node, ir.If) and any(
             isinstance(it, ir.BinOp) and it.op == "%" for it in walk(node.test)
@@ -107,7 +107,7 @@ def _period_of(step: Site) -> ir.If | None:
 
 
 def _is_on_each_pass(zero: Site, backward: Site, periodic: set[ir.Node]) -> bool:
-    loop = zero.loop_pass and zero.loop_pass.loop
+    loop = timelines.loop_of(zero)
     if loop is None or not isinstance(loop.node, (ir.For, ir.While)) or zero.statement not in loop.node.body:
         return False
     return timelines.is_inside(backward, loop) and periodic.isdisjoint(site.node for site in wording.chain(backward))
@@ -132,14 +132,13 @@ def never(tape: Tape) -> Iterator[Hazard]:
 
 def _piling_up(tape: Tape, line: Timeline) -> tuple[Entry, Action] | None:
     """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
-    for first, second in pairwise(line.events("step")):
+    for first, second in () if line.events("use") else pairwise(line.events("step")):
         step, loop = second.event, timelines.loop_between(first.event.site, second.event.site)
         if not isinstance(step, Action) or not (step.optimizer and step.optimizer.plain) or loop is None:
             continue
         start = min((it.event.time for it in line.events("backward")), default=step.time)
         if any(
-            start < it.event.time < step.time or timelines.is_inside(it.event.site, loop)
-            for it in line.events("zero", "use")
+            start < it.event.time < step.time or timelines.is_inside(it.event.site, loop) for it in line.events("zero")
         ):
             continue
         fresh = (it for it in line.events("backward") if first.event.time < it.event.time < step.time)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, optimizer_in, swapped
@@ -65,10 +66,10 @@ def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
 def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
     """The unscaling that comes too late for a clip."""
     clip = line.entries[place]
-    before = next((it for it in reversed(line.entries[:place]) if it.kind != "clip"), None)
+    before = {it.kind for it in takewhile(lambda it: it.kind not in ("step", "zero"), reversed(line.entries[:place]))}
     after = (it for it in line.entries[place + 1 :] if it.kind != "clip" and tape.guards.both(it.guard, clip.guard))
     unscale = next(after, None)
-    if before is None or before.kind != "backward" or unscale is None or unscale.kind != "unscale":
+    if before - {"clip"} != {"backward"} or unscale is None or unscale.kind != "unscale":
         return None
     allows_for_it = any(isinstance(it, ir.Attribute) and "scale" in it.attr for it in walk(clip.event.site.node))
     is_possible = tape.feasible(tape.guards.both(clip.guard, unscale.guard))

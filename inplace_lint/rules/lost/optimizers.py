@@ -149,7 +149,8 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         if backward.assumed or len(backward.roots) != 1 or not loss.is_live(tape, backward.roots[0]):
             continue
         terms = {term.value for term in loss.terms if not term.is_live}  # those belong to IPL602
-        operands = [(op, it) for op in loss.live for it in op.inputs if not it.flows and it not in terms]
+        constants = ((op, it) for op in loss.live for it in op.inputs if not it.flows and it not in terms)
+        operands = [(op, it) for op, it in constants if it.param != "target"]
         found = cuts.ancestry_of_all(tape, sorted(operands, key=lambda operand: operand[0].time), loss.since)
         for cut in filter(_is_accidental, found.cuts):
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]

@@ -108,5 +108,9 @@ def loop_between(earlier: Site, later: Site) -> Site | None:
     return next((then[run].loop for run in moved), None)
 
 
+def loop_of(site: Site) -> Site | None:
+    return None if site.loop_pass is None else site.loop_pass.loop
+
+
 def is_inside(site: Site, loop: Site) -> bool:
     return any(each.loop is not None and each.loop.node is loop.node for each in passes(site).values())
