@@ -31,7 +31,7 @@ CutKind = Literal["detach", "data", "item", "numpy", "tensor", "no_grad", "grad"
 Mistake = (
     CutKind
     | Literal["unregistered", "replaced", "rebound", "converted", "non_leaf", "missing_step", "accumulated"]
-    | Literal["early_zero", "missing_zero", "late_clip", "early_clip", "scaled_clip"]
+    | Literal["early_zero", "missing_zero", "periodic_step", "late_clip", "early_clip", "scaled_clip"]
 )
 
 # What an `Update` may pass to its optimizer.

@@ -15,7 +15,7 @@ from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.operands import ABSENT, Value
-from inplace_lint.torchmodel import backward, externals, functions, modules
+from inplace_lint.torchmodel import backward, externals, functions, holders, modules
 from inplace_lint.torchmodel.effects import trains
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, forwards
@@ -122,6 +122,8 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     if name == "forward" and not modules.is_module(receiver):
         m.tape.kind = "loss" if conventions.LOSS.search(cls.name) else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
+    if m.tape.kind == "forward" and isinstance(receiver, Instance):
+        holders.note_hidden(m, receiver)
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)

@@ -13,7 +13,6 @@ from inplace_lint.logs.places import Place
 from inplace_lint.logs.scene import Candidate, Clue, Scene
 from inplace_lint.rules.catalog import all_rules
 
-_NAMES_WITHOUT_A_RULE = {"IPL601": "constant-loss"}
 _COPY = "compute a new tensor instead, or write to a `.clone()`"
 _REFUSALS = {
     Kind.LEAF: ("IPL103", "writes to a leaf that requires grad", f"{_COPY}; to set its values, use `torch.no_grad()`"),
@@ -34,8 +33,7 @@ def guess(
         for place in places[:1]
         if place.is_certain and place.statement and not place.holds(at)
     ]
-    name = all_rules()[rule].name if rule in all_rules() else _NAMES_WITHOUT_A_RULE[rule]
-    finding = Finding(rule, name, "warning", message, at, "this fits the log", tuple(related), help)
+    finding = Finding(rule, all_rules()[rule].name, "warning", message, at, "this fits the log", tuple(related), help)
     return Candidate(finding, clues, is_guess=True)
 
 

@@ -155,6 +155,7 @@ def weights_of(m: TorchMachine, module: Unknown, is_certain: bool) -> Tensor:
 
 def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     owner = callee.parent
+    training.note_unknown_method(m, callee)
     m.memo.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)
     if callee.name == "get" and len(args.positional) == 2 and isinstance(fallback := args.get(1), (Function, Class)):
         is_missing = m.guards.fresh()  # an unknown table of functions, with one in sight to fall back on

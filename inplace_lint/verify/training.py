@@ -19,6 +19,7 @@ _CUTS: dict[Mistake, str] = {
 }
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _ZERO, _BACKWARD, _STEP = "optimizer.zero_grad()", "loss.backward()", "optimizer.step()"
+_KEEPING = "loss.backward(retain_graph=True)"
 _CLIP = "torch.nn.utils.clip_grad_norm_(net.parameters(), 0.01)"
 _SCALED, _UNSCALE = "scaler.scale(loss).backward()", "scaler.unscale_(optimizer)"
 _SCALED_STEP = ("scaler.step(optimizer)", "scaler.update()")
@@ -26,6 +27,7 @@ _SCALED_STEP = ("scaler.step(optimizer)", "scaler.update()")
 _ORDERS: dict[Mistake, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "early_zero": ((_BACKWARD, _ZERO, _STEP), (_BACKWARD, _STEP, _ZERO)),
     "missing_zero": ((_BACKWARD, _STEP), (_BACKWARD, _STEP, _ZERO)),
+    "periodic_step": ((_KEEPING, _ZERO, _BACKWARD, _STEP, _ZERO), (_KEEPING, _BACKWARD, _STEP, _ZERO)),
     "missing_step": ((_ZERO, _BACKWARD), (_ZERO, _BACKWARD, _STEP)),
     "late_clip": ((_ZERO, _BACKWARD, _STEP, _CLIP), (_ZERO, _BACKWARD, _CLIP, _STEP)),
     "early_clip": ((_ZERO, _CLIP, _BACKWARD, _STEP), (_ZERO, _BACKWARD, _CLIP, _STEP)),
