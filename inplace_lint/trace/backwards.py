@@ -19,6 +19,8 @@ from inplace_lint.trace.recorder import Recorder, tick
 from inplace_lint.trace.stacks import is_torch_machinery
 from inplace_lint.trace.storages import History, Region, Write
 from inplace_lint.trace.tensors import unobserved
+from inplace_lint.trace.untrained import NO_GRAPH, constant_loss
+from inplace_lint.trace.weights import Cut
 
 _MODIFIED = "modified by an inplace operation"
 _FREED = "backward through the graph a second time"
@@ -39,11 +41,14 @@ class BackwardWatch:
         backward = Backward(tick(), recorder.stack(), threading.get_ident())
         nodes: list[Node] = []
         entered: list[Node] = []
+        cuts: list[Cut] = []
         finished = False
         with ExitStack() as cleanup:
             with self._session.shielded(), torch._C.DisableTorchFunction():
                 if recorder.timeline.wants_graph_inspected():
                     nodes = self._nodes_behind(outputs, backward)
+                if recorder.weights.is_following and not options.get("create_graph"):
+                    cuts = recorder.weights.note_backward(outputs)
                 for node in nodes:
                     self._hook_if_suspect(node, backward, entered, cleanup)
                 if recorder.non_finite:
@@ -56,6 +61,8 @@ class BackwardWatch:
             except RuntimeError as error:
                 with self._session.shielded(), torch._C.DisableTorchFunction():
                     self._explain(error, nodes or self._nodes_behind(outputs, backward), entered, backward)
+                    if NO_GRAPH in str(error) and (finding := constant_loss(error, cuts, backward.stack)):
+                        self._session.add(finding)
                 raise
             finally:
                 frees = not options.get("keep_graph")

@@ -58,7 +58,7 @@ def overwritten(
     saver = save.site.quote("the forward")
     if is_step:
         code, message = "IPL201", f"{story.site.quote('this step')} changes weights that a later backward needs"
-        help = f"run {saver} again after the step, or detach its result if that backward should not reach these weights"
+        help = _after_the_step(saver)
     elif write.by_flag and write.op.startswith("embedding"):
         code, message = "IPL202", "this lookup renormalises the table (`max_norm`), and a later backward needs it"
         help = f"do the lookup before {saver}, or give that op a `.clone()` of the table"
@@ -82,7 +82,7 @@ def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | 
     if _is_step(write):
         why = "a fused step" if write.is_fused else f"under `{hooks}`" if hooks else "it writes through `.data`"
         message = f"{story.site.quote('this step')} changes weights that a later backward needs"
-        help = f"run {saver} again after the step, or detach its result if that backward should not reach these weights"
+        help = _after_the_step(saver)
     else:
         why = f"under `{hooks}`" if hooks else "a write through `.data`"
         message = f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
@@ -93,6 +93,24 @@ def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | 
     seen = f"the backward used the changed values, and torch raised nothing ({why})"
     return story.finding(
         "IPL301", f"{message}, so gradients are silently wrong", "but changed here", help, seen, save.device
+    )
+
+
+def _after_the_step(saver: str) -> str:
+    return (
+        f"run {saver}, and what is made from it, again after the last step; or, if it is a fixed reference or that "
+        "backward should train nothing behind it, run it under `torch.no_grad()`"
+    )
+
+
+def _for_freed(reused: str, earlier: Backward | None) -> str:
+    if earlier and any(is_torch(code) and code.co_name == "grad" for code in earlier.stack.codes):
+        return (
+            "pass `autograd.grad` `create_graph=True` if the loss is made from its result, or else `retain_graph=True`"
+        )
+    return (
+        f"if one loss should train nothing behind {reused}, `detach()` its result for that loss only; otherwise run it "
+        "again for each backward, or add the losses and call `backward` once"
     )
 
 
@@ -118,8 +136,7 @@ def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward
         "IPL204",
         f"{story.site.quote('this backward')} goes through a graph that an earlier backward freed",
         "but needed again here",
-        f"run {reused} again for each backward, detach its result if no gradient should flow there,"
-        " or add the losses and call backward once",
+        _for_freed(reused, earlier),
         torch_said(error),
         graph.device_of(node),
     )

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
@@ -23,6 +23,7 @@ from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import relocating
+from inplace_lint.trace.untrained import UntrainedWatch
 
 _current: list[Recorder] = []
 
@@ -53,6 +54,7 @@ def installed(session: Session) -> Iterator[None]:
         _patch_saved_tensor_hooks(undo, recorder, backwards)
         _patch_layer_constructors(undo, recorder)
         _patch_attention_fast_paths(undo, recorder)
+        _watch_training(undo, recorder)
         _patch_threads(undo, recorder)
         _patch_spawn(undo, recorder)
         if recorder.non_finite:
@@ -182,6 +184,38 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
     for name in map(str.lower, OPTIMIZERS):
         if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
             patch(module, name)
+
+
+def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
+    weights, watch = recorder.weights, UntrainedWatch(recorder.session, recorder.weights)
+    add_param_group = torch.optim.Optimizer.add_param_group
+
+    def quietly(note: Callable[..., object]) -> Callable[..., None]:
+        def hook(*args: Any) -> None:
+            if not torch.compiler.is_compiling() and recorder.is_on:
+                with recorder.session.shielded(), torch._C.DisableTorchFunction():
+                    note(*args)
+
+        return hook
+
+    note_optimizer = quietly(lambda optimizer: weights.note_optimizer(optimizer, recorder.stack()))
+
+    @functools.wraps(add_param_group)
+    def add_and_note(self: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        add_param_group(self, *args, **kwargs)
+        note_optimizer(self)
+
+    _patch(undo, torch.optim.Optimizer, "add_param_group", add_and_note)
+    note_made = quietly(lambda module, name, parameter: weights.note_made(parameter))
+    undo.callback(nn.modules.module.register_module_parameter_registration_hook(note_made).remove)
+    undo.callback(register_optimizer_step_pre_hook(quietly(watch.before_step)).remove)
+    undo.callback(register_optimizer_step_post_hook(quietly(watch.after_step)).remove)
+    undo.callback(_shielded_call, recorder.session, watch.finish)
+
+
+def _shielded_call(session: Session, function: Callable[[], None]) -> None:
+    with session.shielded():
+        function()
 
 
 def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:

@@ -22,6 +22,7 @@ from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_sta
 from inplace_lint.trace.storages import Histories, Layer, Region, Write
 from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved, with_unwrapped
 from inplace_lint.trace.timeline import Timeline
+from inplace_lint.trace.weights import Weights
 
 _next_sequence_nr = torch._C._autograd._get_sequence_nr
 _without_overrides = torch._C.DisableTorchFunction
@@ -35,6 +36,7 @@ _BACKWARDS = frozenset({"backward", "grad"})
 _EXPANDS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid"})
 _MAX_NORM_OPS = frozenset({"embedding", "embedding_bag"})
 _DATA = vars(torch._C.TensorBase)["data"]
+_GRAD = vars(torch._C.TensorBase)["grad"]
 
 # One clock for the process, because a graph and its notes can outlive a session.
 _ticks = itertools.count(1)
@@ -55,6 +57,7 @@ class Recorder(TorchFunctionMode):
         self.layers: weakref.WeakKeyDictionary[torch.nn.Module, Stack] = weakref.WeakKeyDictionary()
         self.running: list[Backward] = []
         self.timeline = Timeline(is_allowed=not session.non_finite)
+        self.weights = Weights(self.histories, self.stack)
         self.last_forward = 0
         self.last_freeing_backward = 0
         self.last_unchecked_write = 0
@@ -67,11 +70,19 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         op = getattr(func, "__name__", "")
         if op in _QUERIES:
+            if self.weights.is_following and op == "_set_grad_enabled":
+                self.weights.note_grad_mode(bool(args and args[0]))
             return func(*args, **kwargs)
         if op == "__get__" or op == "__set__":
-            if getattr(func, "__self__", None) is _DATA:
+            attribute = getattr(func, "__self__", None)
+            if attribute is _DATA:
                 with self.session.shielded(), _without_overrides():
                     self._note_data(*args)
+                    if self.weights.is_following and op == "__get__":
+                        self.weights.note_op("data", [args[0]], args[0].data)
+            elif attribute is _GRAD and self.weights.is_following and op == "__set__" and args[1] is None:
+                with self.session.shielded(), _without_overrides():
+                    self.weights.note_cleared(args[0])
             return func(*args, **kwargs)
         return self.run(op, func, args, kwargs)
 
@@ -121,6 +132,8 @@ class Recorder(TorchFunctionMode):
                     self._record(op, clock, first_sequence_nr, args, kwargs, operands, written, result, step)
                 if op in _EXPANDS or torch.is_inference_mode_enabled():
                     self._note_origin(op, tensors_in((result,)))
+                if self.weights.is_following and op != "backward":
+                    self.weights.note_op(op, operands, args[0] if op == "__setitem__" else result)
                 if self.non_finite and step:
                     self.non_finite.after(step, operands, written, result)
         except NonFiniteError:

@@ -68,6 +68,10 @@ class Session:
         if self._on_finding:
             self._on_finding(finding, silent)
 
+    def withdraw(self, finding: Finding) -> None:
+        with self._lock:
+            self._findings.pop((finding.code, self.relocate(finding.location)), None)
+
     def is_silent(self, finding: Finding) -> bool:
         return finding in self._silent
 

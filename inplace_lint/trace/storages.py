@@ -88,7 +88,7 @@ class History:
     or that was undone in time.
     """
 
-    __slots__ = ("digests", "exposed", "latest", "lineage", "origin", "taint", "writes")
+    __slots__ = ("cuts", "digests", "exposed", "latest", "lineage", "origin", "taint", "weights", "writes")
 
     def __init__(self) -> None:
         self.writes: dict[tuple[int, ...], Write] = {}  # the last one from each site, oldest first
@@ -98,6 +98,7 @@ class History:
         self.origin: Stack | None = None  # of an inference tensor or an expanded view
         self.lineage: Lineage | None = None
         self.taint: Taint | None = None
+        self.weights = self.cuts = 0  # the bits that `weights.py` gives to what the values came from
 
     def add(self, write: Write, last_forward: int) -> None:
         if self.exposed and self.latest <= last_forward:

@@ -40,14 +40,19 @@ def _detach(index: TapeIndex, way: Way) -> list[Change]:
 
 
 def _without_grad(index: TapeIndex, way: Way) -> list[Change]:
-    changes: list[Change] = []
-    for site in way.sites:
+    """Neighbours share one block."""
+    imports: list[Change] = []
+    blocks: dict[ir.Node, Enclose] = {}  # by their last statement
+    for site in sorted(way.sites, key=lambda each: each.statement.at):
         statement, torch = site.statement, spelling(index, site.path, "torch")
-        is_simple = isinstance(statement, (ir.Assign, ir.Declare, ir.Evaluate))
-        if torch is None or not is_simple or reordering.block_of(index.source(site.path), statement) is None:
+        block = reordering.block_of(index.source(site.path), statement)
+        if torch is None or block is None or not isinstance(statement, (ir.Assign, ir.Declare, ir.Evaluate)):
             return []
-        changes += [*torch[1], Enclose(site.path, statement.at, statement.at, f"with {torch[0]}.no_grad():")]
-    return changes
+        before = blocks.pop(block[block.index(statement) - 1], None)
+        header = f"with {torch[0]}.no_grad():"
+        blocks[statement] = Enclose(site.path, before.at if before else statement.at, statement.at, header)
+        imports += torch[1]
+    return [*imports, *blocks.values()]
 
 
 def _drop(index: TapeIndex, way: Way) -> list[Change]:

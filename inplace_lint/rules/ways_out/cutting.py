@@ -50,7 +50,7 @@ def spare(clash: Clash, backward: Backward) -> Way | None:
 def reference(clash: Clash) -> Way | None:
     """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
 
-    Computing it again would compare it with its own copy.
+    Computing it again would compare it with its own copy. So is a target that the same network gave, as in Q-learning.
     """
     old = set(clash.stale)
     fresh = [op for op in clash.ops if op.time > clash.last_event.time]
@@ -58,7 +58,9 @@ def reference(clash: Clash) -> Way | None:
     firsts: dict[object, set[Storage]] = {}
     for op in fresh:
         firsts.setdefault(_kind(op), set()).update(_data(op))
-    has_twin = any(_kind(op)[1] and not firsts.get(_kind(op), set()).isdisjoint(_data(op)) for op in _behind(cut))
+    twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in firsts]
+    is_target = all(edge.param == "target" or wording.op_name(op) in ("sub", "rsub") for edge, op in cut.items())
+    has_twin = any(is_target or not firsts[_kind(op)].isdisjoint(_data(op)) for op in twins)
     lost = leaves(cut) - leaves(clash.backward.roots, cut)
     trained = clash.trained_by(clash.backward)
     if (
@@ -116,7 +118,7 @@ def _makes_a_term_constant(backward: Backward, cut: Cut, trained: set[History] |
             terms = [each for each in op.inputs if each.flows]
             if wording.op_name(op) in ("mul", "div"):  # a factor that no op made is a weighting
                 terms = [each for each in terms if each.source is not None]
-                terms = terms if len(terms) == 1 else []
+                terms = terms if len({each.param for each in terms}) == 1 else []
             pending += terms
         elif op not in seen:
             left = leaves([edge], cut)
