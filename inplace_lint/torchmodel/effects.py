@@ -87,27 +87,31 @@ class Effects:
         if role == "delegates":  # its one callee is an entry point itself
             return False
         found = Signs.TENSORS if classes and classes[0].managed else Signs.NONE
-        pending = [(start, home)] if isinstance(start, ir.Function) else _methods(classes, _ENTRANCES)
-        seen = {node for node, _ in pending}
+        members = _Members()
+        entrances = [body for cls in classes for body in members.add(cls)]
+        pending = [(start, home)] if isinstance(start, ir.Function) else entrances
+        members.postpone(entrances)
+        seen, builds_a_module = {node for node, _ in pending}, False
         for node, scope in pending:
             outline = _outline(node)
             found |= outline.signs
-            reached: list[_Body] = []
+            reached = members.read(outline.attributes)
             for name in outline.names:
                 signs, value = self._resolve(scope, name)
                 found |= signs
                 for part in reach.callables(value):
                     if isinstance(part, Function):
                         reached.append((part.node, part.scope))
-                    elif part not in classes:
-                        classes.append(part)
-                        found |= Signs.TENSORS if part.managed else Signs.NONE
-                        reached += _methods([part], _ENTRANCES)
-            if role == "connects" and any(cls.managed for cls in classes[bool(owner) :]):
-                wanted |= Signs.TRAINS  # otherwise it is a factory, and the model has its own entry point
+                    elif part not in members.classes:
+                        builds_a_module |= part.managed
+                        reached += members.add(part)
+            if builds_a_module:
+                found |= Signs.TENSORS
+                if role == "connects":  # unless it trains, it is a factory, and the model has its own entry point
+                    wanted |= Signs.TRAINS
             if wanted in found and (role != "connects" or Signs.TRAINS in found):
                 return True
-            fresh = dict(body for body in reached + _methods(classes, outline.attributes) if body[0] not in seen)
+            fresh = dict(body for body in reached if body[0] not in seen)
             seen.update(fresh)
             pending += fresh.items()
         return wanted in found
@@ -155,16 +159,34 @@ class Effects:
         return self._resolved[scope, dotted]
 
 
-def _methods(classes: list[Class], names: Set[str]) -> list[_Body]:
-    ancestors = (ancestor for cls in classes for ancestor in cls.mro)
-    return [
-        (method, it.scope.parent)
-        for it in ancestors
-        if it.scope and it.scope.parent and it.scope.pending and not it.scope.is_model
-        for name in sorted(it.scope.pending.keys() & names)
-        for method in it.scope.pending[name]
-        if isinstance(method, ir.Function)
-    ]
+class _Members:
+    """Matches the attributes that a search has seen read with the methods of the classes that it has met."""
+
+    def __init__(self) -> None:
+        self.classes: set[Class] = set()
+        self._read: set[str] = set()
+        self._unread: dict[str, list[_Body]] = {}
+
+    def add(self, cls: Class) -> list[_Body]:
+        """Meet a class. Gives the methods that may run."""
+        found: list[_Body] = []
+        for ancestor in cls.mro:
+            scope = ancestor.scope
+            if scope and scope.parent and scope.pending and not scope.is_model and ancestor not in self.classes:
+                for name, statements in scope.pending.items():
+                    methods = [(it, scope.parent) for it in statements if isinstance(it, ir.Function)]
+                    may_run = name in self._read or name in _ENTRANCES
+                    (found if may_run else self._unread.setdefault(name, [])).extend(methods)
+        self.classes.update(cls.mro)
+        return found
+
+    def postpone(self, methods: list[_Body]) -> None:
+        for body in methods:
+            self._unread.setdefault(body[0].name, []).append(body)
+
+    def read(self, names: Set[str]) -> list[_Body]:
+        self._read |= names
+        return [body for name in sorted(self._unread.keys() & names) for body in self._unread.pop(name)]
 
 
 @dataclass(frozen=True, slots=True)
