@@ -47,6 +47,16 @@ def trained_under_autocast(tape: Tape) -> Iterator[Spot]:
             yield Spot(op.site.path, op.site.function.at)
 
 
+def inference_writes(tape: Tape) -> set[Spot]:
+    """The writes that a program reaches only with gradients off, though it trains the functions that hold them."""
+    if all(backward.assumed for backward in tape.backwards):
+        return set()
+    trained = {op.site.function for op in tape.ops if op.tracked} - {None}
+    ops = [write.op for write in tape.writes if write.op.site.function in trained]
+    with_grad = {op.site.node for op in ops if op.grad_mode}
+    return {Spot(op.site.path, op.site.node.at) for op in ops if op.site.node not in with_grad}
+
+
 def uncast_function(hazard: Hazard) -> Spot | None:
     """The function whose callers decide, by using autocast or not, whether the written tensor is saved."""
     save, backward = hazard.save, hazard.backward

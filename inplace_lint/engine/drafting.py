@@ -55,6 +55,7 @@ def check_file(
     called: dict[Spot, bool] = {}
     gaps: dict[DraftNote, None] = {}
     autocast: dict[Spot, None] = {}
+    inference_writes: set[Spot] = set()
     entry_points = cut_short = steps = 0
     for first in outcomes(runner, effort.reuse):
         outcome = first
@@ -71,6 +72,7 @@ def check_file(
                 spot = Spot(file, function.at)
                 called[spot] = with_grad or called.get(spot, False)
         autocast.update(dict.fromkeys(callers.trained_under_autocast(outcome.tape)))
+        inference_writes |= callers.inference_writes(outcome.tape)
         gaps.update(dict.fromkeys(DraftNote(gap.kind, gap.message, _spot(gap.site)) for gap in outcome.tape.gaps))
         entry_points, cut_short, steps = (
             entry_points + 1,
@@ -87,6 +89,7 @@ def check_file(
         cut_short,
         steps,
         tuple(autocast),
+        tuple(sorted(inference_writes)),
     )
 
 

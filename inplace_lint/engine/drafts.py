@@ -104,7 +104,7 @@ class FileResult(Struct, frozen=True):
     """All that the entry points of one file gave. It depends only on what they asked of the `Project`.
 
     `called` and `called_without_grad` list the functions that they reached with gradients on and off, and
-    `autocast` those that were trained under it.
+    `autocast` those that were trained under it. `inference_writes` are those that a trainer ran only with them off.
     """
 
     drafts: tuple[Draft, ...] = ()
@@ -116,3 +116,4 @@ class FileResult(Struct, frozen=True):
     exhausted: int = 0  # entry points with a gap
     steps: int = 0
     autocast: tuple[Spot, ...] = ()
+    inference_writes: tuple[Spot, ...] = ()

@@ -36,7 +36,9 @@ def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -
         if keeps_overruled or not is_overruled(draft)
     ]
     autocast = _callers(results, lambda it: it.autocast)
-    drafts = sorted((_without_autocast(draft) if draft.uncast in autocast else draft for draft in drafts), key=_rank)
+    for_inference = _callers(results, lambda it: it.inference_writes)
+    drafts = [_without_autocast(draft) if draft.uncast in autocast else draft for draft in drafts]
+    drafts = sorted((_with_weak_flags(it) if it.spot in for_inference else it for it in drafts), key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:
         key = (_FAMILIES.get(draft.code, draft.code), draft.cause)
@@ -54,6 +56,16 @@ def _without_autocast(draft: Draft) -> Draft:
     message = "this code is also trained without autocast, under which a copy is saved"
     note = DraftNote("caller", message, draft.uncast or draft.spot, is_weak=True)
     return replace(draft, assumptions=(*draft.assumptions, note))
+
+
+def _with_weak_flags(draft: Draft) -> Draft:
+    """A trainer in sight sets the flag only for inference, which may be all that it is for."""
+    also = ", in training too"
+    notes = (
+        replace(note, message=note.message + also, is_weak=True) if note.kind == "flag" else note
+        for note in draft.assumptions
+    )
+    return replace(draft, assumptions=tuple(notes))
 
 
 def _rank(draft: Draft) -> tuple[object, ...]:

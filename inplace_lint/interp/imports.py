@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from pathlib import PurePath
 
 from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
@@ -33,6 +34,13 @@ def find_module(m: Machine, scope: Scope, name: str, level: int = 0) -> Value:
     if path is not None:
         return ProjectModule(path)
     return Unknown(name) if level else m.host.external(m, name)
+
+
+def find_by_string(m: Machine, scope: Scope, name: str, level: int = 0) -> Value:
+    """A file that imports its own name means a package of that name, but a string from a config may mean the file."""
+    is_own = not level and PurePath(scope.path).match(name.replace(".", "/") + ".py")
+    found = find_module(m, scope, name, level)
+    return ProjectModule(scope.path) if is_own and not isinstance(found, ProjectModule) else found
 
 
 def module_member(m: Machine, module: ProjectModule, name: str) -> Value:

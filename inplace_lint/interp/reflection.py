@@ -104,7 +104,7 @@ def _import_module(m: Machine, args: Args) -> Value:
         name = re.sub(rf"^{imports.IMPORTED}(?=\.)", "", name)  # as in f"{__name__}.layers"
     if not isinstance(name, str) or not re.fullmatch(r"\.*\w+(\.\w+)*", name):
         return Unknown()
-    return imports.find_module(m, m.frame.scope, name.lstrip("."), len(name) - len(name.lstrip(".")))
+    return imports.find_by_string(m, m.frame.scope, name.lstrip("."), len(name) - len(name.lstrip(".")))
 
 
 @implements("dir")
@@ -172,7 +172,7 @@ def locate(m: Machine, args: Args) -> Value:
             return Unknown()
         parts, scope = re.split("[.:]", path), imports.module_scope(m, m.site().path)
         for length in range(max(len(parts) - 1, 1), 0, -1):
-            value = imports.find_module(m, scope, ".".join(parts[:length]))
+            value = imports.find_by_string(m, scope, ".".join(parts[:length]))
             if isinstance(value, ProjectModule):
                 break
         for name in parts[length:]:

@@ -131,6 +131,8 @@ def _suits_tensor_method(name: str, args: Args) -> bool:
         is_split = name == "split" and ("dim" in args.keywords or isinstance(first, (int, Seq)))
         return is_split or (name == "log" and not args.positional and not args.keywords) or _takes_tensor(name, args)
     row = table.row(f"Tensor.{name}")
+    if row is not None and args.positional and row.params == ("self",) and name not in _CONVERSIONS:
+        return False  # `xp.sqrt(x)` is a function of an array library that was passed in
     if row is not None and (record.is_tensor(first) or (isinstance(first, Unknown) and first.origin is not None)):
         # `block.norm(x)` calls a layer; a tensor's `norm` takes no tensor.
         return len(row.params) > 1 and (row.params[1] in row.tensors or name in _CONVERSIONS or "_as" in name)

@@ -7,7 +7,7 @@ import pytest
 from flow_support import FIXTURES
 
 import inplace_lint
-from inplace_lint.engine import drafting
+from inplace_lint.engine import drafting, package_check
 
 HEADER = "import torch\nfrom torch import nn\n"
 ENDLESS = "    [(a, b, c) for a in range(40) for b in range(40) for c in range(40)]\n"
@@ -30,10 +30,11 @@ def check(tmp_path, monkeypatch):
         steps.clear()
         with monkeypatch.context() as patch:
             patch.setattr(drafting, "Effort", partial(drafting.Effort, steps=budget))
-            patch.setattr(drafting, "check_file", counting)
+            patch.setattr(package_check, "check_file", counting)
             result = inplace_lint.check(folder, isolated=True, verify=False, cache=False, jobs=1)
         assert not result.errors
         run.steps = sum(steps)
+        assert run.steps
         return result
 
     return run

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import inplace_lint
-from inplace_lint.engine import drafting
+from inplace_lint.engine import drafting, package_check
 from inplace_lint.torchmodel.summaries.memo import Reuse
 
 HEADER = "import torch\nfrom torch import nn\nfrom library import *\n"
@@ -158,6 +158,6 @@ def test_a_summary_saves_steps(tmp_path, monkeypatch, source):
             steps[path.endswith("main.py"), reuse] = result.steps
         return result
 
-    monkeypatch.setattr(drafting, "check_file", compare)
+    monkeypatch.setattr(package_check, "check_file", compare)
     assert not check(tmp_path, source)
     assert 2 * steps[True, Reuse.ALL] < steps[True, Reuse.NONE]

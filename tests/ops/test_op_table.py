@@ -27,7 +27,7 @@ NOT_OPS = {"assert_int_or_pair"}
 # Attributes rather than calls, and entries of op_db that have no public function behind them.
 NOT_CALLABLE = {"T", "H", "mT", "mH", "slice", "max_pool2d_with_indices_backward", "native_dropout_backward"}
 SPARSE_ONLY = {"sparse.sampled_addmm"}
-TAKE_NO_KEYWORDS = ("__", "apply_", "arange", "atleast_1d", "atleast_2d", "atleast_3d", "is_tensor")
+TAKE_NO_KEYWORDS = ("__", "apply_", "arange", "atleast_1d", "atleast_2d", "atleast_3d", "is_tensor", "asarray")
 
 
 def test_the_table_holds_exactly_the_catalog():

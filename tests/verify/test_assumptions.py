@@ -69,6 +69,25 @@ with torch.autocast("cpu", enabled={}):
     assert (certain.level, certain.assumptions) == ("error", ())
 
 
+@pytest.mark.parametrize(("use", "level"), [("pass", "error"), ("Net(export=True)(x)", "warning")])
+def test_a_flag_that_a_trainer_sets_only_for_inference_is_doubtful(use, level):
+    program = f"""
+class Net(nn.Module):
+    def __init__(self, export=False):
+        self.export, self.fc = export, nn.Linear(4, 4)
+    def forward(self, x):
+        box = self.fc(x).sigmoid()
+        if self.export:
+            box *= 2
+        return box
+Net()(x).sum().backward()
+with torch.no_grad():
+    {use}
+"""
+    (finding,) = findings_of(program, "IPL101")
+    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["flag"])
+
+
 def test_every_format_shows_the_guesses_or_that_there_is_none():
     plain = finding_with(overwritten())
     guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))

@@ -49,7 +49,7 @@ def test_one_edit_that_mends_two_findings_is_the_only_edit(project):
 
 
 def test_an_unsafe_fix_of_a_warning_waits_while_the_program_cannot_run(project):
-    source = CLEAN.replace("out + 1", "out.log()") + "out.sum().backward()\n"
+    source = CLEAN.replace("out + 1", "out.log()") + "out.argmax().float().backward()\n"
     project.write({"main.py": source})
     outcome = project.lint("--fix", "--unsafe-fixes")
     assert content(project) == source.encode()

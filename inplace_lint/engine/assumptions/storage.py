@@ -22,6 +22,9 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
             yield DraftNote.at(op.site, "layout", op.guess, is_weak=op.name == "Tensor.view")
     if save and write and backward and hazard.is_silent:
         yield from _about_values(save, write, backward)
+    if write is not None and hazard.function_call is not None:
+        message = "something else still needs the values that this write replaces"
+        yield DraftNote.at(write.op.site, "values", message)
     if hazard.earlier_backward and backward and isinstance(hazard.site.node, (ir.Assign, ir.AugAssign, ir.Declare)):
         yield from _about_escapes(hazard, tape, hazard.earlier_backward, backward)
     saver = save.op if save else hazard.op
