@@ -19,6 +19,8 @@ Line: TypeAlias = tuple[str, int | None, int]
 # Given the files to report on and the edited text, every finding, silenced or not, and every error.
 Analyze: TypeAlias = Callable[[frozenset[str], Mapping[str, Source]], tuple[Sequence[Finding], Sequence[FileError]]]
 
+_SUPPOSES_AUTOCAST = "IPL455"  # it objects to any small epsilon, so it would undo every cure for float32
+
 
 @dataclass(slots=True)
 class Proof:
@@ -111,8 +113,8 @@ def _objection(
     moves = _Moves(edits)
     old = Counter((finding.code, moves.of(finding.location)) for finding in before)
     new = Counter((finding.code, _line(finding.location)) for finding in after)
-    if added := new - old:
-        return f"it would add {min(code for code, _ in added)}"
+    if added := {code for code, _ in new - old} - {_SUPPOSES_AUTOCAST}:
+        return f"it would add {min(added)}"
     gone: Counter[Line] = Counter()
     for (_, line), count in (old - new).items():
         gone[line] += count
