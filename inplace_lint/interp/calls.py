@@ -154,10 +154,12 @@ def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
     while frame is not None:
         if frame.args is not None and frame.function is not None and frame.function.node is node:
             rounds += frame.receiver is args.get(0) or not isinstance(frame.receiver, Instance)
-            # Under a test that is not decided, a growing prefix or a list of unknowns is not what ends it.
-            steers = _is_distinct if m.path == frame.scope.created_under else partial(_has_structure, m)
-            earlier = (*frame.args.positional, *frame.args.keywords.values())
-            same += list(filter(steers, earlier)) == list(filter(steers, values))
+            # Under a test that is not decided, a growing prefix, a list of unknowns or a new object does not end it.
+            is_decided = m.path == frame.scope.created_under
+            steers = _is_distinct if is_decided else partial(_has_structure, m)
+            first = int(node.name == "__init__" and not is_decided)
+            earlier = [*frame.args.positional, *frame.args.keywords.values()]
+            same += list(filter(steers, earlier[first:])) == list(filter(steers, values[first:]))
         frame = frame.outer
     is_repeat = same >= (RECURSION_ROUNDS if any(map(m.host.owns, args.positional[:2])) else 1)
     if not is_repeat and rounds >= MAX_RECURSION and not all(subscripts.is_plain_data(m, it) for it in values):

@@ -122,6 +122,8 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         if isinstance(source, External):
             return m.host.external(m, f"{source.name}.{node.name}")
         value = module_member(m, source, node.name) if isinstance(source, ProjectModule) else ABSENT
+        if value is ABSENT and not node.level and isinstance(source, ProjectModule) and _is_package(source.path):
+            return m.host.external(m, f"{node.module}.{node.name}")  # the folder only shares a library's name
         return Unknown(node.name) if value is ABSENT else value
 
     if node.name != scopes.STAR:
@@ -129,5 +131,8 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
 
 
 def submodule_of(project: Project, path: str, name: str) -> str | None:
-    is_module = path.endswith(".py") and not path.endswith("__init__.py")  # a package may be a plain folder
-    return None if is_module else project.submodule(path, name)
+    return project.submodule(path, name) if _is_package(path) else None
+
+
+def _is_package(path: str) -> bool:
+    return path.endswith("__init__.py") or not path.endswith(".py")  # it may be a plain folder

@@ -58,6 +58,7 @@ class Frame:
     first_time: int = 0
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
+    unmatched: Guard = NEVER  # the paths on which no test of the latest `if`/`elif` chain held
     loop: LoopExits | None = None
 
 

@@ -196,13 +196,15 @@ def _run_if(m: Machine, node: ir.If) -> None:
     condition = expressions.test(m, node.test)
     taken = guards.both(entry, condition)
     if taken in (NEVER, entry):
+        frame.unmatched = entry
         run_block(m, node.body if taken else node.orelse)
+        frame.unmatched = NEVER if taken else frame.unmatched
         return
     skipped = guards.without(entry, condition)
     raised_before, frame.raised = frame.raised, NEVER
     m.path = taken
     run_block(m, node.body)
-    after_body, m.path = m.path, skipped
+    after_body, m.path, frame.unmatched = m.path, skipped, skipped
     run_block(m, node.orelse)
     m.path = entry if (after_body, m.path) == (taken, skipped) else guards.either(after_body, m.path)
     if frame.raised not in (NEVER, entry) and not m.catching:
@@ -210,23 +212,19 @@ def _run_if(m: Machine, node: ir.If) -> None:
         rule_out(m, frame.raised, entry)
         m.path, frame.raised = guards.either(m.path, frame.raised), NEVER
     frame.raised = guards.either(raised_before, frame.raised)
-    _close_chain(m, node, entry)
+    if node.orelse and _is_exhaustive(node):
+        rule_out(m, frame.unmatched, entry)
 
 
-def _close_chain(m: Machine, node: ir.If, entry: Guard) -> None:
-    """An `if`/`elif` chain that compares one subject with strings is taken to cover every case."""
+@lru_cache(maxsize=4096)
+def _is_exhaustive(node: ir.If) -> bool:
+    """An `if`/`elif` chain that compares one subject with strings or types is taken to cover every case."""
     tests, link = [node.test], node
     while len(link.orelse) == 1 and isinstance(link.orelse[0], ir.If):
         link = link.orelse[0]
         tests.append(link.test)
-    if len(tests) < 2 or link.orelse:
-        return
-    subjects = {_compared_subject(test) for test in tests}
-    if len(subjects) == 1 and None not in subjects:
-        after, m.path = m.path, entry
-        unmatched = m.guards.all_of(entry, *(m.guards.negate(expressions.test(m, test)) for test in tests))
-        m.path = after
-        rule_out(m, unmatched, entry)
+    subjects = set(map(_compared_subject, tests))
+    return len(tests) > 1 and not link.orelse and len(subjects) == 1 and None not in subjects
 
 
 def _compared_subject(test: ir.Expr) -> str | None:
@@ -234,6 +232,8 @@ def _compared_subject(test: ir.Expr) -> str | None:
         case ir.Compare(left=left, ops=("==" | "in" | "is",), comparators=(right,)) if not isinstance(left, ir.Const):
             is_number = isinstance(right, ir.Const) and not isinstance(right.value, str)
             return None if is_number else unparse(left, 200)
+        case ir.Call(func=ir.Name(id="isinstance"), args=(subject, _)):
+            return f"type({unparse(subject, 200)})"
         case ir.BoolOp(op="or", left=left, right=right) if _compared_subject(left) == _compared_subject(right):
             return _compared_subject(left)
     return None

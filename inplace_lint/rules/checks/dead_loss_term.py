@@ -146,7 +146,20 @@ def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
     is_whole = cut.kind in ("detach", "data", "item") and any(cuts.is_reduced(edge.tensor) for edge in cut.edges)
     if is_whole and any(not sources.isdisjoint(graph.reached(tape.guards, other)) for other in others):
         return True
+    if cut.kind == "detach" and _is_one_of_a_pair(tape, cut, _maker(term)):
+        return True
     return _has_own_condition(telling.cut_site(cut), term.op.site) or cut.op in _cuts_in_live_terms(tape, loss)
+
+
+def _is_one_of_a_pair(tape: Tape, cut: Cut, last: Op | None) -> bool:
+    """Whether the cut value meets one that is detached elsewhere, as in the two losses of a vector quantiser.
+
+    Its author then expects a gradient on that side, from some other caller.
+    """
+    nearby = [op for op in tape.ops if cut.op.time < op.time <= (last.time if last else 0)]
+    users = (op for op in nearby if any(edge.tensor.made_by is cut.op for edge in op.inputs))
+    others = {edge.tensor for op in users for edge in op.inputs if edge.tensor.made_by is not cut.op}
+    return any(op.name == cut.op.name and op.inputs and op.inputs[0].tensor in others for op in tape.ops)
 
 
 def _cuts_in_live_terms(tape: Tape, loss: Loss) -> set[Op]:
