@@ -14,7 +14,7 @@ from inplace_lint.interp import (
     statements,
     subscripts,
 )
-from inplace_lint.interp.idling import Idle
+from inplace_lint.interp.idling import COSTLY_STEPS, Idle, is_vague, note_fruitless
 from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import (
     Args,
@@ -96,7 +96,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     if node in m.active and _repeats_itself(m, node, args):
         return m.host.opaque_call(m, args, node)
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), m.path, is_model=outer.is_model)
-    if node in m.idlers and all(isinstance(it, (Unknown, Choice, Class, Instance)) for it in args.positional):
+    if node in m.idlers and is_vague(args):
         return _left_idle(m, scope, function, args)
     caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
     receiver = args.get(0, default=caller.receiver)
@@ -127,6 +127,8 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     m.frame, m.path, m.node = caller, path, applied
     if frame.raised and m.catching:
         caller.raised = m.guards.either(caller.raised, frame.raised if not frame.returns else NEVER)
+    if m.time == frame.first_time and m.budget.spent - first_step > COSTLY_STEPS:
+        note_fruitless(m, frame)
     if len(frame.returns) == 1 and frame.returns[0][0] == path:
         return frame.returns[0][1]
     if frame.raised and not frame.returns and m.is_discarded() and not m.catching and _is_exit(function):

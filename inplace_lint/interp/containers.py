@@ -22,7 +22,8 @@ def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
         return records.tuple_attribute(m, owner, name)
     if isinstance(owner, Dict) and owner.has_attributes:
         return subscripts.get(m, owner, name)
-    return ABSENT
+    is_builtin = any(hasattr(kind, name) for kind in ((list, set) if isinstance(owner, Seq) else (dict,)))
+    return Native(m.host.opaque_call) if is_builtin and not name.startswith("_") else ABSENT
 
 
 def attribute_view(instance: Instance) -> Dict:
@@ -175,6 +176,8 @@ _OF_SEQUENCES: dict[str, _Method] = {
     "popleft": lambda m, owner, _: _pop_element(m, owner, 0),
     "reverse": lambda _, owner, __: owner.items.reverse(),
     "remove": _remove,
+    "index": lambda *_: Unknown(scalar=True),
+    "count": lambda *_: Unknown(scalar=True),
 }
 _OF_DICTS: dict[str, _Method] = {
     "keys": lambda m, owner, _: keys(m, owner),

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from inplace_lint.interp.machine import Frame, Machine
+from inplace_lint.interp.values import Args, Class, GuardedElement, Instance, Seq, Unknown
 from inplace_lint.syntax import ir
+from inplace_lint.tape.operands import ABSENT, Choice, Value
 
 PATIENCE = 5_000
 SHORT_PATIENCE = 600
+COSTLY_STEPS = 150
 FACTORY_SHARE = 5
 MAX_QUESTIONS = 20  # about unknowns; past them, a call that only handles data will not give a known result
 
@@ -17,6 +20,28 @@ MAX_QUESTIONS = 20  # about unknowns; past them, a call that only handles data w
 class Idle(Exception):
     frame: Frame
     is_endless: bool = False
+
+
+def is_vague(args: Args) -> bool:
+    return all(isinstance(it, (Unknown, Choice, Class, Instance)) for it in args.positional)
+
+
+def note_fruitless(m: Machine, frame: Frame) -> None:
+    """A costly call that made unknown data from unknown data, as a tokeniser does, need not be followed again."""
+    function, args = frame.function, frame.args
+    if m.budget.on_review is None or function is None or args is None or function.node.assigned_attributes:
+        return
+    if is_vague(args) and all(_tells_nothing(it) for _, it in frame.returns):
+        m.idlers.update([function.node] * m.host.handles_only_data(m, function, args))
+
+
+def _tells_nothing(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        return value.default is ABSENT and not (value.known and value.known.answers)
+    if isinstance(value, Seq):
+        items = [it.value if isinstance(it, GuardedElement) else it for it in value.items]
+        return value.kind == "list" and bool(items) and all(map(_tells_nothing, items))
+    return isinstance(value, Choice) and all(_tells_nothing(option) for _, option in value.options)
 
 
 class Watch:

@@ -22,6 +22,12 @@ _FLOAT32_ON_A_GPU = frozenset((
     "reciprocal", "rsqrt", "softplus", "softmax", "logsoftmax", "logsumexp", "sum", "cumsum", "cumprod", "norm",
     "vectornorm", "normalize", "layernorm", "groupnorm", "cosinesimilarity",
 ))  # fmt: skip
+# On a GPU these are only told the type of their result, so they save the operand itself.
+_GIVEN_A_DTYPE = frozenset(("prod", "cumprod", "norm", "vectornorm", "normalize"))
+
+
+def keeps_operand(row_name: str, device: str) -> bool:
+    return device != "cpu" and plain_name(row_name) in _GIVEN_A_DTYPE
 
 
 @cache

@@ -34,7 +34,7 @@ def rounded(value: float, dtype: Dtype) -> float:
         return value
     code = "e" if dtype == "float16" else "f"
     try:
-        packed = struct.pack(code, value)
+        packed = struct.pack(code, float(value))
     except OverflowError:
         return math.copysign(math.inf, value)
     if dtype == "bfloat16":  # the upper half of a float32, with ties to even

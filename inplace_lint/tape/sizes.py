@@ -157,6 +157,8 @@ def _reshaped(op: Op, name: str, source: Tensor | None, depth: int) -> Sizes | N
     wanted = _shape_argument(op, depth)
     if wanted is None or None not in wanted or source is None or not (given := sizes_of(source, depth)):
         return wanted
+    if wanted.count(None) != _minus_ones(op.args.get("shape", op.args.get("size"))):
+        return wanted  # a size that is not known
     if name in ("expand", "broadcastto"):
         padded = (None,) * (len(wanted) - len(given)) + given
         return tuple(old if new is None else new for old, new in zip(padded, wanted, strict=False))
@@ -164,6 +166,10 @@ def _reshaped(op: Op, name: str, source: Tensor | None, depth: int) -> Sizes | N
     if wanted.count(None) == 1 and isinstance(total, int) and isinstance(rest, int) and rest:
         return tuple(total // rest if each is None else each for each in wanted)
     return wanted
+
+
+def _minus_ones(value: Value) -> int:
+    return sum(map(_minus_ones, value.items)) if isinstance(value, Items) else value == -1
 
 
 def product(sizes: Sizes) -> Size:

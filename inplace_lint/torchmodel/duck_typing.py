@@ -27,6 +27,7 @@ _COMMON_METHODS = frozenset((
     "new", "where", "map_", "set_", "apply_", "count_nonzero", "coalesce", "storage", "align_as", "rename", "scatter",
     "gather",
 ))  # fmt: skip
+_OF_PLAIN_DATA = frozenset((*dir(str), *dir(list))) - {"encode", "translate", "center", "__call__"}
 _NUMPY_METHODS = frozenset((
     "sum", "mean", "std", "var", "prod", "max", "min", "argmax", "argmin", "argsort", "all", "any", "cumsum",
     "cumprod", "reshape", "transpose", "swapaxes", "squeeze", "flatten", "ravel", "clip", "dot", "repeat", "item",
@@ -235,7 +236,7 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         owner is not None and not role(callee).is_module and callee.name.isidentifier() and _is_attribute(callee)
     )
     is_embedding = bool(conventions.INPUT_EMBEDDINGS.match(callee.name))
-    is_other = is_method and not is_embedding and not _belongs_to_module(owner)
+    is_other = is_method and not is_embedding and (callee.name in _OF_PLAIN_DATA or not _belongs_to_module(owner))
     if callee.scalar or not takes_data or is_other or may_detach(m, args):
         return opaque_call(m, args)
     is_stored = role(callee).in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
