@@ -10,6 +10,7 @@ from inplace_lint.interp import (
     attributes,
     definitions,
     expressions,
+    narrowing,
     scopes,
     statements,
     subscripts,
@@ -59,7 +60,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Class):
         return instantiate(m, callee, args)
     if isinstance(callee, Choice):
-        return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
+        return narrowing.call_each(m, _fitting(callee, args), lambda option: call(m, option, args))
     if isinstance(callee, Instance) and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
         return call(m, method, args)
     if isinstance(callee, Context):
@@ -69,7 +70,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     return m.host.opaque_call(m, args)
 
 
-def _fitting(callee: Choice, args: Args) -> Value:
+def _fitting(callee: Choice, args: Args) -> Choice:
     """A choice without the functions that would raise for want of an argument."""
 
     def fits(option: Value) -> bool:

@@ -78,6 +78,7 @@ class Machine:
         self.grants_left = MAX_GRANTS
         self.is_short_of_steps = False
         self.path: Guard = ALWAYS
+        self.abandoned: Guard = NEVER  # paths that are not followed any further, to save steps
         self.frame = Frame(scope, start, ALWAYS)
         self.node: ir.Node = start
         self.loop_pass: Pass | None = None

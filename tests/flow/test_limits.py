@@ -83,6 +83,20 @@ nn.Sequential(*layers, nn.ReLU(inplace=True))(torch.rand(4)).sum().backward()
     assert levels(check(main=main, blocks="def add_head(layers):\n    pass\n")) == [("IPL102", "error")]
 
 
+def test_a_trainer_of_many_costly_models_follows_some_to_the_end(check):
+    layers = "".join("        x = self.fc(x).relu() + x\n" for _ in range(40))
+    net = "class Net{}(nn.Module):\n    def __init__(self):\n        self.fc = nn.Linear(4, 4)\n"
+    net += f"    def forward(self, x):\n{layers}        return x\n"
+    main = "".join(map(net.format, range(20))) + (
+        f"net = {{{', '.join(f'{str(n)!r}: Net{n}' for n in range(20))}}}[input()]()\n"
+        "optimizer = torch.optim.SGD(net.parameters(), lr=1)\n"
+        "first, second, third = (net(torch.rand(4)).sum() for _ in range(3))\n"
+        "first.backward()\noptimizer.step()\nthird.backward()\n"
+    )
+    result = check(budget=20_000, main=main)
+    assert (levels(result), [gap.kind for gap in result.gaps]) == ([("IPL201", "error")], ["choices"])
+
+
 @pytest.mark.parametrize(
     ("kind", "source"),
     [
