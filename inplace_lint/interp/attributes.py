@@ -77,6 +77,8 @@ def _of_callable(owner: Value, name: str) -> Value:
         return Native(lambda _, args: Descriptor("property", owner.function, args.get(0)))
     if isinstance(owner, Partial) and name in ("func", "keywords"):
         return owner.function if name == "func" else Dict(dict(owner.args.keywords.items()))
+    if isinstance(owner, Partial) and name == "args":
+        return Seq("tuple", owner.args.positional[:])
     if isinstance(owner, (Native, Partial, Context)) and name == "__call__":
         return owner
     return owner.methods.get(name, ABSENT) if isinstance(owner, Context) else ABSENT

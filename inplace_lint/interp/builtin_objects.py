@@ -118,11 +118,21 @@ FUNCTIONS["slice"] = lambda _, a: SliceValue(
 FUNCTIONS["staticmethod"] = lambda _, args: Descriptor("static", args.get(0))
 FUNCTIONS["classmethod"] = lambda _, args: Descriptor("class", args.get(0))
 FUNCTIONS["property"] = FUNCTIONS["functools.cached_property"] = lambda _, a: Descriptor("property", a.get(0), a.get(1))
-FUNCTIONS["functools.partial"] = lambda _, args: Partial(args.get(0), args.after(1))
 FUNCTIONS["functools.wraps"] = lambda *_: Native(lambda _, args: args.get(0))
 FUNCTIONS["globals"] = lambda m, _: ProjectModule(m.frame.scope.path)
 FUNCTIONS["vars"] = lambda m, args: attributes.get(m, args.get(0), "__dict__")
 FUNCTIONS["locals"] = lambda m, _: Dict(dict(m.frame.scope.variables.items()), m.path)
+
+
+@implements("functools.partial")
+def _partial(m: Machine, args: Args) -> Value:
+    """Python merges a partial of a partial, so that `func` is the callable itself."""
+    inner, given = args.get(0), args.after(1)
+    if isinstance(inner, Partial) and _type_of(m, inner) == External("functools.partial"):
+        return Partial(
+            inner.function, Args(inner.args.positional + given.positional, inner.args.keywords | given.keywords)
+        )
+    return Partial(inner, given)
 
 
 @implements("issubclass")
