@@ -240,7 +240,7 @@ def _fact(m: TorchMachine, function: Function, about: object, find: Callable[[To
 
 def shows(m: TorchMachine, function: Function, signs: effects.Signs) -> bool:
     def search(lookup: TorchMachine) -> bool:
-        lookup.budget.on_review = None
+        lookup.budget.on_review, lookup.memo.is_trial = None, False  # a name may stand for a layer
         owner = function.owner.node if function.owner else None
         return effects.Effects(lookup).shows(signs, function.scope.path, function.node, owner)
 
