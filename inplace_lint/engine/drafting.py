@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -60,8 +60,8 @@ def check_file(
     for first in outcomes(runner, effort.reuse):
         outcome = first
         try:
-            outcome, hazards = _judge(runner, first, rules)
-            _draft_all(outcome, hazards, project, drafts)
+            for outcome, hazards in _judge(runner, first, rules):
+                _draft_all(outcome, hazards, project, drafts)
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
         if outcome.failure is not None:
@@ -93,13 +93,27 @@ def check_file(
     )
 
 
-def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> tuple[Outcome, list[tuple[Rule, Hazard]]]:
-    """A hazard is told from a run without summaries, or if that is too long, without those that it involves."""
-    outcome, hazards = first, _hazards(first, rules)
+def _judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[Outcome, list[tuple[Rule, Hazard]]]]:
+    """A hazard is told from a run without summaries, or if that is too long, without those that it involves.
+
+    The last run is the one that stands for the entry point.
+    """
+    hazards = _hazards(first, rules)
     if not hazards or not first.is_summarised:
-        return first, hazards
-    if exact := runner.run_exactly(first):
-        return exact, _hazards(exact, rules)
+        yield first, hazards
+    elif exact := runner.run_exactly(first):
+        yield exact, _hazards(exact, rules)
+    else:
+        of_absences = list(dict.fromkeys(rule for rule, hazard in hazards if hazard.needs_exact_run))
+        if of_absences and (shortened := runner.run(first.entry, Reuse.NONE)):
+            yield shortened, _hazards(shortened, of_absences)
+        yield _refined(runner, first, hazards, rules)
+
+
+def _refined(
+    runner: Runner, first: Outcome, hazards: list[tuple[Rule, Hazard]], rules: list[Rule]
+) -> tuple[Outcome, list[tuple[Rule, Hazard]]]:
+    outcome = first
     hazards = _despite_summaries(hazards)
     for _ in range(MAX_REFINEMENTS):
         involved = {summary for _, hazard in hazards for summary in _summaries_in(outcome, hazard)}

@@ -16,10 +16,10 @@ from typing import Any
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
 from inplace_lint.interp.machine import LoopExits, Machine
-from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape.events import Pass
+from inplace_lint.tape.events import Pass, Skipped
 from inplace_lint.tape.guards import ALWAYS, NEVER, OutOfBudget
 from inplace_lint.tape.operands import Choice, Value
 
@@ -34,8 +34,9 @@ COSTLY_LOOP_SHARE = 50
 class _Run:
     """One run of a loop."""
 
-    def __init__(self, m: Machine, node: ir.Node) -> None:
+    def __init__(self, m: Machine, node: ir.Node, *, has_like_passes: bool = True) -> None:
         self.m = m
+        self.has_like_passes = has_like_passes
         self.node = node
         self.site = m.site(node)
         self.passes = 0
@@ -49,7 +50,8 @@ class _Run:
         m = self.m
         if not self.is_cut and self.passes and self._must_save_steps():
             m.is_short_of_steps = True
-            self._cut()
+            trains = self.milestones or _calls_training(self.node)
+            self._cut("runs" if self.has_like_passes and trains else "anything" if trains else "layers")
         if self.is_cut:
             return
         saved, outer, seen, exits = m.save(), m.loop_pass, len(m.milestones), m.frame.loop
@@ -62,7 +64,7 @@ class _Run:
                 raise
             m.restore(saved)
             m.frame.loop = exits
-            self._cut()
+            self._cut("runs" if self.has_like_passes and self.passes > 1 and self.milestones else "anything")
         m.loop_pass = outer
         self.passes += 1
         reached = m.milestones[seen:]
@@ -76,11 +78,12 @@ class _Run:
         is_inner = m.loop_pass is not None and not m.managed_depth
         return m.grants_left < self._grants or (is_inner and is_costly and budget.spent > budget.size // 3)
 
-    def _cut(self) -> None:
+    def _cut(self, skipped: Skipped) -> None:
         m, self.is_cut = self.m, True
         variables = m.frame.scope.variables
         used = [variables.get(node.id) for node in walk(self.node) if isinstance(node, ir.Name)]
-        m.leave_gap("loop", "the budget ran out in this loop, and its later passes were skipped", used, self.site)
+        message = "the budget ran out in this loop, and its later passes were skipped"
+        m.leave_gap("loop", message, used, self.site, skipped)
 
     def is_open_ended(self) -> bool:
         return bool(self.milestones) or (not self.m.managed_depth and _has_schedule(self.node))
@@ -96,13 +99,12 @@ class _Run:
 @lru_cache(maxsize=1024)
 def _has_schedule(loop: ir.Node) -> bool:
     """Whether later passes may do what the first ones do not, as under `if step > 100` or `if step % 4 == 3`."""
-    for node in walk(loop):
-        match node:
-            case ir.If(test=test) if any(map(_is_threshold, walk(test))):
-                return True
-            case ir.Attribute(attr=name) if conventions.TRAINING_CALL.match(name):
-                return True
-    return False
+    tests = (node.test for node in walk(loop) if isinstance(node, ir.If))
+    return _calls_training(loop) or any(_is_threshold(part) for test in tests for part in walk(test))
+
+
+def _calls_training(loop: ir.Node) -> bool:
+    return any(isinstance(it, ir.Attribute) and conventions.TRAINING_CALL.match(it.attr) for it in walk(loop))
 
 
 def _is_threshold(node: ir.Node) -> bool:
@@ -205,7 +207,8 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
     source = iteration.source_of(m, iterable)
     if isinstance(source, Choice):
         source = iteration.as_seq(m, source)
-    run = _Run(m, node)
+    elements = map(subscripts.bare, source.items) if isinstance(source, Seq) else ()
+    run = _Run(m, node, has_like_passes=all(map(_is_number, elements)))
 
     def visit(item: Value) -> None:
         if not run.is_cut:
@@ -217,6 +220,10 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
         iteration.walk_through(m, source, _shortening_searches(m, source, visit))
     else:
         _run_lazy_sequence(run, source, body)
+
+
+def _is_number(value: Value) -> bool:
+    return all(isinstance(it, int) or (isinstance(it, Unknown) and it.scalar) for _, it in alternatives(value))
 
 
 def _shortening_searches(m: Machine, table: Seq, visit: Callable[[Value], None]) -> Callable[[Value], None]:

@@ -16,6 +16,7 @@ from inplace_lint.tape.events import (
     GapKind,
     Pass,
     Site,
+    Skipped,
     Tape,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -153,8 +154,16 @@ class Machine:
         budget.grant(budget.size // GRANT_SHARE)
         return True
 
-    def leave_gap(self, kind: GapKind, message: str, reachable: list[Value], site: Site | None = None) -> None:
-        self.tape.gaps.append(Gap(self.time, site or self.site(), kind, message, self.host.storages(self, reachable)))
+    def leave_gap(
+        self,
+        kind: GapKind,
+        message: str,
+        reachable: list[Value],
+        site: Site | None = None,
+        skipped: Skipped = "anything",
+    ) -> None:
+        touched = self.host.storages(self, reachable)
+        self.tape.gaps.append(Gap(self.time, site or self.site(), kind, message, touched, skipped))
 
     def has_relied_on_path(self, first_decision: int) -> bool:
         """Whether the code that has run since then might have done more on other paths."""

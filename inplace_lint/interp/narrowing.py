@@ -33,5 +33,5 @@ def call_each(m: Machine, callee: Choice, call: Callable[[Value], Value]) -> Val
 
     result = m.fork(callee, one)
     if is_narrowed:
-        m.leave_gap("choices", _NARROWED, [])
+        m.leave_gap("choices", _NARROWED, [], skipped="runs")
     return result

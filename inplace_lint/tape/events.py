@@ -277,6 +277,8 @@ class FunctionCall:
 
 
 GapKind: TypeAlias = Literal["fuel", "depth", "loop", "choices", "unresolved"]
+# "runs" are further passes or alternatives, so each run on the tape is whole. "layers" are passes that do not train.
+Skipped: TypeAlias = Literal["anything", "layers", "runs"]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -288,6 +290,7 @@ class Gap:
     kind: GapKind
     message: str
     touched: frozenset[Storage] = frozenset()
+    skipped: Skipped = "anything"
 
 
 EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "function"]

@@ -40,7 +40,9 @@ def note_orphans(m: TorchMachine) -> None:
             place = places.get(weight)
             if place is None or (place.container and _mentions(place.owner, _REGISTRARS)):
                 continue
-            if weight not in m.tape.training.holders or place.container is None:
+            known = m.tape.training.holders.get(weight)
+            is_outer = known is None or (known.container is not None and known.registered < registered)
+            if is_outer or place.container is None:
                 m.tape.training.holders[weight] = Holder(place.owner.site, *place[1:], registered)
 
 

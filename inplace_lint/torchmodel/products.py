@@ -57,6 +57,8 @@ def _groups(op: Op) -> tuple[list[str], list[str], list[str], list[str]] | None:
     if parsed is None or len(parsed[0]) != 2 or len(op.inputs) != 2:
         return None
     (left, right), result = parsed
+    if not set(result) <= {*left, *right}:  # torch refuses it
+        return None
     return (
         [label for label in result if label in left and label in right],
         [label for label in result if label not in right],

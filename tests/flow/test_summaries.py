@@ -164,7 +164,6 @@ def test_a_summary_saves_steps(tmp_path, monkeypatch, source):
 
 
 def test_a_decorator_may_name_a_layer_that_its_file_builds(tmp_path):
-    (tmp_path / "marks.py").write_text(
-        "from torch import nn\nclass Probe(nn.Module): ...\nprobe = Probe()\ndef mark(f):\n    print(probe)\n    return f\n"
-    )
+    marks = "class Probe(nn.Module): ...\nprobe = Probe()\ndef mark(f):\n    print(probe)\n    return f\n"
+    (tmp_path / "marks.py").write_text(f"from torch import nn\n{marks}")
     assert not check(tmp_path, "from marks import mark\n@mark\ndef work():\n    pass\nwork()\n")

@@ -66,16 +66,13 @@ def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
 
 def while_accumulating(tape: Tape) -> Iterator[Hazard]:
     """All that uses a backward's gradients is a step under a test with `%`, and the clearing stands outside it."""
-    steps = [action for action in tape.training.actions if action.kind == "step"]
-    if not steps or len({step.site.node for step in steps}) > 1 or (period := _period_of(steps[0].site)) is None:
-        return
-    inside = set(walk(period))
     for line in timelines.timelines(tape):
-        if (
-            not line.events("step")
-            or line.events("use")
-            or any(it.event.site.node in inside for it in line.events("zero"))
-        ):
+        steps = [entry.event for entry in line.events("step") if isinstance(entry.event, Action)]
+        is_only_use = len({step.site.node for step in steps}) == 1 and not line.events("use")
+        if not is_only_use or (period := _period_of(steps[0].site)) is None:
+            continue
+        inside = set(walk(period))
+        if any(it.event.site.node in inside for it in line.events("zero")):
             continue
         for backward in (entry.event for entry in line.events("backward")):
             zero = next((it.event for it in line.events("zero") if it.event.time > backward.time), None)
@@ -132,24 +129,39 @@ def never(tape: Tape) -> Iterator[Hazard]:
 
 def _piling_up(tape: Tape, line: Timeline) -> tuple[Entry, Action] | None:
     """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
-    for first, second in () if line.events("use") else pairwise(line.events("step")):
+    runs: dict[ir.Node, list[Entry]] = defaultdict(list)
+    for entry in () if line.events("use") else line.events("step"):
+        runs[entry.event.site.node].append(entry)
+    for first, second in (pair for entries in runs.values() for pair in pairwise(entries)):
         step, loop = second.event, timelines.loop_between(first.event.site, second.event.site)
         if not isinstance(step, Action) or not (step.optimizer and step.optimizer.plain) or loop is None:
             continue
         start = min((it.event.time for it in line.events("backward")), default=step.time)
-        if any(
-            start < it.event.time < step.time or timelines.is_inside(it.event.site, loop) for it in line.events("zero")
-        ):
+        both = tape.guards.both(first.guard, second.guard)
+        zeros = (it.event for it in line.events("zero") if tape.guards.both(it.guard, both))
+        if any(start < zero.time < step.time or timelines.is_inside(zero.site, loop) for zero in zeros):
             continue
         fresh = (it for it in line.events("backward") if first.event.time < it.event.time < step.time)
-        backward = next(fresh, None)
-        is_possible = backward and tape.feasible(tape.guards.all_of(first.guard, backward.guard, second.guard))
-        if backward and is_possible and start < first.event.time and not _mentions_clearing(loop):
+        backward = next((it for it in fresh if tape.feasible(tape.guards.both(both, it.guard))), None)
+        if backward and start < first.event.time and not _mentions_clearing(loop, step.site):
             return backward, step
     return None
 
 
-def _mentions_clearing(loop: Site) -> bool:
-    """Whether a `zero_grad` stands under a condition, which may be one that the passes on the tape did not meet."""
-    branches = (node for node in walk(loop.node) if isinstance(node, ir.If))
-    return any(isinstance(it, ir.Attribute) and it.attr == "zero_grad" for branch in branches for it in walk(branch))
+def _mentions_clearing(loop: Site, step: Site) -> bool:
+    """Whether a `zero_grad` stands under a condition, which may be one that the passes on the tape did not meet.
+
+    An arm that has a step of its own, and stands against this one's, clears only for that.
+    """
+    branches = [node for node in walk(loop.node) if isinstance(node, ir.If)]
+    nodes = {node for branch in branches for node in walk(branch)}
+    for branch in branches:
+        arms = [{node for statement in arm for node in walk(statement)} for arm in (branch.body, branch.orelse)]
+        for own, other in (arms, arms[::-1]):
+            if step.node in own and _names(other, "step"):
+                nodes -= other
+    return _names(nodes, "zero_grad")
+
+
+def _names(nodes: set[ir.Node], method: str) -> bool:
+    return any(isinstance(node, ir.Attribute) and node.attr == method for node in nodes)

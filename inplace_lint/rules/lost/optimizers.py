@@ -19,6 +19,7 @@ from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
 from inplace_lint.witness import Mistake
 
+_KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
 CONVERT_FIRST = "convert, move or scale the data first, and make the parameter from the result"
 
 
@@ -50,7 +51,7 @@ def non_leaves(tape: Tape) -> Iterator[Hazard]:
 
 def _is_made_on_the_cpu(weight: Tensor) -> bool:
     maker = weight.made_by
-    while maker is not None and maker.inputs and arithmetic.kind_of(maker.name) in ("mul", "div", "add", "sub"):
+    while maker is not None and maker.inputs and arithmetic.plain_name(maker.name) in _KEEPING_THE_DEVICE:
         maker = maker.inputs[0].tensor.made_by
     if maker is None:  # as from `torch.Tensor(4, 4)`
         call = weight.history.defined.node if weight.history.defined else None

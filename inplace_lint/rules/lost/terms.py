@@ -52,7 +52,7 @@ class Loss:
 @shared
 def losses(tape: Tape) -> Iterator[Loss]:
     """What a model or a loss function returns counts too, when no caller is in sight."""
-    if not timelines.is_in_full_view(tape):
+    if not timelines.is_in_full_view(tape, with_all_layers=True):
         return
     last_run: dict[object, int] = {}
     for backward in tape.backwards:

@@ -31,9 +31,10 @@ class Timeline:
         return [entry for entry in self.entries if entry.kind in kinds]
 
 
-def is_in_full_view(tape: Tape) -> bool:
-    """Whether there is a backward, and nothing that could bear on it was cut short."""
-    return bool(tape.backwards) and not any(gap.touched or gap.time >= tape.backwards[0].time for gap in tape.gaps)
+def is_in_full_view(tape: Tape, *, with_all_layers: bool = False) -> bool:
+    """Whether there is a backward, and nothing that could bear on it or on the updates was cut short."""
+    gaps = (gap for gap in tape.gaps if gap.skipped == "anything" or (with_all_layers and gap.skipped == "layers"))
+    return bool(tape.backwards) and not any(gap.touched or gap.time >= tape.backwards[0].time for gap in gaps)
 
 
 def real_backwards(tape: Tape) -> list[Backward]:
