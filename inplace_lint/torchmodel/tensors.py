@@ -42,7 +42,8 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         return ops.call_named(m, "Tensor.adjoint" if name.startswith("m") else "Tensor.t", tensor)
     if name in ("real", "imag") and tensor.proven:
         return ops.call_named(m, f"torch.{name}", tensor)
-    if name in ("grad_fn", "is_leaf") and tensor.storage.role != "foreign":
+    is_seen = tensor.storage.role != "foreign" or (name == "grad_fn" and tensor.history.needs_grad != NEVER)
+    if name in ("grad_fn", "is_leaf") and is_seen:
         computed = m.guards.without(tensor.history.needs_grad, NEVER if tensor.is_view else tensor.history.leaf)
         if name == "is_leaf":
             return m.boolean(m.guards.negate(computed))
