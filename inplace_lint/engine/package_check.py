@@ -38,6 +38,7 @@ def check_with_packages(
             if project.names_a_package and (op := next(unknown, None)):
                 unknown_calls.append((outcome.entry, Spot(op.site.path, op.site.node.at)))
             yield outcome
+            project.names_a_package = False
 
     def repeating(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
         return filter(None, (runner.run(entry, reuse) for entry, _ in unknown_calls))

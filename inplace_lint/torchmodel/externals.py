@@ -10,7 +10,7 @@ from pathlib import Path
 
 from inplace_lint import conventions
 from inplace_lint.interp import calls, imports, registry, scopes
-from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown
+from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown, is_number
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
@@ -176,7 +176,10 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
         return ops.for_each_tensor(m, name.removeprefix("torch._foreach_"), args)
     if (spelling := spellings.spelling(name)) and (value := foreign.call(m, spelling, args)) is not ABSENT:
         return value
-    package = name.partition(".")[0]
+    package, _, function = name.partition(".")
+    is_of_a_number = package == "numpy" and len(args.positional) == 1 and is_number(args.get(0))
+    if is_of_a_number and (scalar := registry.FUNCTIONS.get(f"math.{function}")):
+        return scalar(m, args)
     if (package in _GIVING_SCALARS or package in _GIVING_DATA) and not conventions.PREDICATE.search(name):
         return Unknown(scalar=package in _GIVING_SCALARS, cut=training.cut_in(args.positional))
     result = duck_typing.opaque_call(m, args)

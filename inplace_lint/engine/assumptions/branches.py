@@ -47,7 +47,10 @@ def _note(answer: _Answer, earlier: list[_Answer], tape: Tape) -> DraftNote:
 
 
 def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
-    """Tests that all the events stand under decide only whether the code runs. A changed flag has a note already."""
+    """Tests that all the events stand under decide only whether the code runs. A changed flag has a note already.
+
+    A test that the events depend on and do not stand under has chosen their tensors.
+    """
     guards, needed = tape.guards, hazard.guard
     ops = (hazard.op, *(event.op for event in (hazard.save, hazard.write) if event))
     events = [event.guard for event in (*ops, hazard.earlier_backward, hazard.backward, hazard.read) if event]
@@ -56,21 +59,27 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
     either_way = [
         _Answer(test.site, value, guard)
         for test in (tape.guesses.tests if open_variables else ())
-        if not open_variables.isdisjoint(guards.variables(test.guard))
+        if not open_variables.isdisjoint(guards.variables(test.guard)) and not _only_validates(test.site.statement)
         for value, guard in ((True, test.guard), (False, guards.negate(test.guard)))
     ]
+    chain = [site for op in filter(None, (*ops, hazard.backward)) for site in wording.chain(op.site)]
+    functions, statements = {site.function for site in chain}, {site.statement for site in chain}
     chosen: list[_Answer] = []
     for answer in either_way:
         if guards.implies(needed, answer.guard) and not guards.implies(granted, answer.guard):
             granted = guards.both(granted, answer.guard)
             is_flag = any(flag <= guards.variables(answer.guard) for flag in flags)
-            if not is_flag and not all(guards.implies(event, answer.guard) for event in events):
+            is_remote = all(it.site.function not in functions for it in either_way if it.guard == answer.guard)
+            if not is_flag and (is_remote or not all(guards.implies(event, answer.guard) for event in events)):
                 chosen = [*(other for other in chosen if not guards.implies(answer.guard, other.guard)), answer]
     if not guards.implies(granted, needed):  # several ways lead to the hazard, and any one will do
         enough = (it for it in either_way if (way := guards.both(granted, it.guard)) and guards.implies(way, needed))
         chosen += [it for it in enough if not all(guards.implies(event, needed) for event in events)][:1]
-    statements = {site.statement for op in filter(None, (*ops, hazard.backward)) for site in wording.chain(op.site)}
     return [_nearest(answer, either_way, statements) for answer in chosen]
+
+
+def _only_validates(statement: ir.Node) -> bool:
+    return isinstance(statement, ir.If) and not statement.orelse and isinstance(statement.body[-1], ir.Raise)
 
 
 def _nearest(answer: _Answer, others: list[_Answer], statements: set[ir.Node]) -> _Answer:
