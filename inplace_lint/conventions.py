@@ -26,6 +26,11 @@ NEVER_DIFFERENTIABLE = re.compile(
 )
 FOR_INFERENCE = re.compile(r"inplace|cache|past_key|layer_past|inference|incremental")
 NETWORK = re.compile(r"^(net_?[A-Za-z]?|model|network|generator|discriminator|encoder|decoder|critic|actor)$")
+HAS_WEIGHTS = re.compile(
+    r"model|net|pretrained|hub|load|build|create|coder|former|backbone|conv|linear|dense|mlp|embed|attention|attn"
+    r"|block|layer|norm(?!aliz)|head|rnn|lstm|gru|vit|vgg|clip|bert|timm",
+    re.IGNORECASE,
+)
 INPUT_EMBEDDINGS = re.compile(r"(get_input_embeddings|embed_tokens|word_embeddings|wte)$")
 MODEL = re.compile(r"model$", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)

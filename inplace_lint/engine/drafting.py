@@ -26,6 +26,8 @@ from inplace_lint.tape.guards import OutOfBudget
 from inplace_lint.torchmodel.summaries.memo import Library, Reuse, Shared
 
 MAX_REFINEMENTS = 2
+MAX_WEAK_GUESSES = 2
+REMOTE = "IPL151"  # with this rule on, hazards that rest on more are reported too
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def check_file(
         outcome = first
         try:
             for outcome, hazards in _judge(runner, first, rules):
-                _draft_all(outcome, hazards, project, drafts)
+                _draft_all(outcome, hazards, project, drafts, keeps_remote=REMOTE in codes)
         except Exception as error:  # one entry point's failure must not hide the others' findings
             outcome.failure = error
         if outcome.failure is not None:
@@ -165,7 +167,12 @@ def _describe(error: Exception) -> str:
 
 
 def _draft_all(
-    outcome: Outcome, hazards: list[tuple[Rule, Hazard]], project: Project, drafts: dict[object, Draft]
+    outcome: Outcome,
+    hazards: list[tuple[Rule, Hazard]],
+    project: Project,
+    drafts: dict[object, Draft],
+    *,
+    keeps_remote: bool,
 ) -> None:
     if not hazards:
         return
@@ -178,6 +185,8 @@ def _draft_all(
         tape.budget.grant(tape.budget.size)
         entry, speculative = callers.overruled_by(rule, hazard, outcome)
         site, notes = hazard.site, assumptions(hazard, outcome)
+        if not keeps_remote and sum(note.is_weak and note.kind != "gap" for note in notes) > MAX_WEAK_GUESSES:
+            continue
         cause, is_doubtful = Spot(site.path, _cause(site).at), any(note.is_weak for note in notes)
         key = (rule.code, cause, entry, speculative, is_doubtful)
         labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)

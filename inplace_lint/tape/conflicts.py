@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 
 from inplace_lint.tape import axes, graph
 from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Tape, Tensor, Unchecked, Write
-from inplace_lint.tape.guards import NEVER, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 
 T = TypeVar("T")
 
@@ -197,7 +197,8 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
             for earlier_guard, earlier in freed.get(op, ()):
                 tape.budget.spend()
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
-                guard = NEVER if pair in seen else guards.all_of(op.keeps, reach, earlier_guard)
+                is_settled = pair in seen or _retains_until_the_end(earlier, backward)
+                guard = NEVER if is_settled else guards.all_of(op.keeps, reach, earlier_guard)
                 if guard and (pair not in doubted or tape.beyond_doubt(guards.assuming(guard, tape.resolved.get))):
                     guard, certain = judged(tape, guard)
                     if certain or (guard and _shares_doubts(tape, op, earlier)):
@@ -208,6 +209,12 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard), certain=False)
             if frees := guards.without(reach, backward.retains):
                 freed.setdefault(op, []).append((frees, backward))
+
+
+def _retains_until_the_end(earlier: Backward, later: Backward) -> bool:
+    """Whether a loop decides `retain_graph` anew on each pass, by a test that is not known, as in `i != last`."""
+    is_undecided = earlier.retains > ALWAYS and earlier.retains != later.retains
+    return is_undecided and earlier.site.node is later.site.node and earlier.site.loop_pass is not later.site.loop_pass
 
 
 def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:

@@ -9,7 +9,7 @@ from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
-from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
+from inplace_lint.tape.events import MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
@@ -250,7 +250,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         if (outer := role(owner).weights) is not None:
             weights.append(record.new_input(m, "weight", applies, outer))
         owner = owner.parent
-    op = record.record_op(m, UNKNOWN_MODULE, None, {}, edges + weights)
+    is_unsure = role(callee).may_lack_weights and not role(callee).is_module
+    op = record.record_op(m, UNKNOWN_MODULE, None, {MAY_LACK_WEIGHTS: True} if is_unsure else {}, edges + weights)
     op.keeps = m.guards.all_of(op.guard, op.tracked, own.history.doubt)
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))

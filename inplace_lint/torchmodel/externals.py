@@ -16,7 +16,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, Value
 from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors, training
-from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.state import TorchMachine, role
 
 _MODELS = Path(__file__).parent / "models"
 # A model defines the names of a package by their last part, wherever the package exports them.
@@ -185,6 +185,8 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     result = duck_typing.opaque_call(m, args)
     if conventions.PREDICATE.search(name):
         result.known = m.externals.derive((name, *args.positional))
+    elif m.managed_depth and not conventions.HAS_WEIGHTS.search(name):
+        role(result).may_lack_weights = True
     return result
 
 

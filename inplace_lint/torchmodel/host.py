@@ -147,11 +147,16 @@ def matters(m: TorchMachine, value: Value, *, much: bool = False) -> bool:
 
 
 def blend(m: TorchMachine, options: list[tuple[Guard, Value]]) -> Unknown:
-    """Gradients still reach each option, and do so on every path if its own are hard to tell."""
+    """Gradients still reach each option, and do so on every path if its own are hard to tell.
+
+    But a value from before the last backward is then more likely to be one that every path has replaced.
+    """
     inputs: list[Input] = []
+    last_backward = m.tape.backwards[-1].time if m.tape.backwards else 0
     for guard, option in options:
-        when = ALWAYS if m.guards.is_larger(guard, _MAX_BLEND_NODES) else guard
-        inputs += record.carriers(m, Args([Choice([(when, option)])]))
+        is_hard = m.guards.is_larger(guard, _MAX_BLEND_NODES)
+        edges = record.carriers(m, Args([Choice([(ALWAYS if is_hard else guard, option)])]))
+        inputs += (edge for edge in edges if not (is_hard and edge.source and edge.source.time < last_backward))
     return Unknown(origin=record.record_op(m, UNKNOWN_CALL, None, {}, inputs) if inputs else None)
 
 

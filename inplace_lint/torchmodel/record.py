@@ -86,7 +86,13 @@ def prove(m: TorchMachine, tensor: Tensor | None) -> None:
             del m.tape.resolved[tensor.history.doubt]
         op = tensor.made_by
         is_sole = op is not None and op.form is not None and len(op.inputs) == 1
+        if op is not None and op.form is not None and op.form.writes and _has_tensor_operand(op):
+            return  # `number += tensor` gives a tensor too
         tensor = tensor.base or (op.inputs[0].tensor if op is not None and is_sole else None)
+
+
+def _has_tensor_operand(op: Op) -> bool:
+    return any(edge.param == "other" and edge.tensor.proven for edge in op.inputs)
 
 
 def tensors_in(

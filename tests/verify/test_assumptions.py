@@ -24,6 +24,14 @@ for _ in range(3):
         cache.table = net(x).exp()
     cache.table.sum().backward()
 """
+MODULE = """
+import lib
+class Net(nn.Module):
+    def __init__(self):
+        self.first = lib.{}()
+    def forward(self, x):
+        return self.first(x.float()).exp().add_(1)
+"""
 # The rule, the level, and the kind of each guess with some of its words.
 GUESSES = {
     f"{SAVE}y += 1\n{BACKWARD}": ("IPL101", "error"),
@@ -40,6 +48,8 @@ GUESSES = {
     CACHE.format(""): ("IPL203", "error"),
     f"from einops import rearrange\nimport lib\ny = net(lib.load()).exp()\n"
     f"rearrange(y, 'b n (h d) -> (b h) n d', h=2).add_(1)\n{BACKWARD}": ("IPL101", "warning", ("layout", "`b` is 1")),
+    MODULE.format("Spectrum"): ("IPL101", "warning", ("unknown code", "has weights"), ("unknown code", "pass through")),
+    MODULE.format("Encoder"): ("IPL101", "error", ("unknown code", "pass through")),
     f"{SAVE}y.data += 1\ny.data.copy_(x)\n{BACKWARD}": ("IPL301", "warning", ("values", "does not put back")),
 }  # fmt: skip
 

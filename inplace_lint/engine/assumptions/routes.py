@@ -10,7 +10,18 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import SPELLING, UNKNOWN_CALL, UNKNOWN_MODULE, Backward, Input, Op, Site, Storage, Tape
+from inplace_lint.tape.events import (
+    MAY_LACK_WEIGHTS,
+    SPELLING,
+    UNKNOWN_CALL,
+    UNKNOWN_MODULE,
+    Backward,
+    Input,
+    Op,
+    Site,
+    Storage,
+    Tape,
+)
 
 Notes: TypeAlias = tuple[DraftNote, ...]
 
@@ -78,12 +89,13 @@ class _Routes:
         edges = [edge for edge in op.inputs if causes is None or edge.param in causes]
         best: dict[Op | None, Notes] = {None: ()}
 
-        def surest(edges: list[Input]) -> Notes:
-            return min((best.get(edge.source, ()) for edge in filter(self._carries, edges)), key=_doubt, default=())
+        def surest(taker: Op, edges: list[Input]) -> Notes:
+            routes = (best.get(it.source, ()) + _about_weights(taker, it) for it in filter(self._carries, edges))
+            return min(routes, key=_doubt, default=())
 
         for earlier in sorted(_ancestors(edges), key=lambda each: each.time):
-            best[earlier] = self._through(earlier, surest(earlier.inputs))
-        return surest(edges)
+            best[earlier] = self._through(earlier, surest(earlier, earlier.inputs))
+        return surest(op, edges)
 
     def _carries(self, edge: Input) -> bool:
         return bool(self._guards.both(edge.flows, self._hazard.guard))
@@ -94,6 +106,12 @@ class _Routes:
             message = f"gradients pass through {_callee(op.site)}"
             own += (DraftNote.at(op.site, "unknown code", message, is_weak=op.name == UNKNOWN_CALL),)
         return tuple(dict.fromkeys(so_far + own)) if own else so_far
+
+
+def _about_weights(op: Op, edge: Input) -> Notes:
+    if MAY_LACK_WEIGHTS not in op.args or edge.param != "weight":
+        return ()
+    return (DraftNote.at(op.site, "unknown code", f"{_callee(op.site)} has weights that train", is_weak=True),)
 
 
 def _doubt(notes: Notes) -> tuple[int, int]:

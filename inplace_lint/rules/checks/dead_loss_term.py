@@ -54,7 +54,7 @@ optimizer.step()
 
 
 _COPIES = ("Tensor.detach", "Tensor.item", DATA)
-_LINEAR = ("add", "sub", "rsub", "mul", "neg", "copy")
+_LINEAR = ("add", "sub", "rsub", "mul", "div", "neg", "copy")
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -132,9 +132,14 @@ def _corrects_the_value(loss: Loss, term: Term) -> bool:
     for op in pending:
         if op in loss.spine:
             return True
-        if op is not None and (op.name in _COPIES or arithmetic.kind_of(op.name) in _LINEAR) and len(pending) < 16:
+        if op is not None and _keeps_the_scale(op) and len(pending) < 16:
             pending += (edge.source or edge.tensor.made_by for edge in op.inputs)
     return False
+
+
+def _keeps_the_scale(op: Op) -> bool:
+    """Rounding does, as in `x - period * floor(x / period)`."""
+    return op.name in _COPIES or arithmetic.kind_of(op.name) in _LINEAR or cuts.is_flat(op)
 
 
 def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:

@@ -72,11 +72,12 @@ def while_accumulating(tape: Tape) -> Iterator[Hazard]:
         if not is_only_use or (period := _period_of(steps[0].site)) is None:
             continue
         inside = set(walk(period))
-        if any(it.event.site.node in inside for it in line.events("zero")):
+        sites = (site for it in line.events("zero", "backward") for site in wording.chain(it.event.site))
+        if any(site.node in inside for site in sites):  # the step has a clearing or a backward of its own
             continue
         for backward in (entry.event for entry in line.events("backward")):
             zero = next((it.event for it in line.events("zero") if it.event.time > backward.time), None)
-            if not isinstance(zero, Action) or not _is_on_each_pass(zero.site, backward.site, inside):
+            if not isinstance(zero, Action) or not _is_on_each_pass(zero.site, backward.site):
                 continue
             unused = tape.guards.both(backward.guard, zero.guard)
             for step in (it for it in steps if backward.time < it.time < zero.time):
@@ -103,11 +104,11 @@ def _period_of(step: Site) -> ir.If | None:
     return None
 
 
-def _is_on_each_pass(zero: Site, backward: Site, periodic: set[ir.Node]) -> bool:
+def _is_on_each_pass(zero: Site, backward: Site) -> bool:
     loop = timelines.loop_of(zero)
     if loop is None or not isinstance(loop.node, (ir.For, ir.While)) or zero.statement not in loop.node.body:
         return False
-    return timelines.is_inside(backward, loop) and periodic.isdisjoint(site.node for site in wording.chain(backward))
+    return timelines.is_inside(backward, loop)
 
 
 def never(tape: Tape) -> Iterator[Hazard]:

@@ -95,6 +95,8 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         lines = [line for line in found if line is not None]
         if not optimizer.plain or optimizer.site is None or any(line.events("step", "use") for line in lines):
             continue
+        if optimizer.options.get("lr") == 0:  # it is there for its `zero_grad`
+            continue
         used = [line for line in lines if line.events("backward") and line.events("zero")]
         line = min(used, key=lambda line: line.weights[0].history.since, default=None)
         if line is None:
