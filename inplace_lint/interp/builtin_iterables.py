@@ -265,7 +265,8 @@ def _quantifier(wanted: bool) -> NativeFunction:
 
 
 def _is_size(value: Value) -> bool:
-    return all(isinstance(v, Unknown) and v.parent and v.parent.name == "shape" for _, v in alternatives(value))
+    """An element of a shape, or of some other tuple of numbers."""
+    return all(isinstance(it, Unknown) and it.parent and it.parent.scalar for _, it in alternatives(value))
 
 
 def _extreme(pick: Callable[[list[float]], float]) -> NativeFunction:

@@ -197,7 +197,7 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
             for earlier_guard, earlier in freed.get(op, ()):
                 tape.budget.spend()
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
-                is_settled = pair in seen or _retains_until_the_end(earlier, backward)
+                is_settled = pair in seen or _retains_until_the_end(tape, earlier, backward)
                 guard = NEVER if is_settled else guards.all_of(op.keeps, reach, earlier_guard)
                 if guard and (pair not in doubted or tape.beyond_doubt(guards.assuming(guard, tape.resolved.get))):
                     guard, certain = judged(tape, guard)
@@ -211,10 +211,16 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
                 freed.setdefault(op, []).append((frees, backward))
 
 
-def _retains_until_the_end(earlier: Backward, later: Backward) -> bool:
-    """Whether a loop decides `retain_graph` anew on each pass, by a test that is not known, as in `i != last`."""
-    is_undecided = earlier.retains > ALWAYS and earlier.retains != later.retains
-    return is_undecided and earlier.site.node is later.site.node and earlier.site.loop_pass is not later.site.loop_pass
+def _retains_until_the_end(tape: Tape, earlier: Backward, later: Backward) -> bool:
+    """Whether a loop decides anew on each pass whether to retain, by a test that is not known, as in `i != last`."""
+    then, now = earlier.site.loop_pass, later.site.loop_pass
+    if then is None or now is None or then is now or then.run is not now.run:
+        return False
+    if earlier.retains > ALWAYS:
+        return earlier.retains != later.retains
+    twins = (it for it in tape.backwards if it.site.loop_pass is then and it.retains == ALWAYS)
+    has_twin = any(not tape.guards.both(it.guard, earlier.guard) for it in twins)
+    return has_twin and not tape.guards.implies(earlier.guard, later.guard)
 
 
 def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:

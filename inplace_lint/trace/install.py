@@ -90,8 +90,10 @@ def _patch_backward(undo: ExitStack, recorder: Recorder, backwards: BackwardWatc
 
 
 def _patch_custom_functions(undo: ExitStack, recorder: Recorder) -> None:
-    """`Function.apply` calls its base class, so this also sees an `apply` that was bound to a name long ago."""
-    base = torch.autograd.function._SingleLevelFunction
+    """Before torch 2.14 `Function.apply` calls its base class, where even an `apply` bound long ago is seen."""
+    base: type = torch.autograd.Function
+    if isinstance(inspect.getattr_static(base, "apply"), classmethod):
+        base = torch.autograd.function._SingleLevelFunction
     inner = inspect.getattr_static(base, "apply")
 
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:

@@ -412,7 +412,7 @@ HARMLESS = {
 }
 
 NON_FINITE = {
-    "root": "x.clamp(min=-1).add(1).sqrt().sum().backward()  # IPL401",
+    "root": "x.add(1).abs().mul(0).sqrt().sum().backward()  # IPL401",
     "root, for autograd.grad": """
         h = x + 1
         y = h.sqrt()  # IPL401

@@ -69,7 +69,8 @@ def catalog() -> dict[str, list[Entry]]:
     entries = defaultdict(list)
     for entry in ENTRIES:
         for short in entry.names.split():
-            for name in signatures.spellings(short) if entry.options is None else [f"torch.nn.{short}"]:
+            # A name that this torch lacks stays, so that probing it fails aloud.
+            for name in (signatures.spellings(short) or [short]) if entry.options is None else [f"torch.nn.{short}"]:
                 entries[name].append(entry)
     return dict(sorted(entries.items()))
 

@@ -64,10 +64,7 @@ def spellings(short: str) -> list[str]:
         stems = ["torch." + short.replace("F.", "nn.functional.")]
     else:
         stems = [f"torch.{short}", f"Tensor.{short}"]
-    found = [name for stem in stems for name in (stem, stem + "_") if inspect.isroutine(resolve(name))]
-    if not found:
-        raise LookupError(f"torch {torch.__version__} has nothing called {short}")
-    return found
+    return [name for stem in stems for name in (stem, stem + "_") if inspect.isroutine(resolve(name))]
 
 
 def of_python(function: Any, *, bound: bool = False) -> Signature:

@@ -108,7 +108,9 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
 def _trained(tape: Tape, loss: Loss) -> dict[History, Tensor]:
     """With no step in sight, what the other terms reach is being trained."""
     if loss.backward.assumed or not loss.stepped:
-        return timelines.origins(tape, [root for root in loss.backward.roots if root.flows])
+        reached = timelines.origins(tape, [root for root in loss.backward.roots if root.flows])
+        first = next(iter(tape.doubts), None)  # a later argument may be a target or a teacher's output
+        return {it: leaf for it, leaf in reached.items() if leaf.storage.role == "parameter" or it.doubt in (0, first)}
     return loss.stepped
 
 

@@ -47,7 +47,7 @@ def timelines(tape: Tape) -> Iterator[Timeline]:
     backwards = real_backwards(tape)
     if not backwards:
         return
-    tensors = {edge.tensor.history: edge.tensor for op in tape.ops for edge in op.inputs if edge.tensor.history.leaf}
+    tensors = {edge.tensor.history: edge.tensor for op in tape.ops for edge in op.inputs if _was_a_leaf(edge)}
     tensors.update((root.tensor.history, root.tensor) for backward in backwards for root in backward.roots)
     entries: dict[History, dict[Action | Backward, Guard]] = defaultdict(dict)
     for backward in backwards:
@@ -66,6 +66,10 @@ def timelines(tape: Tape) -> Iterator[Timeline]:
             found[key] = Timeline([], sorted(own + anywhere, key=lambda entry: entry.event.time))
         found[key].weights.append(tensors[leaf])
     yield from found.values()
+
+
+def _was_a_leaf(edge: Input) -> bool:
+    return edge.source is None or bool(edge.tensor.history.leaf)
 
 
 def timeline_of(tape: Tape, weight: History) -> Timeline | None:
