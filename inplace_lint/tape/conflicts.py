@@ -220,7 +220,7 @@ def _retains_until_the_end(tape: Tape, earlier: Backward, later: Backward) -> bo
         return earlier.retains != later.retains
     twins = (it for it in tape.backwards if it.site.loop_pass is then and it.retains == ALWAYS)
     has_twin = any(not tape.guards.both(it.guard, earlier.guard) for it in twins)
-    return has_twin and not tape.guards.implies(earlier.guard, later.guard)
+    return has_twin and (later.retains == ALWAYS or not tape.guards.implies(earlier.guard, later.guard))
 
 
 def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:

@@ -22,6 +22,7 @@ def tracing(session: Session) -> Iterator[None]:
 
     with ExitStack() as undo:
         try:
+            from inplace_lint.trace import graph
             from inplace_lint.trace.install import installed
 
             undo.enter_context(installed(session))
@@ -29,6 +30,9 @@ def tracing(session: Session) -> Iterator[None]:
             raise UnsupportedTorchError(
                 f"cannot trace torch {torch.__version__}, whose internals differ: {error}"
             ) from error
+        if not graph.CAN_READ_SAVED:
+            missed = "does not show its saved tensors, so writes that raise nothing are not reported"
+            print(f"inplace-lint: torch {torch.__version__} {missed}", file=sys.__stderr__)
         yield
 
 

@@ -7,6 +7,7 @@ check notices, which leaves out private copies.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from types import CodeType
@@ -84,8 +85,10 @@ class Run:
             return []
 
         def is_checked(tensors: list[torch.Tensor]) -> bool:
-            with _unsafe_preserve_version_counter(tuple(tensors)):
-                torch.autograd.graph.increment_version(tensors)
+            with ExitStack() as restore:
+                for tensor in tensors:  # an older torch takes only one at a time
+                    restore.enter_context(_unsafe_preserve_version_counter(tensor))
+                    torch.autograd.graph.increment_version(tensor)
                 return raises(lambda: torch.autograd.backward(root, retain_graph=True), STALE)
 
         return [name for name, tensors in candidates.items() if is_checked(tensors)]
