@@ -7,7 +7,7 @@ check notices, which leaves out private copies.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from types import CodeType
@@ -85,10 +85,7 @@ class Run:
             return []
 
         def is_checked(tensors: list[torch.Tensor]) -> bool:
-            with ExitStack() as restore:
-                for tensor in tensors:  # an older torch takes only one at a time
-                    restore.enter_context(_unsafe_preserve_version_counter(tensor))
-                    torch.autograd.graph.increment_version(tensor)
+            with _bumped(tensors):
                 return raises(lambda: torch.autograd.backward(root, retain_graph=True), STALE)
 
         return [name for name, tensors in candidates.items() if is_checked(tensors)]
@@ -258,9 +255,17 @@ def _versions(tensors: Tensors) -> dict[str, list[int]]:
 
 def _shares_version(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
     before = tensor._version
-    with _unsafe_preserve_version_counter(tuple(others)):
-        torch.autograd.graph.increment_version(others)
+    with _bumped(others):
         return tensor._version != before
+
+
+@contextmanager
+def _bumped(tensors: list[torch.Tensor]) -> Iterator[None]:
+    with ExitStack() as restore:
+        for tensor in tensors:  # an older torch takes only one at a time
+            restore.enter_context(_unsafe_preserve_version_counter(tensor))
+            torch.autograd.graph.increment_version(tensor)
+        yield
 
 
 def _overlaps(tensor: torch.Tensor) -> bool:
