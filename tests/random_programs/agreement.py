@@ -49,7 +49,7 @@ class Comparison:
         return self.program.source + "\n" + "".join(f"# {note}\n" for note in notes)
 
 
-def _raises_on_the_cpu(finding: Finding) -> bool:
+def raises_on_the_cpu(finding: Finding) -> bool:
     return finding.level == "error" and "it runs on a GPU" not in finding.message
 
 
@@ -64,7 +64,7 @@ def compare(programs: Sequence[Program]) -> list[Comparison]:
         Comparison(
             program,
             judge(program),
-            tuple(each for each in analysis.findings if each.location.path == path and _raises_on_the_cpu(each)),
+            tuple(each for each in analysis.findings if each.location.path == path and raises_on_the_cpu(each)),
             "\n".join(each.message for each in analysis.errors if each.path == path),
         )
         for path, program in zip(paths, programs, strict=True)

@@ -8,7 +8,10 @@ from random import Random
 from .scope import Draft, Scope, Variable, indent
 from .statements import body, condition
 
-IMPORTS = ["import os", "", "import torch", "import torch.nn.functional as F", "from torch import nn"]
+IMPORTS = [
+    "import functools", "import operator", "import os", "", "import torch", "import torch.nn.functional as F",
+    "from torch import nn", "from torch.utils.checkpoint import checkpoint",
+]  # fmt: skip
 OPTIMIZERS = ("torch.optim.SGD({}, lr=0.01)", "torch.optim.Adam({})", "torch.optim.RMSprop({})")
 
 

@@ -19,6 +19,15 @@ ALIASES = (
     "{a}", "{a}.view(4, 4)", "{a}.t()", "{a}.T", "{a}[:]", "{a}[None][0]", "{a}.detach()", "{a}.float()",
     "{a}.to('cpu')", "{a}.permute(1, 0)", "{a}.unsqueeze(0).squeeze(0)", "{a}.reshape(4, 4)", "{a}.contiguous()",
 )  # fmt: skip
+# Whether these alias, save or cut depends on strides, dtypes or torch's machinery.
+IDIOMS = (
+    "{a}.t().reshape(16).view(4, 4)", "{a}.t().flatten().view(4, 4)", "{a}.t().contiguous()",
+    "{a}.t().t().contiguous()", "{a}.double().float()",
+    "{a}.to(torch.float32)", "torch.einsum('ij->ji', {a})", "{a}[None][torch.tensor(0)]",
+    "checkpoint(torch.tanh, {a}, use_reentrant=False)", "checkpoint(torch.tanh, {a}, use_reentrant=True)",
+    "functools.partial(F.relu, inplace=True)({a})", "operator.methodcaller('detach')({a})",
+    "next(map(torch.Tensor.detach, [{a}]))", "torch.func.vmap(torch.tanh)({a})", "{a}.long().float()",
+)  # fmt: skip
 WRITES_TO_ANY_SHAPE = (
     "{a} += 1", "{a} -= 0.5", "{a} *= 2", "{a} /= 2", "{a}.add_(1)", "{a}.mul_(0.5)", "{a}.clamp_(min=0)",
     "{a}.relu_()", "torch.sigmoid_({a})", "F.relu({a}, inplace=True)", "F.leaky_relu({a}, 0.1, True)",
@@ -78,6 +87,17 @@ def rebind(scope: Scope) -> None:
 def alias(scope: Scope) -> None:
     source = scope.square()
     scope.bind(scope.random.choice(ALIASES).format(a=source.name), source)
+
+
+def idiom(scope: Scope) -> None:
+    source = scope.square()
+    scope.bind(scope.random.choice(IDIOMS).format(a=source.name), source)
+
+
+def under_autocast(scope: Scope) -> None:
+    first, second = scope.square(), scope.square()
+    with scope.block("with torch.autocast('cpu'):", keeps_names=True) as inner:
+        inner.bind(f"({first.name} @ {second.name}).float()")
 
 
 def pieces(scope: Scope) -> None:
@@ -199,4 +219,5 @@ def _joined(items: list[str]) -> str:
 
 
 FLAT = {table_call: 30, compute: 14, layer: 14, alias: 7, write: 18, rebind: 4, weight: 3, pieces: 2, collect: 2}
+FLAT |= {idiom: 8, under_autocast: 1}
 NESTED = {branch: 6, loop: 4, without_grad: 2, helper: 4}

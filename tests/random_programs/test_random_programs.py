@@ -1,6 +1,7 @@
 """The linter and torch agree on random programs. `python -m tests.random_programs 5000` tries many more."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from .agreement import compare
 from .oracle import environments, judge, run
+from .places import placing
 from .programs import Program, generate
 from .shrink import shrink
 
@@ -45,6 +47,14 @@ def test_the_linter_agrees_with_torch(comparisons):
     wrong = [each for each in comparisons if each.verdict != "agreed"]
     shortest = sorted((each.report() for each in wrong), key=len)[:3]
     assert len(wrong) <= (1 - REQUIRED_AGREEMENT) * COUNT, "\n\n".join(shortest)
+
+
+def test_disguised_programs_are_reported_at_the_line_and_under_the_rule_that_torch_shows():
+    placings = Counter(placing(generate(seed)) for seed in range(COUNT // 3))
+    print(dict(placings))
+    assert placings["same"] >= COUNT // 12
+    assert not placings["crashed"]
+    assert placings["same"] + placings["clean"] >= 0.98 * placings.total()
 
 
 def test_a_seed_gives_the_same_program_losses_and_gradients():
