@@ -15,7 +15,7 @@ from .agreement import CODES
 from .oracle import environments, run
 from .programs import generate
 
-COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROGRAMS", "60"))
+COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROGRAMS", "120"))
 
 
 def fix_safely(programs, folder):
@@ -102,7 +102,7 @@ def test_safe_fixes_keep_values_and_give_the_meant_gradients(tmp_path):
             failures.append(f"seed {original.seed}: {' '.join(str(error).split())[:300]}")
     print(dict(tally))
     assert failures == []
-    assert tally["gradients"] >= COUNT // 10
+    assert tally["gradients"] >= COUNT // 20
 
 
 def test_the_comparison_notices_a_fix_that_loses_a_write():
