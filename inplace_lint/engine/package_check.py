@@ -7,6 +7,7 @@ gradients pass through unknown code then run again, and what involves a package 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,22 +27,31 @@ from inplace_lint.torchmodel.summaries.memo import Reuse
 _PARTS_OF_A_HAZARD = ("saved", "write", "defined", "read")
 
 
+class _Again(NamedTuple):
+    """An entry point whose gradients pass through a `call` of unknown code, and the summaries that it depends on."""
+
+    entry: Entry
+    refused: frozenset[object]
+    call: Spot
+
+
 def check_with_packages(
     path: str, project: RecordingProject, codes: frozenset[str], without: Effort, within: Effort
 ) -> FileResult:
     """The two efforts share no summary, since a procedure does other things once its callees are in sight."""
-    unknown_calls: list[tuple[Entry, Spot]] = []
+    unknown_calls: list[_Again] = []
 
     def noting(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
         for outcome in runner.outcomes(reuse):
             unknown = (op for op in outcome.tape.ops if op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and op.tracked)
-            if project.names_a_package and (op := next(unknown, None)):
-                unknown_calls.append((outcome.entry, Spot(op.site.path, op.site.node.at)))
+            # One that ran out has its gap, and would get less far with more to follow.
+            if project.names_a_package and not outcome.ran_out and (op := next(unknown, None)):
+                unknown_calls.append(_Again(outcome.entry, outcome.refused, Spot(op.site.path, op.site.node.at)))
             yield outcome
             project.names_a_package = False
 
     def repeating(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
-        return filter(None, (runner.run(entry, reuse) for entry, _ in unknown_calls))
+        return filter(None, (runner.run(it.entry, reuse, it.refused) for it in unknown_calls))
 
     first = check_file(path, project, codes, without, noting)
     if not unknown_calls:
@@ -52,7 +62,8 @@ def check_with_packages(
     added = (_told_to_the_user(draft, packages, (draft.code, draft.cause) in doubts) for draft in second.drafts)
     gaps = first.gaps
     if second.failures or project.has_skipped_source or not set(second.gaps) <= set(gaps):
-        gaps += (DraftNote("fuel", "the code of installed packages was not followed to its end", unknown_calls[0][1]),)
+        message = "the code of installed packages was not followed to its end"
+        gaps += (DraftNote("fuel", message, unknown_calls[0].call),)
     return replace(
         first,
         drafts=(*first.drafts, *filter(None, added)),
