@@ -68,12 +68,11 @@ def uncast_function(hazard: Hazard) -> Spot | None:
 
 def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     tape = outcome.tape
-    if outcome.method is None:
-        return
-    entered = Spot(outcome.method[0], outcome.method[1].at)
-    if outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
+    path, node = outcome.method or (hazard.site.path, hazard.site.node)
+    entered = Spot(path, node.at)
+    if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
-    for doubt, name in tape.doubts.items():
+    for doubt, name in tape.doubts.items() if outcome.method else ():
         is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
         if is_needed and name.isidentifier():
             yield DraftNote("caller", f"`{name}` needs a gradient", entered)

@@ -66,7 +66,7 @@ def _bare(node: ir.Node) -> list[_Piece]:
 def _spell(node: ir.Node) -> tuple[int, list[_Piece]]:
     match node:
         case ir.Name():
-            return _ATOM, [node.id]
+            return _ATOM, ["subject" if node.id.startswith("<match") else node.id]
         case ir.Const():
             text = repr(node.value)
             return _UNARY if text.startswith("-") else _ATOM, [text]

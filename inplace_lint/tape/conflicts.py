@@ -9,7 +9,19 @@ from functools import wraps
 from typing import TypeVar, cast
 
 from inplace_lint.tape import axes, graph
-from inplace_lint.tape.events import Backward, Binding, Op, Pass, Save, Site, Tape, Tensor, Unchecked, Write
+from inplace_lint.tape.events import (
+    UNKNOWN_CALL,
+    Backward,
+    Binding,
+    Op,
+    Pass,
+    Save,
+    Site,
+    Tape,
+    Tensor,
+    Unchecked,
+    Write,
+)
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 
 T = TypeVar("T")
@@ -227,6 +239,8 @@ def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:
     """Whether an op saves for every reason that a backward's root may have to need a gradient, which it must."""
     if backward.assumed or op.form is None:
         return False
+    if any(each.name == UNKNOWN_CALL for each in graph.reached(tape.guards, backward)):
+        return False  # it may have weights of its own
     own = tape.guards.variables(op.keeps)
     roots = [root.flows for root in backward.roots]
     if any(judged(tape, flows)[1] for flows in roots):

@@ -170,6 +170,8 @@ def _undecided(m: TorchMachine, row: Row, args: dict[str, Value]) -> tuple[str, 
                 value = None
             elif param == "p" and isinstance(value, Unknown) and args.get("inplace") and "Tensor" not in row.name:
                 rate = conditions.truth(m, value)
+                if not any(m.guards.implies(rate, m.guards.negate(it)) for it in m.tape.defaults if it):
+                    m.tape.defaults[m.guards.negate(rate)] = "the rate of dropout is not 0"
                 value = m.narrow(Choice([(m.guards.negate(rate), 0), (rate, 0.5)]))
             args[param] = value
             if isinstance(value, Choice) and not record.is_tensor(value):

@@ -48,6 +48,7 @@ GUESSES = {
     CACHE.format(""): ("IPL203", "error"),
     f"from einops import rearrange\nimport lib\ny = net(lib.load()).exp()\n"
     f"rearrange(y, 'b n (h d) -> (b h) n d', h=2).add_(1)\n{BACKWARD}": ("IPL101", "warning", ("layout", "`b` is 1")),
+    f"import lib\n{SAVE}nn.Dropout(lib.rate(), inplace=True)(y)\n{BACKWARD}": ("IPL102", "error", ("flag", "rate")),
     MODULE.format("Spectrum"): ("IPL101", "warning", ("unknown code", "has weights"), ("unknown code", "pass through")),
     MODULE.format("Encoder"): ("IPL101", "error", ("unknown code", "pass through")),
     f"{SAVE}y.data += 1\ny.data.copy_(x)\n{BACKWARD}": ("IPL301", "warning", ("values", "does not put back")),

@@ -94,7 +94,8 @@ def _may_be_related(first: _Answer, second: _Answer, tape: Tape) -> bool:
         return False  # it says only that the loop goes on
     if first.site.node is second.site.node or tape.guards.variables(first.guard) & tape.guards.variables(second.guard):
         return False
-    if _asks_for_a_type(first.site.node) != _asks_for_a_type(second.site.node):
+    types = [answer for answer in (first, second) if _asks_for_a_type(answer.site.node)]
+    if len(types) == 1 or (types and not (first.value or second.value)):
         return False
     shared = set(_variables(first.site.node)).intersection(_variables(second.site.node))
     return any("." in name or first.site.function is second.site.function for name in shared)

@@ -128,6 +128,9 @@ def _rebuilt(tape: Tape, loss: Loss, leaf: Tensor) -> Hazard | None:
     lines = {timelines.timeline_of(tape, weight) for weight in loss.stepped}
     if site is None or len(reached) != 1 or not lines or any(line.events("backward", "use") for line in lines if line):
         return None
+    earlier = (op for op in tape.ops if loss.since < op.time <= leaf.history.since)
+    if not any(edge.tensor.history in loss.stepped for op in earlier for edge in op.inputs):
+        return None  # a leaf from before the forward is an input
     message = (
         f"{wording.root_name(backward)} is built on a new leaf, so the weights of "
         f"{telling.weights_named(loss.stepped.values())} get no gradient"

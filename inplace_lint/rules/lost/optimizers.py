@@ -38,7 +38,8 @@ def non_leaves(tape: Tape) -> Iterator[Hazard]:
             if hazard := _refused(tape, optimizer, edge):
                 yield hazard
         for guard, weight in optimizer.weights or ():
-            if (site := tape.training.moved.get(weight.history)) and _is_made_on_the_cpu(weight):
+            site = tape.training.moved.get(weight.history) if weight.history.leaf else None
+            if site is not None and _is_made_on_the_cpu(weight):
                 message = (
                     f"off the CPU this move gives a copy that is no parameter, so {telling.weights_named([weight])} "
                     "does not train"
