@@ -23,7 +23,7 @@ from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
+from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import LITERALS, Choice, Value
 from inplace_lint.tape.training import Optimizer, Weights
@@ -234,6 +234,12 @@ def load_state(m: TorchMachine, weights: Weights) -> None:
     for _, tensor in weights:
         tensor.storage.flag = None if tensor.storage.flag is None else Unknown()
     _write_all(m, LOAD_STATE, {}, "state", weights, None)
+
+
+@registry.implements("inplace_lint.broadcast")
+def _broadcast(m: TorchMachine, args: Args) -> Value:
+    _write_all(m, LOAD_STATE, {BROADCAST: True}, "state", weights_in(m, args.get(0)), None)
+    return None
 
 
 def _write_all(

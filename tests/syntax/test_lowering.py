@@ -73,7 +73,7 @@ def test_match_becomes_a_chain_of_ifs():
     block = statements(
         "match f():\n  case 1 | None: a\n  case C(k=2) as c: b\n  case [x, *y] if x: c\n  case other: d\n"
     )
-    assert repr(outline(block)).replace(block[0].targets[0].id, "s") == repr(
+    assert repr(outline(block)).replace("subject", "s") == repr(
         [
             *("s = f()", "if s == 1 or s is None", ["a"]),
             [

@@ -1,8 +1,11 @@
 """A finding lists the guesses that it rests on, and a weak one makes it a warning."""
 
 import json
+import sys
+from contextlib import nullcontext
 
 import pytest
+import torch
 from msgspec.structs import replace
 from verify_support import finding_with, findings_of, overwritten
 
@@ -119,3 +122,29 @@ def test_a_finding_that_needs_an_old_torch_follows_the_installed_one(tmp_path, i
     finding = replace(finding, before_torch=(2, 14), assumptions=(Note("version", "", finding.location),))
     kept = under_installed_torch([finding], str(tmp_path / "bin" / "python"))
     assert [len(each.assumptions) for each in kept] == assumed
+
+
+TWO_FORWARDS = """
+from torch.nn.parallel import DistributedDataParallel
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+try:
+    normed = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    spread = DistributedDataParallel({})
+    (spread(torch.rand(4, 4)) + spread(torch.rand(4, 4))).sum().backward()
+finally:
+    torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("arguments", ["normed", "normed, broadcast_buffers=False", "nn.Linear(4, 4)"])
+def test_the_broadcast_of_buffers_is_reported_on_the_versions_where_it_raises(arguments):
+    program = TWO_FORWARDS.format(arguments)
+    findings = findings_of(program, "IPL202")
+    assert [note.kind for each in findings for note in each.assumptions] == ["version"] * (arguments == "normed")
+    raises = pytest.raises(RuntimeError, match="modified by an inplace operation")
+    with raises if under_installed_torch(findings, sys.executable) else nullcontext():
+        exec(program, {"torch": torch, "nn": torch.nn})
+
+
+def test_synchronised_layers_are_not_broken_by_the_broadcast():
+    assert not findings_of(TWO_FORWARDS.format("nn.SyncBatchNorm.convert_sync_batchnorm(normed)"), "IPL202")

@@ -17,7 +17,7 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape.events import Write
+from inplace_lint.tape.events import BROADCAST, Write
 
 
 def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
@@ -36,6 +36,8 @@ def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
 
 
 def for_state(index: TapeIndex, hazard: Hazard) -> Remedy | None:
+    if hazard.write and BROADCAST in hazard.write.op.args:
+        return None
     copied = clone_saved(index, broken_saves(index, hazard.write)) if hazard.write else None
     return copied.remedy if copied else first_that_fits(index, hazard)
 

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
-from inplace_lint.rules.writes import faults_of, stale_hazard
-from inplace_lint.tape.events import LOAD_STATE, Tape
+from inplace_lint.rules.writes import Fault, faults_of, stale_hazard
+from inplace_lint.tape.events import BROADCAST, LOAD_STATE, Tape
 
 DOC = """\
 ## What it finds
 
 A moving average or target-network update, weight clipping, `load_state_dict`, an embedding's `max_norm`, or a
 write to a buffer or queue, between a forward pass that saved that state and its backward.
+
+Before torch 2.12, DistributedDataParallel makes such a write itself: it broadcasts the buffers before each forward. So
+two forwards of a model with BatchNorm before one backward get a warning, unless the installed torch is newer.
 
 ## Why it matters
 
@@ -46,6 +49,10 @@ def check(tape: Tape) -> Iterator[Hazard]:
         assert fault.write is not None and fault.save is not None and fault.backward is not None
         write, saver = fault.write, wording.op_name(fault.save.op)
         change = f"{wording.writer(write)} changes {wording.written(write)}"
+        if BROADCAST in write.op.args:
+            if "SyncBatchNorm" not in fault.save.op.name:
+                yield _of_broadcast(fault, saver)
+            continue
         if write.op.name == LOAD_STATE:
             change = "`load_state_dict` changes weights"
         elif write.op.args.get("max_norm") is not None:
@@ -53,6 +60,17 @@ def check(tape: Tape) -> Iterator[Hazard]:
         hazard = stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", "")
         advice.for_update(tape, hazard)
         yield hazard
+
+
+def _of_broadcast(fault: Fault, saver: str) -> Hazard:
+    message = f"before this forward, DistributedDataParallel overwrites buffers that {saver} saved in the one before"
+    help = (
+        "pass `broadcast_buffers=False`, so that each rank keeps its own statistics; "
+        "or convert the model with `SyncBatchNorm.convert_sync_batchnorm`, so that all ranks share them"
+    )
+    hazard = stale_hazard(fault, message, "but changed here", help)
+    hazard.before_torch, hazard.level = (2, 12), "warning"
+    return hazard
 
 
 RULE = Rule(
