@@ -1,5 +1,6 @@
 """A finding lists the guesses that it rests on, and a weak one makes it a warning."""
 
+import gc
 import json
 import sys
 from contextlib import nullcontext
@@ -126,16 +127,22 @@ def test_a_finding_that_needs_an_old_torch_follows_the_installed_one(tmp_path, i
 
 TWO_FORWARDS = """
 from torch.nn.parallel import DistributedDataParallel
-torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-try:
-    normed = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
-    spread = DistributedDataParallel({})
-    (spread(torch.rand(4, 4)) + spread(torch.rand(4, 4))).sum().backward()
-finally:
-    torch.distributed.destroy_process_group()
+normed = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+spread = DistributedDataParallel({})
+(spread(torch.rand(4, 4)) + spread(torch.rand(4, 4))).sum().backward()
 """
 
 
+@pytest.fixture(scope="module")
+def process_group():
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield
+    # A wrapper that outlives the group joins gloo's threads while it holds the GIL, which they may be waiting for.
+    gc.collect()
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("process_group")
 @pytest.mark.parametrize("arguments", ["normed", "normed, broadcast_buffers=False", "nn.Linear(4, 4)"])
 def test_the_broadcast_of_buffers_is_reported_on_the_versions_where_it_raises(arguments):
     program = TWO_FORWARDS.format(arguments)
