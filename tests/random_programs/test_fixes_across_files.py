@@ -19,7 +19,7 @@ from inplace_lint.fix.premises import ProjectText
 from .aliasing import generate
 
 FIRST = int(os.environ.get("INPLACE_LINT_FIRST_PROJECT", "0"))
-COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROJECTS", "50"))
+COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROJECTS", "200"))
 
 
 @contextmanager
