@@ -8,8 +8,9 @@ READY := $(VENV)/.ready
 # Python compiles only the modules that are used, which is much quicker than having pip compile all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
+# A test that hangs fails, with the stack of every thread. Long runs of the random tests call pytest themselves.
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -o faulthandler_timeout=240 -o faulthandler_exit_on_timeout=true
 
 demo: $(READY)
 	$(BIN)/inplace-lint check --verify --exit-zero fixtures/demo
