@@ -8,6 +8,7 @@ from typing import TypeAlias
 from inplace_lint.ops.table import row
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.tape import dtypes
+from inplace_lint.tape.conflicts import shared
 from inplace_lint.tape.events import DATA, OPTIMIZER_STEP, Backward, Op, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.guesses import LibraryCall
@@ -26,12 +27,20 @@ def time_of(event: Event) -> int:
     return event.start if isinstance(event, LibraryCall) else event.time
 
 
-def _handing_back(write: Write, tape: Tape) -> list[Op]:
-    """Casts and the like of the written storage that have no handle, since they were taken to return their argument."""
-    calls = [op for op in tape.ops if op.form and op.inputs and op.inputs[0].tensor.storage is write.tensor.storage]
+@shared
+def _without_handles(tape: Tape) -> Iterator[dict[Storage, list[Op]]]:
+    """Each storage's casts and the like that have no handle, since they were taken to return their argument."""
     makers = {edge.tensor.made_by for op in tape.ops for edge in op.inputs}
-    no_ops = (op for op in calls if op.form and (op.form.result == "same" or dtypes.is_conversion(op.name)))
-    return [op for op in no_ops if op.form and not op.form.writes and op not in makers and op.time < write.time]
+    found: dict[Storage, list[Op]] = {}
+    for op in tape.ops:
+        is_no_op = op.form and not op.form.writes and (op.form.result == "same" or dtypes.is_conversion(op.name))
+        if is_no_op and op.inputs and op not in makers:
+            found.setdefault(op.inputs[0].tensor.storage, []).append(op)
+    yield found
+
+
+def _handing_back(write: Write, tape: Tape) -> list[Op]:
+    return [op for op in _without_handles(tape)[0].get(write.tensor.storage, ()) if op.time < write.time]
 
 
 class Run:
