@@ -103,6 +103,13 @@ CASES = {
     "a result that a helper saved": (model("pass", "y = squash(self.fc(x)); y += 1; return y"), "IPL101"),
     "a view that a helper returned": (model("pass", "y = self.fc(x).exp(); first_row(y).zero_(); return y"), "IPL101"),
     "the values that a helper gives": (model("pass", "return torch.log(1 - squash(self.fc(x)))"), "IPL402"),
+    "a changed value that a module reads": (
+        "class Wide(nn.Module):\n    def forward(self, x):\n        return x"
+        + ".sin()" * 30
+        + "\n"
+        + model("self.wide = Wide()", "y = z = self.fc(x); z *= 2; return z + self.wide(y)"),
+        "IPL302",
+    ),
     "a decorator that turns gradients off": (
         "@frozen\ndef bump(w):\n    w.add_(1)\nbump(torch.rand(1, requires_grad=True))\n",
         None,

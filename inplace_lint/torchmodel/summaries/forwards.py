@@ -180,6 +180,8 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
     ]
+    if any(edge.tensor.superseded for edge in given):  # a summary does not say whether the changed values are read
+        raise Depended(name)
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
     op = record.record_op(m, UNKNOWN_MODULE, None, {}, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
