@@ -24,15 +24,7 @@ Expectation = Literal[
     "difference",  # what `Observe` returns is not what the control returns
     "non_finite",  # what `Observe` returns is not finite, and the control's is
     "deprecation",  # torch warns that the overload is deprecated
-    "no_graph_error",  # a backward or an optimizer is given a tensor that cannot have a gradient
 ]
-
-CutKind = Literal["detach", "data", "item", "numpy", "tensor", "no_grad", "grad", "checkpoint", "op"]
-Mistake = (
-    CutKind
-    | Literal["unregistered", "replaced", "rebound", "converted", "non_leaf", "missing_step", "accumulated"]
-    | Literal["early_zero", "missing_zero", "periodic_step", "late_clip", "early_clip", "scaled_clip"]
-)
 
 # What an `Update` may pass to its optimizer.
 OPTIMIZER_OPTIONS = frozenset(
@@ -175,19 +167,8 @@ class Observe(Node, frozen=True):
     gradients: tuple[int, ...] = ()
 
 
-class Training(Node, frozen=True):
-    """A whole replay: two training steps that make a `mistake`, which for a cut may spoil just one term of the loss.
-
-    `op` is the row of the table that has no gradient.
-    """
-
-    mistake: Mistake
-    op: str = ""
-    is_term: bool = False
-
-
 Step: TypeAlias = (
-    Source | Call | Arithmetic | Alias | Update | Function | Checkpoint | Loss | Passes | Backward | Observe | Training
+    Source | Call | Arithmetic | Alias | Update | Function | Checkpoint | Loss | Passes | Backward | Observe
 )
 
 

@@ -6,7 +6,7 @@ import re
 
 from inplace_lint.findings import Status
 from inplace_lint.verify.worker import Outcome, Trial
-from inplace_lint.witness import Expectation, Observe, Training, Witness
+from inplace_lint.witness import Expectation, Observe, Witness
 
 WRITE_ERROR = re.compile(
     r"modified by an inplace operation"
@@ -23,7 +23,6 @@ EXPECTED_ERRORS: dict[Expectation, re.Pattern[str]] = {
     "write_error": WRITE_ERROR,
     "freed_error": FREED_ERROR,
     "difference": WRITE_ERROR,
-    "no_graph_error": re.compile(r"does not require grad and does not have a grad_fn|can't optimize a non-leaf"),
     "deprecation": re.compile(r"^TypeError"),  # once torch removes the overload
 }
 DEPRECATION = re.compile(r".*This overload of \w+ is deprecated")
@@ -68,8 +67,6 @@ def judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
 
 def _observed(witness: Witness) -> str:
     last = witness.steps[-1]
-    if isinstance(last, Training):
-        return "hold on its graphs" if last.mistake == "accumulated" else "trained weight"
     if isinstance(last, Observe) and last.gradients:
         return "value or gradient" if last.values else "gradient"
     return "value"

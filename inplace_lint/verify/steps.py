@@ -9,7 +9,6 @@ from inplace_lint.verify.arithmetic import write_arithmetic
 from inplace_lint.verify.calls import write_call
 from inplace_lint.verify.program import ADAPTATIONS, Program, Unreplayable, literal
 from inplace_lint.verify.tensors import all_steps, name_of
-from inplace_lint.verify.training import write_training
 from inplace_lint.witness import (
     OPTIMIZER_OPTIONS,
     Alias,
@@ -23,7 +22,6 @@ from inplace_lint.witness import (
     Passes,
     Source,
     Step,
-    Training,
     Update,
     Value,
 )
@@ -57,8 +55,6 @@ def write_steps(program: Program, steps: Iterable[Step]) -> None:
                 _write_backward(program, step)
             case Observe():
                 _write_observe(program, step)
-            case Training():
-                write_training(program, step)
 
 
 def _write_alias(program: Program, step: Alias) -> None:

@@ -168,10 +168,7 @@ def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> H
         related = [Label("saved", "gradients are on here, in eval mode", wording.own_part(evidence.site, site)[0])]
         help = "run this loop under `torch.no_grad()`"
     related += wording.call_sites(site, evidence.site)
-    witness = telling.replay("accumulated", "detaches each loss")
-    hazard = Hazard(
-        site, message, "the graph is kept here", help, guard, related, witness=witness, needs_exact_run=True
-    )
+    hazard = Hazard(site, message, "the graph is kept here", help, guard, related, needs_exact_run=True)
     if (loop := timelines.loop_of(site)) is not None and loop.caller is site.caller:
         hazard.remedy = _detached(site)
     return hazard

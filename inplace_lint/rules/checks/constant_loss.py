@@ -110,7 +110,6 @@ def _hazard(loss: Loss, cut: Cut, weights: list[Tensor], *, raises: bool) -> Haz
         backward.guard,
         related,
         backward=backward,
-        witness=telling.cut_replay(cut, raises=raises),
         level="error" if raises else "warning",
         needs_exact_run=True,
     )
@@ -144,7 +143,6 @@ def _rebuilt(tape: Tape, loss: Loss, leaf: Tensor) -> Hazard | None:
         backward.guard,
         related,
         backward=backward,
-        witness=telling.replay("tensor", "keeps the graph"),
         level="warning",
         needs_exact_run=True,
     )

@@ -98,7 +98,6 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     )
     hazard = _hazard(loss, term, telling.cut_site(cut), message, "the graph ends here", telling.cut_help(cut))
     hazard.related += telling.cut_labels(cut, term.op.site)
-    hazard.witness = telling.cut_replay(cut, is_term=True)
     if len({each.op.site.node for each in lost}) == 1:
         every = (cuts.ancestry(tape, it.value, owner.since, it.op.time).cuts for owner, it in runs)
         hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
@@ -196,9 +195,7 @@ def _rebuilt(loss: Loss, term: Term, found: Ancestry) -> Hazard | None:
         return None
     message = f"a term of {_loss_name(loss)} is built on a new leaf, so it trains nothing"
     help = "compute the term with torch's own ops, from the model's output; requiring grad afterwards restores no graph"
-    hazard = _hazard(loss, term, site, message, "the graph begins here", help)
-    hazard.witness = telling.replay("tensor", "keeps the graph", is_term=True)
-    return hazard
+    return _hazard(loss, term, site, message, "the graph begins here", help)
 
 
 def _hazard(loss: Loss, term: Term, site: Site, message: str, label: str, help: str) -> Hazard:

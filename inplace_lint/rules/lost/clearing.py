@@ -37,7 +37,7 @@ def too_soon(tape: Tape) -> Iterator[Hazard]:
             Label("read", "and this step finds none", last.site),
         ]
         help = "clear the gradients after the step, or before the backward"
-        hazard = misordered(zero, message, "but cleared here", help, related, "early_zero")
+        hazard = misordered(zero, message, "but cleared here", help, related)
         hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
         yield hazard
 
@@ -89,7 +89,7 @@ def while_accumulating(tape: Tape) -> Iterator[Hazard]:
                     Label("read", "and only some passes step", steps[0].site),
                 ]
                 help = "clear the gradients right after the step, under the same condition"
-                yield misordered(zero, message, "but cleared here", help, related, "periodic_step")
+                yield misordered(zero, message, "but cleared here", help, related)
                 return
 
 
@@ -121,7 +121,7 @@ def never(tape: Tape) -> Iterator[Hazard]:
         related = [Label("backward", "each backward adds to the old gradients", backward.event.site)]
         related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
         help = "call `zero_grad()` on this optimizer after each step, or before each backward"
-        hazard = misordered(step, message, "and each step uses them all again", help, related, "missing_zero")
+        hazard = misordered(step, message, "and each step uses them all again", help, related)
         if (subject := optimizer_in(step.site)) is not None and len(step.weights or ()) == len(weights):
             insertion = Insertion(step.site, "{x}.zero_grad()", {"x": subject}, after=True)
             hazard.remedy = Proposal("clear the gradients after the step", (), insertions=(insertion,))

@@ -53,14 +53,14 @@ def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
     if isinstance(earlier, Action) and timelines.loop_between(earlier.site, clip.site) is None:
         message = f"this clips {gradients_of(clip.weights)} after their step, so no update is clipped"
         related = [Label("read", "the step uses the gradients here", earlier.site)]
-        hazard = misordered(clip, message, "and they are clipped only here", help, related, "late_clip")
+        hazard = misordered(clip, message, "and they are clipped only here", help, related)
         if not line.events("unscale"):
             hazard.remedy = swapped(tape, earlier, clip, "clip before the step")
         yield hazard
     elif following is not None:
         message = f"this clips {gradients_of(clip.weights)} before their backward, so no update is clipped"
         related = [Label("backward", "and are computed only here", following.event.site)]
-        yield misordered(clip, message, "the gradients are clipped here", help, related, "early_clip")
+        yield misordered(clip, message, "the gradients are clipped here", help, related)
 
 
 def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
@@ -83,7 +83,7 @@ def _scaled_clip(tape: Tape, line: Timeline, place: int) -> Hazard:
     message = f"this clips {gradients_of(clip.weights)} while they are still scaled, so the updates are far too small"
     related = [Label("read", "and unscaled only here", unscale.site)]
     help = "call `scaler.unscale_(optimizer)` before clipping"
-    hazard = misordered(clip, message, "the gradients are clipped here", help, related, "scaled_clip")
+    hazard = misordered(clip, message, "the gradients are clipped here", help, related)
     scaler, optimizer = telling.receiver(unscale.site), optimizer_in(unscale.site)
     if scaler and optimizer and unscale.site.caller is clip.site.caller and clip.guard == _step_guard(line, unscale):
         insertion = Insertion(clip.site, "{scaler}.unscale_({x})", {"scaler": scaler, "x": optimizer})

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Literal, cast
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape import dtypes, sizes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, DATA, GRADIENT, UNKNOWN_MODULE, Input, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, Items, Symbol, Value
-from inplace_lint.witness import CutKind
+
+CutKind = Literal["detach", "data", "item", "numpy", "tensor", "no_grad", "grad", "checkpoint", "op"]
 
 _FLAT = frozenset(("round", "floor", "ceil", "trunc", "fix", "sign"))
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg")

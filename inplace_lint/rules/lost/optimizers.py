@@ -17,15 +17,13 @@ from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, Input, Op, Site, Tape, Tensor
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
-from inplace_lint.witness import Mistake
 
 _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
 CONVERT_FIRST = "convert, move or scale the data first, and make the parameter from the result"
 
 
-def untrained(site: Site, message: str, label: str, help: str, guard: Guard, mistake: Mistake) -> Hazard:
-    witness = telling.replay(mistake, "gives the optimizer the weights that are used, and steps it")
-    return Hazard(site, message, label, help, guard, witness=witness, needs_exact_run=True)
+def untrained(site: Site, message: str, label: str, help: str, guard: Guard) -> Hazard:
+    return Hazard(site, message, label, help, guard, needs_exact_run=True)
 
 
 def made_here(optimizer: Optimizer, message: str = "the optimizer is made here") -> list[Label]:
@@ -44,7 +42,7 @@ def non_leaves(tape: Tape) -> Iterator[Hazard]:
                     f"off the CPU this move gives a copy that is no parameter, so {telling.weights_named([weight])} "
                     "does not train"
                 )
-                hazard = untrained(site, message, "the copy is made here", CONVERT_FIRST, guard, "converted")
+                hazard = untrained(site, message, "the copy is made here", CONVERT_FIRST, guard)
                 hazard.related = made_here(optimizer, "and this optimizer does not get the parameter")
                 hazard.remedy = telling.converted_first(site)
                 yield hazard
@@ -74,9 +72,8 @@ def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
         f"{'off the CPU, ' * is_move}this makes {telling.weights_named(leaves)} a computed tensor, "
         "and the optimizer refuses one that is no leaf"
     )
-    hazard = untrained(op.site, message, "the result is no leaf", CONVERT_FIRST, guard, "converted")
+    hazard = untrained(op.site, message, "the result is no leaf", CONVERT_FIRST, guard)
     hazard.related = made_here(optimizer, "and this raises")
-    hazard.witness = telling.replay("non_leaf", "converts the data first", raises=True)
     hazard.level, hazard.remedy = "warning" if is_move else "error", telling.converted_first(op.site)
     return hazard
 
@@ -110,7 +107,7 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         name = telling.weights_named(weight for line in used for weight in line.weights)
         message = f"this optimizer is never stepped, so the weights of {name} do not train"
         help = "call its `step()` after the backward"
-        hazard = untrained(optimizer.site, message, "made here", help, backward.guard, "missing_step")
+        hazard = untrained(optimizer.site, message, "made here", help, backward.guard)
         hazard.related = [
             Label("backward", "its weights get gradients here", backward.site),
             Label("write", "which are only ever cleared", zero.site),
@@ -174,9 +171,8 @@ def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> 
         f"{telling.cut_name(cut)} cuts {wording.root_name(backward)} off from the weights of "
         f"{telling.weights_named(weights)}, so their optimizer never moves them"
     )
-    hazard = untrained(cut.op.site, message, "the graph ends here", telling.cut_help(cut), backward.guard, cut.kind)
+    hazard = untrained(cut.op.site, message, "the graph ends here", telling.cut_help(cut), backward.guard)
     hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
     hazard.related += telling.cut_labels(cut, backward.site)
-    hazard.witness = telling.cut_replay(cut, is_term=True)
     hazard.remedy = telling.cut_fix(tape, cut, []) if cut.kind == "checkpoint" else None
     return hazard

@@ -9,13 +9,11 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.events import OPTIMIZER_STEP, Op, Site, Tape
 from inplace_lint.tape.training import Action, Weights
-from inplace_lint.witness import Mistake
 
 
-def misordered(action: Action, message: str, label: str, help: str, related: list[Label], mistake: Mistake) -> Hazard:
+def misordered(action: Action, message: str, label: str, help: str, related: list[Label]) -> Hazard:
     related += wording.call_sites(action.site, *(each.site for each in related))
-    witness = telling.replay(mistake, "clears, clips and steps in the right order")
-    return Hazard(action.site, message, label, help, action.guard, related, witness=witness, needs_exact_run=True)
+    return Hazard(action.site, message, label, help, action.guard, related, needs_exact_run=True)
 
 
 def gradients_of(weights: Weights | None) -> str:

@@ -63,7 +63,7 @@ def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward)
         if is_random and is_local and not is_set and weight.history not in tape.training.holders:
             message = f"this {wording.op_name(runs[0])} gets new random weights in each forward, so it never trains"
             help = "make the layer in `__init__`; a lazy layer such as `nn.LazyLinear` finds its input size by itself"
-            hazard = untrained(made, message, "made on every call", help, backward.guard, "replaced")
+            hazard = untrained(made, message, "made on every call", help, backward.guard)
             hazard.related = [Label("backward", "and takes part in this loss", backward.site)]
             yield hazard
 
@@ -116,7 +116,7 @@ def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer | None, 
         "so the weights in it never train"
     )
     label, help = "not registered with the module", f"use `nn.{registered}`"
-    hazard = untrained(site or made, message, label, help, backward.guard, "unregistered")
+    hazard = untrained(site or made, message, label, help, backward.guard)
     hazard.related = [
         *(made_here(optimizer, "so this optimizer does not get them") if optimizer else ()),
         Label("backward", f"although they take part in this {'loss' if optimizer else 'result'}", backward.site),
@@ -146,7 +146,7 @@ def _made_too_late(weights: list[Tensor], optimizer: Optimizer, backward: Backwa
         site = weights[0].history.defined  # made in the first forward
     message = f"the weights of {telling.weights_named(weights)} are made after the optimizer, so they never train"
     help = "build the optimizer once the model is complete, or give it the new weights with `add_param_group`"
-    hazard = untrained(site, message, "but these are made later", help, backward.guard, "replaced")
+    hazard = untrained(site, message, "but these are made later", help, backward.guard)
     hazard.related = [
         *made_here(optimizer, "the optimizer takes the weights that exist here"),
         Label("backward", "and take part in this loss", backward.site),
@@ -166,7 +166,7 @@ def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Haz
         message = (
             f"{telling.weights_named([weight])} is computed from a parameter and is none itself, so it never trains"
         )
-        hazard = untrained(site, message, "the result is no parameter", CONVERT_FIRST, backward.guard, "converted")
+        hazard = untrained(site, message, "the result is no parameter", CONVERT_FIRST, backward.guard)
         hazard.related = made_here(step.optimizer, "so this optimizer does not get it")
         hazard.remedy = telling.converted_first(site)
         yield hazard
@@ -191,7 +191,7 @@ def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, 
     is_leaf = newer[0].storage.role != "parameter"
     help = "change the tensor in place, under `torch.no_grad()`" if is_leaf else "build the optimizer after this line"
     site = wording.own_part(newer[0].history.defined, optimizer.site)[0]
-    hazard = untrained(site, message, "but replaced here", help, backward.guard, "rebound" if is_leaf else "replaced")
+    hazard = untrained(site, message, "but replaced here", help, backward.guard)
     hazard.related = [
         *made_here(optimizer, "the optimizer takes its weights here"),
         Label("read", "so this step finds no gradient", step.site),

@@ -1,4 +1,4 @@
-"""Words, fixes and replays for what the IPL6 rules find."""
+"""Words and fixes for what the IPL6 rules find."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from inplace_lint.rules.rule import Label, Proposal, Substitution
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Op, Site, Tape, Tensor
-from inplace_lint.witness import Expectation, Mistake, Training, Witness
 
 MAX_NAMES = 3
 
@@ -168,13 +167,3 @@ def swap(first: Site, second: Site, title: str) -> Proposal | None:
         return None
     pairs = ((first.node, second.node), (second.node, first.node))
     return Proposal(title, tuple(Substitution(first.path, old, "{x}", {"x": new}) for old, new in pairs))
-
-
-def replay(mistake: Mistake, control: str, *, op: str = "", raises: bool = False, is_term: bool = False) -> Witness:
-    expects: Expectation = "no_graph_error" if raises else "difference"
-    return Witness((Training(mistake, op, is_term),), expects, control)
-
-
-def cut_replay(cut: Cut, *, raises: bool = False, is_term: bool = False) -> Witness:
-    op = cut.op.name if cut.kind == "op" else ""
-    return replay(cut.kind, "leaves the cut out", op=op, raises=raises, is_term=is_term)
