@@ -9,6 +9,7 @@ from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax.spot import Spot
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Tape
 
@@ -79,6 +80,18 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     for guard, text in tape.defaults.items():
         if not tape.guards.both(hazard.guard, guard):
             yield DraftNote("flag", text, entered)
+    yield from _about_failures(hazard, tape)
+
+
+def _about_failures(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
+    """A fallback for a missing package is common. Any other failure is a guess, as is a package tried in passing."""
+    for failure in tape.guesses.failures:
+        site, module = failure.site, failure.module
+        if tape.guards.implies(hazard.guard, failure.guard):
+            message = f"`{module}` cannot be imported" if module else "the body of this `try` fails"
+            yield DraftNote.at(site, "tests", message, is_weak=not module)
+        elif module and site.function and hazard.site.node in walk(site.node):
+            yield DraftNote.at(site, "tests", f"`{module}` can be imported", is_weak=True)
 
 
 def _last_time(hazard: Hazard, outcome: Outcome) -> int:

@@ -12,6 +12,7 @@ from inplace_lint.interp import (
     conditions,
     definitions,
     expressions,
+    handlers,
     imports,
     iteration,
     loops,
@@ -274,30 +275,6 @@ def _run_with(m: Machine, node: ir.With) -> None:
         m.path = m.guards.either(m.path, path)
 
 
-def _run_try(m: Machine, node: ir.Try) -> None:
-    """Handlers run only on paths that reach a `raise`. Failures of unknown code are not followed."""
-    guards, frame, entry = m.guards, m.frame, m.path
-    raised_before, frame.raised = frame.raised, NEVER
-    m.catching += bool(node.handlers)
-    run_block(m, node.body)
-    m.catching -= bool(node.handlers)
-    raised = frame.raised
-    if node.handlers:
-        frame.raised = NEVER
-        m.path = guards.without(m.path, raised)
-    run_block(m, node.orelse)
-    if raised and node.handlers:
-        finished, m.path = m.path, raised
-        run_block(m, node.handlers[0])
-        m.path = guards.either(finished, m.path)
-    frame.raised = guards.either(raised_before, frame.raised)
-    if node.final:
-        finished, m.path = m.path, entry
-        live, frame.live = frame.live, guards.either(frame.live, entry)
-        run_block(m, node.final)
-        m.path, frame.live = guards.both(finished, m.path), live
-
-
 def _run_outer(m: Machine, node: ir.Outer) -> None:
     scope = m.frame.scope
     if scope.kind == "function":
@@ -317,7 +294,7 @@ _RUNNERS: dict[type, Callable[[Machine, Any], object]] = {
     ir.Assert: _run_assert,
     ir.If: _run_if,
     ir.With: _run_with,
-    ir.Try: _run_try,
+    ir.Try: lambda m, node: handlers.run_try(m, node),
     ir.Outer: _run_outer,
     ir.For: lambda m, node: loops.run_for(m, node),
     ir.While: lambda m, node: loops.run_while(m, node),

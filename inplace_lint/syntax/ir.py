@@ -266,10 +266,13 @@ class With(Node):
 
 
 class Try(Node):
+    """`modules` are those that the body imports, with any leading dots."""
+
     body: tuple[Stmt, ...]
     handlers: tuple[tuple[Stmt, ...], ...]
     orelse: tuple[Stmt, ...]
     final: tuple[Stmt, ...]
+    modules: tuple[str, ...]
 
 
 class Import(Node):

@@ -123,7 +123,9 @@ def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
 def _try(lowering: Lowering, node: cst.Try | cst.TryStar) -> _Block:
     at, body = lowering.number(node), _suite(lowering, node.body)
     handlers = tuple([_suite(lowering, handler.body) for handler in node.handlers])
-    return (ir.Try(at, body, handlers, _clause(lowering, node.orelse), _clause(lowering, node.finalbody)),)
+    imports = (statement for statement in body if isinstance(statement, (ir.Import, ir.ImportFrom)))
+    modules = tuple(dict.fromkeys("." * getattr(statement, "level", 0) + statement.module for statement in imports))
+    return (ir.Try(at, body, handlers, _clause(lowering, node.orelse), _clause(lowering, node.finalbody), modules),)
 
 
 def _match(lowering: Lowering, node: cst.Match) -> _Block:

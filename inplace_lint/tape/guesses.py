@@ -21,6 +21,15 @@ class OpenTest:
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class Failure:
+    """The body of a `try` fails under `guard`: for want of a `module`, or for a reason that is out of sight."""
+
+    site: Site
+    guard: Guard
+    module: str
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Escape:
     """Unknown code was handed an object with these `attributes`, or a `callback` that assigns them."""
 
@@ -57,6 +66,7 @@ class LibraryCall:
 @dataclass(slots=True, eq=False, repr=False)
 class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     escapes: list[Escape] = field(default_factory=list)
     library_calls: list[LibraryCall] = field(default_factory=list)  # in the order in which they end
 

@@ -163,6 +163,8 @@ def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     if callee.name == "get" and len(args.positional) == 2 and isinstance(fallback := args.get(1), (Function, Class)):
         is_missing = m.guards.fresh()  # an unknown table of functions, with one in sight to fall back on
         return Choice([(is_missing, fallback), (m.guards.negate(is_missing), Unknown())])
+    if callee.role and callee.role.method_of and not conventions.QUERY_METHOD.match(callee.name):
+        return opaque_call(m, Args([callee.role.method_of, *args.positional], args.keywords))
     if owner is not None and _is_attribute(callee):
         if (value := call_method(m, owner, callee.name, args)) is not ABSENT:
             return value

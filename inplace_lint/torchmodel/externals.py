@@ -107,6 +107,8 @@ def _model_names(model: str) -> frozenset[str]:
 
 @cache
 def _model_defining(name: str) -> str | None:
+    if table.row(name):  # `torch.trace` is not `torch.jit.trace`
+        return None
     model = next((model for package, model in _MODEL_OF_PACKAGE.items() if name.startswith(package + ".")), None)
     return model if model and name.rpartition(".")[2] in _model_names(model) else None
 

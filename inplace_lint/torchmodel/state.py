@@ -42,6 +42,7 @@ class Role:
     may_lack_weights: bool = False  # made by a library, under a name that suggests none
     weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
     optimizer: Optimizer | None = None
+    method_of: Tensor | None = None  # it is an attribute that has no row, so a call of it takes this tensor
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     kind: object = None  # equal for modules that were built alike
     arguments: Args | None = None  # of its constructor

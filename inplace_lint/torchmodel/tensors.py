@@ -15,7 +15,7 @@ from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tenso
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, SliceValue, Value
 from inplace_lint.torchmodel import backward, ops, record, results, training
-from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.state import TorchMachine, role
 
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
 _DEVICE_MOVES = ("cuda", "xpu", "npu", "pin_memory")  # the table is probed without these devices
@@ -55,6 +55,8 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
     if name == "grad":
         training.note_use(m, tensor)
     value = _stored(m, tensor, name)
+    if isinstance(value, Unknown) and value.name == name and not value.scalar:
+        role(value).method_of = tensor
     if isinstance(value, Unknown) and not value.scalar and name in ("real", "imag", "tensor"):
         value.origin = tensor.history.op
     if name == "grad" and tensor.history.leaf and isinstance(value, Tensor):
@@ -322,6 +324,7 @@ _METHODS: dict[str, Callable[[TorchMachine, Tensor, Args], Value]] = {
     "dim": lambda m, tensor, _: _described(m, tensor, "ndim"),
     "numel": lambda m, tensor, _: _described(m, tensor, "numel"),
     "is_inference": lambda m, tensor, _: m.boolean(tensor.storage.inference),
+    "as_subclass": lambda m, tensor, _: ops.call_named(m, "Tensor.view_as", tensor, tensor),
     "new": lambda m, *_: record.new_tensor(m),
     "share_memory_": lambda _, tensor, __: tensor,
     "register_hook": _register_hook,
