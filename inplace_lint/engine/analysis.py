@@ -108,7 +108,7 @@ def _files_to_check(
     wanted = set(targets)
     while not wanted <= dependents.reached:
         dependents.extend(wanted)
-        yield [path for path in files.paths if path in dependents.reached]
+        yield sorted((dependents.reached | dependents.builders()).intersection(files.paths))
         # A draft may yield to a caller of its entry, or to a draft with its cause, that never reaches a target.
         drafts = [draft for outcome in checker.outcomes.values() for draft in outcome.result.drafts]
         causes = {draft.cause for draft in drafts if _touches(draft, targets, limit=None)}

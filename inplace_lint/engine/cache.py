@@ -16,7 +16,7 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names"]
+Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names", "packages"]
 
 _DIGEST_BYTES = 32
 _MARKERS = {

@@ -13,7 +13,7 @@ from inplace_lint.engine.drafts import FileResult
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.modules import Modules
-from inplace_lint.engine.packages import Packages
+from inplace_lint.engine.package_states import PackageStates
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import LostCheckError, Problem, Questions, Setup, Worker, WorkerError
 from inplace_lint.findings import FileError
@@ -22,7 +22,7 @@ from inplace_lint.sources.source import SourceError
 
 
 class Outcome(Struct, frozen=True):
-    """`contents` is a digest of the files in `questions.modules`."""
+    """`contents` is a digest of the files and the packages in `questions`."""
 
     result: FileResult = FileResult()
     problem: Problem | None = None
@@ -49,7 +49,7 @@ class Checker:
         self._pool = pool
         self._codes = ",".join(sorted(setup.codes))
         self._suspected = setup.suspected
-        self._packages = Packages(setup.package_folders)
+        self._packages = PackageStates(setup.package_folders, cache)
 
     def check(self, paths: Iterable[str], progress: Callable[[int, int], None] | None) -> None:
         """Add `paths` to `outcomes`."""
@@ -77,13 +77,13 @@ class Checker:
         self.outcomes[path] = replace(outcome, questions=Questions())  # the questions are most of its size
 
     def _contents(self, questions: Questions) -> bytes:
-        return digest(*map(self._files.digest, questions.modules))
+        packages = (self._packages.of(name, was_read) for name, was_read in questions.packages)
+        return digest(*map(self._files.digest, questions.modules), *packages)
 
     def _still_holds(self, outcome: Outcome) -> bool:
         questions, resolver = outcome.questions, self._resolver
         return (
-            (questions.environment is None or questions.environment == self._packages.fingerprint)
-            and outcome.contents == self._contents(questions)
+            outcome.contents == self._contents(questions)
             and all(resolver.resolve(*item[:3]) == item[3] for item in questions.resolved)
             and all(resolver.submodule(*item[:2]) == item[2] for item in questions.submodules)
             and all(resolver.configurations.fingerprint(names) == before for names, before in questions.configured)

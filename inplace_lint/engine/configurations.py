@@ -5,81 +5,156 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from typing import NamedTuple
 
-from inplace_lint import conventions
-from inplace_lint.sources.config_data import data_in
+from inplace_lint.engine.config_files import MAX_FILES, ConfigFiles
+from inplace_lint.sources import hydra
+from inplace_lint.sources.config_data import documents_in, resolved
 from inplace_lint.sources.digests import digest
-from inplace_lint.sources.paths import is_within
-from inplace_lint.sources.read import read_bytes
+from inplace_lint.sources.read import MAX_CODE_BYTES, MEGABYTE, read_bytes
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.project import Configuration
 
-MAX_FILES = 5_000
-MAX_BYTES = 200_000
+UNREAD_CONFIG = "config"  # the kind of gap
+
 # Each key names a class, and perhaps keeps its arguments under another.
 _KEYS = {"_target_": None, "class_path": "init_args", "target": "params", "type": None, "name": None}
 _DOTTED_KEYS = ("_target_", "class_path", "target")
-_MENTION = re.compile(rf"""\b(?:{"|".join(_KEYS)})["']?\s*[:=]\s*["']?(?:\w+\.)*(\w+)""".encode())
+_MENTION = re.compile(rf"""\b(?:{"|".join(_KEYS)})["']?\s*[:=]\s*["']?(?:\w+\.)*(\w+)""", re.ASCII)
 _CLASS = re.compile(rb"^class (\w+)", re.MULTILINE)
+_TEMPLATE = re.compile(r"\{\{|\{%|<%")  # such a file is not meant to be YAML until it is filled in
+
+
+class _Reading(NamedTuple):
+    """All that one file builds, out of so many `files`."""
+
+    files: int
+    configurations: list[Configuration]
 
 
 class Configurations:
-    """Files are found and read at the first question, and parsed only if they mention a class that is asked about."""
+    """Files are found and read at the first question, and parsed only if they may build a class that is asked about."""
 
     def __init__(self, sources: Collection[str], folders: Collection[str], root: str) -> None:
-        self._sources, self._folders, self._root = sources, folders, root
-        self._parsed: dict[str, object] = {}
+        self._sources = sources
+        self._folders = folders
+        self._root = root
+        self._documents: dict[str, list[object]] = {}
+        self._readings: dict[str, _Reading] = {}
+        self._problems: dict[str, SourceError] = {}
 
     def of(self, names: tuple[str, ...]) -> list[Configuration]:
-        found = []
-        for path in self._mentioning(names):
-            if path not in self._parsed:
-                self._parsed[path] = data_in(path, self._texts[path].decode("utf-8-sig", "replace"))
-            for node in self._components(self._parsed[path]):
-                parts = list(dict.fromkeys(map(self._name_of, self._all_components(node))))
-                if parts[0] in names and len(parts) > 1:
-                    modules = tuple(module for part in parts for module in self._definers.get(part, ()))
-                    shown = os.path.relpath(path, self._root).replace(os.sep, "/")
-                    found.append(Configuration(shown, tuple(parts), _arguments(node), modules))
-        return found
+        """Those from the fewest files come first."""
+        return [it for it in self._around(names) if it.classes[0] in names]
 
-    def fingerprint(self, names: tuple[str, ...]) -> bytes:
-        """It changes whenever the answer may, and needs no parsing."""
+    def builders_with(self, names: Iterable[str]) -> set[str]:
+        """The files that may define a class which some config builds with one of these as a part."""
+        wanted = set(names)
+        built = (it.classes[0] for it in self._around(wanted) if not wanted.isdisjoint(it.classes[1:]))
+        return {path for name in built for path in self._definers.get(name, ())}
+
+    def unread(self, names: tuple[str, ...]) -> list[str]:
+        """Why the answer of `of` may lack something."""
+        self._around(names)
+        problems = {path: self._problems.get(path) for path in self._files.parts_of(self._builders(names))}
+        reasons = [
+            f"{self._shown(path)}:{problem.line}: this config is not followed: {problem.message}"
+            for path, problem in problems.items()
+            if problem and not _TEMPLATE.search(self._files.texts[path])
+        ]
+        if self._files.first_unread and self._builders(names):
+            first = self._shown(self._files.first_unread)
+            reasons.append(f"{first}: this config and later ones are not followed: the limit is {MAX_FILES:,} files")
+        return reasons
+
+    def fingerprint(self, names: Iterable[str]) -> bytes:
+        """It changes whenever an answer may, and needs no parsing."""
         parts = []
-        for path in self._mentioning(names):
+        for path in self._files.parts_of(self._builders(names)):
             modules = [module for word in sorted(self._words[path]) for module in self._definers.get(word, ())]
-            parts += [os.fsencode("\0".join((path, *modules))), self._texts[path]]
+            facts = (path, self._files.hydra_root(path), self._files.first_unread or "", *modules)
+            parts += [os.fsencode("\0".join(facts)), self._files.texts[path].encode()]
         return digest(*parts)
 
-    def _mentioning(self, names: tuple[str, ...]) -> list[str]:
-        return [path for path, words in self._words.items() if not words.isdisjoint(names)]
+    def _around(self, names: Iterable[str]) -> list[Configuration]:
+        readings = sorted(map(self._reading, self._builders(names)), key=lambda reading: reading.files)
+        return [configuration for reading in readings for configuration in reading.configurations]
+
+    def _builders(self, names: Iterable[str]) -> list[str]:
+        """The files that, with what they include, mention one of the names and some other."""
+        mentioning = [path for name in names for path in self._mentions.get(name, ())]
+        if not mentioning:
+            return []
+        users = self._files.users_of(mentioning)
+        return [path for path in users if len(self._words[path]) > 1 or len(self._files.parts_of([path])) > 1]
+
+    @cached_property
+    def _files(self) -> ConfigFiles:
+        return ConfigFiles(self._sources, self._folders, self._root)
 
     @cached_property
     def _words(self) -> dict[str, set[str]]:
-        words = {path: {word.decode() for word in _MENTION.findall(text)} for path, text in self._texts.items()}
-        return {path: found for path, found in words.items() if len(found) > 1}
+        return {path: set(_MENTION.findall(text)) for path, text in self._files.texts.items()}
 
     @cached_property
-    def _texts(self) -> dict[str, bytes]:
-        python = (it for it in self._sources if conventions.CONFIG_PLACE.search(it.removeprefix(self._root)))
-        folders = sorted(folder for folder in self._folders if is_within(folder, self._root))
-        data = islice((path for folder in folders for path in self._yaml_in(folder, is_config=False)), MAX_FILES)
-        return {path: _content(path, MAX_BYTES) for path in sorted({*python, *data})}
+    def _mentions(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path, words in self._words.items():
+            for word in words:
+                found[word].append(path)
+        return found
 
-    def _yaml_in(self, folder: str, *, is_config: bool) -> Iterator[str]:
-        """Those beside the code, and all under a folder of configs. Other folders may hold a whole data set."""
-        with suppress(OSError), os.scandir(folder) as listing:
-            for entry in sorted(islice(listing, MAX_FILES), key=lambda entry: entry.name):
-                if entry.name.endswith((".yaml", ".yml")):
-                    yield entry.path
-                elif (is_config or conventions.CONFIG_PLACE.search(os.sep + entry.name)) and entry.is_dir(
-                    follow_symlinks=False
-                ):
-                    yield from self._yaml_in(entry.path, is_config=True)
+    def _reading(self, path: str) -> _Reading:
+        if path not in self._readings:
+            parts = self._files.parts_of([path])
+            characters = sum(len(self._files.texts[part]) for part in parts)
+            try:
+                documents = [resolved(data, characters) for data in self._composed(path, parts)]
+            except SourceError as error:
+                self._problems[path] = error
+                documents = []
+            found = (self._configuration(path, node) for node in self._components(documents))
+            self._readings[path] = _Reading(len(parts), [it for it in found if len(it.classes) > 1])
+        return self._readings[path]
+
+    def _composed(self, path: str, parts: Collection[str]) -> list[object]:
+        def read(file: str) -> hydra.Part | None:
+            if file not in parts:
+                return None
+            match self._parsed(file):
+                case [] if file not in self._problems:
+                    return hydra.Part({}, hydra.header_of(self._files.texts[file]))
+                case [dict(data)]:
+                    return hydra.Part(data, hydra.header_of(self._files.texts[file]))
+            return None
+
+        if path.endswith(".py") or read(path) is None:
+            return self._parsed(path)
+        laid_over = [hydra.compose(os.path.dirname(it), it, read, path) for it in self._files.completed_by(path)]
+        return [*laid_over, hydra.compose(self._files.hydra_root(path), path, read)]
+
+    def _parsed(self, path: str) -> list[object]:
+        if path not in self._documents:
+            text = self._files.texts[path]
+            try:
+                if len(text.encode()) > MAX_CODE_BYTES:
+                    raise SourceError(f"it is larger than the limit of {MAX_CODE_BYTES // MEGABYTE} MB")
+                self._documents[path] = documents_in(path, text)
+            except SourceError as error:
+                self._problems[path] = error
+                self._documents[path] = []
+        return self._documents[path]
+
+    def _configuration(self, path: str, node: dict[object, object]) -> Configuration:
+        classes = tuple(dict.fromkeys(map(self._name_of, self._all_components(node))))
+        modules = tuple(module for name in classes for module in self._definers.get(name, ()))
+        return Configuration(self._shown(path), classes, _arguments(node), modules)
+
+    def _shown(self, path: str) -> str:
+        return os.path.relpath(path, self._root).replace(os.sep, "/")
 
     @cached_property
     def _definers(self) -> dict[str, list[str]]:
@@ -112,10 +187,9 @@ class Configurations:
             yield from self._all_components(inner)
 
 
-def _content(path: str, limit: int | None = None) -> bytes:
+def _content(path: str) -> bytes:
     with suppress(SourceError):
-        content = read_bytes(path)
-        return content if limit is None or len(content) <= limit else b""
+        return read_bytes(path)
     return b""
 
 

@@ -64,6 +64,10 @@ class Dependents:
                 self._names |= renamed
             fresh = {path for path in self._outlines if path not in self.reached and self._depends(path)}
 
+    def builders(self) -> set[str]:
+        """The files whose classes a config builds out of reached code. What imports them does not read that config."""
+        return self._resolver.configurations.builders_with(self._names)
+
     @cached_property
     def _imports_by_string(self) -> bool:
         return any(outline.strings.imports_by_string for outline in self._outlines.values())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.drafting import Effort, check_file
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, FileResult
 from inplace_lint.engine.packages import Packages
@@ -20,6 +21,7 @@ from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
 from inplace_lint.fix.changes import Remedy
 from inplace_lint.rules.catalog import all_rules
+from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE
 from inplace_lint.torchmodel.summaries.memo import Reuse
@@ -54,6 +56,7 @@ def check_with_packages(
         return filter(None, (runner.run(it.entry, reuse, it.refused) for it in unknown_calls))
 
     first = check_file(path, project, codes, without, noting)
+    first = replace(first, gaps=(*first.gaps, *_unread_configs(path, project)))
     if not unknown_calls:
         return first
     project.reads_packages = True
@@ -71,6 +74,14 @@ def check_with_packages(
         gaps=gaps,
         steps=first.steps + second.steps,
     )
+
+
+def _unread_configs(path: str, project: RecordingProject) -> Iterator[DraftNote]:
+    """A gap at the file's first class, for each config that may build one of its classes and could not be read."""
+    reasons = dict.fromkeys(reason for each in project.unread_configs.values() for reason in each)
+    if reasons and (module := project.module(path)):
+        first = next((node for node in module.body if isinstance(node, ir.ClassDef)), module)
+        yield from (DraftNote(UNREAD_CONFIG, reason, Spot(path, first.at)) for reason in reasons)
 
 
 def _told_to_the_user(draft: Draft, packages: Packages, was_in_doubt: bool) -> Draft | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections import defaultdict
@@ -10,13 +11,13 @@ from contextlib import suppress
 from functools import cached_property
 from glob import escape, iglob
 
-from inplace_lint.sources.digests import digest
 from inplace_lint.sources.paths import PACKAGE_FILE, is_within
 from inplace_lint.sources.read import read_bytes
 from inplace_lint.sources.source import SourceError
 
 _IMPORTS_TORCH = re.compile(rb"^(?:import|from) torch\b", re.MULTILINE)  # an indented import is optional
 _DEFINITION = re.compile(rb"""^(?:(?:def|class) (\w+)|(\w+) ?[:=]|@.*?["']([\w.-]+)["'])""", re.MULTILINE)
+_EDITABLE = re.compile(rb"^MAPPING\b.*?= (\{.*\})", re.MULTILINE)
 _WORD = re.compile(rb"\w+")
 
 
@@ -29,20 +30,29 @@ class Packages:
         self._tops: dict[str, str | None] = {}
         self._definitions: dict[str, dict[str, list[str]]] = {}
 
+    def locate(self, name: str) -> str | None:
+        """Where Python would find a top-level name. A folder with no `__init__.py` yields to any later module."""
+        found = [path for folder in self._folders if (path := _find(folder, name))]
+        if not found and name in self._editable:
+            return _find(*os.path.split(self._editable[name]))
+        return min(found, key=os.path.isdir, default=None)
+
     @cached_property
-    def fingerprint(self) -> bytes:
-        """Changes when anything is installed or removed, since the name of a package's record holds its version."""
-        names = []
+    def _editable(self) -> dict[str, str]:
+        """Where setuptools does not put an editable install on the path, it writes a finder that holds this table."""
+        found: dict[str, str] = {}
         for folder in self._folders:
-            with suppress(OSError):
-                names += [folder, *sorted(name for name in os.listdir(folder) if name != "__pycache__")]
-        return digest(*map(os.fsencode, names))
+            for finder in sorted(iglob(os.path.join(escape(folder), "__editable___*_finder.py"))):
+                with suppress(SourceError, SyntaxError, ValueError):
+                    for table in _EDITABLE.findall(read_bytes(finder)):
+                        found.update(ast.literal_eval(table.decode()))
+        return found
 
     def find(self, module: str) -> str | None:
         """The path of a module, if its package is built on torch. No other can hold a part of a hazard."""
         name, _, rest = module.partition(".")
         if name not in self._tops:
-            top = next(filter(None, (_find(folder, name) for folder in self._folders)), None)
+            top = self.locate(name)
             is_wanted = top is not None and top not in self._project_files and _is_built_on_torch(top)
             self._tops[name] = top if is_wanted else None
         top = self._tops[name]
@@ -84,22 +94,31 @@ def _body(package: str) -> str:
     return package.removesuffix(os.sep + PACKAGE_FILE)
 
 
-def _sources(top: str, *patterns: str) -> Iterator[tuple[str, bytes]]:
+def files_of(top: str, *, whole: bool) -> Iterator[str]:
+    """The `whole` of a package, or its top folder and those directly below."""
     body = _body(top)
-    found = (path for it in patterns for path in sorted(iglob(os.path.join(escape(body), it), recursive=True)))
-    for path in [top] if os.path.isfile(body) else found:
+    if os.path.isfile(body):
+        yield top
+    for folder, subfolders, names in os.walk(body):
+        yield from (folder + os.sep + name for name in sorted(names) if name.endswith(".py"))
+        descends = whole or folder == body
+        subfolders[:] = sorted(name for name in subfolders if descends and name != "__pycache__")
+
+
+def sources_of(top: str, *, whole: bool) -> Iterator[tuple[str, bytes]]:
+    for path in files_of(top, whole=whole):
         with suppress(SourceError):
             yield path, read_bytes(path)
 
 
 def _is_built_on_torch(top: str) -> bool:
     """Metadata often leaves torch out. A package that only offers an integration keeps it deeper, or optional."""
-    return any(b"torch" in data and _IMPORTS_TORCH.search(data) for _, data in _sources(top, "*.py", "*/*.py"))
+    return any(b"torch" in data and _IMPORTS_TORCH.search(data) for _, data in sources_of(top, whole=False))
 
 
 def _definitions_in(top: str) -> dict[str, list[str]]:
     found = defaultdict(list)
-    for path, data in _sources(top, "**/*.py"):
+    for path, data in sources_of(top, whole=True):
         names = {b"".join(groups) for groups in _DEFINITION.findall(data)}
         if path.endswith(PACKAGE_FILE):  # it may hand on what it imports
             names.update(_WORD.findall(data))

@@ -25,7 +25,8 @@ class RecordingProject:
     def __init__(self, resolver: Resolver, packages: Packages, load: Callable[[str], ir.Module | None]) -> None:
         self.packages = packages
         self.reads_packages = self.names_a_package = self.has_skipped_source = False
-        self._asked_the_environment = False
+        self.unread_configs: dict[tuple[str, ...], list[str]] = {}
+        self._installed: dict[str, bool] = {}
         self._package_bytes = 0
         self._resolver = resolver
         self._load = load
@@ -60,9 +61,10 @@ class RecordingProject:
         return self._submodules[question]
 
     def installed(self, module: str) -> str | None:
-        if module.partition(".")[0] in _NEVER_READ:
+        name = module.partition(".")[0]
+        if name in _NEVER_READ:
             return None
-        self._asked_the_environment = True
+        self._installed[name] = self.reads_packages and self.packages.find(name) is not None
         path = self.packages.find(module)
         self.names_a_package |= path is not None
         return path if self.reads_packages else None
@@ -75,6 +77,7 @@ class RecordingProject:
 
     def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
         self._configured[names] = self._resolver.configurations.fingerprint(names)
+        self.unread_configs[names] = self._resolver.configurations.unread(names)
         return self._resolver.configurations.of(names)
 
     def questions(self) -> Questions:
@@ -83,5 +86,5 @@ class RecordingProject:
             tuple((*question, answer) for question, answer in self._resolved.items()),
             tuple((*question, answer) for question, answer in self._submodules.items()),
             tuple(self._configured.items()),
-            self.packages.fingerprint if self._asked_the_environment else None,
+            tuple(self._installed.items()),
         )

@@ -52,7 +52,7 @@ class Questions(Struct, frozen=True):
     resolved: tuple[tuple[str, str, int, str | None], ...] = ()
     submodules: tuple[tuple[str, str, str | None], ...] = ()
     configured: tuple[tuple[tuple[str, ...], bytes], ...] = ()  # names of classes, and the answer's fingerprint
-    environment: bytes | None = None  # the fingerprint of the installed packages, if any was asked for
+    packages: tuple[tuple[str, bool], ...] = ()  # the installed ones that were asked for, and whether each was read
 
 
 class Checked(Struct, frozen=True):

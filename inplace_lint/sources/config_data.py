@@ -6,46 +6,60 @@ Data is dicts, lists, tuples and literals. `...` stands for what the text does n
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from contextlib import suppress
-from typing import Any
 
-MAX_NODES = 20_000  # aliases can make a short text stand for a huge tree
+from inplace_lint.sources.source import SourceError
 
-
-class _TooLarge(Exception):
-    pass
+_SPARE_NODES = 20_000  # beyond one for each character: aliases can make a short text stand for a huge tree
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
-def data_in(path: str, text: str) -> object:
-    """None if the text cannot be read."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError, _TooLarge):
-        return _limited(_python(text) if path.endswith(".py") else _yaml(text), [MAX_NODES])
-    return None
+def documents_in(path: str, text: str) -> list[object]:
+    """Raises `SourceError` for YAML that cannot be read. Broken Python is reported where it is checked."""
+    if not path.endswith(".py"):
+        from inplace_lint.sources.yaml_text import load_all  # most runs read no config
+
+        return load_all(text, len(text) + _SPARE_NODES)
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return [_python(text)]
+    return []
 
 
-def _limited(data: object, left: list[int]) -> object:
-    left[0] -= 1
-    if left[0] < 0:
-        raise _TooLarge
-    if isinstance(data, dict):
-        return {key: _limited(value, left) for key, value in data.items() if isinstance(key, (str, int))}
-    if isinstance(data, (list, tuple)):
-        return type(data)(_limited(item, left) for item in data)
-    if isinstance(data, str):
+def resolved(document: object, characters: int) -> object:
+    """With each `${a.b}` that names a part with a `_target_` filled in. Raises `SourceError` if that grows too much."""
+    nodes_left = characters + _SPARE_NODES
+
+    def resolve(data: object, following: tuple[str, ...]) -> object:
+        nonlocal nodes_left
+        nodes_left -= 1
+        if nodes_left < 0:
+            raise SourceError("its references expand to too much data")
+        if isinstance(data, dict):
+            return {key: resolve(value, following) for key, value in data.items() if isinstance(key, (str, int))}
+        if isinstance(data, (list, tuple)):
+            return type(data)(resolve(item, following) for item in data)
+        if not isinstance(data, str):
+            return data if isinstance(data, (int, float, type(None))) else ...
+        if data not in following and (part := _part_named(data, document)):
+            return resolve(part, (*following, data))
         return ... if "${" in data or data == "???" else data
-    return data if isinstance(data, (int, float, type(None))) else ...
 
-
-def _yaml(text: str) -> object:
-    import yaml  # most runs read no config
-
-    loader: Any = type("Loader", (yaml.SafeLoader,), {})
-    loader.add_constructor(None, lambda *_: ...)
     try:
-        return yaml.load(text, loader)
-    except (yaml.YAMLError, AttributeError, LookupError):  # the last two come from a value that does not fit its tag
+        return resolve(document, ())
+    except RecursionError:
+        raise SourceError("its references are nested too deeply") from None
+
+
+def _part_named(text: str, document: object) -> object:
+    """Plain values stay unknown, since they are what the command line sets."""
+    if not (reference := _REFERENCE.fullmatch(text)):
         return None
+    part = document
+    for key in reference[1].split("."):
+        part = part.get(key) if isinstance(part, dict) else None
+    return part if isinstance(part, dict) and "_target_" in part else None
 
 
 def _python(text: str) -> object:

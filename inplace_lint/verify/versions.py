@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
-from inplace_lint.verify.environment import package_folders
+from inplace_lint.verify.environment import torch_version_file
+
+_VERSION = re.compile(rb"""^__version__\b.*?=\s*["'](\d+)\.(\d+)""", re.MULTILINE)
 
 
-def under_installed_torch(findings: Sequence[Finding], python: str | None) -> list[Finding]:
-    """Without those that the user's torch is too new for. If its version is not known, they keep assuming one."""
-    version = installed_version(python)
+def under_installed_torch(findings: Sequence[Finding], folders: tuple[str, ...]) -> list[Finding]:
+    """Without those that the torch in `folders` is too new for. If there is none, they keep assuming a version."""
+    version = _installed_version(folders)
     if version is None:
         return list(findings)
     return [
@@ -24,10 +27,8 @@ def under_installed_torch(findings: Sequence[Finding], python: str | None) -> li
     ]
 
 
-def installed_version(python: str | None) -> tuple[int, int] | None:
-    """Of the torch that replays would use. Only folders are listed, so this serves `--no-verify` too."""
-    for folder in package_folders(python):
-        for record in Path(folder).glob("torch-*-info"):
-            if numbers := re.match(r"torch-(\d+)\.(\d+)", record.name):
-                return int(numbers[1]), int(numbers[2])
+def _installed_version(folders: tuple[str, ...]) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if (path := torch_version_file(folders)) and (numbers := _VERSION.search(Path(path).read_bytes())):
+            return int(numbers[1]), int(numbers[2])
     return None

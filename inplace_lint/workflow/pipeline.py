@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
+from functools import cached_property
 
 from inplace_lint.engine import analyze
+from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.request import Request, Statistics
 from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.read import source_from_bytes
@@ -14,6 +16,7 @@ from inplace_lint.sources.roots import is_shared
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.verify.environment import package_folders
+from inplace_lint.verify.versions import under_installed_torch
 from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
 from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
@@ -75,11 +78,15 @@ class Check:
     def projects(self) -> Sequence[Project]:
         return self._targets.projects
 
+    @cached_property
+    def package_folders(self) -> tuple[str, ...]:
+        return package_folders(self._options.python)
+
     def search(self, suspected: frozenset[str], progress: Progress | None = None) -> Result:
         """For a hazard that is known to exist: all that the analysis can offer, unsilenced and unverified."""
         self._suspected = suspected
         found, gaps, statistics = self._analyze(self._overlay, progress)
-        errors, notices = tuple(self._errors), tuple(self._targets.notices)
+        errors, notices = tuple(self._errors), tuple(dict.fromkeys([*self._targets.notices, *self._notices]))
         files, status = len(self._targets.files), self._exit_status([], [])
         return Result(tuple(found), (), errors, (), notices, files, 0, 0, statistics, status, gaps=gaps)
 
@@ -139,11 +146,7 @@ class Check:
         found, gaps, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
-        wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
-        if any(finding.before_torch for finding in wanted):
-            from inplace_lint.verify.versions import under_installed_torch
-
-            wanted = under_installed_torch(wanted, options.python)
+        wanted = under_installed_torch(list(filter(self._is_wanted, unsilenced)), self.package_folders)
         unused = self._unused_ignores(suppressions) if options.report_unused_ignores else []
         self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
         new = self._apply_baselines(wanted)
@@ -185,6 +188,7 @@ class Check:
             _add_new(findings, analysis.findings)
             self._digests.update(analysis.digests)
             self._errors += analysis.errors
+            self._notices += [gap.message for gap in analysis.gaps if gap.kind == UNREAD_CONFIG]
             for gap in analysis.gaps:
                 gaps.setdefault((gap.location.path, gap.location.cell or 0, gap.location.line, gap.kind), gap)
             figures.append(astuple(analysis.statistics))
@@ -206,7 +210,7 @@ class Check:
             progress=progress,
             suspected=self._suspected,
             skips_callers=self._options.skips_callers,
-            package_folders=package_folders(self._options.python) if reads_packages else (),
+            package_folders=self.package_folders if reads_packages else (),
         )
 
     def _cache_dir(self, root: str) -> str | None:

@@ -1,7 +1,9 @@
 """The other half of a hazard may lie in an installed package, whose source is read and never run."""
 
 import os
+import shutil
 import textwrap
+import venv
 
 import pytest
 
@@ -44,14 +46,18 @@ SAVED_IN_THE_PACKAGE = "h = zoo.create('small')(x)\nh += 1\nh.sum().backward()"
 WRITTEN_IN_THE_PACKAGE = "h = x.exp()\nzoo.doubled(h).sum().backward()"
 
 
+def make_environment(folder, **options):
+    venv.create(folder, symlinks=True, **options)
+    return next(folder.glob("lib/*/site-packages"))
+
+
 @pytest.fixture
 def site(tmp_path):
-    folder = tmp_path / "env" / "lib" / "python3.11" / "site-packages"
-    for name, text in {**ZOO, "../../../bin/python": ""}.items():
-        path = (folder / name).resolve()
+    folder = make_environment(tmp_path / "env")
+    for name, text in ZOO.items():
+        path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text).lstrip())
-    (tmp_path / "env" / "bin" / "python").chmod(0o755)
     return folder
 
 
@@ -116,6 +122,26 @@ def test_the_switch_and_the_cache(lint, site):
     assert lint(SAVED_IN_THE_PACKAGE, cache=True).findings == ()
 
 
+def test_a_package_that_changes_without_a_new_version_is_read_again(lint, site):
+    nets = (site / "zoo" / "nets.py").read_text()
+    (site / "zoo" / "nets.py").unlink()
+    assert lint(SAVED_IN_THE_PACKAGE, cache=True).findings == ()
+    (site / "zoo" / "nets.py").write_text(nets)
+    assert len(lint(SAVED_IN_THE_PACKAGE, cache=True).findings) == 1
+
+    body = "tables.doubled(x.exp()).sum().backward()"
+    assert lint(body, cache=True).findings == ()
+    (site / "tables" / "extra.py").write_text("import torch")
+    assert len(lint(body, cache=True).findings) == 1
+
+
+def test_the_cache_outlasts_a_reinstall_and_another_package(lint, site):
+    lint(SAVED_IN_THE_PACKAGE, cache=True)
+    (site / "zoo").rename(site / "other")
+    shutil.copytree(site / "other", site / "zoo", copy_function=shutil.copy)
+    assert lint(SAVED_IN_THE_PACKAGE, cache=True).statistics.cached == 1
+
+
 def test_a_package_that_is_installed_later_is_seen(lint, site):
     (site / "zoo").rename(site.parent / "zoo")
     assert lint(SAVED_IN_THE_PACKAGE, cache=True).findings == ()
@@ -143,6 +169,47 @@ def test_too_much_source_leaves_one_gap_in_the_project(lint, monkeypatch):
     assert (os.path.basename(gap.location.path), gap.location.line) == ("train.py", 3)
 
 
-def test_the_environment_is_the_verifiers(tmp_path, site):
+def test_the_environment_is_the_verifiers(tmp_path, site, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     assert package_folders(str(tmp_path / "env")) == (str(site),)
     assert any(os.path.isdir(os.path.join(folder, "torch")) for folder in package_folders(None))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("more.pth", "{site}"),
+        ("chain.pth", "import site; site.addsitedir('{site}'); print('hello', end='')"),
+        ("__editable___zoo_1_0_finder.py", "MAPPING: dict[str, str] = {{'zoo': '{site}/zoo'}}"),
+    ],
+)
+def test_a_package_is_found_through_a_file_of_the_environment(lint, tmp_path, site, name, text):
+    (make_environment(tmp_path / "other") / name).write_text(text.format(site=site))
+    assert len(lint(SAVED_IN_THE_PACKAGE, python=tmp_path / "other").findings) == 1
+
+
+def test_a_package_is_found_in_the_user_site_and_the_systems(lint, tmp_path, monkeypatch):
+    make_environment(tmp_path / "other", system_site_packages=True)
+    monkeypatch.delenv("PYTHONNOUSERSITE", raising=False)
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "env"))
+    assert len(lint(SAVED_IN_THE_PACKAGE, python=tmp_path / "other").findings) == 1
+    assert any(not folder.startswith(str(tmp_path)) for folder in package_folders(str(tmp_path / "other")))
+
+
+def test_a_package_is_found_behind_a_shim(lint, tmp_path):
+    shim = tmp_path / "shim"
+    shim.write_text(f'#!/bin/sh\nexec "{tmp_path}/env/bin/python" "$@"\n')
+    shim.chmod(0o755)
+    assert len(lint(SAVED_IN_THE_PACKAGE, python=shim).findings) == 1
+
+
+def test_asking_the_interpreter_runs_no_checked_code(lint, tmp_path, site, monkeypatch):
+    project = tmp_path / "project"
+    project.mkdir()
+    for name in ("sitecustomize", "startup", "site"):
+        (project / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (site / "editable.pth").write_text(f"{project}\nimport startup")
+    monkeypatch.setenv("PYTHONPATH", str(project))
+    monkeypatch.chdir(project)
+    assert len(lint(SAVED_IN_THE_PACKAGE).findings) == 1
+    assert not (tmp_path / "ran").exists()

@@ -13,6 +13,7 @@ from verify_support import finding_with, findings_of, overwritten
 from inplace_lint.findings import Note
 from inplace_lint.report import json_format, sarif
 from inplace_lint.report.report import Report, footnotes
+from inplace_lint.verify.environment import package_folders
 from inplace_lint.verify.versions import under_installed_torch
 
 SAVE, BACKWARD = "y = net(x).exp()\n", "y.sum().backward()\n"
@@ -115,13 +116,12 @@ def test_every_format_shows_the_guesses_or_that_there_is_none():
 
 @pytest.mark.parametrize(("installed", "assumed"), [("2.13.1", [0]), ("2.14.0+cpu", []), (None, [1])])
 def test_a_finding_that_needs_an_old_torch_follows_the_installed_one(tmp_path, installed, assumed):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin" / "python").touch()
     if installed:
-        (tmp_path / "lib" / "python3.12" / "site-packages" / f"torch-{installed}.dist-info").mkdir(parents=True)
+        (tmp_path / "torch").mkdir()
+        (tmp_path / "torch" / "version.py").write_text(f"__version__ = '{installed}'")
     finding = finding_with(None)
     finding = replace(finding, before_torch=(2, 14), assumptions=(Note("version", "", finding.location),))
-    kept = under_installed_torch([finding], str(tmp_path / "bin" / "python"))
+    kept = under_installed_torch([finding], (str(tmp_path),))
     assert [len(each.assumptions) for each in kept] == assumed
 
 
@@ -149,7 +149,7 @@ def test_the_broadcast_of_buffers_is_reported_on_the_versions_where_it_raises(ar
     findings = findings_of(program, "IPL202")
     assert [note.kind for each in findings for note in each.assumptions] == ["version"] * (arguments == "normed")
     raises = pytest.raises(RuntimeError, match="modified by an inplace operation")
-    with raises if under_installed_torch(findings, sys.executable) else nullcontext():
+    with raises if under_installed_torch(findings, package_folders(sys.executable)) else nullcontext():
         exec(program, {"torch": torch, "nn": torch.nn})
 
 
