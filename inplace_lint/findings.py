@@ -11,6 +11,7 @@ from inplace_lint.witness import Witness
 Level = Literal["error", "warning"]
 Role = Literal["saved", "write", "backward", "read", "defined", "via"]
 Status = Literal["confirmed", "refuted", "unverified"]
+Evidence = Literal["program", "pattern"]
 
 MAX_LOCATIONS = 10
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
@@ -40,13 +41,18 @@ class Related(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
-    """What torch made of a finding. `detail` is the error or values that it showed, or why it was not asked."""
+    """What torch made of a finding. `detail` is what it did, or why it was not asked.
+
+    Torch was `shown` the program, or only its pattern. `numbers` are those that a replay gave on made-up values.
+    """
 
     status: Status = "unverified"
     detail: str = ""
     torch_version: str | None = None
     device: str | None = None
     notes: tuple[str, ...] = ()
+    shown: Evidence = "program"
+    numbers: str = ""
 
 
 class Edit(Struct, frozen=True):
@@ -88,6 +94,13 @@ class Finding(Struct, frozen=True):
     witness: Witness | None = None
     assumptions: tuple[Note, ...] = ()
     before_torch: tuple[int, int] | None = None  # from this version on, torch does not have the hazard
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """What torch failed on. A replay of ops that the analysis had to guess at shows only a pattern."""
+        if self.verdict.status != "confirmed":
+            return None
+        return "pattern" if self.assumptions else self.verdict.shown
 
 
 class FileError(Struct, frozen=True):

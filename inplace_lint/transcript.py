@@ -69,3 +69,4 @@ class Transcript(Struct, frozen=True, omit_defaults=True):
     instructions: tuple[Instruction, ...]
     control_retains: bool = False
     other_runs: bool = False
+    meets_unknown_code: bool = False

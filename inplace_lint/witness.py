@@ -176,8 +176,8 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     """The ops, aliases, write and backward of one finding.
 
     `control` says in words what the control changes. `notes` name the stand-ins, and go into the verdict. A replay
-    with a stand-in, or with something `left_out` that could be the hazard, refutes nothing; nor does one without
-    cuDNN if the hazard `needs_cudnn`. A witness with an `obstacle` cannot be replayed, for that reason.
+    with a stand-in, or with something `left_out` that could be the hazard, refutes nothing; nor does one with
+    a `doubt`, or on the CPU if it `needs_gpu`. A witness with an `obstacle` cannot be replayed, for that reason.
     There is a `transcript` too if the source shows every op and size of the run.
     """
 
@@ -186,6 +186,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     control: str = ""
     notes: tuple[str, ...] = ()
     left_out: str = ""
-    needs_cudnn: bool = False
+    needs_gpu: bool = False
+    doubt: str = ""
     obstacle: str = ""
     transcript: Transcript | None = None

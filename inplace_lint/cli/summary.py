@@ -15,7 +15,8 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         opening = f"Left {_count(result.unreported, 'finding')} in {files} checked"
     else:
         opening = f"Found {' and '.join(levels)} in {files} checked" if levels else f"No findings in {files} checked"
-    confirmed = sum(finding.verdict.status == "confirmed" for finding in result.findings)
+    confirmed = sum(finding.evidence == "program" for finding in result.findings)
+    patterns = sum(finding.evidence == "pattern" for finding in result.findings)
     problems = [error for error in result.errors if not error.internal and error.path not in result.unwritten]
     unchecked = len({error.path for error in problems if error.cell is None})
     broken_cells = len({(error.path, error.cell) for error in problems if error.cell is not None})
@@ -24,6 +25,7 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (len(result.fixed), f"{len(result.fixed)} fixed in {_count(len(result.edited), 'file')}"),
         (len(result.unwritten), f"{_count(len(result.unwritten), 'file')} could not be fixed"),
         (confirmed, f"{confirmed} confirmed by torch in a replay"),
+        (patterns, f"{patterns} with a pattern that fails in torch"),
         (len(result.refuted), f"{len(result.refuted)} refuted{'' if refuted_shown else ' (see --show-refuted)'}"),
         (result.suppressed, f"{result.suppressed} suppressed"),
         (0 if written_baseline else result.baselined, f"{result.baselined} in the baseline"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.entries.outcome import Outcome
@@ -10,8 +10,9 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape import dtypes
-from inplace_lint.tape.events import SAVE_RESULT_UNDER_CUDNN, Tape
+from inplace_lint.tape import devices, dtypes, graph
+from inplace_lint.tape.events import DATA, Op, Site, Tape
+from inplace_lint.tape.guards import OutOfBudget
 
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
@@ -49,13 +50,50 @@ def trained_under_autocast(tape: Tape) -> Iterator[Spot]:
 
 
 def inference_writes(tape: Tape) -> set[Spot]:
-    """The writes that a program reaches only with gradients off, though it trains the functions that hold them."""
+    """Where a program that trains makes writes only for inference: at single lines, and in whole functions."""
+    if not tape.writes or not any(backward.roots for backward in tape.backwards):
+        return set()
+    return _lines_without_grad(tape) | _untracked_functions(tape) | _detached_functions(tape)
+
+
+def _lines_without_grad(tape: Tape) -> set[Spot]:
+    """`if self.export: box *= 2` in a model that is trained, where only a copy under `no_grad` has the flag."""
     if all(backward.assumed for backward in tape.backwards):
         return set()
     trained = {op.site.function for op in tape.ops if op.tracked} - {None}
     ops = [write.op for write in tape.writes if write.op.site.function in trained]
     with_grad = {op.site.node for op in ops if op.grad_mode}
     return {Spot(op.site.path, op.site.node.at) for op in ops if op.site.node not in with_grad}
+
+
+def _untracked_functions(tape: Tape) -> set[Spot]:
+    """The `forward` of a teacher that is frozen, or is called under `no_grad`."""
+    writing = _functions_around(write.op for write in tape.writes if not write.op.tracked)
+    return writing and writing - _functions_around(op for op in tape.ops if op.tracked)
+
+
+def _detached_functions(tape: Tape) -> set[Spot]:
+    """The `forward` of a teacher that is called as `teacher(x).detach()`."""
+    cuts = (op for op in tape.ops if op.name in ("Tensor.detach", DATA))
+    detached = _functions_around(edge.source for cut in cuts for edge in cut.inputs if edge.source)
+    if not (writing := detached & _functions_around(write.op for write in tape.writes)):
+        return set()
+    tape.budget.grant(tape.budget.size)
+    try:
+        return writing - _functions_around(op for it in tape.backwards for op in graph.reached(tape.guards, it))
+    except OutOfBudget:
+        return set()
+
+
+def _functions_around(ops: Iterable[Op]) -> set[Spot]:
+    sites: set[Site] = set()
+    for op in ops:
+        site: Site | None = op.site
+        while site is not None and site not in sites:
+            sites.add(site)
+            site = site.caller
+    functions = {(site.path, site.function.at) for site in sites if site.function}
+    return {Spot(path, at) for path, at in functions}
 
 
 def uncast_function(hazard: Hazard) -> Spot | None:
@@ -71,6 +109,8 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     tape = outcome.tape
     path, node = outcome.method or (hazard.site.path, hazard.site.node)
     entered = Spot(path, node.at)
+    if outcome.method and (use := _assumed_use(hazard, tape)):
+        yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered)
     if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
     for doubt, name in tape.doubts.items() if outcome.method else ():
@@ -81,6 +121,18 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
         if not tape.guards.both(hazard.guard, guard):
             yield DraftNote("flag", text, entered)
     yield from _about_failures(hazard, tape)
+
+
+def _assumed_use(hazard: Hazard, tape: Tape) -> str:
+    """What a caller that is out of sight must do with the entered function, if the hazard needs it to train."""
+    if hazard.backward is not None:
+        return "is trained: a caller backpropagates its result" if hazard.backward.assumed else ""
+    write = hazard.write
+    is_refused = write is not None and not hazard.read and not hazard.function_call
+    needs_grad_mode = is_refused and write is not None and write.tensor.protection != "expanded"
+    if needs_grad_mode and all(backward.assumed for backward in tape.backwards):
+        return "is trained: a caller runs it with gradients on"
+    return ""
 
 
 def _about_failures(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
@@ -101,6 +153,6 @@ def _last_time(hazard: Hazard, outcome: Outcome) -> int:
 
 def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:
     changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
-    if hazard.save and hazard.save.slot == RESULT and hazard.save.op.name in SAVE_RESULT_UNDER_CUDNN:
+    if hazard.save and devices.needs_gpu(tape, hazard.save, hazard.guard):
         changed.insert(0, "it runs on a GPU")
     return list(dict.fromkeys(changed))

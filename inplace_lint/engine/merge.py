@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from msgspec.structs import replace
 
@@ -38,7 +38,7 @@ def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -
     autocast = _callers(results, lambda it: it.autocast)
     for_inference = _callers(results, lambda it: it.inference_writes)
     drafts = [_without_autocast(draft) if draft.uncast in autocast else draft for draft in drafts]
-    drafts = sorted((_with_weak_flags(it) if it.spot in for_inference else it for it in drafts), key=_rank)
+    drafts = sorted((_with_weak_guesses(it, for_inference) for it in drafts), key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
     for draft in drafts:
         key = (_FAMILIES.get(draft.code, draft.code), draft.cause)
@@ -58,14 +58,17 @@ def _without_autocast(draft: Draft) -> Draft:
     return replace(draft, assumptions=(*draft.assumptions, note))
 
 
-def _with_weak_flags(draft: Draft) -> Draft:
-    """A trainer in sight sets the flag only for inference, which may be all that it is for."""
-    also = ", in training too"
-    notes = (
-        replace(note, message=note.message + also, is_weak=True) if note.kind == "flag" else note
-        for note in draft.assumptions
-    )
-    return replace(draft, assumptions=tuple(notes))
+def _with_weak_guesses(draft: Draft, for_inference: Container[Spot | None]) -> Draft:
+    """A trainer in sight uses a flag, or a whole model, only for inference. That may be all that it is for."""
+
+    def weakened(note: DraftNote) -> DraftNote:
+        if note.kind == "flag" and draft.spot in for_inference:
+            return replace(note, message=f"{note.message}, in training too", is_weak=True)
+        if note.kind == "trained" and note.spot in for_inference:
+            return replace(note, message=f"{note.message}, which the callers in sight do not", is_weak=True)
+        return note
+
+    return replace(draft, assumptions=tuple(map(weakened, draft.assumptions)))
 
 
 def _rank(draft: Draft) -> tuple[object, ...]:

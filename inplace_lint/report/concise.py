@@ -12,7 +12,8 @@ def render(report: Report, terminal: Terminal) -> str:
     lines = []
     for finding in report.findings:
         title = terminal.paint(f"{finding.level}[{finding.code}]", finding.level)
-        verdict = "" if finding.verdict.status == "unverified" else f" [{finding.verdict.status}]"
+        is_settled = finding.evidence == "program" or finding.verdict.status == "refuted"
+        verdict = f" [{finding.verdict.status}]" if is_settled else ""
         message = terminal.escape(f"{finding.name}: {finding.message}{verdict}")
         lines.append(f"{terminal.paint(report.place(finding.location), 'strong')}: {title} {message}\n")
     return "".join(lines) + problem_lines(report, terminal)

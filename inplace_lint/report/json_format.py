@@ -41,7 +41,8 @@ def _finding(report: Report, finding: Finding) -> dict[str, object]:
         "assumptions": [_note(report, note) for note in finding.assumptions],
         "verdict": verdict.status,
         "verification": {
-            "detail": verdict.detail,
+            "evidence": finding.evidence,
+            "detail": f"{verdict.detail}: {verdict.numbers}" if verdict.numbers else verdict.detail,
             "torch_version": verdict.torch_version,
             "device": verdict.device,
             "notes": verdict.notes,

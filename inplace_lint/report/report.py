@@ -10,10 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inplace_lint.findings import FileError, Finding, Level, Location, Note, Verdict
+from inplace_lint.findings import FileError, Finding, Level, Location, Note
 from inplace_lint.sources.texts import Texts
-
-_ABOUT_ORDER = ("write_error", "freed_error", "difference")  # a non-finite value rests on the data too
 
 
 class Problem(NamedTuple):
@@ -77,24 +75,24 @@ def digest(*parts: str) -> str:
 def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
     """The heading and text of each line under a diagnostic."""
     verdict = finding.verdict
-    if verdict.status != "unverified" or verdict.detail:
-        is_replayed = verdict.status == "confirmed" and finding.witness is not None  # the program itself did not run
-        yield "mechanism " * is_replayed + verdict_heading(verdict), verdict.detail
+    if verdict.status != "unverified" or verdict.torch_version:  # otherwise torch was not asked
+        yield _verdict_heading(finding), verdict.detail
     for note in verdict.notes:
         yield "note", note
     for guess in finding.assumptions:
         yield "assumes", f"{guess.message} ({os.path.basename(guess.location.path)}:{guess.location.line})"
-    if not finding.assumptions and finding.witness is not None and finding.witness.expects in _ABOUT_ORDER:
-        yield "assumes", "only that this code runs"
     if finding.help:
         yield "help", finding.help
 
 
-def verdict_heading(verdict: Verdict) -> str:
+def _verdict_heading(finding: Finding) -> str:
+    verdict = finding.verdict
     if verdict.status == "unverified":
         return verdict.status
-    judge = f" by torch {verdict.torch_version}" if verdict.torch_version else ""
-    return verdict.status + judge + (f" on {verdict.device}" if verdict.device else "")
+    torch = f"torch {verdict.torch_version}" if verdict.torch_version else "torch"
+    if verdict.device:
+        torch += f" on {verdict.device}"
+    return f"this pattern, in {torch}" if finding.evidence == "pattern" else f"{verdict.status} by {torch}"
 
 
 def file_line(where: Location | FileError) -> int:

@@ -54,6 +54,9 @@ def _result(report: Report, finding: Finding, rule_index: int, fingerprint: str)
     fingerprints = {"inplaceLint/v1": fingerprint}
     if finding.location.cell is not None:  # GitHub reads only this one, and would take it from line 1 for every cell
         fingerprints["primaryLocationLineHash"] = fingerprint
+    properties: Json = {"verdict": finding.verdict.status}
+    if finding.evidence:
+        properties["evidence"] = finding.evidence
     result: Json = {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
@@ -61,11 +64,11 @@ def _result(report: Report, finding: Finding, rule_index: int, fingerprint: str)
         "message": _message("\n".join(text)),
         "locations": [_location(report, finding.location, finding.label)],
         "partialFingerprints": fingerprints,
-        "properties": {"verdict": finding.verdict.status},
+        "properties": properties,
     }
     if finding.assumptions:
         guesses = [{"kind": it.kind, **_location(report, it.location, it.message)} for it in finding.assumptions]
-        result["properties"] = {"verdict": finding.verdict.status, "assumptions": guesses}
+        properties["assumptions"] = guesses
     if finding.related:
         result["relatedLocations"] = [
             {"id": number, **_location(report, related.location, related.message)}

@@ -17,7 +17,7 @@ def slice_witness(code: str, hazard: Hazard, tape: Tape) -> Witness | None:
     """The witness of a hazard of rule `code`, or None if the hazard names no event that could be replayed."""
     try:
         witness = arrange(code, hazard, tape)
-        if witness is None or witness.needs_cudnn or witness.expects not in ("write_error", "freed_error"):
+        if witness is None or witness.needs_gpu or witness.expects not in ("write_error", "freed_error"):
             return witness
         return replace(witness, transcript=transcribe(hazard, tape))
     except NoWitness as reason:

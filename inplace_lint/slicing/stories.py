@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from inplace_lint.ops.schema import RESULT
+from inplace_lint.ops import cuda
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.slicing.backwards import copy_backward
 from inplace_lint.slicing.builder import NoWitness, WitnessBuilder
 from inplace_lint.slicing.neighbours import other_saver
 from inplace_lint.syntax import ir
-from inplace_lint.tape import events, graph
+from inplace_lint.tape import devices, events, graph
 from inplace_lint.tape.events import FunctionCall, Op, Read, Save, Tape, Write
 from inplace_lint.witness import Backward, Call, Checkpoint, Expectation, Function, Loss, Observe, Source, Witness
 
@@ -49,10 +49,10 @@ def arrange(code: str, hazard: Hazard, tape: Tape) -> Witness | None:
 
 def _witness(builder: WitnessBuilder, expects: Expectation, control: str) -> Witness:
     save = builder.hazard.save
-    form = save.op.form if save else None
-    needs_cudnn = bool(save and form and save.slot == RESULT and RESULT not in form.saves and _is_recurrent(save.op))
+    needs_gpu = save is not None and devices.needs_gpu(builder.tape, save, builder.hazard.guard)
+    doubt = "a GPU's kernel may save more" if save and save.op.name in cuda.FUSED_SAVES else ""
     notes = tuple(dict.fromkeys(builder.notes))
-    return Witness(builder.finish(), expects, control, notes, _left_out(builder, expects), needs_cudnn)
+    return Witness(builder.finish(), expects, control, notes, _left_out(builder, expects), needs_gpu, doubt)
 
 
 def _left_out(builder: WitnessBuilder, expects: Expectation) -> str:
@@ -68,10 +68,6 @@ def _left_out(builder: WitnessBuilder, expects: Expectation) -> str:
         if other := next((op for op in keepers if op.name != builder.hazard.op.name), None):
             return f"it leaves out {wording.op_name(other)}, which both backwards run too"
     return "it makes up the values that are written" * (expects == "difference" and builder.has_made_up_operands)
-
-
-def _is_recurrent(op: Op) -> bool:
-    return op.name in ("torch.nn.GRU", "torch.nn.RNN", "torch.nn.LSTM")
 
 
 def _loss(builder: WitnessBuilder, *terms: int, carried: int | None = None, remark: str = REST) -> int:

@@ -54,7 +54,7 @@ class _Scribe:
             else:
                 self._op(event)
         retains = self._hazard.earlier_backward is not None
-        return Transcript(tuple(self._instructions), retains, self._run.has_rivals)
+        return Transcript(tuple(self._instructions), retains, self._run.has_rivals, bool(self._tape.guesses.escapes))
 
     def _add(self, instruction: Instruction) -> Result:
         self._instructions.append(instruction)

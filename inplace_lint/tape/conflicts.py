@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TypeVar, cast
 
-from inplace_lint.tape import axes, graph
+from inplace_lint.tape import axes, devices, graph
 from inplace_lint.tape.events import (
     UNKNOWN_CALL,
     Backward,
@@ -125,7 +125,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         found = [stale for stale in found if stale.unchecked != "data" or not _keeps_saved_values(tape, stale)]
         if not found:
             continue
-        best = min(found, key=lambda s: (not s.certain, bool(s.unchecked), s.backward.time, -s.save.time))
+        best = min(found, key=lambda stale: _preference(tape, stale))
         # One step writes to every weight, and each pass of a loop does so again.
         changed = _changed_defaults(tape, best)
         story: tuple[object, ...] = (
@@ -143,6 +143,12 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
             best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
             explained.update([place] if best.certain and not (best.unchecked or best.carry or changed) else [])
             yield best
+
+
+def _preference(tape: Tape, stale: Stale) -> tuple[int, ...]:
+    """Lowest for the save that fails most surely, and then soonest."""
+    needs_gpu = devices.needs_gpu(tape, stale.save, stale.guard)
+    return not stale.certain, bool(stale.unchecked), needs_gpu, stale.backward.time, -stale.save.time
 
 
 def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:

@@ -35,7 +35,6 @@ OPTIMIZER_STEP = "<optimizer step>"
 LOAD_STATE = "<load_state_dict>"
 SET_DATA = "<assignment to .data>"
 
-SAVE_RESULT_UNDER_CUDNN = ("torch.nn.GRU", "torch.nn.RNN")  # the table is probed on the CPU, where they do not
 MAX_RULED_OUT_NODES = 200
 
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]

@@ -8,19 +8,10 @@ from inplace_lint import conventions
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
-from inplace_lint.ops import arithmetic, table
+from inplace_lint.ops import arithmetic, cuda, table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
 from inplace_lint.tape import dtypes
-from inplace_lint.tape.events import (
-    LEGACY_OVERLOAD,
-    SAVE_RESULT_UNDER_CUDNN,
-    History,
-    Input,
-    Op,
-    Site,
-    Tensor,
-    WriteKind,
-)
+from inplace_lint.tape.events import LEGACY_OVERLOAD, History, Input, Op, Site, Tensor, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 from inplace_lint.torchmodel import duck_typing, flags, products, record, results
@@ -221,12 +212,11 @@ def apply(
             return flag
         value.known = flags.number_in(m, inputs[0].tensor, op.time).facts if len(inputs) == 1 else None
     if op.tracked:
+        saves = cuda.saves_on_any_device(row.name, form)
         for number, output in enumerate(outputs):
             slot = f"{RESULT}{number or ''}"
-            if slot in form.saves:
-                record.record_save(m, op, slot, output, record.need_of(m, op, form.saves[slot]))
-        if row.name in SAVE_RESULT_UNDER_CUDNN:
-            record.record_save(m, op, RESULT, outputs[0], op.keeps)
+            if slot in saves:
+                record.record_save(m, op, slot, output, record.need_of(m, op, saves[slot]))
     return value
 
 
@@ -249,8 +239,9 @@ def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], prove
 
 def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
     guards, is_product = m.guards, arithmetic.kind_of(op.name) == "product"
+    saves = cuda.saves_on_any_device(op.name, form)
     for edge in op.inputs:
-        causes = form.saves.get(edge.param)
+        causes = saves.get(edge.param)
         if causes is not None and not (is_product and products.saves_a_copy(op, edge)):
             besides = edge if form.saves_others_only else None
             guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))

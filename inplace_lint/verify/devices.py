@@ -44,7 +44,7 @@ def choose_device(wanted: str, worker: Worker, torch: Installation, notices: lis
     except WorkerError as error:
         if wanted != "auto":
             raise VerifyError(f"--device {wanted}: the device cannot be used: {error}") from None
-        worker.close()
+        worker.hide_gpus()
         notices.append(fallback_notice(name, str(error)))
         return CPU
     return Device(name, facts.model, facts.cudnn)

@@ -38,7 +38,15 @@ def accident(witness: Witness, trial: Trial) -> Outcome | None:
     return None
 
 
-def judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
+def judge(witness: Witness, trial: Trial) -> tuple[Status, str, str]:
+    """The status, what torch did, and the numbers that show it."""
+    status, detail = _judge(witness, trial)
+    shows_numbers = trial.hazard.shown and status != "unverified"
+    numbers = f"[{trial.hazard.shown}, ...] where the control has [{trial.control.shown}, ...]"
+    return status, detail, numbers if shows_numbers else ""
+
+
+def _judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
     control, hazard = trial.control, trial.hazard
     if failed := accident(witness, trial):
         subject = "the control fails too" if failed is control else "the replay fails for another reason"
@@ -55,14 +63,13 @@ def judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
     subject = _observed(witness)
     if not control.finite:
         return "unverified", f"the control's {subject} is not finite"
-    if trial.differ if witness.expects == "difference" else not hazard.finite:
-        return (
-            "confirmed",
-            f"the replay's {subject} is [{hazard.shown}, ...] where the control's is [{control.shown}, ...]",
-        )
     if witness.expects == "non_finite":
-        return "refuted", f"the replay's {subject} stays finite: [{hazard.shown}, ...]"
-    return "refuted", f"the replay's {subject} is the same as the control's: [{hazard.shown}, ...]"
+        if hazard.finite:
+            return "refuted", f"the replay's {subject} stays finite"
+        return "confirmed", f"the replay's {subject} is not finite"
+    if trial.differ:
+        return "confirmed", f"the write changes the replay's {subject}"
+    return "refuted", f"the write leaves the replay's {subject} as it was"
 
 
 def _observed(witness: Witness) -> str:

@@ -27,6 +27,7 @@ class Replay(Struct, frozen=True):
     detail: str
     plan: Plan = Plan()
     notes: tuple[str, ...] = ()
+    numbers: str = ""
 
 
 def search(witness: Witness, device: str, run: Run) -> Replay:
@@ -58,12 +59,12 @@ def search(witness: Witness, device: str, run: Run) -> Replay:
 
 def replay(witness: Witness, plan: Plan, device: str, run: Run) -> Replay:
     script = build_script(witness, plan, device)
-    status, detail = judge(witness, run(script.text))
+    status, detail, numbers = judge(witness, run(script.text))
     notes = tuple(f"some arguments of {op} were replaced to fit the replay's shapes" for op in script.replaced)
     unlike = (*witness.notes, witness.left_out, *notes, _loosened(witness, plan))
     if status == "refuted" and (reason := next(filter(None, unlike), None)):
         return Replay("unverified", f"{detail}, but it is not faithful: {reason}", plan, notes)
-    return Replay(status, detail, plan, notes)
+    return Replay(status, detail, plan, notes, numbers)
 
 
 def _loosened(witness: Witness, plan: Plan) -> str:

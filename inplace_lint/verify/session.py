@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from inplace_lint.findings import Finding, Verdict
+from inplace_lint.findings import Evidence, Finding, Verdict
 from inplace_lint.verify.cache import ReplayCache
 from inplace_lint.verify.devices import CPU, DEVICE_FAILURE, Device, check_device_name, choose_device, fallback_notice
 from inplace_lint.verify.interpreters import candidate_interpreters, named_interpreter
@@ -16,7 +16,7 @@ from inplace_lint.verify.options import Verification, VerifyError, VerifyOptions
 from inplace_lint.verify.program import Plan, Unreplayable
 from inplace_lint.verify.repro import ReproFolder
 from inplace_lint.verify.search import Replay, replay, search
-from inplace_lint.verify.transcripts import Basis, reconciled, replay_transcript
+from inplace_lint.verify.transcripts import Basis, replay_transcript
 from inplace_lint.verify.worker import Trial, Worker, WorkerError
 from inplace_lint.witness import Witness
 
@@ -36,21 +36,58 @@ class Session:
         self.notices: list[str] = []
         self._worker = worker
         self._automatic = options.device == "auto"
+        if options.device == "cpu":
+            worker.hide_gpus()
         self._torch = worker.locate()
         self._device = choose_device(options.device, worker, self._torch, self.notices)
         self._cache = ReplayCache(options.cache_dir, self._torch.version)
         self._by_steps: dict[Witness, tuple[Replay, Device]] = {}
 
     def verdict(self, witness: Witness) -> _Judgement:
-        result, device = self._replay_steps(replace(witness, transcript=None))
-        notes = witness.notes
+        """Only the program's own ops and sizes confirm a finding, or hide it. A pattern does neither."""
+        own = None
+        if witness.transcript is not None and (self._device == CPU or self._automatic):
+            own = self._replay_transcript(witness)
+        if own is not None and own.status == "confirmed":
+            assert witness.transcript is not None
+            shown: Evidence = "pattern" if witness.transcript.meets_unknown_code else "program"
+            return _Judgement(self._verdict(own, CPU, shown=shown), basis="transcript")
+        pattern = replace(witness, transcript=None)
+        result, device = self._replay_steps(pattern)
+        if own is not None and own.status == "refuted" and not self._fails_only_on(device, pattern, result):
+            assert witness.transcript is not None
+            if not witness.transcript.other_runs and not witness.doubt:
+                return _Judgement(self._verdict(own, CPU), basis="transcript")
+            detail = f"{own.detail}, but {witness.doubt or 'this code has other runs'}"
+            return _Judgement(self._verdict(Replay("unverified", detail), CPU), result.plan, "disputed")
         basis: Basis = "steps"
-        if witness.transcript is not None and (device == CPU or self._automatic):
-            result, basis = reconciled(result, self._replay_transcript(witness), witness.transcript)
-            if basis == "transcript":
-                notes, device = (), CPU
-        verdict = Verdict(result.status, result.detail, self._torch.version, device.name, notes + result.notes)
-        return _Judgement(verdict, result.plan, basis)
+        if result.status == "refuted":
+            is_error = witness.expects in ("write_error", "freed_error")
+            reason = "only CUDA's kernels make this save" if witness.needs_gpu else "its sizes and values are made up"
+            result = replace(result, status="unverified", detail=f"{result.detail}, but {reason}")
+            basis = "disputed" if is_error and not witness.needs_gpu else basis
+        result = replace(result, notes=witness.notes + result.notes)
+        return _Judgement(self._verdict(result, device, shown="pattern"), result.plan, basis)
+
+    def _verdict(self, result: Replay, device: Device, shown: Evidence = "program") -> Verdict:
+        return Verdict(
+            status=result.status,
+            detail=result.detail,
+            torch_version=self._torch.version,
+            device=device.name,
+            notes=result.notes,
+            shown=shown,
+            numbers=result.numbers,
+        )
+
+    def _fails_only_on(self, device: Device, pattern: Witness, result: Replay) -> bool:
+        """A program need not show its move to a GPU: a framework or `torch.set_default_device` may make it."""
+        if device == CPU or result.status != "confirmed":
+            return False
+        try:
+            return self._replay_on(pattern, CPU).status != "confirmed"
+        except _ReplayFailure:
+            return True
 
     def _replay_transcript(self, witness: Witness) -> Replay:
         try:
@@ -68,9 +105,6 @@ class Session:
             result, device = self._replay(witness)
         except Unreplayable as reason:
             result, device = Replay("unverified", str(reason)), self._device
-        if result.status == "refuted" and witness.needs_cudnn and not device.cudnn:
-            detail = f"only cuDNN saves this output, so a replay on {device.name} cannot show the hazard"
-            result = replace(result, status="unverified", detail=detail)
         return self._by_steps.setdefault(witness, (result, device))
 
     def _replay(self, witness: Witness) -> tuple[Replay, Device]:
@@ -82,6 +116,7 @@ class Session:
             if device == CPU or not self._automatic:
                 return Replay("unverified", str(failure)), device
             self.notices.append(fallback_notice(device.name, str(failure)))
+            self._worker.hide_gpus()
             self._device = CPU
             return self._replay(witness)
         if result.status != "confirmed" and device != CPU and self._automatic:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from keyword import iskeyword
 from typing import Literal
 
-from msgspec.structs import replace
-
 from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.ops.table import row
 from inplace_lint.transcript import CONSTANTS, Argument, Constant, Group, Instruction, Keywords, Result, Transcript
@@ -32,20 +30,8 @@ _TEXT = re.compile(r"[A-Za-z0-9_ ,.()*>-]{0,120}")  # an option, or a pattern of
 def replay_transcript(witness: Witness, run: Run) -> Replay:
     """Always on the CPU, since a program that moves its tensors has no transcript."""
     assert witness.transcript is not None
-    status, detail = judge(witness, run(transcript_script(witness.transcript)))
+    status, detail, _ = judge(witness, run(transcript_script(witness.transcript)))
     return Replay(status, detail.replace("the replay", _SUBJECT, 1))
-
-
-def reconciled(by_steps: Replay, by_transcript: Replay, transcript: Transcript) -> tuple[Replay, Basis]:
-    """The program's own ops have the last word, unless the hazard is in other runs too."""
-    if by_transcript.status == "unverified":
-        return by_steps, "steps"
-    if by_transcript.status == by_steps.status:
-        return replace(by_steps, notes=(*by_steps.notes, f"{_SUBJECT} agrees")), "steps"
-    if by_transcript.status == "confirmed" or not transcript.other_runs:
-        return by_transcript, "transcript"
-    detail = f"{by_transcript.detail}, but this code has other runs, and on made-up tensors {by_steps.detail}"
-    return replace(by_steps, status="unverified", detail=detail), "disputed"
 
 
 def transcript_script(transcript: Transcript, heading: Sequence[str] = ()) -> str:

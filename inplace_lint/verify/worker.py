@@ -20,6 +20,7 @@ from inplace_lint.verify import replayer
 LOCATE_SECONDS = 20.0
 LOAD_SECONDS = 180.0  # torch on a cold network drive
 REPLAY_SECONDS = 60.0  # the first optimizer imports torch._dynamo
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}  # Windows takes "" for unset
 
 Answer = TypeVar("Answer")
 
@@ -67,6 +68,7 @@ class Worker:
     def __init__(self, python: str, checked: Sequence[str]) -> None:
         self.python = python
         self.has_torch = False
+        self._sees_gpus = True
         self._checked = list(checked)
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -90,6 +92,11 @@ class Worker:
     def run(self, script: str) -> Trial:
         self.load()
         return self._ask(Trial, REPLAY_SECONDS, "run", script)
+
+    def hide_gpus(self) -> None:
+        """Even a replay on the CPU may touch a GPU: Adam's `step` asks for the current CUDA stream."""
+        self.close()
+        self._sees_gpus = False
 
     def close(self) -> None:
         process, self._process, self._hardware = self._process, None, None
@@ -147,6 +154,7 @@ class Worker:
         kept = [entry for entry in entries if not replayer.is_checked_code(entry, self._checked)]
         return {
             **os.environ,
+            **({} if self._sees_gpus else NO_GPUS),
             "PWD": folder,
             "PYTHONPATH": os.pathsep.join(kept),
             "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # plug-ins may come from the checked project

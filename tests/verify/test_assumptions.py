@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from msgspec.structs import replace
-from verify_support import finding_with, findings_of, overwritten
+from verify_support import PRELUDE, finding_with, findings_of, overwritten
 
 from inplace_lint.findings import Note
 from inplace_lint.report import json_format, sarif
@@ -37,6 +37,18 @@ class Net(nn.Module):
     def forward(self, x):
         return self.first(x.float()).exp().add_(1)
 """
+WRAPPED = """
+class Net(nn.Module):
+    def __init__(self):
+        self.fc = nn.Linear(4, 4)
+    def forward(self, x):
+        {}
+model = Net()
+if input():
+    model = nn.parallel.DistributedDataParallel(model)
+model(x)
+"""
+TRAINED = ("trained", "`forward` is trained")
 # The rule, the level, and the kind of each guess with some of its words.
 GUESSES = {
     f"{SAVE}y += 1\n{BACKWARD}": ("IPL101", "error"),
@@ -54,8 +66,18 @@ GUESSES = {
     f"from einops import rearrange\nimport lib\ny = net(lib.load()).exp()\n"
     f"rearrange(y, 'b n (h d) -> (b h) n d', h=2).add_(1)\n{BACKWARD}": ("IPL101", "warning", ("layout", "`b` is 1")),
     f"import lib\n{SAVE}nn.Dropout(lib.rate(), inplace=True)(y)\n{BACKWARD}": ("IPL102", "error", ("flag", "rate")),
-    MODULE.format("Spectrum"): ("IPL101", "warning", ("unknown code", "has weights"), ("unknown code", "pass through")),
-    MODULE.format("Encoder"): ("IPL101", "error", ("unknown code", "pass through")),
+    MODULE.format("Spectrum"): (
+        "IPL101", "warning", TRAINED, ("unknown code", "has weights"), ("unknown code", "pass through"),
+    ),
+    MODULE.format("Encoder"): ("IPL101", "error", TRAINED, ("unknown code", "pass through")),
+    "def reset():\n    net[0].weight.zero_()": ("IPL103", "error", ("trained", "gradients on")),
+    f"mode = input()\nif mode == 'a':\n    pass\n{SAVE}if mode == 'a':\n    y += 1\n{BACKWARD}": (
+        "IPL101", "error", ("tests", "`mode == 'a'` can be true"),
+    ),
+    WRAPPED.format("y = self.fc(x).exp(); y += 1; y.sum().backward()"): ("IPL101", "error"),
+    WRAPPED.format("self.fc.weight.zero_(); self.fc(x).sum().backward()"): ("IPL103", "error"),
+    WRAPPED.format("y = self.fc(x).sum(); y.backward(); y.backward()"): ("IPL204", "error"),
+    f"{SAVE}z = y.clone()\nif input():\n    z = y\nz += 1\n{BACKWARD}": ("IPL101", "error", ("tests", "`input()`")),
     f"{SAVE}y.data += 1\ny.data.copy_(x)\n{BACKWARD}": ("IPL301", "warning", ("values", "does not put back")),
 }  # fmt: skip
 
@@ -81,7 +103,7 @@ with torch.autocast("cpu", enabled={}):
     Net()(torch.arange(2)).sum().backward()
 """
     (doubtful,), (certain,) = (findings_of(program.format(enabled), "IPL101") for enabled in (True, False))
-    assert (doubtful.level, [note.kind for note in doubtful.assumptions]) == ("warning", ["caller"])
+    assert (doubtful.level, [note.kind for note in doubtful.assumptions]) == ("warning", ["trained", "caller"])
     assert (certain.level, certain.assumptions) == ("error", ())
 
 
@@ -101,13 +123,50 @@ with torch.no_grad():
     {use}
 """
     (finding,) = findings_of(program, "IPL101")
-    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["flag"])
+    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["trained", "flag"])
 
 
-def test_every_format_shows_the_guesses_or_that_there_is_none():
+TEACHER = """
+class Teacher(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.ReLU(True))
+    def forward(self, x):
+        return self.layers(x)
+"""
+DISTILLER = """
+class Distiller(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.teacher, self.student = Teacher(), nn.Linear(4, 4)
+    def forward(self, x):
+        with torch.no_grad():
+            target = self.teacher(x)
+        return F.mse_loss(self.student(x), target)
+"""
+
+
+@pytest.mark.parametrize(
+    ("use", "level"),
+    [
+        ("with torch.no_grad():\n    target = Teacher()(x)\nF.mse_loss(net(x), target).backward()", "warning"),
+        ("F.mse_loss(net(x), Teacher().requires_grad_(False)(x)).backward()", "warning"),
+        ("F.mse_loss(net(x), Teacher()(x).detach()).backward()", "warning"),
+        (DISTILLER, "warning"),
+        ("with torch.no_grad():\n    Teacher()(x)", "error"),  # a smoke test says nothing about training
+        ("", "error"),
+    ],
+)
+def test_a_model_that_a_trainer_uses_only_as_a_teacher_is_doubtful(use, level):
+    exec(PRELUDE + TEACHER + use, {})
+    (finding,) = findings_of(TEACHER + use, "IPL102")
+    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["trained"])
+
+
+def test_every_format_shows_the_guesses():
     plain = finding_with(overwritten())
     guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))
-    assert ("assumes", "only that this code runs") in footnotes(plain)
+    assert list(footnotes(plain)) == []
     assert [text for heading, text in footnotes(guessed) if heading == "assumes"] == ["`a` can be true (model.py:3)"]
     report = Report([guessed], base="/project")
     assert json.loads(json_format.render(report))["findings"][0]["assumptions"][0]["kind"] == "tests"

@@ -1,11 +1,12 @@
 """Devices, the fallback and the cache, with a worker that runs here and only pretends to have a GPU."""
 
 import re
+from unittest import mock
 
 import pytest
-from msgspec.structs import replace
-from verify_support import finding_with, overwritten, run_here
+from verify_support import finding_with, findings_of, overwritten, run_here
 
+from inplace_lint.torchmodel import aliasing
 from inplace_lint.verify import VerifyError, VerifyOptions, session, verify_findings
 from inplace_lint.verify.worker import DeviceFacts, Hardware, Installation, Outcome, Trial, WorkerError
 from inplace_lint.witness import Call, Witness
@@ -21,8 +22,9 @@ class PretendWorker:
         self.hardware = Hardware()
         self.is_full = False
         self.gpu_errors = []  # one for each coming replay on the GPU
-        self.gpu_outcome = None  # of every replay on the GPU, if it is not the CPU's
+        self.gpu_hazard = None  # the outcome of every hazard on the GPU, if it is not the CPU's
         self.loaded = False
+        self.is_hidden = False
         self.runs = 0
 
     def locate(self):
@@ -40,12 +42,15 @@ class PretendWorker:
     def run(self, script):
         self.runs += 1
         on_cpu = re.sub(r"torch\.device\(.*\)", 'torch.device("cpu")', script)
-        if on_cpu != script and self.gpu_outcome is not None:
-            return Trial(self.gpu_outcome, self.gpu_outcome)
+        if on_cpu != script and self.gpu_hazard is not None:
+            return Trial(Outcome(), self.gpu_hazard)
         error = self.gpu_errors.pop(0) if on_cpu != script and self.gpu_errors else None
         if isinstance(error, WorkerError):
             raise error
         return Trial(Outcome(error), Outcome(error)) if error else run_here(on_cpu)
+
+    def hide_gpus(self):
+        self.is_hidden = True
 
     def close(self):
         pass
@@ -82,6 +87,7 @@ def test_the_verdict_names_the_chosen_device_and_the_torch(worker, hardware, wan
     worker.hardware = hardware
     (verdict,), notices = verify(device=wanted)
     assert (verdict.status, verdict.device, verdict.torch_version, notices) == ("confirmed", chosen, "2.9.0", ())
+    assert worker.is_hidden == (wanted == "cpu")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +109,7 @@ def test_a_full_gpu_falls_back_unless_it_was_asked_for(worker):
     worker.hardware, worker.is_full = Hardware(cuda=1), True
     (verdict,), (notice,) = verify()
     assert (verdict.status, verdict.device) == ("confirmed", "cpu")
+    assert worker.is_hidden
     assert "fall back to the CPU" in notice
     assert "out of memory" in notice
     with pytest.raises(VerifyError, match="out of memory"):
@@ -114,7 +121,7 @@ def test_a_gpu_that_fails_midway_hands_the_rest_to_the_cpu(worker, failure):
     worker.hardware, worker.gpu_errors = Hardware(cuda=1), [None, failure]
     verdicts, notices = verify(*three())
     assert [(v.status, v.device) for v in verdicts] == [("confirmed", "cuda"), *[("confirmed", "cpu")] * 2]
-    assert len(notices) == 1
+    assert (len(notices), worker.is_hidden) == (1, True)
 
 
 def test_on_a_named_gpu_a_failure_costs_one_verdict_and_is_not_cached(worker, tmp_path):
@@ -134,21 +141,24 @@ def test_an_op_that_the_device_lacks_is_replayed_on_the_cpu(worker):
 
 
 def test_a_gpu_that_nobody_asked_for_does_not_refute_what_the_cpu_confirms(worker):
-    worker.hardware, worker.gpu_outcome = Hardware(cuda=1), Outcome()
+    worker.hardware, worker.gpu_hazard = Hardware(cuda=1), Outcome()
     (verdict,), _ = verify()
     assert (verdict.status, verdict.device) == ("confirmed", "cpu")
     assert "on cuda the replay runs without an error" in verdict.notes[-1]
     (asked,), _ = verify(device="cuda")
     (wrong,), _ = verify(overwritten("torch.neg"))
-    assert [(each.status, each.device) for each in (asked, wrong)] == [("refuted", "cuda")] * 2
+    assert [(each.status, each.device) for each in (asked, wrong)] == [("unverified", "cuda")] * 2
 
 
-def test_only_cudnn_refutes_a_hazard_that_depends_on_it(worker):
-    witness = replace(overwritten("torch.neg"), needs_cudnn=True)
-    (verdict,), _ = verify(witness)
-    assert (verdict.status, "cuDNN" in verdict.detail) == ("unverified", True)
+def test_a_quiet_run_on_the_cpu_does_not_overrule_a_failure_on_the_gpu(worker):
+    with mock.patch.object(aliasing, "copies", lambda *_: False):
+        program = "y = net(x).exp()\ny.t().contiguous().add_(1)\ny.sum().backward()"
+        witness = findings_of.__wrapped__(program, "IPL101")[0].witness
     worker.hardware = Hardware(cuda=1)
     assert verify(witness)[0][0].status == "refuted"
+    worker.gpu_hazard = Outcome("RuntimeError: one of the variables has been modified by an inplace operation")
+    (verdict,), _ = verify(witness)
+    assert (verdict.status, verdict.device) == ("confirmed", "cuda")
 
 
 def test_an_op_without_a_recipe_is_unverified_with_the_reason(worker):

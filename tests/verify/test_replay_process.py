@@ -13,12 +13,12 @@ from inplace_lint.verify import VerifyError, VerifyOptions, interpreters, verify
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the environments are laid out as on POSIX")
 
-# It accepts any call, so every replay is refuted. `relu` is where a test makes it misbehave.
+# It accepts any call, so every replay is quiet. `relu` is where a test makes it misbehave.
 MOCK_TORCH = """
 import os, sys, time
 print("a banner on standard output")
 with open(os.environ["IMPORT_LOG"], "a") as log:
-    log.write("imported\\n")
+    log.write(f"imported with GPUs {os.environ.get('CUDA_VISIBLE_DEVICES')}\\n")
 
 class Anything:
     def __getattr__(self, name): return self
@@ -108,7 +108,7 @@ def test_an_environment_that_only_the_project_names_is_not_a_candidate(bare, mon
 def test_a_named_interpreter_needs_no_inplace_lint(bare, tmp_path, spelling):
     make_environment(tmp_path / "training", "2.1.0")
     (verdict,), _ = verify(python=spelling)
-    assert (verdict.status, verdict.torch_version, verdict.device) == ("refuted", "2.1.0", "cpu")
+    assert (verdict.status, verdict.torch_version, verdict.device) == ("unverified", "2.1.0", "cpu")
 
 
 def test_a_named_interpreter_that_does_not_serve_is_an_error(bare):
@@ -126,16 +126,18 @@ def test_a_broken_torch_is_reported_and_the_next_one_is_used(bare, tmp_path, mon
     assert "no libcudnn" in notice
 
 
-def test_torch_is_imported_once_for_all_findings(bare, tmp_path):
-    verify("torch.relu", "torch.exp", "torch.sqrt", python=str(make_environment(tmp_path / "training", "1")))
-    assert (tmp_path / "imports").read_text() == "imported\n"
+@pytest.mark.parametrize(("device", "visible"), [("auto", "0"), ("cpu", "-1")])
+def test_torch_is_imported_once_and_sees_no_gpu_if_the_cpu_was_asked_for(bare, tmp_path, monkeypatch, device, visible):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    verify("torch.relu", "torch.exp", python=str(make_environment(tmp_path / "training", "1")), device=device)
+    assert (tmp_path / "imports").read_text() == f"imported with GPUs {visible}\n"
 
 
 @pytest.mark.parametrize(("saver", "cause"), [("torch.sigmoid", "status 7"), ("torch.tanh", "no answer")])
 def test_a_crash_or_a_timeout_costs_one_verdict(bare, tmp_path, monkeypatch, saver, cause):
     monkeypatch.setattr(worker, "REPLAY_SECONDS", 1.0)
     verdicts, _ = verify("torch.relu", saver, "torch.exp", python=str(make_environment(tmp_path / "training", "1")))
-    assert [verdict.status for verdict in verdicts] == ["refuted", "unverified", "refuted"]
+    assert ["runs without an error" in verdict.detail for verdict in verdicts] == [True, False, True]
     assert cause in verdicts[1].detail
 
 
@@ -164,13 +166,13 @@ def test_a_torch_on_pythonpath_or_in_the_projects_active_environment_is_used(bar
     assert verify()[0][0].torch_version == "2"
 
 
-def test_the_real_torch_confirms_and_refutes_and_the_scripts_are_kept(tmp_path):
+def test_the_real_torch_is_asked_and_the_scripts_are_kept(tmp_path):
     import torch
 
     verdicts, (notice,) = verify("torch.relu", "torch.neg", device="cpu", repro_dir=str(tmp_path), required=True)
     assert [(verdict.status, verdict.torch_version) for verdict in verdicts] == [
         ("confirmed", torch.__version__),
-        ("refuted", torch.__version__),
+        ("unverified", torch.__version__),
     ]
     assert len(list(tmp_path.iterdir())) == 2
     assert "2 replay scripts" in notice

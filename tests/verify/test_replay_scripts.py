@@ -161,7 +161,7 @@ def root_of_square(at, eps):
 def test_a_non_finite_gradient_is_shown_beside_a_finite_control():
     result = replay_here(root_of_square(0.0, 0.0))
     assert result.status == "confirmed"
-    assert "is [nan" in result.detail
+    assert "[nan" in result.numbers
     assert replay_here(root_of_square(0.0, 1e-8)).status == "refuted"
     assert replay_here(root_of_square(1.0, 0.0)).status == "refuted"
 

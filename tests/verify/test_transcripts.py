@@ -2,27 +2,19 @@
 
 from unittest import mock
 
-import msgspec
 import pytest
 from msgspec.structs import replace
-from verify_support import PRELUDE, findings_of, replay_here, run_here
+from verify_support import PRELUDE, findings_of, replay_here, run_here, verified
 
 from inplace_lint.syntax.parse import parse
 from inplace_lint.torchmodel import aliasing, einops, externals
 from inplace_lint.transcript import Constant, Instruction, Transcript
 from inplace_lint.verify.program import Unreplayable
-from inplace_lint.verify.transcripts import reconciled, replay_transcript, transcript_script
-from inplace_lint.witness import Witness
+from inplace_lint.verify.transcripts import replay_transcript, transcript_script
 
 
 def verdicts(program, code):
-    found = []
-    for finding in findings_of.__wrapped__(program, code):
-        witness = finding.witness
-        assert msgspec.json.decode(msgspec.json.encode(witness), type=Witness) == witness
-        result, basis = reconciled(replay_here(witness), replay_transcript(witness, run_here), witness.transcript)
-        found.append((result.status, basis))
-    return found
+    return [(each.verdict.status, each.level) for each in verified(findings_of.__wrapped__(program, code))]
 
 
 def model_with(method):
@@ -76,7 +68,7 @@ def test_a_false_finding_is_refuted_by_the_programs_own_ops(fault):
     corrupted, code, program = WRONG[fault]
     exec(PRELUDE + program, {})
     with corrupted():
-        assert verdicts(program, code) == [("refuted", "transcript")]
+        assert verdicts(program, code) == [("refuted", "error")]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +89,7 @@ def test_one_quiet_run_of_several_refutes_nothing():
     corrupted, code, program = WRONG["strides"]
     with corrupted():
         assert verdicts(program.replace("net(x)", "net(x if input() else x[:2].repeat(2, 1))"), code) == [
-            ("unverified", "disputed")
+            ("unverified", "warning")
         ]
 
 

@@ -149,16 +149,16 @@ def test_a_stand_in_is_declared():
 
 @pytest.mark.parametrize(("name", "subject"), [("IPL301 data", "gradient"), ("IPL302 skip", "value")])
 def test_a_silent_hazard_shows_both_results(name, subject):
-    detail = replay_here(finding_of(name).witness).detail
-    hazard, control = detail.removeprefix(f"the replay's {subject} is ").split(" where the control's is ")
-    assert hazard.startswith("[")
+    result = replay_here(finding_of(name).witness)
+    hazard, control = result.numbers.split(" where the control has ")
+    assert subject in result.detail
     assert hazard != control
 
 
 def test_the_output_of_a_gru_is_marked_as_depending_on_cudnn():
     gru, lstm = gru_finding().witness, findings_of(RECURRENT_PROGRAM, "IPL101")[0].witness
-    assert (gru.needs_cudnn, replay_here(gru).status) == (True, "refuted")
-    assert (lstm.needs_cudnn, replay_here(lstm).status) == (False, "confirmed")
+    assert (gru.needs_gpu, replay_here(gru).status) == (True, "refuted")
+    assert (lstm.needs_gpu, replay_here(lstm).status) == (False, "confirmed")
 
 
 def test_a_needless_retain_graph_says_why_it_is_not_replayed():

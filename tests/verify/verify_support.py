@@ -12,9 +12,9 @@ import torch
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import Finding, Location
-from inplace_lint.verify import replayer
+from inplace_lint.verify import VerifyOptions, replayer, session, verify_findings
 from inplace_lint.verify.search import search
-from inplace_lint.verify.worker import Trial
+from inplace_lint.verify.worker import Hardware, Installation, Trial
 from inplace_lint.witness import Backward, Call, Loss, Source, Witness
 
 torch.set_num_threads(1)  # as in the replay process
@@ -350,6 +350,30 @@ def run_here(script):
     # Seeding the devices that are not in use formats the whole call stack, which would take most of the time.
     with mock.patch.object(torch, "manual_seed", torch.default_generator.manual_seed):
         return msgspec.convert(replayer.run(script), Trial)
+
+
+class WorkerHere:
+    """Runs scripts in this process, and has no GPU."""
+
+    python, has_torch = "python", True
+    run = staticmethod(run_here)
+
+    def locate(self):
+        return Installation(str(torch.__version__), accelerated=False)
+
+    def load(self):
+        return Hardware()
+
+    def hide_gpus(self):
+        pass
+
+    def close(self):
+        pass
+
+
+def verified(findings, **options):
+    with mock.patch.object(session, "Worker", lambda python, checked: WorkerHere()):
+        return verify_findings(findings, VerifyOptions(**options)).findings
 
 
 def replay_here(witness):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from inplace_lint.engine.assumptions.twins import fails_either_way
 from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
@@ -75,11 +76,16 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
     if not guards.implies(granted, needed):  # several ways lead to the hazard, and any one will do
         enough = (it for it in either_way if (way := guards.both(granted, it.guard)) and guards.implies(way, needed))
         chosen += [it for it in enough if not all(guards.implies(event, needed) for event in events)][:1]
+    chosen = [answer for answer in chosen if not fails_either_way(hazard, tape, answer.guard)]
     return [_nearest(answer, either_way, statements) for answer in chosen]
 
 
 def _only_validates(statement: ir.Node) -> bool:
-    return isinstance(statement, ir.If) and not statement.orelse and isinstance(statement.body[-1], ir.Raise)
+    """`if size < 0: raise ValueError`. A body of `pass` is empty in the IR."""
+    match statement:
+        case ir.If(body=(*_, ir.Raise()), orelse=()):
+            return True
+    return False
 
 
 def _nearest(answer: _Answer, others: list[_Answer], statements: set[ir.Node]) -> _Answer:

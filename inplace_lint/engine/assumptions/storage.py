@@ -9,7 +9,7 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape import graph
+from inplace_lint.tape import devices, graph
 from inplace_lint.tape.events import SET_DATA, Backward, Save, Tape, Write
 
 
@@ -20,6 +20,9 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
         for op in graph.guessed_aliases(write.tensor, other.tensor if other else None):
             # `view` is a guess only where it stands for an einops pattern, whose batch must then have one element.
             yield DraftNote.at(op.site, "layout", op.guess, is_weak=op.name == "Tensor.view")
+    if save and devices.needs_gpu(tape, save, hazard.guard):
+        message = f"{wording.op_name(save.op)} runs on CUDA, since the CPU's kernel does not save this tensor"
+        yield DraftNote.at(save.op.site, "device", message, is_weak=not devices.may_reach_gpu(tape, save.op))
     if save and write and backward and hazard.is_silent:
         yield from _about_values(save, write, backward)
     if write is not None and hazard.function_call is not None:
