@@ -38,7 +38,7 @@ runs:
           echo "results=$(printf %s "$INPUTS" | digest)"
         } >> "$GITHUB_OUTPUT"
 
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: ${{ runner.temp }}/inplace-lint/packages
         key: inplace-lint-packages-${{ runner.os }}-${{ runner.arch }}-${{ steps.keys.outputs.packages }}
@@ -56,7 +56,7 @@ runs:
         echo "command=$bin/inplace-lint" >> "$GITHUB_OUTPUT"
 
     - id: results
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/inplace-lint/results
         key: inplace-lint-results-${{ runner.os }}-${{ steps.keys.outputs.results }}-${{ github.sha }}
@@ -78,7 +78,7 @@ runs:
 
     # A step of its own, because actions/cache saves nothing once a finding has failed the job.
     - if: ${{ !cancelled() && steps.results.outcome == 'success' && steps.results.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/inplace-lint/results
         key: ${{ steps.results.outputs.cache-primary-key }}

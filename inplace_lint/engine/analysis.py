@@ -103,8 +103,9 @@ def _files_to_check(
         return
 
     from inplace_lint.engine.dependents import Dependents
+    from inplace_lint.engine.import_index import ImportIndex
 
-    dependents = Dependents(files, resolver, cache, request.root)
+    dependents = Dependents(ImportIndex(files, resolver, cache, request.root))
     wanted = set(targets)
     while not wanted <= dependents.reached:
         dependents.extend(wanted)

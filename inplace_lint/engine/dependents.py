@@ -6,23 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from msgspec import Struct
-
-from inplace_lint.engine.cache import Cache
-from inplace_lint.engine.files import Files
-from inplace_lint.engine.imports import Resolver
-from inplace_lint.sources.lexical import without_prose
-from inplace_lint.sources.source import SourceError
-from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
-from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
-from inplace_lint.syntax.quick import defined_names
-
-
-class _Outline(Struct, frozen=True, array_like=True):
-    digest: bytes
-    imports: tuple[ScannedImport, ...]
-    strings: NamesInStrings
-    keys: frozenset[str]
+from inplace_lint.engine.import_index import ImportIndex
+from inplace_lint.syntax.import_scan import ScannedImport
 
 
 class Dependents:
@@ -33,12 +18,11 @@ class Dependents:
     definition an import really gives is left to the interpreter.
     """
 
-    def __init__(self, files: Files, resolver: Resolver, cache: Cache, root: str) -> None:
+    def __init__(self, index: ImportIndex) -> None:
         self.reached: set[str] = set()
-        self._files = files
-        self._resolver = resolver
-        self._cache = cache
-        self._root = root
+        self._index = index
+        self._outlines = index.outlines
+        self._resolver = index.resolver
         self._holders: set[str] = set()  # the reached modules and the packages around them, without suffixes
         self._holder_names: set[str] = set()
         self._keys: set[str] = set()  # strings that may select reached code, in lower case
@@ -50,7 +34,7 @@ class Dependents:
         while fresh:
             self.reached |= fresh
             for path in fresh:
-                self._names |= self._defined_in(path)
+                self._names |= self._index.defined_in(path)
                 if path in self._outlines:
                     self._keys |= self._outlines[path].keys
                 if self._imports_by_string and not path.endswith("__init__.py"):
@@ -72,26 +56,6 @@ class Dependents:
     def _imports_by_string(self) -> bool:
         return any(outline.strings.imports_by_string for outline in self._outlines.values())
 
-    @cached_property
-    def _outlines(self) -> dict[str, _Outline]:
-        known = self._cache.read("imports", self._root, b"", dict[str, _Outline]) or {}
-        index: dict[str, _Outline] = {}
-        for path in {*self._files.paths, *self._files.importable()}:
-            digest = self._files.digest(path)
-            if path in known and known[path].digest == digest:
-                index[path] = known[path]
-            elif text := without_prose(self._text(path)):
-                index[path] = _Outline(digest, scan_imports(text), scan_strings(text), registered_keys(text))
-        if index != known:
-            self._cache.write("imports", self._root, b"", index)
-        return index
-
-    def _text(self, path: str) -> str:
-        try:
-            return self._files.source(path).text
-        except SourceError:
-            return ""
-
     def _depends(self, path: str) -> bool:
         outline = self._outlines[path]
         if not self._keys.isdisjoint(outline.strings.words):
@@ -112,14 +76,6 @@ class Dependents:
 
     def _is_holder(self, path: str | None) -> bool:
         return path is not None and _without_suffix(path) in self._holders
-
-    def _defined_in(self, path: str) -> frozenset[str]:
-        names = self._cache.read("names", path, self._files.digest(path), frozenset[str])
-        if names is None:
-            names = defined_names(text := self._text(path))
-            if text:
-                self._cache.write("names", path, self._files.digest(path), names)
-        return names
 
     def _renamed(self) -> set[str]:
         """The other names that reached files give to reached code, by `import ... as`, or to a module around it."""

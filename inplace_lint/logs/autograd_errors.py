@@ -20,8 +20,13 @@ RULES = {
     Kind.VIEW: ("IPL104", *_IF_DIFFERENTIATED),
     Kind.INFERENCE: ("IPL105",),
     Kind.NO_GRADIENT: ("IPL601",),
+    Kind.OUT_ARGUMENT: ("IPL101", "IPL103", "IPL104", *_IF_DIFFERENTIATED),
+    Kind.NOT_A_LEAF: ("IPL603",),
+    Kind.UNUSED_INPUT: ("IPL601", "IPL602"),
+    Kind.UNUSED_WEIGHTS: ("IPL601", "IPL602"),
+    Kind.NOTHING_TO_STEP: ("IPL601", "IPL603", "IPL604"),
 }
-REFUSALS = (Kind.LEAF, Kind.VIEW, Kind.INFERENCE)
+REFUSALS = (Kind.LEAF, Kind.VIEW, Kind.INFERENCE, Kind.OUT_ARGUMENT, Kind.NOT_A_LEAF)
 
 _WORDS_OF_ANY_BACKWARD = {"backward", "self", "torch", "autograd", "retain_graph", "True", "False", "sum", "mean"}
 _INTEGERS = ("long", "int", "bool", "byte", "short", "char")

@@ -16,11 +16,13 @@ from inplace_lint.logs.guess_cuts import cuts
 from inplace_lint.logs.guess_graphs import graphs
 from inplace_lint.logs.guess_writes import writes
 from inplace_lint.logs.guesses import refused_statements
+from inplace_lint.logs.next_steps import fix_command, program_around, run_command
 from inplace_lint.logs.places import Places
 from inplace_lint.logs.reach import Reach
 from inplace_lint.logs.scene import Candidate, Scene
-from inplace_lint.logs.text import MAX_LOG_BYTES, tidy
+from inplace_lint.logs.text import tidy
 from inplace_lint.syntax.stack import on_deep_stack
+from inplace_lint.verify.versions import under_installed_torch
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.pipeline import Check, Progress, reading_order
 from inplace_lint.workflow.result import Result
@@ -31,6 +33,7 @@ _GUESSERS: dict[Kind, Callable[[Scene], Iterable[Candidate]]] = {
     Kind.MODIFIED: writes,
     Kind.FREED: graphs,
     Kind.NO_GRADIENT: cuts,
+    Kind.UNUSED_INPUT: cuts,
     **dict.fromkeys(autograd_errors.REFUSALS, refused_statements),
 }
 _CONVINCING = 7  # a finding with this score needs no guess beside it
@@ -44,18 +47,16 @@ _MODULE_RUN = re.compile(r"python[\d.]* -m ([\w.]{1,300})")
 
 @dataclass(frozen=True)
 class Explanation:
-    """`guesses` counts the findings that the analysis did not give. The log's run began in `script`."""
+    """`guesses` counts the findings that the analysis did not give. `command` runs the program under the tracer."""
 
     result: Result
     guesses: int
     is_non_finite: bool
-    script: str | None
+    command: str
 
 
 def explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:
     """`name` is that of the log. Raises `UsageError`."""
-    if len(data) > MAX_LOG_BYTES:
-        raise UsageError(f"{name}: the log is larger than the limit of {MAX_LOG_BYTES >> 20} MB; give its last part")
     log = tidy(data)
     failures = failures_in(log)
     if not failures:
@@ -66,7 +67,8 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
     selectors = [each for failure in failures for each in autograd_errors.RULES.get(failure.kind, non_finite.RULES)]
     allowed = apply_layer(matching("ALL"), options.select, options.extend_select, options.ignore)
     wanted = sorted(allowed & {code for selector in selectors for code in matching(selector)})
-    check = Check(paths, replace(options, select=wanted, extend_select=(), ignore=()))
+    options = replace(options, select=wanted, extend_select=(), ignore=())
+    check = Check(paths, options)
     files = {path: Code(check.texts.source(path)) for project in check.projects for path in sorted(project.files)}
     scenes = on_deep_stack(lambda: [_scene(log, failure, files, check) for failure in failures])
     result = check.search(frozenset(path for scene in scenes for path in scene.reach.named), progress)
@@ -77,9 +79,11 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
         return is_selected and (not candidate.is_guess or candidate.finding.location.path in targets)
 
     ranked = on_deep_stack(lambda: _best_first(each for scene in scenes for each in _rank(result, scene, is_wanted)))
-    verified, notices = check.verified([each.finding for each in ranked if not each.is_guess])
+    ranked, outdated = _by_version(ranked, check)
+    verified, notices = check.verified([each.finding for each in ranked if not (each.is_guess or outdated)])
     by_place = {(each.code, each.location): each for each in verified}
     findings = [_with_reasons(by_place.get((each.finding.code, each.finding.location)), each) for each in ranked]
+    findings = _with_fixes_that_apply(findings, options)
     findings.sort(key=lambda each: each.verdict.status == "refuted")
     errors = tuple(each for each in result.errors if any(scene.reach.allows(each.path) for scene in scenes))
     result = replace(
@@ -91,9 +95,49 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
         notices=(*result.notices, *notices, *_doubts(scenes)),
     )
     result = replace(result, exit_status=2 if result.exit_status == 2 else int(bool(result.findings)))
-    script = next((places[0].code.path for scene in scenes for places in scene.frames), None)
-    script = script or min(scenes[0].reach.named, default=None)
-    return Explanation(result, sum(each.is_guess for each in ranked), failures[0].kind is Kind.NON_FINITE, script)
+    is_non_finite = failures[0].kind is Kind.NON_FINITE
+    command = run_command(_program(scenes, result.findings, check), is_non_finite=is_non_finite)
+    return Explanation(result, sum(each.is_guess for each in ranked), is_non_finite, command)
+
+
+def _by_version(ranked: list[Candidate], check: Check) -> tuple[list[Candidate], bool]:
+    """Without what the installed torch is too new for, unless that is all: then the log is from an older one."""
+    current = [
+        each._replace(finding=finding)
+        for each in ranked
+        for finding in under_installed_torch([each.finding], check.package_folders)
+    ]
+    if all(each.is_guess for each in current):
+        return ranked, True
+    return current, False
+
+
+def _with_fixes_that_apply(findings: list[Finding], options: Options) -> list[Finding]:
+    """A fix is shown only if a usual check has it, where comments, baselines and callers have their say."""
+    paths = {edit.location.path for each in findings if each.fix for edit in each.fix.edits}
+    if not paths:
+        return findings
+    usual = Check(sorted(paths), replace(options, verify=False, repro_dir=None, fix=False)).run()
+    fixes = {(each.code, each.location): each.fix for each in usual.findings}
+    settled = []
+    for finding in findings:
+        finding = msgspec.structs.replace(finding, fix=finding.fix and fixes.get((finding.code, finding.location)))
+        if finding.fix:
+            notes = (*finding.verdict.notes, f"to apply the fix: {fix_command(finding)}")
+            finding = msgspec.structs.replace(finding, verdict=msgspec.structs.replace(finding.verdict, notes=notes))
+        settled.append(finding)
+    return settled
+
+
+def _program(scenes: Sequence[Scene], findings: Sequence[Finding], check: Check) -> Code | None:
+    scene = scenes[0]
+    framed = [places[0] for each in scenes for places in each.frames]
+    if framed and framed[0].is_certain and framed[0].code.scope_at(framed[0].line) is framed[0].code.tree:
+        return framed[0].code  # the traceback begins at its top level
+    paths = [*(place.code.path for place in framed), *sorted(scene.reach.named)]
+    paths += [each.location.path for each in findings if each.location.path in scene.files]
+    path = program_around(list(dict.fromkeys(paths)), scene.files, check.import_indexes)
+    return scene.files[path] if path else None
 
 
 def _scene(log: str, failure: Failure, files: dict[str, Code], check: Check) -> Scene:
@@ -108,7 +152,7 @@ def _scene(log: str, failure: Failure, files: dict[str, Code], check: Check) -> 
             *(f"{each.replace('.', '/')}.py" for each in _MODULE_RUN.findall(prose)),
         }
         named = {code.path for path in mentioned if not failure.frames for code in places.named(path)}
-    reach = Reach(named, files, check.projects)
+    reach = Reach(named, files, check.import_indexes)
     return Scene(log, failure, list(filter(None, frames)), list(filter(None, forward)), files, reach)
 
 
@@ -117,7 +161,7 @@ def _rank(result: Result, scene: Scene, is_wanted: Callable[[Candidate], bool]) 
         return list(non_finite.candidates(result.findings, scene))
     found = list(autograd_errors.candidates(result.findings, scene))
     to_beat = max((each.score for each in found), default=0)
-    if to_beat < _CONVINCING:
+    if to_beat < _CONVINCING and scene.failure.kind in _GUESSERS:
         taken = {(each.location.path, each.location.line) for each in result.findings}  # these have been judged
         guessed = [
             each._replace(clues=[clue._replace(weight=clue.weight * _TRUST_IN_A_GUESS) for clue in each.clues])

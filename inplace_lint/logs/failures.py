@@ -28,7 +28,15 @@ class Kind(Enum):
     )
     INFERENCE = "Inference tensors cannot be saved for backward|Inplace update to inference tensor outside"
     NO_GRADIENT = "of (?:tensors|variables) does not require grad|differentiated Tensors does not require grad"
-    NON_FINITE = "returned nan values in its|Nan in summary histogram|NaN or Inf found|Tensor had (?:NaN|Inf) values"
+    OUT_ARGUMENT = "functions with out arguments don t support automatic differentiation"
+    NOT_A_LEAF = "can t optimize a non leaf Tensor"
+    UNUSED_INPUT = "appears to not have been used in the graph"
+    UNUSED_WEIGHTS = "Expected to have finished reduction in the prior iteration"
+    NOTHING_TO_STEP = "No inf checks were recorded"
+    NON_FINITE = (
+        "returned nan values in its|Nan in summary histogram|NaN or Inf found|Tensor had (?:NaN|Inf) values"
+        "|all elements of input should be between 0 and 1|input_val zero input_val one"
+    )
 
 
 def _loosely(phrase: str) -> re.Pattern[str]:

@@ -18,6 +18,8 @@ _REFUSALS = {
     Kind.LEAF: ("IPL103", "writes to a leaf that requires grad", f"{_COPY}; to set its values, use `torch.no_grad()`"),
     Kind.VIEW: ("IPL104", "changes or uses a view that autograd protects", _COPY),
     Kind.INFERENCE: ("IPL105", "uses a tensor from `inference_mode`", "make that tensor under `no_grad`, or clone it"),
+    Kind.OUT_ARGUMENT: ("IPL103", "uses `out=` with a tensor that requires grad", "drop `out=`, and use the result"),
+    Kind.NOT_A_LEAF: ("IPL603", "gives an optimizer a computed tensor", "wrap that tensor in `nn.Parameter` first"),
 }
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 
-from inplace_lint.findings import Finding
+from inplace_lint.findings import FileError, Finding, Location
 from inplace_lint.sources.decoding import UNDECODABLE, decode_text
 from inplace_lint.sources.read import describe_os_error
 from inplace_lint.sources.texts import Texts
@@ -19,6 +20,9 @@ from inplace_lint.sources.write import is_stream, write_file
 from inplace_lint.workflow.usage import UsageError, shown
 
 VERSION = 1
+UNPARSABLE = "unparsable"  # in place of a rule's code, for a cell or a file that does not parse
+
+Item = TypeVar("Item", bound=Finding | FileError)
 
 _LAYOUT = re.compile(r"[\s\\]+|,(?=\s*[)\]}])")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -39,10 +43,10 @@ class _Document(msgspec.Struct):
     findings: list[Entry]
 
 
-def new_findings(findings: Sequence[Finding], accepted: Sequence[Entry], path: str, texts: Texts) -> list[Finding]:
-    """The findings that the entries of the baseline at `path` do not hold. Each answers for `count` of them."""
+def new_items(items: Sequence[Item], accepted: Sequence[Entry], folder: str, texts: Texts) -> list[Item]:
+    """Those that the entries of a baseline in `folder` do not hold. Each entry answers for `count` of them."""
     remaining = [entry.count for entry in accepted]
-    unmatched = [(finding, _entry(finding, path, texts)) for finding in findings]
+    unmatched = [(item, entry_for(item, folder, texts)) for item in items]
     # The second pass forgives a function that was renamed, or code that moved to another.
     # The third forgives the characters that were lost where a script or the baseline is not in its declared encoding.
     for key in (_exact_key, _loose_key, _ascii_key):
@@ -50,20 +54,22 @@ def new_findings(findings: Sequence[Finding], accepted: Sequence[Entry], path: s
         for index, entry in enumerate(accepted):
             candidates.setdefault(key(entry), []).append(index)
         offered, unmatched = unmatched, []
-        for finding, entry in offered:
+        for item, entry in offered:
             indices = (index for index in candidates.get(key(entry), ()) if remaining[index])
             if key is _ascii_key:
                 indices = (index for index in indices if UNDECODABLE in repr((entry, accepted[index])))
             match = next(indices, None)
             if match is None:
-                unmatched.append((finding, entry))
+                unmatched.append((item, entry))
             else:
                 remaining[match] -= 1
-    return [finding for finding, _ in unmatched]
+    return [item for item, _ in unmatched]
 
 
-def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked: Callable[[str, str], bool]) -> None:
-    """Record the findings. An older entry stays unless its file is gone, or `checked` for its file and code."""
+def write_baseline(
+    items: Sequence[Finding | FileError], path: str, texts: Texts, checked: Callable[[str, str], bool]
+) -> None:
+    """Record the items. An older entry stays unless its file is gone, or `checked` for its file and code."""
     kept: Counter[Entry] = Counter()
     if os.path.exists(path) and not is_stream(path) and os.path.getsize(path):
         try:
@@ -74,7 +80,7 @@ def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked
             file = os.path.normpath(os.path.join(os.path.dirname(path), entry.path))
             if os.path.lexists(file) and not checked(file, entry.code):
                 kept[msgspec.structs.replace(entry, count=1)] += entry.count
-    counts = kept | Counter(_entry(finding, path, texts) for finding in findings)
+    counts = kept | Counter(entry_for(item, os.path.dirname(path), texts) for item in items)
     entries = [msgspec.structs.replace(entry, count=count) for entry, count in sorted(counts.items())]
     try:
         write_file(path, msgspec.json.format(msgspec.json.encode(_Document(VERSION, entries))) + b"\n")
@@ -82,10 +88,18 @@ def write_baseline(findings: Sequence[Finding], path: str, texts: Texts, checked
         raise UsageError(f"{shown(path)}: cannot write the baseline: {error.strerror or error}") from None
 
 
-def _entry(finding: Finding, baseline: str, texts: Texts) -> Entry:
-    at = finding.location
-    path = os.path.relpath(at.path, os.path.dirname(baseline)).replace(os.sep, "/")
-    return Entry(path, finding.code, texts.scope(at), texts.excerpt(at))
+def can_be_accepted(error: FileError, texts: Texts) -> bool:
+    """A file that cannot be read has no line to know the error by, and our own failure is not the user's to accept."""
+    return not error.internal and bool(texts.source(error.path).text)
+
+
+def entry_for(item: Finding | FileError, folder: str, texts: Texts) -> Entry:
+    if isinstance(item, Finding):
+        at, code = item.location, item.code
+    else:
+        at, code = Location(item.path, item.line, 1, item.line, sys.maxsize, item.cell), UNPARSABLE
+    path = os.path.relpath(at.path, folder).replace(os.sep, "/")
+    return Entry(path, code, texts.scope(at), texts.excerpt(at))
 
 
 def _exact_key(entry: Entry) -> tuple[str, ...]:

@@ -8,7 +8,11 @@ from dataclasses import astuple, replace
 from functools import cached_property
 
 from inplace_lint.engine import analyze
+from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.configurations import UNREAD_CONFIG
+from inplace_lint.engine.files import Files
+from inplace_lint.engine.import_index import ImportIndex
+from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.request import Request, Statistics
 from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.read import source_from_bytes
@@ -17,7 +21,7 @@ from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.verify.environment import package_folders
 from inplace_lint.verify.versions import under_installed_torch
-from inplace_lint.workflow.baseline import new_findings, read_baseline, write_baseline
+from inplace_lint.workflow.baseline import UNPARSABLE, Item, can_be_accepted, new_items, read_baseline, write_baseline
 from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
 from inplace_lint.workflow.options import Options
@@ -81,6 +85,16 @@ class Check:
     @cached_property
     def package_folders(self) -> tuple[str, ...]:
         return package_folders(self._options.python)
+
+    @cached_property
+    def import_indexes(self) -> list[ImportIndex]:
+        """One for each project."""
+        indexes = []
+        for project in self._targets.projects:
+            files = Files(self._request(project, self._overlay, None))
+            resolver = Resolver(files.importable(), project.root, project.source_roots)
+            indexes.append(ImportIndex(files, resolver, Cache(self._cache_dir(project.root)), project.root))
+        return indexes
 
     def search(self, suspected: frozenset[str], progress: Progress | None = None) -> Result:
         """For a hazard that is known to exist: all that the analysis can offer, unsilenced and unverified."""
@@ -149,7 +163,12 @@ class Check:
         wanted = under_installed_torch(list(filter(self._is_wanted, unsilenced)), self.package_folders)
         unused = self._unused_ignores(suppressions) if options.report_unused_ignores else []
         self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
-        new = self._apply_baselines(wanted)
+        unparsable = [error for error in dict.fromkeys(self._errors) if can_be_accepted(error, self.texts)]
+        if options.write_baseline:
+            self._write_baseline([*wanted, *unparsable], os.path.abspath(options.write_baseline))
+        new = sorted(self._not_in_baselines(wanted), key=reading_order)
+        accepted = set(unparsable) - set(self._not_in_baselines(unparsable))
+        self._errors = [error for error in self._errors if error not in accepted]
         verified = self._verify(new)
         standing = one_for_each_cause([finding for finding in verified if finding.verdict.status != "refuted"])
         if not self._targets.files and not self._errors:
@@ -162,7 +181,7 @@ class Check:
             notices=tuple(dict.fromkeys(self._notices)),
             files=len(self._targets.files),
             suppressed=len(found) - len(unsilenced),
-            baselined=len(wanted) - len(new),
+            baselined=len(wanted) - len(new) + len(accepted),
             statistics=statistics,
             gaps=gaps,
             exit_status=self._exit_status([], [])
@@ -234,25 +253,29 @@ class Check:
     def _fully_checked(self) -> frozenset[str]:
         return self._targets.files - {error.path for error in self._errors}
 
-    def _apply_baselines(self, findings: list[Finding]) -> list[Finding]:
+    def _write_baseline(self, items: list[Finding | FileError], baseline: str) -> None:
+        checked = self._fully_checked()
+
+        def was_checked(path: str, code: str) -> bool:
+            if code == UNPARSABLE:
+                return path in self._targets.files
+            return path in checked and code in self._settings.of_file(path).codes
+
+        write_baseline(items, baseline, self.texts, was_checked)
+
+    def _not_in_baselines(self, items: list[Item]) -> list[Item]:
         if self._options.write_baseline:
-            checked = self._fully_checked()
-            write_baseline(
-                findings,
-                os.path.abspath(self._options.write_baseline),
-                self.texts,
-                checked=lambda path, code: path in checked and code in self._settings.of_file(path).codes,
-            )
             return []
-        groups: dict[str | None, list[Finding]] = {}
-        for finding in findings:
-            groups.setdefault(self._settings.of_file(finding.location.path).baseline, []).append(finding)
+        groups: dict[str | None, list[Item]] = {}
+        for item in items:
+            file = item.location.path if isinstance(item, Finding) else item.path
+            groups.setdefault(self._settings.of_file(file).baseline, []).append(item)
         new = groups.pop(None, [])
         for path, group in groups.items():
             assert path is not None
             accepted = self._baselines[path] if path in self._baselines else read_baseline(path)
-            new += new_findings(group, accepted, path, self.texts)
-        return sorted(new, key=reading_order)
+            new += new_items(group, accepted, os.path.dirname(path), self.texts)
+        return new
 
     def _verify(self, findings: list[Finding]) -> Sequence[Finding]:
         options = self._options

@@ -5,6 +5,7 @@ import pytest
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.dependents import Dependents
 from inplace_lint.engine.files import Files
+from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.engine.imports import Resolver
 
 
@@ -38,7 +39,7 @@ def test_a_changed_callee_shows_the_hazard_in_an_unchanged_caller(workspace, imp
 def dependents_of(workspace, name):
     request = workspace.request()
     files = Files(request)
-    dependents = Dependents(files, Resolver(files.paths, request.root), Cache(None), request.root)
+    dependents = Dependents(ImportIndex(files, Resolver(files.paths, request.root), Cache(None), request.root))
     dependents.extend([workspace.path(name)])
     return {path[len(request.root) + 1 :] for path in dependents.reached}
 

@@ -150,3 +150,16 @@ def test_another_file_is_neither_used_nor_replaced(project, flag, content, cause
     assert outcome.err.startswith("error: other.json: ")
     assert cause in outcome.err
     assert (project.root / "other.json").read_text() == content
+
+
+def test_a_baseline_accepts_a_cell_or_a_file_that_does_not_parse(project):
+    project.write({"a.ipynb": notebook(HAZARD, "x = ___ (fill in"), "old.py": "print 'a'"})
+    assert project.lint("--write-baseline", "b.json").status == 0
+    project.write({"a.ipynb": notebook("md:New title", "y = 1\nx = ___ (fill in", HAZARD)})
+    outcome = project.lint("--baseline", "b.json")
+    assert (outcome.status, "3 in the baseline" in outcome.out) == (0, True)
+
+    project.write({"a.ipynb": notebook("x = ___ (fill in", "def broken(:"), "old.py": "print('a')"})
+    assert [error["cell"] for error in project.report("--baseline", "b.json")["errors"]] == [2]
+    project.lint("--write-baseline", "b.json")
+    assert "old.py" not in (project.root / "b.json").read_text()

@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 import traceback
 from functools import partial
@@ -16,8 +17,9 @@ from rich.console import Console
 from rich.traceback import Traceback
 from workflow_support import HAZARD, notebook
 
+from inplace_lint.cli import from_log
 from inplace_lint.engine import drafting
-from inplace_lint.logs.text import MAX_LOG_BYTES
+from inplace_lint.logs import text as log_text
 
 MODEL = """\
 import torch
@@ -95,7 +97,7 @@ def raised(tmp_path_factory, monkeypatch):
         for name in (name for name in files if "/" not in name):
             (folder / name).write_text(files[name])
         monkeypatch.syspath_prepend(folder)
-        with pytest.raises(RuntimeError) as info:
+        with pytest.raises((RuntimeError, ValueError, AssertionError)) as info:
             runpy.run_path(str(folder / script), run_name="__main__")
         sys.modules.pop("model", None)
         return info
@@ -157,6 +159,8 @@ UNTIDY = {
     f"    scale.sum().backward()\nKeyError: 1\n\nDuring handling of the above exception, another occurred:\n\n{LOG}",
     "old ipython": "/srv/job/train.py in __init__(self)\n     13     loss = Net()(torch.ones(2, 3)).sum()\n"
     f"---> 14     loss.backward()\n\n{MODIFIED}",
+    "json": json.dumps({"level": "ERROR", "message": "failed", "exc_info": LOG}),
+    "json, a record for each line": "\n".join(json.dumps({"log": f"{line}\n"}) for line in LOG.splitlines()),
     "only the message": MODIFIED,
 }
 
@@ -197,6 +201,98 @@ def test_each_kind_of_error_among_the_others(project, raised, code):
     script = f"{code.lower()}.py"
     line = files[script].partition("# here")[0].count("\n") + 1
     assert explained(project, plainly(raised(files, script))) == [f"{script}:{line} {code}"]
+
+
+NET = "import torch\nnet = torch.nn.Linear(2, 2)\nx = torch.ones(2, requires_grad=True)\n"
+OTHER_ERRORS = [
+    ("IPL603", "w = x * 2  # here\nopt = torch.optim.SGD([w])\nw.sum().backward()\nopt.step()"),
+    ("IPL103", "buffer = torch.zeros(2)\ntorch.add(x, 1, out=buffer)  # here"),
+    ("IPL601", "y = net(x.detach())  # here\ntorch.autograd.grad(y.sum(), x)"),
+    (
+        "IPL601",
+        "opt = torch.optim.SGD(net.parameters())\nscaler = torch.amp.GradScaler('cpu')\n"
+        "loss = torch.tensor(net(x).sum().item(), requires_grad=True)  # here\n"
+        "scaler.scale(loss).backward()\nscaler.step(opt)",
+    ),
+    (
+        "IPL451",
+        "h = net(x).clamp(max=-1).relu()\np = h / h.sum()  # here\n"
+        "torch.nn.functional.binary_cross_entropy(p, torch.ones(2)).backward()",
+    ),
+]
+
+
+@pytest.mark.parametrize(("code", "text"), OTHER_ERRORS, ids=["no leaf", "out", "unused", "scaler", "entropy"])
+def test_an_error_that_follows_from_a_hazard(project, raised, code, text):
+    files = {"train.py": NET + text}
+    project.write(files)
+    line = files["train.py"].partition("# here")[0].count("\n") + 1
+    assert explained(project, plainly(raised(files)))[0] == f"train.py:{line} {code}"
+
+
+def test_weights_that_ddp_waits_for(project):
+    step = "loss = net(x).sum() + head(x).detach().sum()\nloss.backward()\nopt.step()"
+    setup = "head = torch.nn.Linear(2, 2)\nopt = torch.optim.SGD([*net.parameters(), *head.parameters()])\n"
+    project.write({"train.py": NET + setup + step})
+    log = "RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one."
+    assert explained(project, log) == ["train.py:6 IPL602"]
+
+
+TWO_FORWARDS = """\
+import torch
+net = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+net = torch.nn.parallel.DistributedDataParallel(net)
+first = net(torch.ones(2, 3))
+hidden = net(torch.ones(2, 3)).relu()
+hidden += 1
+(first + hidden).sum().backward()
+"""
+
+
+def test_a_hazard_of_older_torch_is_told_only_if_nothing_else_explains_the_log(project):
+    log = MODIFIED.partition(": [")[0]
+    project.write({"train.py": TWO_FORWARDS})
+    assert explained(project, log) == ["train.py:6 IPL101"]
+    project.write({"train.py": TWO_FORWARDS.replace("hidden += 1", "")})
+    (finding,) = project.run("--traceback", "-", "--output-format", "json", stdin=log.encode()).json["findings"]
+    assert [each["kind"] for each in finding["assumptions"]] == ["version"]
+    assert finding["verdict"] == "unverified"
+
+
+PACKAGE = {
+    "lm/__init__.py": "",
+    "lm/losses.py": "import torch\ndef norm_loss(a):\n    return torch.sqrt((a * a).sum())\n",
+    "lm/trainer.py": "from .losses import norm_loss\ndef fit():\n    print('fitted')\n",
+    "tests/test_fit.py": "from lm.losses import norm_loss",
+}
+MAIN = "from lm.trainer import fit\nif __name__ == '__main__':\n    fit()\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "log", "command"),
+    [
+        ("main.py", "INFO lm/trainer.py: loss=nan", "main.py"),
+        ("main.py", "loss=nan", "main.py"),
+        ("lm/cli.py", 'File "/srv/lm/trainer.py", line 3, in fit\nValueError: loss is nan', "-m lm.cli"),
+    ],
+)
+def test_the_command_to_try_next_runs(project, name, log, command):
+    project.write({**PACKAGE, name: MAIN})
+    words = shlex.split(project.lint("--traceback", "-", stdin=log.encode()).out.rpartition(": ")[2])
+    assert words == ["inplace-lint", "run", "--non-finite", *command.split()]
+    assert subprocess.run([sys.executable, *words[3:]], capture_output=True, text=True).stdout == "fitted\n"
+
+
+def test_a_fix_that_is_shown_is_one_that_its_command_applies(project):
+    project.write({"a.py": HAZARD})
+    project.configure('ignore = ["IPL1"]')
+    log = MODIFIED.replace("Relu", "Sigmoid").encode()
+    (finding,) = project.report("--traceback", "-", stdin=log)["findings"]
+    project.lint(*shlex.split(finding["verification"]["notes"][-1].partition("inplace-lint")[2]))
+    runpy.run_path("a.py")
+
+    project.write({"a.py": HAZARD.replace("+= 1", "+= 1  # inplace-lint: ignore")})
+    assert project.report("--traceback", "-", stdin=log)["findings"][0]["fix"] is None
 
 
 TWO_WRITES = """\
@@ -344,8 +440,19 @@ def test_bad_input(project, arguments, log, cause):
     assert cause in outcome.err
 
 
-def test_a_log_past_the_limit_is_refused(project):
-    outcome = project.lint("--traceback", "-", stdin=b" " * (MAX_LOG_BYTES + 1))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_of_a_long_log_the_end_is_read(project, monkeypatch, encoding):
+    monkeypatch.setattr(log_text, "KEPT_BYTES", 2**16)
+    project.write(PROJECT)
+    log = "\rEpoch 1: 50%|\u2588\u2588  | 500/1000 [00:12<00:14, 3.2it/s, loss=0.1]" * 5000 + LOG
+    outcome = project.lint("--traceback", "-", stdin=log.encode(encoding))
+    assert "model.py:23" in outcome.out
+    assert "the log is long" in outcome.err
+
+
+def test_a_log_past_the_limit_is_refused(project, monkeypatch):
+    monkeypatch.setattr(from_log, "MAX_LOG_BYTES", 10)
+    outcome = project.lint("--traceback", "-", stdin=LOG.encode())
     assert outcome.status == 2
     assert "larger than the limit" in outcome.err
 

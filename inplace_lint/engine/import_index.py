@@ -1,0 +1,74 @@
+"""What each file of a project imports or names in a string, read from its text and kept in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from inplace_lint.engine.cache import Cache
+from inplace_lint.engine.files import Files
+from inplace_lint.engine.imports import Resolver
+from inplace_lint.sources.lexical import without_prose
+from inplace_lint.sources.source import SourceError
+from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
+from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
+from inplace_lint.syntax.quick import defined_names
+
+
+class Outline(Struct, frozen=True, array_like=True):
+    digest: bytes
+    imports: tuple[ScannedImport, ...]
+    strings: NamesInStrings
+    keys: frozenset[str]
+
+
+class ImportIndex:
+    def __init__(self, files: Files, resolver: Resolver, cache: Cache, root: str) -> None:
+        self.resolver = resolver
+        self._files = files
+        self._cache = cache
+        self._root = root
+
+    @cached_property
+    def outlines(self) -> dict[str, Outline]:
+        """A file that is empty or cannot be read has none."""
+        known = self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
+        index: dict[str, Outline] = {}
+        for path in {*self._files.paths, *self._files.importable()}:
+            digest = self._files.digest(path)
+            if path in known and known[path].digest == digest:
+                index[path] = known[path]
+            elif text := without_prose(self._text(path)):
+                index[path] = Outline(digest, scan_imports(text), scan_strings(text), registered_keys(text))
+        if index != known:
+            self._cache.write("imports", self._root, b"", index)
+        return index
+
+    def imported_by(self, path: str) -> set[str]:
+        """The modules and packages that a file's import statements load."""
+        items = self.outlines[path].imports if path in self.outlines else ()
+        return {found for item in items for found in self._loaded(path, item) if found and found != path}
+
+    def defined_in(self, path: str) -> frozenset[str]:
+        names = self._cache.read("names", path, self._files.digest(path), frozenset[str])
+        if names is None:
+            names = defined_names(text := self._text(path))
+            if text:
+                self._cache.write("names", path, self._files.digest(path), names)
+        return names
+
+    def _loaded(self, path: str, item: ScannedImport) -> Iterator[str | None]:
+        parts = item.module.split(".")
+        for length in range(1, len(parts)):
+            yield self.resolver.resolve(path, ".".join(parts[:length]), item.level)
+        if module := self.resolver.resolve(path, item.module, item.level):
+            yield module
+            yield from (self.resolver.submodule(module, name) for _, name in item.names if name not in ("", "*"))
+
+    def _text(self, path: str) -> str:
+        try:
+            return self._files.source(path).text
+        except SourceError:
+            return ""
