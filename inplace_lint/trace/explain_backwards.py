@@ -24,12 +24,13 @@ class Save:
     is_parameter: bool = False
     requires_grad: bool = True
     device: str | None = None
+    is_result: bool = False
 
     @staticmethod
     def of(built: Built, tensor: torch.Tensor, slot: str = "") -> Save:
         is_weight = is_parameter(tensor) or (tensor.requires_grad and _whole(tensor).is_leaf)
         is_output = slot.startswith("result")  # kept without its node, or the two would keep each other alive
-        return Save(built, is_weight, tensor.requires_grad or is_output, tensor.device.type)
+        return Save(built, is_weight, tensor.requires_grad or is_output, tensor.device.type, is_output)
 
     @property
     def site(self) -> Site:
@@ -71,7 +72,7 @@ def overwritten(
         help = f"update it after the backward, or let {saver} use a `.clone()` of it"
     else:
         code, message = "IPL101", f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
-        help = _out_of_place(write)
+        help = _out_of_place(write, save)
     return story.finding(code, message, "but changed here", help, seen, save.device)
 
 
@@ -89,7 +90,9 @@ def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | 
         if save.is_parameter or not save.requires_grad:
             help = f"update it after the backward, or let {saver} use a `.clone()` of it"
         else:
-            help = _out_of_place(write) if hooks else "compute a new tensor, without `.data`, and use that instead"
+            help = (
+                _out_of_place(write, save) if hooks else "compute a new tensor, without `.data`, and use that instead"
+            )
     seen = f"the backward used the changed values, and torch raised nothing ({why})"
     return story.finding(
         "IPL301", f"{message}, so gradients are silently wrong", "but changed here", help, seen, save.device
@@ -185,17 +188,21 @@ def _unseen_write(save: Save, backward: Backward, seen: str) -> Finding:
     )
 
 
-def _out_of_place(write: Write) -> str:
+def _out_of_place(write: Write, save: Save) -> str:
+    """A write to a part, as in `rows[t] = cell(rows[t - 1])`, is mended where the tensor is saved."""
     site, target = written_expression(write)
     match site.node:
         case ast.AugAssign(target=ast.Name() | ast.Attribute() as whole, op=operator, value=value):
             rewritten = f"{ast.unparse(whole)} = {ast.unparse(ast.BinOp(whole, operator, value))}"
             if len(rewritten) <= 80:
                 return f"write `{rewritten}`, which makes a new tensor"
-        case ast.Call(func=ast.Attribute(attr=method)) if hasattr(torch.Tensor, method[:-1]) and method.endswith("_"):
-            return f"call `{method[:-1]}` instead of `{method}`, and use the tensor that it returns"
-    name = written_name(write, "the tensor") if target else "the tensor"
-    return f"build a new tensor instead, or replace {name} with its `.clone()` before this write"
+        case ast.Call(func=ast.Attribute(attr=method)) if method.endswith("_") and isinstance(target, ast.Name):
+            if hasattr(torch.Tensor, method[:-1]):
+                return f"call `{method[:-1]}` instead of `{method}`, and assign its result to `{target.id}`"
+    saver = save.site.quote("the op that saves it")
+    if save.is_result:
+        return f"put `.clone()` on the result of {saver}, so that the backward keeps a tensor of its own"
+    return f"give {saver} a `.clone()` of its input, so that the backward keeps a tensor of its own"
 
 
 def _is_step(write: Write) -> bool:

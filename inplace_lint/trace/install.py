@@ -7,7 +7,6 @@ import inspect
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType
@@ -22,7 +21,7 @@ from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.transparency import relocating
+from inplace_lint.trace.transparency import call_as_program, hidden
 from inplace_lint.trace.untrained import UntrainedWatch
 
 _current: list[Recorder] = []
@@ -61,8 +60,8 @@ def installed(session: Session) -> Iterator[None]:
             undo.callback(register_optimizer_step_post_hook(recorder.non_finite.progress.count_step).remove)
         else:
             _patch_optimizer_updates(undo, recorder)
-        _patch(undo, warnings, "_showwarnmsg", relocating(warnings._showwarnmsg))  # type: ignore[attr-defined]
         _never_compile(Recorder.__torch_function__, Recorder.run, Recorder.stack, _modes, _set_modes)
+        _never_compile(hidden(_modes), with_callees=False)  # all hidden functions share their code
         undo.callback(_finish, recorder)
         undo.enter_context(_seeing(recorder))
         yield
@@ -86,7 +85,7 @@ def _patch_backward(undo: ExitStack, recorder: Recorder, backwards: BackwardWatc
         with _seeing(recorder):
             return backwards.run(engine, *args, **kwargs)
 
-    _patch(undo, torch.autograd, "_engine_run_backward", _never_compile(run_backward))
+    _patch(undo, torch.autograd, "_engine_run_backward", hidden(_never_compile(run_backward)))
 
 
 def _patch_custom_functions(undo: ExitStack, recorder: Recorder) -> None:
@@ -102,7 +101,7 @@ def _patch_custom_functions(undo: ExitStack, recorder: Recorder) -> None:
             return bound(*args, **kwargs)
         return recorder.run(cls.__name__, bound, args, kwargs, is_opaque=False)
 
-    _patch(undo, base, "apply", classmethod(_never_compile(apply)))
+    _patch(undo, base, "apply", classmethod(hidden(_never_compile(apply))))
 
 
 def _patch_saved_tensor_hooks(undo: ExitStack, recorder: Recorder, backwards: BackwardWatch) -> None:
@@ -113,7 +112,7 @@ def _patch_saved_tensor_hooks(undo: ExitStack, recorder: Recorder, backwards: Ba
         is_recomputation = getattr(pack, "__qualname__", "").startswith("_recomputation_hook.")
         if recorder.is_on and not is_compiled and not is_recomputation:
             hooks = WatchedHooks(recorder, backwards, pack, unpack)
-            pack, unpack = hooks.pack, hooks.unpack
+            pack, unpack = hidden(hooks.pack), hidden(hooks.unpack)
         push(pack, unpack)
 
     _never_compile(WatchedHooks.pack, WatchedHooks.unpack)
@@ -131,7 +130,7 @@ def _patch_layer_constructors(undo: ExitStack, recorder: Recorder) -> None:
                 recorder.layers[self] = recorder.stack()
 
         _never_compile(construct_and_note)
-        return construct_and_note
+        return hidden(construct_and_note)
 
     layers = [each for each in vars(nn).values() if isinstance(each, type) and issubclass(each, nn.Module)]
     for layer in {base for each in layers for base in each.__mro__ if "__init__" in vars(base)} - {object}:
@@ -144,6 +143,7 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
     """Without gradients these layers use fused kernels with other results, but not while any mode is on."""
 
     def patch(layer: type[nn.Module]) -> None:
+        @hidden
         def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             inner = original.__get__(self)
             if torch.compiler.is_dynamo_compiling() or self.training:
@@ -155,12 +155,9 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
                     return recorder.run(layer.__name__, inner, args, kwargs)
                 return inner(*args, **kwargs)
 
-        def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            return call(self, *args, **kwargs)
-
         # TorchScript compiles the source of the wrapped function, and looks up its names in the wrapper's globals.
         original = layer.forward
-        disguised = FunctionType(forward.__code__, original.__globals__, closure=forward.__closure__)
+        disguised = FunctionType(call.__code__, original.__globals__, closure=call.__closure__)
         _patch(undo, layer, "forward", functools.wraps(original)(disguised))
 
     for layer in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
@@ -181,7 +178,7 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
             with _blind(recorder):
                 return recorder.run(op, lambda parameters: update(parameters, *args[1:], **kwargs), args[:1], {})
 
-        _patch(undo, module, name, update_at_once)
+        _patch(undo, module, name, hidden(update_at_once))
 
     for name in map(str.lower, OPTIMIZERS):
         if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
@@ -204,10 +201,10 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
 
     @functools.wraps(add_param_group)
     def add_and_note(self: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
-        add_param_group(self, *args, **kwargs)
+        call_as_program(add_param_group, (self, *args), kwargs)
         note_optimizer(self)
 
-    _patch(undo, torch.optim.Optimizer, "add_param_group", add_and_note)
+    _patch(undo, torch.optim.Optimizer, "add_param_group", hidden(add_and_note))
     note_made = quietly(lambda module, name, parameter: weights.note_made(parameter))
     undo.callback(nn.modules.module.register_module_parameter_registration_hook(note_made).remove)
     undo.callback(register_optimizer_step_pre_hook(quietly(watch.before_step)).remove)
@@ -244,7 +241,7 @@ def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
 
     undo.callback(children.close)
     for owner in (module, torch.multiprocessing):
-        _patch(undo, owner, "start_processes", start_traced)
+        _patch(undo, owner, "start_processes", hidden(start_traced))
 
 
 def _patch(undo: ExitStack, owner: object, name: str, replacement: object) -> None:
@@ -255,12 +252,13 @@ def _patch(undo: ExitStack, owner: object, name: str, replacement: object) -> No
     setattr(owner, name, replacement)
 
 
-def _never_compile(*functions: Callable[..., Any]) -> Any:
+def _never_compile(*functions: Callable[..., Any], with_callees: bool = True) -> Any:
     """Between graph breaks `torch.compile` takes up each frame that starts. It must leave these and their callees."""
     frames = torch._C._dynamo.eval_frame
     for function in functions if hasattr(frames, "set_code_exec_strategy") else ():
         skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        callees = skip if with_callees else frames._FrameAction.DEFAULT
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, callees))
     return functions[0]
 
 

@@ -22,6 +22,7 @@ from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_sta
 from inplace_lint.trace.storages import Histories, Layer, Region, Write
 from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved, with_unwrapped
 from inplace_lint.trace.timeline import Timeline
+from inplace_lint.trace.transparency import call_as_program, is_tracer, untraced_traceback
 from inplace_lint.trace.weights import Weights
 
 _next_sequence_nr = torch._C._autograd._get_sequence_nr
@@ -66,8 +67,15 @@ class Recorder(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling() or not self.is_on:
+        if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        try:  # not `hidden`, which costs a call at every op
+            return self._handle(func, args, kwargs) if self.is_on else call_as_program(func, args, kwargs)
+        except BaseException as error:
+            untraced_traceback(error)
+            raise
+
+    def _handle(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         op = getattr(func, "__name__", "")
         if op in _QUERIES:
             if self.weights.is_following and op == "_set_grad_enabled":
@@ -83,7 +91,7 @@ class Recorder(TorchFunctionMode):
             elif attribute is _GRAD and self.weights.is_following and op == "__set__" and args[1] is None:
                 with self.session.shielded(), _without_overrides():
                     self.weights.note_cleared(args[0])
-            return func(*args, **kwargs)
+            return call_as_program(func, args, kwargs)
         return self.run(op, func, args, kwargs)
 
     def run(
@@ -113,7 +121,7 @@ class Recorder(TorchFunctionMode):
             versions = None
             self.session.add_internal_error(error)
         try:
-            result = func(*args, **kwargs)
+            result = call_as_program(func, args, kwargs)
         except RuntimeError as error:
             if op not in _BACKWARDS:
                 with self.session.shielded(), _without_overrides():
@@ -196,7 +204,7 @@ class Recorder(TorchFunctionMode):
 
     def _calling_layer(self) -> Layer | None:
         frame: FrameType | None = sys._getframe(1)
-        while frame and (frame.f_code.co_filename == __file__ or is_torch(frame.f_code)):
+        while frame and (is_tracer(frame.f_code) or is_torch(frame.f_code)):
             if frame.f_code.co_name == "forward" and isinstance(layer := frame.f_locals.get("self"), torch.nn.Module):
                 made = self.layers.get(layer) if type(layer).__hash__ is object.__hash__ else None
                 return Layer(type(layer).__name__, made)

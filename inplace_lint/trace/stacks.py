@@ -15,6 +15,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from inplace_lint.findings import Location
+from inplace_lint.trace.transparency import is_tracer
 
 _LONGEST_QUOTE = 48
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
@@ -120,7 +121,7 @@ def _program_frames(stack: Stack) -> list[tuple[CodeType, int]]:
         lambda frame: (os.path.dirname(frame[0].co_filename), frame[0].co_name) != (folder, "run_program"),
         zip(stack.codes, stack.offsets, strict=True),
     )
-    return [frame for frame in frames if os.path.dirname(frame[0].co_filename) != folder]
+    return [frame for frame in frames if not is_tracer(frame[0])]
 
 
 def _is_op_wrapper(code: CodeType) -> bool:

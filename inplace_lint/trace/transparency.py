@@ -2,13 +2,66 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
-import warnings
-from collections.abc import Callable, Sequence
-from types import FrameType, TracebackType
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType, TracebackType
+from typing import Any, TypeVar, cast
 
 _TRACER = os.path.dirname(__file__) + os.sep
+_STAND_IN = compile("lambda call, args, kwargs: call(*args, **kwargs)", "", "eval").co_consts[0]
+_STAND_IN_NAME = "<inplace-lint>"
+_DISPATCHER = "handle_torch_function"
+_DEEPEST_WARNING = 3  # `nn.Softmax` warns of the third caller of `F.softmax`
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def is_tracer(code: CodeType) -> bool:
+    return code.co_name == _STAND_IN_NAME or code.co_filename.startswith(_TRACER)
+
+
+def call_as_program(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call `function` from frames with the file, line and module of its real callers.
+
+    Python applies its warning filters to those, before any hook could correct them.
+    """
+    callers = _DEEPEST_WARNING if isinstance(function, FunctionType) else 1
+    frame: FrameType | None = sys._getframe(2)
+    while frame and callers:
+        code = frame.f_code
+        if code.co_name == _DISPATCHER:
+            frame = frame.f_back
+        elif not is_tracer(code):
+            stand_in = FunctionType(_stand_in_at(code.co_filename, frame.f_lineno), frame.f_globals)
+            args = (function, args, kwargs)
+            function = stand_in
+            kwargs = {}
+            callers -= 1
+        frame = frame and frame.f_back
+    del frame
+    return function(*args, **kwargs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _stand_in_at(path: str, line: int | None) -> CodeType:
+    return cast(CodeType, _STAND_IN.replace(co_filename=path, co_firstlineno=line or 0, co_name=_STAND_IN_NAME))
+
+
+def hidden(function: _Function) -> _Function:
+    """For each function by which the program enters the tracer: an error leaves it without the tracer's frames."""
+    untrace = untraced_traceback  # not a global, so that the result can be given other globals
+
+    @functools.wraps(function)
+    def call_hidden(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            untrace(error)
+            raise
+
+    return cast(_Function, call_hidden)
 
 
 def untraced_traceback(error: BaseException) -> TracebackType | None:
@@ -24,65 +77,20 @@ def untraced_traceback(error: BaseException) -> TracebackType | None:
         entries = []
         entry = each.__traceback__
         while entry:
-            entries.append(entry)
+            if not is_tracer(entry.tb_frame.f_code):
+                entries.append(entry)
+            if _is_entered_twice(entries[-3:]):
+                del entries[-3:-1]
             entry = entry.tb_next
-        added = _added_by_tracing([entry.tb_frame for entry in entries])
         following = None
-        for index, kept in reversed(list(enumerate(entries))):
-            if index not in added:  # relinked in place, because a `with` statement keeps its own reference
-                kept.tb_next, following = following, kept
+        for kept in reversed(entries):  # relinked in place, because a `with` statement keeps its own reference
+            kept.tb_next = following
+            following = kept
         each.__traceback__ = following
     return error.__traceback__
 
 
-def relocating(show: Callable[[warnings.WarningMessage], None]) -> Callable[[warnings.WarningMessage], None]:
-    """Wrap the function that shows warnings, so that each is charged to the line that plain Python would name."""
-    reissued: list[Warning | str] = []
-
-    def show_in_place(warning: warnings.WarningMessage) -> None:
-        moved = None if warning.message in reissued else _charged_and_true_frame(warning)
-        if moved is None:
-            show(warning)
-            return
-        charged, true = moved
-        # Else the same warning from another of the program's lines would count as a repeat.
-        charged.f_globals.get("__warningregistry__", {}).clear()
-        reissued.append(warning.message)
-        try:
-            warnings.warn_explicit(
-                warning.message,
-                warning.category,
-                true.f_code.co_filename,
-                true.f_lineno,
-                true.f_globals.get("__name__"),
-                true.f_globals.setdefault("__warningregistry__", {}),
-            )
-        finally:
-            reissued.remove(warning.message)
-
-    return show_in_place
-
-
-def _charged_and_true_frame(warning: warnings.WarningMessage) -> tuple[FrameType, FrameType] | None:
-    frames = []
-    frame: FrameType | None = sys._getframe(2)
-    while frame:
-        frames.append(frame)
-        frame = frame.f_back
-    added = _added_by_tracing(frames[::-1])
-    untraced = [frame for index, frame in enumerate(reversed(frames)) if index not in added][::-1]
-    for depth, (charged, true) in enumerate(zip(frames, untraced, strict=False)):
-        if (charged.f_code.co_filename, charged.f_lineno) == (warning.filename, warning.lineno):
-            return None if charged is true else (charged, untraced[depth])
-    return None
-
-
-def _added_by_tracing(frames: Sequence[FrameType]) -> set[int]:
-    """Indices in `frames`, outermost first. A torch function written in Python is entered twice under a mode."""
-    added = set()
-    for index, frame in enumerate(frames):
-        if frame.f_code.co_filename.startswith(_TRACER):
-            added.add(index)
-            if index >= 2 and frames[index - 1].f_code.co_name == "handle_torch_function":
-                added.update((index - 1, index - 2))
-    return added
+def _is_entered_twice(entries: list[TracebackType]) -> bool:
+    """Under a mode, a torch function that is written in Python calls the dispatcher, which calls it again."""
+    codes = [entry.tb_frame.f_code for entry in entries]
+    return len(codes) == 3 and codes[1].co_name == _DISPATCHER and codes[0].co_filename == codes[2].co_filename

@@ -32,17 +32,18 @@ class TracedTests:
         except UnsupportedTorchError as error:
             raise pytest.UsageError(f"--inplace-lint: {error}") from None
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see the outcome that `xfail` leaves
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    # Outermost, to see the outcome that `xfail` leaves. Pytest 7 may come with a pluggy that has no `wrapper=True`.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         if call.excinfo:
             untraced_traceback(call.excinfo.value)
-        return self._with_findings((yield), call.excinfo.value if call.excinfo else None)
+        self._add_findings((yield).get_result(), call.excinfo.value if call.excinfo else None)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
-        report = yield
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
         raised = getattr(report, "call", None) and report.call.excinfo
-        return self._with_findings(report, raised.value if raised else None)
+        self._add_findings(report, raised.value if raised else None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         if text := getattr(report, _UNNOTICED, ""):
@@ -56,10 +57,10 @@ class TracedTests:
             for text, test in self._unnoticed.items():
                 terminalreporter.write_line(f"{test}\n{text}")
 
-    def _with_findings(self, report: Any, error: BaseException | None) -> Any:
+    def _add_findings(self, report: Any, error: BaseException | None) -> None:
         traced = self._session.report(self._base)
         if not (traced.findings or traced.errors):
-            return report
+            return
         failure = "".join(traceback.format_exception(error)) if error and report.failed else ""
         findings = [each for each in traced.findings if self._session.is_silent(each) or _explains(each, failure)]
         self._session.forget()
@@ -70,7 +71,6 @@ class TracedTests:
                 report.longrepr.addsection(_TITLE, text)
             else:
                 report.sections.append((_TITLE, text))
-        return report
 
 
 def _explains(finding: Finding, failure: str) -> bool:

@@ -168,3 +168,23 @@ def test_lines_are_found_in_a_program_that_keeps_every_graph(trace, name):
             total = total + loss
     """
     trace(leak + (RAISING | SILENT)[name]).assert_as_marked()
+
+
+@pytest.mark.parametrize(
+    ("program", "help", "old", "new"),
+    [
+        (
+            "rows = torch.zeros(3, 4)\nfor t in (1, 2):\n    rows[t] = net(rows[t - 1])\nrows.sum().backward()",
+            "give `net(rows[t - 1])` a `.clone()` of its input",
+            "rows[t - 1]",
+            "rows[t - 1].clone()",
+        ),
+        ("h = x.exp()\nh[0].mul_(2)\nh.sum().backward()", "on the result of `x.exp()`", "exp()", "exp().clone()"),
+        ("h = x.exp()\nh.mul_(2)\nh.sum().backward()", "assign its result to `h`", "h.mul_", "h = h.mul"),
+    ],
+)
+def test_the_help_for_a_write_cures_it(trace, program, help, old, new):
+    (finding,) = trace(program).findings
+    assert help in finding.help
+    cured = trace(program.replace(old, new))
+    assert (cured.error, cured.findings) == (None, ())

@@ -178,3 +178,43 @@ def test_compiled_code_is_one_op(trace):
         y.sum().backward()  # backward
     """)
     traced.assert_as_marked()
+
+
+def test_a_warning_filter_sees_the_programs_module():
+    with warnings.catch_warnings(), watch(quiet=True):
+        warnings.simplefilter("error")
+        with pytest.raises(UserWarning):
+            torch.tensor(torch.ones(2))
+        warnings.filterwarnings("ignore", module=__name__)
+        torch.tensor(torch.ones(2))
+        nn.functional.mse_loss(torch.ones(2, 1), torch.ones(2))
+        assert (torch.ones(2, requires_grad=True) * 2).grad is None
+
+
+class Failing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, value):
+        return value.view(3)
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: torch.ones(2) @ torch.ones(3),
+        lambda: torch.ones(2).size(3),
+        lambda: Failing.apply(torch.ones(2)),
+        lambda: nn.Dropout(2),
+        lambda: torch.optim.SGD([1]),
+        lambda: nn.MultiheadAttention(2, 1)(),
+        lambda: nn.functional.relu(torch.ones(2, requires_grad=True), inplace=True),
+        overwrite,
+    ],
+)
+def test_a_traceback_that_the_program_prints_has_no_frame_of_the_tracer(fail):
+    with pytest.raises(Exception) as plain:
+        fail()
+    with watch(quiet=True):
+        with pytest.raises(plain.type) as traced:
+            fail()
+        frames = set(frames_of(traced.value))
+    assert {name for _, name in frames - set(frames_of(plain.value))} <= {"handle_torch_function"}
