@@ -122,7 +122,7 @@ def test_rewriting_keeps_what_this_run_did_not_look_at(project):
     project.write({"a.py": CLEAN, "e.py": HAZARD + "("})
     (project.root / "d.py").unlink()
     project.lint("a.py", "c.py", "e.py", "--select", "IPL101", "--write-baseline", "baseline.json")
-    assert recorded(project) == [("b.py", "IPL101"), ("c.py", "IPL106"), ("e.py", "IPL101")]
+    assert recorded(project) == [("b.py", "IPL101"), ("c.py", "IPL106"), ("e.py", "IPL101"), ("e.py", "unparsable")]
 
 
 def test_a_baseline_saved_on_windows(project):
