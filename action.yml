@@ -8,6 +8,9 @@ inputs:
   args:
     description: More flags for `inplace-lint check`, separated by white space. Quotes and wildcards are not expanded.
     default: ""
+  since:
+    description: Report only the findings that this commit has not. `base` is a pull request's base, and elsewhere none.
+    default: ""
   working-directory:
     description: The folder in which to run.
     default: .
@@ -62,6 +65,21 @@ runs:
         key: inplace-lint-results-${{ runner.os }}-${{ steps.keys.outputs.results }}-${{ github.sha }}
         restore-keys: inplace-lint-results-${{ runner.os }}-${{ steps.keys.outputs.results }}-
 
+    # On a pull request, the checkout is a merge whose first parent is the base. A clone of depth 1 lacks that commit.
+    - id: since
+      name: Fetch the base
+      if: inputs.since == 'base' && github.event.pull_request
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        BASE: ${{ github.event.pull_request.base.sha }}
+        HEAD: ${{ github.event.pull_request.head.sha }}
+      run: |
+        read -r first second _ < <(git cat-file commit HEAD | sed -n '/^$/q; s/^parent //p' | xargs)
+        if [ "$second" = "$HEAD" ]; then BASE=$first; fi
+        git cat-file -e "$BASE" || git fetch --quiet --no-tags --depth 1 origin "$BASE"
+        echo "base=$BASE" >> "$GITHUB_OUTPUT"
+
     - id: check
       name: Check
       shell: bash
@@ -70,10 +88,12 @@ runs:
         COMMAND: ${{ steps.install.outputs.command }}
         PATHS: ${{ inputs.paths }}
         ARGS: ${{ inputs.args }}
+        SINCE: ${{ inputs.since != 'base' && inputs.since || steps.since.outputs.base }}
       run: |
         # With no delimiter to find, `read` takes everything and reports the end of its input.
         IFS=$'\r\n' read -r -d '' -a paths <<< "$PATHS" || true
         IFS=$' \t\r\n' read -r -d '' -a args <<< "$ARGS" || true
+        if [ -n "$SINCE" ]; then args+=("--since=$SINCE"); fi
         "$COMMAND" check --output-format github --cache-dir "$RUNNER_TEMP/inplace-lint/results" "${args[@]}" -- "${paths[@]}"
 
     # A step of its own, because actions/cache saves nothing once a finding has failed the job.

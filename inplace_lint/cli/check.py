@@ -97,6 +97,9 @@ def check(
     write_baseline: Annotated[
         str | None, _in("Accepted findings", metavar="FILE", help="Record today's findings in this file.")
     ] = None,
+    since: Annotated[
+        str | None, _in("Accepted findings", metavar="REF", help="Hide the findings that this git commit has too.")
+    ] = None,
     report_unused_ignores: Annotated[
         bool, _in("Accepted findings", "--report-unused-ignores", help="Fail on comments that silence nothing.")
     ] = False,
@@ -150,6 +153,7 @@ def check(
         fail_on=None if fail_on is None else fail_on.value,
         baseline=baseline,
         write_baseline=write_baseline,
+        since=since,
         report_unused_ignores=report_unused_ignores,
         fix=fix_only or fix,
         fix_only=fix_only,

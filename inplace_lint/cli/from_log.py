@@ -19,8 +19,9 @@ from inplace_lint.workflow.usage import UsageError
 
 
 def check_against_log(log: str, paths: list[str], options: Options, presentation: Presentation) -> int:
-    if options.fix or options.diff or options.write_baseline or options.baseline or options.report_unused_ignores:
-        raise UsageError("--traceback only reports, so it takes no flag for fixes, baselines or unused ignores")
+    accepts = options.write_baseline or options.baseline or options.since is not None
+    if accepts or options.fix or options.diff or options.report_unused_ignores:
+        raise UsageError("--traceback only reports, so it takes no flag for fixes or for accepted findings")
     name = "standard input" if log == "-" else log
     data, size = _read(log)
     if size > MAX_LOG_BYTES:

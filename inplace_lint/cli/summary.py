@@ -29,6 +29,7 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (len(result.refuted), f"{len(result.refuted)} refuted{'' if refuted_shown else ' (see --show-refuted)'}"),
         (result.suppressed, f"{result.suppressed} suppressed"),
         (0 if written_baseline else result.baselined, f"{result.baselined} in the baseline"),
+        (result.older, f"{result.older} not new"),
         (len(result.unused_ignores), _count(len(result.unused_ignores), "unused ignore")),
         (unchecked, f"{_count(unchecked, 'file')} could not be read or parsed"),
         (broken_cells, f"{_count(broken_cells, 'cell')} could not be parsed"),

@@ -35,8 +35,9 @@ def analyze(request: Request) -> Analysis:
         request.codes,
         request.suspected or frozenset(),
         request.package_folders,
+        {path: source.text for path, source in request.overlay.items()},
     )
-    resolver = Resolver(setup.files, setup.root, setup.source_roots)
+    resolver = Resolver(setup.files, setup.root, setup.source_roots, setup.replaced)
     pool = Pool(setup, resolver, request.jobs)
     checker = Checker(files, resolver, cache, pool, setup)
     for paths in _files_to_check(request, files, resolver, cache, checker):

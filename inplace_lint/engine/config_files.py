@@ -11,11 +11,9 @@ from functools import cached_property
 from itertools import islice, pairwise
 
 from inplace_lint import conventions
-from inplace_lint.sources.decoding import decode_text
 from inplace_lint.sources.hydra import GLOBAL, header_of
 from inplace_lint.sources.paths import folders_above, is_within
-from inplace_lint.sources.read import read_bytes
-from inplace_lint.sources.source import SourceError
+from inplace_lint.sources.read import text_of
 
 MAX_FILES = 5_000
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -27,12 +25,19 @@ _WORD = re.compile(r"[\w+=-]+")
 class ConfigFiles:
     """`texts` has the YAML files beside the code or in a folder of configs, and the Python files in such a folder."""
 
-    def __init__(self, sources: Collection[str], folders: Collection[str], root: str) -> None:
+    def __init__(
+        self, sources: Collection[str], folders: Collection[str], root: str, replaced: Mapping[str, str]
+    ) -> None:
         python = (it for it in sources if conventions.CONFIG_PLACE.search(it.removeprefix(root)))
         inside = sorted(folder for folder in folders if is_within(folder, root))
         data = list(islice((path for it in inside for path in _yaml_in(it, is_config=False)), MAX_FILES + 1))
         self.first_unread = data.pop() if len(data) > MAX_FILES else None
-        self.texts = {path: _text(path) for path in sorted({*python, *data})}
+        for path in replaced:  # it may no longer be on disk
+            folder = os.path.dirname(path)
+            is_in_place = folder in folders or conventions.CONFIG_PLACE.search(folder.removeprefix(root))
+            if is_in_place and path.endswith(YAML_SUFFIXES):
+                data.append(path)
+        self.texts = {path: text_of(path, replaced) for path in sorted({*python, *data})}
         self._yaml = sorted(set(data))
 
     def users_of(self, paths: Iterable[str]) -> list[str]:
@@ -120,12 +125,6 @@ def _yaml_in(folder: str, *, is_config: bool) -> Iterator[str]:
                 yield entry.path
             elif holds_configs and entry.is_dir(follow_symlinks=False):
                 yield from _yaml_in(entry.path, is_config=True)
-
-
-def _text(path: str) -> str:
-    with suppress(SourceError):
-        return decode_text(read_bytes(path))
-    return ""
 
 
 def _closure(paths: Iterable[str], edges: Mapping[str, list[str]]) -> list[str]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from inplace_lint.engine.config_files import MAX_FILES, ConfigFiles
 from inplace_lint.sources import hydra
 from inplace_lint.sources.config_data import documents_in, resolved
 from inplace_lint.sources.digests import digest
-from inplace_lint.sources.read import MAX_CODE_BYTES, MEGABYTE, read_bytes
+from inplace_lint.sources.read import MAX_CODE_BYTES, MEGABYTE, text_of
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.project import Configuration
 
@@ -24,7 +23,7 @@ UNREAD_CONFIG = "config"  # the kind of gap
 _KEYS = {"_target_": None, "class_path": "init_args", "target": "params", "type": None, "name": None}
 _DOTTED_KEYS = ("_target_", "class_path", "target")
 _MENTION = re.compile(rf"""\b(?:{"|".join(_KEYS)})["']?\s*[:=]\s*["']?(?:\w+\.)*(\w+)""", re.ASCII)
-_CLASS = re.compile(rb"^class (\w+)", re.MULTILINE)
+_CLASS = re.compile(r"\nclass (\w+)")
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")  # such a file is not meant to be YAML until it is filled in
 
 
@@ -38,7 +37,10 @@ class _Reading(NamedTuple):
 class Configurations:
     """Files are found and read at the first question, and parsed only if they may build a class that is asked about."""
 
-    def __init__(self, sources: Collection[str], folders: Collection[str], root: str) -> None:
+    def __init__(
+        self, sources: Collection[str], folders: Collection[str], root: str, replaced: Mapping[str, str]
+    ) -> None:
+        self._replaced = replaced
         self._sources = sources
         self._folders = folders
         self._root = root
@@ -93,7 +95,7 @@ class Configurations:
 
     @cached_property
     def _files(self) -> ConfigFiles:
-        return ConfigFiles(self._sources, self._folders, self._root)
+        return ConfigFiles(self._sources, self._folders, self._root, self._replaced)
 
     @cached_property
     def _words(self) -> dict[str, set[str]]:
@@ -160,8 +162,8 @@ class Configurations:
     def _definers(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in sorted(self._sources):
-            for name in _CLASS.findall(_content(path)):
-                found[name.decode()].append(path)
+            for name in _CLASS.findall("\n" + text_of(path, self._replaced)):
+                found[name].append(path)
         return found
 
     def _name_of(self, node: object) -> str:
@@ -185,12 +187,6 @@ class Configurations:
         yield node
         for inner in self._components(list(node.values())):
             yield from self._all_components(inner)
-
-
-def _content(path: str) -> bytes:
-    with suppress(SourceError):
-        return read_bytes(path)
-    return b""
 
 
 def _arguments(node: dict[object, object]) -> dict[object, object]:

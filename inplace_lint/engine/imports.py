@@ -6,13 +6,12 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from inplace_lint.engine.configurations import Configurations
 from inplace_lint.sources.paths import PACKAGE_FILE, folders_above, is_package, is_within
-from inplace_lint.sources.read import read_source
-from inplace_lint.sources.source import SourceError
+from inplace_lint.sources.read import text_of
 
 _RUNS = re.compile(r"""__name__\s*==\s*["']__main__|^\w.*\.parse_(?:known_)?args\(""", re.MULTILINE)
 _IMPORTS_RELATIVELY = re.compile(r"^from\s+\.", re.MULTILINE)
@@ -32,14 +31,21 @@ _INSTALLED = sys.stdlib_module_names | {
 class Resolver:
     """Imports resolve as for a script run from its own folder, then from the package and project roots."""
 
-    def __init__(self, files: Iterable[str], root: str, source_roots: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        files: Iterable[str],
+        root: str,
+        source_roots: Iterable[str] = (),
+        replaced: Mapping[str, str] | None = None,
+    ) -> None:
+        self._replaced = replaced or {}
         self._files = {path for path in files if path.endswith(".py")}
         self._root = root
         self._source_roots = tuple(source_roots)
         self._folders: set[str] = set()
         for folder in {os.path.dirname(path) for path in self._files}:
             self._folders.update(folders_above(folder))
-        self.configurations = Configurations(self._files, self._folders, root)
+        self.configurations = Configurations(self._files, self._folders, root, self._replaced)
         self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
 
@@ -53,7 +59,7 @@ class Resolver:
         if len(candidates) > 1 and candidates[0].startswith(folder + os.sep + module.partition(".")[0]):
             # Python puts a script's folder first on `sys.path`, but not the folder of a module that is imported.
             imported = self._is_package(folder) or os.path.basename(folder) == module.partition(".")[0]
-            if imported and folder != self._root and not _is_script(importer):
+            if imported and folder != self._root and not _is_script(importer, self._replaced):
                 return candidates[1]
         return candidates[0] if candidates else None
 
@@ -136,11 +142,8 @@ class Resolver:
         return places
 
 
-def _is_script(path: str) -> bool:
+def _is_script(path: str, replaced: Mapping[str, str]) -> bool:
     if not path.endswith(".py"):
         return True
-    try:
-        text = read_source(path).text
-    except SourceError:
-        return False
+    text = text_of(path, replaced)
     return bool(_RUNS.search(text)) and not _IMPORTS_RELATIVELY.search(text)

@@ -27,7 +27,7 @@ class _Server:
         self._messages: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
         setup = restore(self._messages.get()[1][0], Setup)
-        self._worker = LocalWorker(setup, Resolver(setup.files, setup.root, setup.source_roots))
+        self._worker = LocalWorker(setup, Resolver(setup.files, setup.root, setup.source_roots, setup.replaced))
 
     def serve(self) -> Any:
         """Do tasks until the engine supplies the IR that a check is waiting for."""

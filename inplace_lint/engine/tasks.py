@@ -20,6 +20,7 @@ class Setup(Struct, frozen=True):
     codes: frozenset[str]
     suspected: frozenset[str] = frozenset()  # the files that get a larger budget
     package_folders: tuple[str, ...] = ()
+    replaced: dict[str, str] = {}  # the text of each file that is not taken from disk
 
 
 class Survey(Struct, frozen=True):

@@ -14,7 +14,8 @@ def render(report: Report, terminal: Terminal) -> str:
         title = terminal.paint(f"{finding.level}[{finding.code}]", finding.level)
         is_settled = finding.evidence == "program" or finding.verdict.status == "refuted"
         verdict = f" [{finding.verdict.status}]" if is_settled else ""
-        message = terminal.escape(f"{finding.name}: {finding.message}{verdict}")
+        advice = f"; help: {finding.help}" if finding.help else ""
+        message = terminal.escape(f"{finding.name}: {finding.message}{verdict}{advice}")
         lines.append(f"{terminal.paint(report.place(finding.location), 'strong')}: {title} {message}\n")
     return "".join(lines) + problem_lines(report, terminal)
 

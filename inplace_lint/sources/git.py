@@ -35,19 +35,22 @@ def tracked_though_ignored(folder: str) -> list[str]:
 
 
 def _tracked(folder: str, patterns: str) -> set[str]:
+    return set(os.fsdecode(ask_git(folder, "ls-files", "-z", "--cached", "--ignored", patterns)).split("\0")) - {""}
+
+
+def ask_git(folder: str, *arguments: str, given: bytes = b"") -> bytes:
+    """Raises `GitError`."""
     import subprocess
 
     # A repository's config can name a program as its file monitor, which must not be run.
-    command = ["git", "-C", folder, "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--ignored", patterns]
+    command = ["git", "-C", folder, "-c", "core.fsmonitor=", *arguments]
     environment = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
     try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=_TIMEOUT_SECONDS
-        )
+        done = subprocess.run(command, input=given, capture_output=True, env=environment, timeout=_TIMEOUT_SECONDS)
     except OSError as error:
         raise GitError(f"cannot run git: {(error.strerror or str(error)).lower()}") from None
     except subprocess.TimeoutExpired:
         raise GitError(f"git gave no answer in {_TIMEOUT_SECONDS} seconds") from None
     if done.returncode:
         raise GitError("git failed: " + os.fsdecode(done.stderr).partition("\n")[0].removeprefix("fatal: "))
-    return set(os.fsdecode(done.stdout).split("\0")) - {""}
+    return done.stdout

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from collections.abc import Mapping
 
 from inplace_lint.sources.decoding import declared_encoding, decode_text
 from inplace_lint.sources.notebook import notebook_source
@@ -26,6 +27,14 @@ def size_limit(path: str) -> int:
 def read_source(path: str) -> Source:
     """Read a Python file or a notebook. Raises `SourceError`."""
     return source_from_bytes(path, read_bytes(path))
+
+
+def text_of(path: str, replaced: Mapping[str, str]) -> str:
+    """For a search of the text, to which a file that cannot be read is empty."""
+    try:
+        return replaced[path] if path in replaced else decode_text(read_bytes(path))
+    except SourceError:
+        return ""
 
 
 def read_bytes(path: str) -> bytes:

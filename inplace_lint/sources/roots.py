@@ -10,6 +10,7 @@ from functools import cache
 from inplace_lint.sources.paths import folders_above, is_package, is_within
 
 _MARKERS = ("pyproject.toml", ".git", ".hg")
+_SIGNS_OF_A_DOWNLOAD = ("setup.py", "LICENSE", "LICENSE.md", "LICENSE.txt")  # an unpacked archive has no repository
 _INSTALLED = ("site-packages", "dist-packages")
 
 
@@ -25,7 +26,7 @@ def project_root(folder: str, fallback: str | None) -> str:
             break
         candidates.append(above)
     for candidate in candidates:
-        if any(os.path.exists(os.path.join(candidate, marker)) for marker in _MARKERS):
+        if is_project(candidate):
             return candidate
     if fallback is not None and fallback in candidates:
         return fallback
@@ -35,6 +36,18 @@ def project_root(folder: str, fallback: str | None) -> str:
             break
         root = candidate
     return root
+
+
+def is_project(folder: str) -> bool:
+    return _has_any(folder, _MARKERS)
+
+
+def is_clone(folder: str) -> bool:
+    return _has_any(folder, _MARKERS + _SIGNS_OF_A_DOWNLOAD)
+
+
+def _has_any(folder: str, names: tuple[str, ...]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in names)
 
 
 def is_shared(folder: str) -> bool:

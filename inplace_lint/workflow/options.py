@@ -28,6 +28,7 @@ class Options:
     fail_on: Level | None = None
     baseline: str | None = None
     write_baseline: str | None = None
+    since: str | None = None
     report_unused_ignores: bool = False
     fix: bool | None = False
     unsafe_fixes: bool | None = None

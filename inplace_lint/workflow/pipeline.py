@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.cache import Cache
@@ -31,6 +32,9 @@ from inplace_lint.workflow.settings import SettingsTree
 from inplace_lint.workflow.suppression import Suppressions
 from inplace_lint.workflow.targets import Project, Targets
 from inplace_lint.workflow.usage import UsageError, shown
+
+if TYPE_CHECKING:
+    from inplace_lint.workflow.since import Past
 
 CACHE_FOLDER = ".inplace_lint_cache"
 
@@ -60,6 +64,7 @@ class Check:
         # Read before the analysis, so that a wrong path does not cost a long wait.
         named = {self._settings.of_file(path).baseline for path in self._targets.files}
         self._baselines = {} if options.write_baseline else {path: read_baseline(path) for path in named if path}
+        self._pasts = [] if options.since is None else self._read_pasts(options.since)
 
     def fixes(self, path: str) -> bool:
         """Whether fixing is on for a file."""
@@ -169,7 +174,11 @@ class Check:
         new = sorted(self._not_in_baselines(wanted), key=reading_order)
         accepted = set(unparsable) - set(self._not_in_baselines(unparsable))
         self._errors = [error for error in self._errors if error not in accepted]
-        verified = self._verify(new)
+        older = {id(finding) for past in self._pasts for finding in past.had(wanted, self.texts)}
+        recent = [finding for finding in new if id(finding) not in older]
+        old_errors = {error for past in self._pasts for error in past.had_errors(self._errors, self.texts)}
+        self._errors = [error for error in self._errors if error not in old_errors]
+        verified = self._verify(recent)
         standing = one_for_each_cause([finding for finding in verified if finding.verdict.status != "refuted"])
         if not self._targets.files and not self._errors:
             self._notices.append("no Python files or notebooks to check under the given paths")
@@ -182,12 +191,19 @@ class Check:
             files=len(self._targets.files),
             suppressed=len(found) - len(unsilenced),
             baselined=len(wanted) - len(new) + len(accepted),
+            older=len(new) - len(recent) + len(old_errors),
             statistics=statistics,
             gaps=gaps,
             exit_status=self._exit_status([], [])
             if options.diff or options.fix_only
             else self._exit_status(standing, unused),
         )
+
+    def _read_pasts(self, ref: str) -> list[Past]:
+        from inplace_lint.workflow.since import Past
+
+        requests = (self._request(project, {}, None) for project in self._targets.projects)
+        return [Past(ref, request, self._settings.excludes_with_folders) for request in requests]
 
     def _decode(self, path: str, data: bytes) -> Source:
         try:
@@ -330,6 +346,8 @@ def _reject_conflicts(options: Options) -> None:
         raise UsageError("--repro-dir writes the scripts of the verifier, so it cannot be used with --no-verify")
     if options.write_baseline and (options.fix or options.diff):
         raise UsageError("--write-baseline accepts every finding, so it cannot be used with --fix or --diff")
+    if options.write_baseline and options.since is not None:
+        raise UsageError("--write-baseline accepts every finding, so it cannot be used with --since")
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1")
     if options.fail_on not in (None, "error", "warning"):

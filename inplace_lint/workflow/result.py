@@ -13,7 +13,8 @@ from inplace_lint.findings import FileError, Finding, Note
 class Result:
     """`findings` are those that stand; `refuted` are those that torch disagreed with.
 
-    `suppressed` and `baselined` count the findings that a comment or a baseline silenced.
+    `suppressed` and `baselined` count the findings that a comment or a baseline silenced, and `older` those that
+    the commit of `--since` has too.
     `fixed` are the findings that fixes removed, and `edited` has each changed file's bytes before and after.
     `unwritten` are the files that had to be left as they were; `errors` says why.
     `unreported` counts the findings that `--fix-only` leaves out.
@@ -39,3 +40,4 @@ class Result:
     fixable: int = 0
     unsafely_fixable: int = 0
     gaps: tuple[Note, ...] = ()
+    older: int = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -11,8 +12,11 @@ from itertools import takewhile
 from inplace_lint.findings import FileError
 from inplace_lint.sources.discovery import UNDECODABLE_NAME, Listing, discover, is_tool_folder, is_utf8
 from inplace_lint.sources.paths import folders_above, is_within
-from inplace_lint.sources.roots import has_python_files, is_shared, project_root
+from inplace_lint.sources.read import text_of
+from inplace_lint.sources.roots import has_python_files, is_clone, is_project, is_shared, project_root
 from inplace_lint.workflow.settings import SettingsTree
+
+_WORD = re.compile(r"\w+")
 
 
 @dataclass
@@ -73,10 +77,34 @@ class Targets:
 
     def _complete(self, project: Project) -> Project:
         project.files |= project.targets
+        used_clones = []
         if not is_shared(project.root):
-            project.files.update(self._list(project.root, project.root).files)
+            if is_project(project.root) or project.root in self._listings:
+                project.files.update(self._list(project.root, project.root).files)
+            else:
+                used_clones = self._add_loose_files(project)
         configured = self._settings.of_folder(project.root).source_roots
         patterns = (os.path.join(project.root, "src"),) if configured is None else configured
         folders = (found for each in patterns for found in ([each] if os.path.isdir(each) else sorted(glob.glob(each))))
-        project.source_roots = tuple(filter(os.path.isdir, folders))
+        project.source_roots = (*filter(os.path.isdir, folders), *used_clones)
         return project
+
+    def _add_loose_files(self, project: Project) -> list[str]:
+        """A folder that is no project may hold other people's. Those that its code names can be imported, no more."""
+        holders = {folder for path in project.targets for folder in folders_above(path)}
+        clones = []
+
+        def is_left_out(path: str) -> bool:
+            if self._settings.excludes(path):
+                return True
+            if path in holders or not os.path.isdir(path) or not is_clone(path):
+                return False
+            clones.append(path)
+            return True
+
+        respect_gitignore = self._settings.of_folder(project.root).respect_gitignore
+        project.files.update(discover(project.root, project.root, is_left_out, respect_gitignore).files)
+        if not clones:
+            return []
+        words = {word for path in project.files for word in _WORD.findall(text_of(path, {}))}
+        return sorted(clone for clone in clones if words.issuperset(_WORD.findall(os.path.basename(clone))))

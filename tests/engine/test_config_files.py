@@ -201,4 +201,4 @@ def test_a_config_is_put_together_as_hydra_does_it(workspace, seed):
 
 def everything(root):
     names = ("Main", "Base", *(group + option for group in "ABC" for option in ("one", "two")))
-    return Configurations((), [root], root).of(names)
+    return Configurations((), [root], root, {}).of(names)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from workflow_support import CHECKOUT, HAZARD, WARNING
+from workflow_support import CHECKOUT, HAZARD, WARNING, git
 
 ACTION = yaml.safe_load((CHECKOUT / "action.yml").read_text("utf-8"))
 STEPS = ACTION["runs"]["steps"]
@@ -37,6 +37,7 @@ def test_the_check_annotates_and_takes_its_inputs_as_data(project, tmp_path):
         COMMAND=Path(sys.executable).with_name("inplace-lint"),
         PATHS=f"{odd}\n\ngate.py\n",
         ARGS="--no-verify --exclude `touch${IFS}ran`\n--extend-exclude *.py",
+        SINCE="",
         RUNNER_TEMP=tmp_path,
         GITHUB_WORKSPACE=project.root,
     )
@@ -44,6 +45,37 @@ def test_the_check_annotates_and_takes_its_inputs_as_data(project, tmp_path):
     assert [line.split(",")[1] for line in done.stdout.splitlines()] == [f"file=sub/{odd}", "file=sub/gate.py"]
     assert not list(project.root.rglob("ran"))
     assert list((tmp_path / "inplace-lint/results").iterdir())
+
+
+def test_a_pull_request_in_a_shallow_clone_is_compared_with_its_base(project, tmp_path):
+    def commit(files):
+        project.write(files)
+        git(project.root, "add", ".")
+        git(project.root, "commit", "-m", "parent of all")
+        return git(project.root, "rev-parse", "HEAD").stdout.strip()
+
+    git(project.root, "init", "-b", "main")
+    first = commit({"old.py": HAZARD})
+    git(project.root, "switch", "-c", "topic")
+    head = commit({"new.py": HAZARD})
+    git(project.root, "switch", "main")
+    commit({"later.py": HAZARD})
+    git(project.root, "merge", "--no-edit", "topic")
+    clone = tmp_path / "clone"
+    git(tmp_path, "clone", "--depth", "1", project.root.as_uri(), clone)
+
+    assert run_step("since", clone, BASE=first, HEAD=head, GITHUB_OUTPUT=tmp_path / "output").returncode == 0
+    done = run_step(
+        "check",
+        clone,
+        COMMAND=Path(sys.executable).with_name("inplace-lint"),
+        PATHS=".",
+        ARGS="--no-verify",
+        SINCE=(tmp_path / "output").read_text().strip().removeprefix("base="),
+        RUNNER_TEMP=tmp_path,
+        GITHUB_WORKSPACE=clone,
+    )
+    assert [line.split(",")[1] for line in done.stdout.splitlines()] == ["file=new.py"]
 
 
 def test_the_cache_keys_follow_the_inputs_and_import_no_checked_file(project, tmp_path):

@@ -179,3 +179,19 @@ def test_a_name_that_is_not_utf8(project, capfd):
     outcome = project.lint()
     assert (outcome.status, outcome.out.count("the path is not valid UTF-8")) == (1, 2)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("sign", [".git/HEAD", "setup.py", "LICENSE"])
+def test_a_loose_script_leaves_the_clones_beside_it_alone(project, sign):
+    (project.root / "pyproject.toml").unlink()
+    project.write({"helpers.py": CALLEE, "own/train.py": CLEAN, f"code/clone/{sign}": "", "code/clone/a.py": CALLER})
+    assert project.found("helpers.py") == []
+    project.write({"own/train.py": CALLER})
+    assert project.found("helpers.py") == ["helpers.py:2 IPL101"]
+
+
+def test_a_loose_script_imports_from_a_clone_that_it_names(project):
+    (project.root / "pyproject.toml").unlink()
+    script = "import sys; sys.path.append('tools-main')\n" + CALLER
+    project.write({"train.py": script, "tools-main/LICENSE": "", "tools-main/helpers.py": CALLEE})
+    assert project.found("train.py") == ["tools-main/helpers.py:2 IPL101"]
