@@ -16,7 +16,7 @@ from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.engine.tasks import Problem, Setup
 from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Note, Related
-from inplace_lint.fix.changes import ordinals
+from inplace_lint.rules.remedy import ordinals
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.spot import Spot
 
@@ -46,7 +46,7 @@ def analyze(request: Request) -> Analysis:
     results = {path: checker.outcomes[path].result for path in sorted(checker.outcomes)}
     merged = merge(results, keeps_overruled=request.suspected is not None)
     drafts = _with_agreed_remedies([draft for draft in merged if _touches(draft, targets)], results)
-    remedies = borne_out([draft.remedy for draft in drafts], files)
+    remedies = borne_out([draft.remedy for draft in drafts], files, request.root)
     drafts = [replace(draft, remedy=remedy) for draft, remedy in zip(drafts, remedies, strict=True)]
     failures = [failure for path in sorted(targets) for failure in results[path].failures]
     spots = [*(spot for draft in drafts for spot in _spots(draft)), *(failure.spot for failure in failures)]
@@ -82,7 +82,7 @@ def analyze(request: Request) -> Analysis:
 
 
 def _with_agreed_remedies(drafts: list[Draft], results: Mapping[str, FileResult]) -> list[Draft]:
-    """Entry points in several files may reach one cause, and each has a say in whether its fix is safe."""
+    """Entry points in several files may reach one cause, and its fix has to serve them all."""
     agreed = {(draft.code, draft.cause): draft for draft in drafts}
     for other in (draft for result in results.values() for draft in result.drafts):
         if (key := (other.code, other.cause)) in agreed and not other.speculative:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from inplace_lint.engine import callers
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, Failure, FileResult
 from inplace_lint.entries.outcome import Outcome
@@ -199,8 +197,6 @@ def _draft_all(
             message = hazard.message + callers.condition(tape, hazard)
             witness = hazard.witness or slice_witness(rule.code, hazard, tape)
             remedy = remedy_for(rule.code, hazard, index)
-            if remedy is not None and (tape.gaps or outcome.is_summarised):  # what was skipped may rely on the write
-                remedy = replace(remedy, safe=False)
             drafts[key] = Draft(
                 rule.code,
                 message,

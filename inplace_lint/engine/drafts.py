@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Level, Role
-from inplace_lint.fix.changes import Remedy
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.witness import Witness
 
@@ -76,10 +76,7 @@ class Draft(Struct, frozen=True):
         return replace(self, related=tuple(related))
 
     def with_remedy_of(self, other: Remedy | None) -> Draft:
-        """A fix is safe only if it is on every tape that has the hazard."""
-        if self.remedy is None or not self.remedy.safe or (other is not None and other.safe):
-            return self
-        return replace(self, remedy=replace(self.remedy, safe=False))
+        return replace(self, remedy=self.remedy and self.remedy.joined(other))
 
     def with_other_runs(self) -> Draft:
         """Another entry point has the hazard too, so the run that this one's transcript shows is not the only one."""

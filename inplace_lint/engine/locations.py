@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.pool import Pool
 from inplace_lint.engine.tasks import Worker, WorkerError
 from inplace_lint.findings import FileError, Fix, Location
-from inplace_lint.fix.changes import Remedy
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.spot import Spot
 
@@ -50,20 +50,14 @@ def locate(
     return locations, errors
 
 
-def borne_out(remedies: Sequence[Remedy | None], files: Files) -> list[Remedy | None]:
-    """Each remedy, or its fallback where the rest of the project belies its premises."""
-    if not any(remedies):
+def borne_out(remedies: Sequence[Remedy | None], files: Files, root: str) -> list[Remedy | None]:
+    """A remedy that edits the call of a layer is no longer safe if other code may hook or replace that layer."""
+    if not any(remedy and remedy.safe and remedy.unless for remedy in remedies):
         return list(remedies)
-    from inplace_lint.fix.premises import ProjectText
+    from inplace_lint.fix.outsiders import Outsiders
 
-    def texts() -> dict[str, str]:
-        found = {}
-        for path in files.paths:
-            with suppress(SourceError):  # what cannot be read cannot be run either
-                found[path] = files.source(path).text
-        return found
-
-    return list(map(ProjectText(texts).choose, remedies))
+    outsiders = Outsiders(root, files.paths, files.overlay)
+    return [outsiders.judged(remedy) if remedy and remedy.safe else remedy for remedy in remedies]
 
 
 def fixes_for(remedies: Sequence[Remedy | None], locations: Mapping[Spot, Location], files: Files) -> list[Fix | None]:

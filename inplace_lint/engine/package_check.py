@@ -19,7 +19,6 @@ from inplace_lint.engine.recording import RecordingProject
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
-from inplace_lint.fix.changes import Remedy
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
@@ -90,7 +89,10 @@ def _told_to_the_user(draft: Draft, packages: Packages, was_in_doubt: bool) -> D
     owners = [packages.name_of(spot.path) for spot in parts]
     if not (any(owners) or was_in_doubt):
         return None
-    draft = replace(draft, remedy=None if _edits_a_package(draft.remedy, packages) else draft.remedy)
+    if draft.remedy is not None:
+        edits_a_package = any(packages.name_of(change.path) for change in draft.remedy.changes)
+        remedy = None if edits_a_package else replace(draft.remedy, help="")
+        draft = replace(draft, help=draft.remedy.help or draft.help, remedy=remedy)
     if (package := owners[0]) is None:
         return draft
     spot = next((spot for spot in (*reversed(draft.calls), *parts) if not packages.name_of(spot.path)), None)
@@ -110,18 +112,10 @@ def _told_to_the_user(draft: Draft, packages: Packages, was_in_doubt: bool) -> D
         cause=spot,
         related=(),
         assumptions=notes,
-        remedy=draft.remedy and replace(draft.remedy, safe=False, premises=(), otherwise=None),
+        remedy=draft.remedy and replace(draft.remedy, safe=False),
     ).with_labels((inside, *draft.related))
 
 
 def _is_worth_telling(draft: Draft) -> bool:
     """Of a hazard that lies wholly in packages. A guess about the caller is the usual ground of a NaN rule."""
     return all_rules()[draft.code].default and (draft.code.startswith("IPL4") or not draft.speculative)
-
-
-def _edits_a_package(remedy: Remedy | None, packages: Packages) -> bool:
-    if remedy is None:
-        return False
-    return any(packages.name_of(change.path) for change in remedy.changes) or _edits_a_package(
-        remedy.otherwise, packages
-    )

@@ -11,7 +11,8 @@ from itertools import pairwise
 
 from inplace_lint.findings import Edit, Fix, Location
 from inplace_lint.fix import lines
-from inplace_lint.fix.changes import (
+from inplace_lint.fix.text import Text
+from inplace_lint.rules.remedy import (
     AssignResult,
     Change,
     Enclose,
@@ -24,7 +25,6 @@ from inplace_lint.fix.changes import (
     Unaugment,
     ordinals,
 )
-from inplace_lint.fix.text import Text
 from inplace_lint.sources.lexical import STRING_OR_COMMENT
 from inplace_lint.syntax.spot import Spot
 
@@ -184,7 +184,7 @@ class _Editor:
             indent = header[: len(header) - len(header.lstrip())] + step
             start, opening = line_start + len(header), f"\n{indent}"
         body = re.sub(rf"\n({re.escape(indent)})?(?=.*\S)", lambda match: match[0] + step, code)
-        return self._text.edit(start, end, f"{opening}{change.header}\n{indent}{step}{body}")
+        return self._text.edit(start, end, f"{opening}{self._filled(change.parts)}\n{indent}{step}{body}")
 
     def _move(self, change: Move) -> list[Edit]:
         if len({self._locations[Spot(change.path, at)].cell for at in ordinals(change)}) > 1:

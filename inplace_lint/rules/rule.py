@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from inplace_lint.findings import Level, Role
-    from inplace_lint.syntax import ir
+    from inplace_lint.rules.remedy import Remedy
     from inplace_lint.tape.events import Backward, FunctionCall, Op, Read, Save, Site, Tape, Write
     from inplace_lint.tape.guards import Guard
     from inplace_lint.witness import Witness
@@ -19,62 +19,6 @@ class Label:
     role: Role
     message: str
     site: Site
-
-
-@dataclass(frozen=True, slots=True)
-class Substitution:
-    """Replace `node`, an expression in the file `path`, by `template`.
-
-    In the template, `{x}` stands for the source text of `holes["x"]`, which is in the same file. `{torch}` and `{F}`
-    stand for the file's own names for `torch` and `torch.nn.functional`. Parentheses and imports are added as needed.
-    """
-
-    path: str
-    node: ir.Node
-    template: str
-    holes: Mapping[str, ir.Node] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Insertion:
-    """Add a statement, from a template, before or `after` the simple statement of `site`."""
-
-    site: Site
-    template: str
-    holes: Mapping[str, ir.Node]
-    after: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """A fix that a rule spells out itself. It is `safe` only if it changes no value and no gradient."""
-
-    title: str
-    substitutions: tuple[Substitution, ...]
-    safe: bool = False
-    insertions: tuple[Insertion, ...] = ()
-    arguments: tuple[tuple[Site, str], ...] = ()  # calls, each with a keyword argument to add
-
-
-@dataclass(frozen=True, slots=True)
-class Way:
-    """A way out of a hazard: what to do, its `effect` on training, and the edit that does it if there are `sites`.
-
-    | edit | does to the sites |
-    | --- | --- |
-    | pass | gives the call the keyword argument `text` |
-    | detach, no_grad, drop | detaches the expression; puts the statement under `no_grad`; removes it |
-    | repeat | runs the statements again after the `anchor`, or before it if that is in a `loop` |
-    | move, advance | moves the statements after the anchor; before it |
-    """
-
-    title: str
-    effect: str
-    edit: Literal["pass", "detach", "no_grad", "drop", "repeat", "move", "advance"]
-    sites: tuple[Site, ...] = ()
-    anchor: Site | None = None
-    loop: Site | None = None
-    text: str = ""
 
 
 @dataclass(slots=True)
@@ -95,8 +39,7 @@ class Hazard:
     read: Read | None = None
     function_call: FunctionCall | None = None
     witness: Witness | None = None  # set by a rule that builds its own
-    remedy: Proposal | None = None  # likewise
-    ways: tuple[Way, ...] = ()  # those that the help lists
+    remedy: Remedy | None = None  # likewise
     rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
     needs: str | None = None  # an opt-in rule that must be selected too, for a hazard that is true but remote
     before_torch: tuple[int, int] | None = None  # from this version on, torch behaves otherwise

@@ -10,7 +10,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.conflicts import passes
-from inplace_lint.tape.events import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Op, Save, Site, Write
+from inplace_lint.tape.events import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Binding, Op, Save, Site, Write
 
 MAX_CALL_SITES = 4
 MAX_QUOTED = 72  # characters of an expression in a help
@@ -114,6 +114,13 @@ def out_of_place(write: Write) -> str:
     return "write to a `clone()` instead, or build the new tensor with `torch.where`, `torch.cat` or `torch.stack`"
 
 
+def kept_in(binding: Binding) -> str:
+    target = binding.target
+    if isinstance(target, ir.Call) and isinstance(target.func, ir.Attribute):  # `history.append(x)`
+        target = target.func.value
+    return "this value" if dotted_name(target) == "_" else whole(target) or "this value"
+
+
 def module_of(site: Site) -> ir.Node | None:
     """The callee of the outermost call below the loop or function where a story takes place."""
     return site.node.func if isinstance(site.node, ir.Call) else None
@@ -181,8 +188,8 @@ def save_labels(save: Save, write_at: Site) -> list[Label]:
     return labels + ([Label("via", "saved during this call", parts[0])] if parts[1:] else [])
 
 
-def when_later(backward: Backward, earlier: Site) -> str:
-    now, then = passes(backward.site), passes(earlier)
+def when_later(event: Backward | Op, earlier: Site) -> str:
+    now, then = passes(event.site), passes(earlier)
     run = next((run for run in then if run in now and then[run].index < now[run].index), None)
     if run is None:
         return ""

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from inplace_lint.findings import CHANGED_TOO
 from inplace_lint.rules import wording
-from inplace_lint.rules.rule import Hazard
+from inplace_lint.rules.clash import clash_of
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
-from inplace_lint.tape.events import Backward, Read, Save, Tape, Write
+from inplace_lint.tape.events import Backward, Read, Save, Site, Tape, Write
 from inplace_lint.tape.guards import NEVER, Guard
 
 Kind = Literal["value", "activation", "step", "state", "carried", "unchecked", "leaf", "view", "inference"]
@@ -135,6 +137,14 @@ def stale_hazard(fault: Fault, message: str, label: str, help: str) -> Hazard:
     related += wording.call_sites(write.op.site, save.op.site) + inner
     related += wording.call_sites(backward.site, write.op.site, save.op.site, message="needed during this call")[:1]
     return Hazard(site, message, label, help, fault.guard, related, save=save, write=write, backward=backward)
+
+
+def label_earlier_steps(tape: Tape, hazard: Hazard) -> list[Site]:
+    """Label the steps that broke the same backward before the hazard's own, and return them."""
+    assert hazard.write is not None
+    earlier = clash_of(tape, hazard).earlier_steps(hazard.write.op)
+    hazard.related[2:2] = [Label("write", CHANGED_TOO, site) for site in earlier]
+    return earlier
 
 
 def overwritten(fault: Fault) -> Hazard:

@@ -45,6 +45,7 @@ def read_cases(kind):
 
 
 SAFE, UNSAFE, NONE = (list(read_cases(kind)) for kind in ("safe", "unsafe", "none"))
+NEED_MORE = ("the author's own spacing and parentheses", "protected views")  # they have a write of another kind too
 
 
 def project_with(folder, source):
@@ -57,7 +58,7 @@ def project_with(folder, source):
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    """For each case, its findings and its text after `--fix`, after `--unsafe-fixes` too, and after that again."""
+    """For each case, its text and its findings after `--fix`, after `--unsafe-fixes` too, and after that again."""
     root = tmp_path_factory.mktemp("cases").resolve()
     paths = {case: project_with(root / str(number), case.before) for number, case in enumerate(SAFE + UNSAFE + NONE)}
     stages = {case: [] for case in paths}
@@ -116,12 +117,32 @@ def test_an_unsafe_fix_waits_to_be_asked_for(fixed, case):
 
 
 @by_name(NONE)
-def test_some_findings_have_help_and_no_fix(fixed, case):
+def test_where_there_is_no_edit_following_the_help_mends_the_program(fixed, case, tmp_path):
     text, findings = fixed[case][-1]
     assert text == case.before
     assert run(case.before)[1] is not None
     assert [finding.fix for finding in findings] == [None]
     assert re.findall(r"# help: (.*)", case.before)[0] in findings[0].help
+    assert run(case.after)[1] is None
+    assert inplace_lint.check(project_with(tmp_path / "followed", case.after), verify=False).findings == ()
+
+
+def test_the_code_that_a_help_spells_out_mends_the_program(tmp_path):
+    """Each offer of `x = x + y` is typed in, whichever edit the finding itself has."""
+    paths = {project_with(tmp_path.resolve() / str(n), case.before): case for n, case in enumerate(SAFE + UNSAFE)}
+    followed = {}
+    for finding in inplace_lint.check(list(paths), verify=False).findings:
+        path, at = Path(finding.location.path), finding.location
+        lines = followed.get(path, paths[path].before).split("\n")
+        if (spelled := re.search(r"write `([^`]*)`", finding.help)) and at.line == at.end_line:
+            line = lines[at.line - 1]
+            lines[at.line - 1] = line[: at.column - 1] + spelled[1] + line[at.end_column - 1 :]
+            followed[path] = "\n".join(lines)
+    assert len(followed) >= 10
+    for path in followed:
+        assert run(followed[path])[1] is None or paths[path].name in NEED_MORE, followed[path]
+        if paths[path].kind == "safe":
+            torch.testing.assert_close(*(run(text)[0]["loss"].float() for text in (followed[path], paths[path].after)))
 
 
 class Scramble(cst.CSTTransformer):

@@ -18,6 +18,7 @@ NAMES = ("h", "out", "keys", "append", "target", "feats", "cache", "y", "z", "mo
 SAVERS = (
     "<torch.sigmoid(<{0}>)>", "<<{0}>.tanh()>", "<F.relu(<{0}>)>", "<<{0}>.softmax(-1)>", "<{0}>.sin()",
     "<{0}> * <{1}>", "<{0}> ** 2", "{0} + {1}", "{0} - 1", "<{0}> * <scale>",
+    "<<{0}.t()>.tanh()>", "<(<{0}> * <torch.rand(4, 4)>).sigmoid()>", "<F.dropout({0}, 0.5).tanh()>",
 )  # fmt: skip
 VIEWS = (
     "{0}", "{0}.t()", "{0}[:]", "{0}.view(4, 4)", "{0}.contiguous()", "{0}.reshape(4, 4)", "{0}.to('cpu')",
@@ -29,8 +30,15 @@ WRITES = (
     "{0}[0] = 0.5", "{0}[:, 1] *= 2", "{0} = {0}.add_(1)", "{0}.t().sub_({1})", "{0}.clamp_(max=0.6)",
     "F.hardtanh({0}, 0.1, 0.6, inplace=True)", "{0} = F.hardtanh({0}, 0.1, 0.6, inplace=True)",
     "if flag: {0} += 1", "{0} = {0} + F.hardtanh({0}, 0.1, 0.6, inplace=True)",
+    "{0} *= torch.linspace(0, 1, 4, dtype=float)", "{0}.masked_fill_(torch.eye(4).bool(), 0)", "{0} += {1}.t()",
+    "{0}.add_(torch.rand(1).item(), torch.rand(4))", "{0} = F.dropout({0}, 0.5, inplace=True)", "{0} /= 2",
 )  # fmt: skip
-KEEPERS = ("KEPT.append({0})", "KEPT.extend([{0}.detach()])", "getattr(KEPT, 'append')({0}[0])")
+KEEPERS = (
+    "KEPT.append({0})",
+    "KEPT.extend([{0}.detach()])",
+    "getattr(KEPT, 'append')({0}[0])",
+    "KEPT.append(dict(locals()))",
+)
 LAYERS = ("nn.Linear(4, 4)", "nn.Linear(4, 4)", "nn.Sigmoid()", "nn.Tanh()", "nn.Softmax(-1)")
 CLIP = "nn.Hardtanh(0.1, 0.6, inplace=True)"
 
@@ -93,7 +101,8 @@ def generate(seed: int) -> Project:
         "net = Net()", *draft.probes,
     ]  # fmt: skip
     helpers = [*HEADER, "SETTINGS = {'all': eval('slice(None)')}", "KEPT = []", *draft.helpers]
-    marked = {"helpers": helpers, "model": model, "train": train, "probe": [*probe, "shown.append(helpers.KEPT)"]}
+    probe += ["shown.append(helpers.KEPT)", "next_draw = torch.rand(1)"]
+    marked = {"helpers": helpers, "model": model, "train": train, "probe": probe}
     texts = {name: "\n".join(lines) + "\n" for name, lines in marked.items()}
     files = {name: _spelled(text, r"\1") for name, text in texts.items()}
     twin = {name: _spelled(text, r"torch.clone(\1)") for name, text in texts.items()}
@@ -189,7 +198,8 @@ def _member_call(draft: _Draft, argument: str) -> str:
     elif roll < 0.2:
         draft.overrides.append(f"self.{name} = {other}")
     elif roll < 0.27:
-        draft.probes += [f"net.{name} = {other}", "shown.append(net(sample(), sample(), 2.0))"]
+        swap = draft.random.choice((f"net.{name} = {other}", f"setattr(net, '{name}', {other})"))
+        draft.probes += [swap, "shown.append(net(sample(), sample(), 2.0))"]
     elif roll < 0.34:
         hook = f"net.{name}.register_forward_hook(lambda _, given, made: shown.append((given, made)))"
         draft.probes += [hook, "net(sample(), sample(), 2.0)"]

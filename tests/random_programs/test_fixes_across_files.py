@@ -1,4 +1,7 @@
-"""`--fix` changes nothing that any file of a project can see, and gives the gradients of the project's twin."""
+"""`--fix` changes nothing that any file of a project can see, and gives the gradients of the project's twin.
+
+What is compared is every tensor's values, dtype and strides, what hooks keep, and the state of the random generator.
+"""
 
 import ast
 import os
@@ -14,12 +17,13 @@ import pytest
 import torch
 
 import inplace_lint
-from inplace_lint.fix.premises import ProjectText
+from inplace_lint.fix.outsiders import Outsiders
 
 from .aliasing import generate
 
 FIRST = int(os.environ.get("INPLACE_LINT_FIRST_PROJECT", "0"))
 COUNT = int(os.environ.get("INPLACE_LINT_RANDOM_PROJECTS", "200"))
+pytestmark = pytest.mark.filterwarnings("ignore:This overload")
 
 
 @contextmanager
@@ -60,7 +64,7 @@ def probed(files, limit=None):
         {k: v for k, v in each.items() if k[0] != "_"} if isinstance(each, dict) else each
         for each in variables["shown"]
     ]
-    return len(statements), tensors_in(shown)
+    return len(statements), [*tensors_in(shown), variables["next_draw"]]
 
 
 def gradients(files):
@@ -79,7 +83,7 @@ def compare(project, fixed, is_complete, tally):
     before = before or probed(project.files, count)[1]  # mixed dtypes stop some projects half way
     reached, after = probed(fixed, count)
     assert reached == count, "the fixed project raises"
-    torch.testing.assert_close(after, before, rtol=1e-5, atol=1e-6, equal_nan=True)
+    torch.testing.assert_close(after, before, rtol=1e-5, atol=1e-6, equal_nan=True, check_stride=True)
     tally["forward values"] += 1
     if is_complete and (meant := gradients(project.twin)) is not None:
         # The analysis misses a write through the view that `einsum` can return, and torch then raises.
@@ -92,18 +96,18 @@ def compare(project, fixed, is_complete, tally):
 
 def fixed_safely(project, folder):
     folder.mkdir()
-    (folder / "pyproject.toml").write_text("")
+    (folder / "pyproject.toml").write_text('[tool.inplace-lint]\nexclude = ["probe.py"]' * (project.seed % 2))
     for name, text in project.files.items():
         (folder / f"{name}.py").write_text(text)
-    result = inplace_lint.check(folder, select="IPL1", fix=True, verify=False, jobs=1)
+    result = inplace_lint.check(folder, select=["IPL1", "IPL501"], fix=True, verify=False, jobs=1)
     assert result.errors == ()
     files = {name: Path(folder, f"{name}.py").read_text() for name in project.files}
     shutil.rmtree(folder)
     return files, result
 
 
-def test_the_comparison_notices_a_fix_whose_premises_are_not_checked(tmp_path):
-    with mock.patch.object(ProjectText, "_holds", return_value=True), pytest.raises(AssertionError):
+def test_the_comparison_notices_a_clone_that_a_hook_or_a_replaced_layer_sees(tmp_path):
+    with mock.patch.object(Outsiders, "_occurs", return_value=False), pytest.raises(AssertionError):
         for project in map(generate, range(50, 150)):
             compare(project, fixed_safely(project, tmp_path.resolve() / "project")[0], False, Counter())
 

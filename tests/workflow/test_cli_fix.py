@@ -11,8 +11,9 @@ from workflow_support import CALLEE, CALLER, CLEAN, COMMAND, HAZARD, WARNING, gi
 
 from inplace_lint.workflow import fixing
 
-# Its fix adds a line, so line ends matter.
-INDEXED = HAZARD.replace("out += 1", "out[0] = 1  # größe")
+# Its unsafe fix adds a line, so line ends matter.
+INDEXED = HAZARD.replace("out += 1", "out, _ = out.chunk(2)\nout[0] = 1  # größe")
+UNSAFE = ("--fix", "--unsafe-fixes")
 INDEXED_FIXED = INDEXED.replace("out[0]", "out = out.clone()\nout[0]")
 LEAF = "from torch import nn\n\nlayer = nn.Linear(2, 2)\nlayer.bias.zero_()\n"
 
@@ -114,7 +115,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_other_byte_is_kept(project, form):
     project.write({"main.py": FORMS[form](INDEXED)})
-    assert project.lint("--fix").status == 0
+    assert project.lint(*UNSAFE).status == 0
     assert content(project) == FORMS[form](INDEXED_FIXED)
 
 
@@ -153,18 +154,19 @@ def with_outputs(text, *, as_string=False, **style):
 )
 def test_a_notebook_keeps_its_outputs_metadata_and_spelling(project, style):
     project.write({"a.ipynb": with_outputs(INDEXED, **style)})
-    assert project.lint("--fix").status == 0
+    assert project.lint(*UNSAFE).status == 0
     assert content(project, "a.ipynb").decode() == with_outputs(INDEXED_FIXED, **style)
 
 
 def test_a_timed_line_and_a_one_line_cell_are_fixed(project):
     setup, backward = HAZARD.split("out += 1\n")
+    parts = setup + "out, _ = out.chunk(2)\n"
     project.write(
-        {"a.ipynb": notebook(setup, "%time out += 1", backward), "b.ipynb": notebook(setup, "out[0] = 1", backward)}
+        {"a.ipynb": notebook(setup, "%time out += 1", backward), "b.ipynb": notebook(parts, "out[0] = 1", backward)}
     )
-    project.lint("--fix")
+    project.lint(*UNSAFE)
     assert content(project, "a.ipynb").decode() == notebook(setup, "%time out = out + 1", backward)
-    assert content(project, "b.ipynb").decode() == notebook(setup, "out = out.clone()\nout[0] = 1", backward)
+    assert content(project, "b.ipynb").decode() == notebook(parts, "out = out.clone()\nout[0] = 1", backward)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs modes and links")
@@ -228,11 +230,11 @@ def test_a_file_that_changes_meanwhile_is_left_alone(project, monkeypatch, momen
 
 def test_only_the_files_given_are_edited(project):
     project.write({"main.py": CALLER, "helpers.py": CALLEE})
-    outcome = project.lint("--fix", "main.py")
+    outcome = project.lint("--fix", "helpers.py")
     assert (outcome.status, content(project), content(project, "helpers.py")) == (1, CALLER.encode(), CALLEE.encode())
     assert "fixable" not in outcome.out
-    assert project.lint("--fix", "helpers.py").status == 0
-    assert b"values = values + 1" in content(project, "helpers.py")
+    assert project.lint("--fix", "main.py").status == 0
+    assert b"torch.sigmoid(weight).clone()" in content(project)
 
 
 def test_accepted_findings_are_not_fixed(project):
@@ -251,30 +253,39 @@ def test_a_fix_that_adds_a_finding_is_dropped(project):
         "first.exp_()\nfirst += 1\nfirst.sum().backward()\n"
     )
     project.write({"main.py": revealing.replace("first += 1", "first += 1  # noqa: IPL104"), "good.py": HAZARD})
-    (finding,) = project.report("--fix", "--select", "IPL101,IPL104")["findings"]
+    (finding,) = project.report(*UNSAFE, "--select", "IPL101,IPL104")["findings"]
     assert finding["fix"] is None
     assert finding["verification"]["notes"][0].endswith("was dropped: it would add IPL101")
     assert b"first.exp_()" in content(project)
     assert content(project, "good.py") == CLEAN.encode()
 
 
+def test_a_write_that_two_scripts_share_gets_a_clone_in_each(project):
+    project.write({"helpers.py": CALLEE, "a.py": CALLER, "b.py": CALLER})
+    assert project.lint("--fix").status == 0
+    assert (
+        content(project, "a.py") == content(project, "b.py") == CALLER.replace("(weight)", "(weight).clone()").encode()
+    )
+
+
 def test_a_fix_that_leaves_its_finding_is_dropped(project):
-    # Each script's op needs its own clone, so one edit cannot mend the write that they share.
+    # No clone can be spelled for the op in the second script, so the one in the first cannot mend the write.
     callee, caller = "def shift(values):\n    values += 1\n", CALLER.replace("shift(out)", "shift(out)\nout")
-    project.write({"helpers.py": callee, "a.py": caller, "b.py": caller})
+    other = caller.replace("out = torch.sigmoid", "squash = torch.sigmoid\nout = squash")
+    project.write({"helpers.py": callee, "a.py": caller, "b.py": other})
     (finding,) = project.report("--fix", "--unsafe-fixes")["findings"]
     assert finding["verification"]["notes"][0].endswith("was dropped: the finding would remain")
-    assert content(project, "a.py") == content(project, "b.py") == caller.encode()
+    assert (content(project, "a.py"), content(project, "b.py")) == (caller.encode(), other.encode())
 
 
 def test_a_diff_is_what_fix_would_write(project):
-    files = {"my main.py": FORMS["crlf"](INDEXED), "b.py": FORMS["no final line end"](HAZARD), "gate.py": WARNING}
+    files = {"my main.py": FORMS["crlf"](HAZARD), "b.py": FORMS["no final line end"](HAZARD), "gate.py": WARNING}
     project.write({**files, "a.ipynb": notebook(HAZARD), "leaf.py": LEAF})
     outcome = project.lint("--diff")
     assert (outcome.status, content(project, "b.py")) == (1, files["b.py"])
     assert outcome.err == "Would fix 4 findings in 4 files; 1 finding would remain; 1 fixable with --unsafe-fixes.\n"
     git(project.root, "apply", "-p0", input=outcome.out.encode(), text=False)
-    assert content(project, "my main.py") == FORMS["crlf"](INDEXED_FIXED)
+    assert content(project, "my main.py") == FORMS["crlf"](CLEAN)
     assert content(project, "a.ipynb").decode() == notebook(CLEAN)
     again = project.lint("--diff")
     assert (again.status, again.out) == (0, "")

@@ -78,7 +78,7 @@ def test_the_hook_blocks_a_commit(project, repository, tmp_path):
     shown = done.stdout + done.stderr
     assert done.returncode == 1
     assert "--> helpers.py:2:5" in shown, shown
-    assert "Found 2 errors in 2 files checked; 2 confirmed by torch in a replay; 2 fixable with --fix." in shown, shown
+    assert "Found 2 errors in 2 files checked; 2 confirmed by torch in a replay; 1 fixable with --fix." in shown, shown
     assert git(project.root, "rev-list", "--count", "HEAD").stdout == "1\n"
     assert "??" not in git(project.root, "status", "--short").stdout
 

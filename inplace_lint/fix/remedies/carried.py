@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.changes import Change, Insert, Remedy
+from inplace_lint.fix.remedies import carried_kinds
 from inplace_lint.fix.remedies.source_index import dotted
 from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
-from inplace_lint.fix.remedies.templates import from_proposal, with_method
-from inplace_lint.rules import wording
-from inplace_lint.rules.rule import Hazard, Proposal, Substitution
+from inplace_lint.rules import editing, wording
+from inplace_lint.rules.remedy import Change, Insert, Remedy
+from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import Backward, Binding, Op, Pass, Site
+from inplace_lint.tape.events import Backward, Binding, Op, Site
 
 _TENSOR = "{}.detach()"
 _TUPLE = "tuple(each.detach() for each in {})"
@@ -28,13 +27,16 @@ def detach(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     kept = {binding.target: (op, binding) for op, binding in bound if _is_carried_with(binding, site)}
     if not kept or earlier is None:
         return None
-    if isinstance(target := next(iter(kept)), ir.Call):
-        return _detach_appended(index, hazard, target)
+    bindings = [binding for _, binding in kept.values()]
+    if help := carried_kinds.help_if_no_state(index.tape, hazard, bindings):
+        return Remedy(help=help)
+    if carried_kinds.is_list(bindings[0]):
+        return _detach_appended(site, bindings[0].target)
     ordered = sorted(kept, key=lambda node: node.at)
     found = [_detach_one(index, *kept[node], earlier) for node in ordered]
     changes = [change for each in found for change in each]
     title = "detach " + " and ".join(map(wording.code, ordered)) + " between steps"
-    return Remedy(title, False, _on_one_line_each(changes)) if all(found) else None
+    return Remedy(title, _on_one_line_each(changes)) if all(found) else None
 
 
 @remembered
@@ -69,7 +71,7 @@ def _detach_one(index: TapeIndex, op: Op, binding: Binding, earlier: Backward) -
             return [change]
         return _detach_old_value(index, site, statement.value, target) if form == _TENSOR else []
     if isinstance(statement, ir.Assign) and statement.targets == (target,) and form == _TENSOR:
-        return [with_method(index, site.path, statement.value, "detach")]
+        return [editing.with_method(site, statement.value, "detach")]
     before, after = form.split("{}")
     return [Insert(site.path, statement.at, (target.at, f" = {before}", target.at, after), after=True)]
 
@@ -79,9 +81,7 @@ def _detach_old_value(index: TapeIndex, site: Site, value: ir.Node, target: ir.N
     name = dotted(target)
     starts_as_tensor = all(isinstance(other, (ir.Call, ir.BinOp)) for other in _assigned(index, site.path, name))
     template = "{x}.detach()" if starts_as_tensor else "{x}.detach() if {torch}.is_tensor({x}) else {x}"
-    old = tuple(Substitution(site.path, n, template, {"x": n}) for n in walk(value) if name and dotted(n) == name)
-    remedy = from_proposal(index, Proposal("", old))
-    return list(remedy.changes) if remedy else []
+    return [editing.replaced(site, node, template, x=node) for node in walk(value) if name and dotted(node) == name]
 
 
 def _assigned(index: TapeIndex, path: str, name: str | None) -> list[ir.Node]:
@@ -165,16 +165,10 @@ def _builds(value: ir.Node, class_name: str) -> bool:
     return is_constructor or (isinstance(value.func, ir.Attribute) and _builds(value.func.value, class_name))
 
 
-def _detach_appended(index: TapeIndex, hazard: Hazard, call: ir.Call) -> Remedy | None:
-    """A list that a step's own loss is built from has to be cleared instead."""
-    assert hazard.backward is not None
-    if len(call.args) != 1 or isinstance(call.args[0], (ir.Collection, ir.DictDisplay, ir.Starred)):
+def _detach_appended(site: Site, call: ir.Node) -> Remedy | None:
+    if not isinstance(call, ir.Call) or len(call.args) != 1:
         return None
-    passes_used: dict[ir.Node, set[Pass | None]] = defaultdict(set)
-    for op in graph.reached(index.tape.guards, hazard.backward):
-        bindings = (binding for edge in op.inputs if edge.source for binding in edge.source.bindings or ())
-        passes_used[op.site.node].update(binding.site.loop_pass for binding in bindings if binding.target is call)
-    if _runs_before(hazard.site, hazard.backward) and any(len(passes) > 1 for passes in passes_used.values()):
+    if isinstance(call.args[0], (ir.Collection, ir.DictDisplay, ir.Starred)):
         return None
-    change = with_method(index, hazard.site.path, call.args[0], "detach")
-    return Remedy(f"detach {wording.code(call.args[0])} as it is kept", False, (change,))
+    change = editing.with_method(site, call.args[0], "detach")
+    return Remedy(f"detach {wording.code(call.args[0])} as it is kept", (change,))

@@ -1,141 +1,88 @@
-"""Spell a write so that it makes a new tensor."""
+"""Spell a write so that it makes a new tensor. This is safe only for a tensor that was made a moment before."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from inplace_lint.fix.changes import AssignResult, Change, Insert, Remedy, Unaugment
-from inplace_lint.fix.premises import CERTAIN, UNPROVEN, Premises, safe_if
-from inplace_lint.fix.remedies.callees import callee
-from inplace_lint.fix.remedies.inplace_flags import is_fed_by_neighbour, runs_nowhere_else, switch_off
-from inplace_lint.fix.remedies.members import uses_of
-from inplace_lint.fix.remedies.operands import is_always_tensor, keeps_dtype
-from inplace_lint.fix.remedies.ownership import MAX_STEPS, sole_owner
-from inplace_lint.fix.remedies.source_index import LOOPS, root_name
-from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
-from inplace_lint.fix.remedies.templates import replacement, with_method
+from inplace_lint.fix.remedies import inplace_flags, unshared
+from inplace_lint.fix.remedies.source_index import root_name
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
+from inplace_lint.rules.remedy import AssignResult, Change, Insert, Remedy, Unaugment
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import needs_parentheses
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape.events import Site, Storage, Tensor, Write
+from inplace_lint.tape import dtypes
+from inplace_lint.tape.events import Site, Write
 from inplace_lint.tape.guards import ALWAYS
 
 # Without the underscore these take other arguments, mean something else, or give another dtype.
 _NO_TWIN = re.compile(
     r"(bernoulli|resize|requires_grad|detach|set|logical|float_power|less|greater|not|eq|ne|[lg][et])_"
 )
+# With literals for operands, these give their subject's dtype and strides, under autocast too.
+_KEEPS_TYPE = re.compile(r"(add|sub|mul|div|neg|abs|clamp\w*|relu|sigmoid|tanh)_")
 _SIMPLE = (ir.Evaluate, ir.Assign, ir.Declare, ir.AugAssign, ir.Return)
 
 
-class Candidate(NamedTuple):
-    """An unsafe remedy, and the premises on which it is safe. They are None if something may see the write."""
-
-    remedy: Remedy
-    premises: Premises | None
-    is_used: bool = True  # False if the new tensor would be dropped
-
-
-class _WriteRun(NamedTuple):
-    """One run of a write: the handle that is copied, its expression, and whether that is assigned the copy."""
-
-    write: Write
-    handle: Tensor
-    written: ir.Node | None
-    is_rebound: bool
-
-
-class _Rewrite(NamedTuple):
-    title: str
-    changes: list[Change]
-    runs: list[_WriteRun]
-    premises: Premises
-
-
 def out_of_place(index: TapeIndex, write: Write) -> Remedy | None:
-    """The plainest safe spelling, or else one whose result is at least used."""
-    found = candidates(index, write)
-    return first_safe(found, next((each.remedy for each in found if each.is_used), None))
-
-
-def first_safe(found: Sequence[Candidate], otherwise: Remedy | None) -> Remedy | None:
-    for each in reversed(found):
-        otherwise = otherwise if each.premises is None else safe_if(each.premises, each.remedy, otherwise)
-    return otherwise
-
-
-def candidates(index: TapeIndex, write: Write) -> list[Candidate]:
-    """Plainest first."""
-    found = []
-    for title, changes, runs, premises in _rewrites(index, write):
-        if all(map(_keeps_the_graph, runs)):
-            places = {(run.write.op.site.path, run.written, run.is_rebound) for run in runs if run.written}
-            owners = [sole_owner(index, path, node, is_rebound=is_rebound) for path, node, is_rebound in places]
-            proofs = [each for each in owners if each is not None]
-            is_sole = len(proofs) == len(owners) and not any(_shows_elsewhere(index, run.handle) for run in runs)
-            is_used = all(_is_used(index, path, node) for path, node, is_rebound in places if is_rebound)
-            remedy = Remedy(title, False, tuple(changes))
-            found.append(Candidate(remedy, premises.union(*proofs) if is_sole else None, is_used))
-    return found
-
-
-def _shows_elsewhere(index: TapeIndex, handle: Tensor) -> bool:
-    """A new tensor is contiguous where a slice was not, so a `reshape` that copied the slice would now alias it."""
-    is_reshaped = handle.layout != "contiguous" and handle.storage in _copied_and_written(index)
-    return is_reshaped or handle.storage.role in ("parameter", "buffer")
-
-
-@remembered
-def _copied_and_written(index: TapeIndex) -> set[Storage]:
-    makers = {write.tensor.storage: write.tensor for write in index.tape.writes}.values()
-    copies = (tensor.storage_maker for tensor in makers)
-    return {op.inputs[0].tensor.storage for op in copies if op and op.inputs and op.form and op.form.result != "fresh"}
-
-
-def _is_used(index: TapeIndex, path: str, name: ir.Node) -> bool:
-    """Whether a variable is read after a write for more than another write."""
-    if not isinstance(name, ir.Name):
-        return True
-    source = index.source(path)
-    around = list(source.ancestors(name))
-    loops = [each for each in around if isinstance(each, LOOPS)]
-    start = source.start[loops[-1]] if loops else source.start[name]
-    for place in source.between(name, start, source.end[source.scope[name]])[:MAX_STEPS]:
-        mention = source.mentions(name)[place]
-        outer = [each for each in source.ancestors(mention) if isinstance(each, _SIMPLE)][:1]
-        writes = index.writes_at(outer[0].value if isinstance(outer[0], ir.Evaluate) else outer[0]) if outer else []
-        is_update = any(root_name(wording.written_node(write) or source.module) == name.id for write in writes[:1])
-        if not is_update and not source.binder(mention):
-            return True
-    return False
-
-
-def _keeps_the_graph(run: _WriteRun) -> bool:
-    """Under `no_grad` a write leaves the tensor its history, and a new tensor would have none."""
-    op = run.write.op
-    needs_grad = run.handle.history.needs_grad
-    return op.grad_mode == ALWAYS or not needs_grad or (run.write.kind == "activation" and not run.is_rebound)
-
-
-def _one_dtype(index: TapeIndex, writes: Sequence[Write]) -> Premises:
-    return CERTAIN.union(*(keeps_dtype(index, write) for write in writes))
-
-
-def _rewrites(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
     site = write.op.site
-    writes = [each for each in index.writes_at(site.node) if each.kind not in ("step", "state")]
-    indexed = [each for each in writes if each.kind == "item"]
+    runs = [each for each in index.writes_at(site.node) if each.kind not in ("step", "state")]
     if write.kind == "activation":
-        yield from _switch_off(index, write)
+        return _switch_off(index, write)
+    if not runs or any(map(_would_lose_graph, runs)):
+        return None
+    indexed = [each for each in runs if each.kind == "item"]
+    if any(map(_mixes_dtypes, runs)):
+        respelled = None
     elif isinstance(site.node, ir.AugAssign) and not indexed:
-        yield from _unaugment(index, site, site.node, writes)
-    elif write.kind == "method":
-        yield from _drop_underscore(index, write)
-    if writes and write.kind != "activation" and not _saves_in_the_same_statement(write):
-        yield from _clone_first(index, site, indexed or writes)
+        respelled = _unaugment(index, write, site.node)
+    else:
+        respelled = _drop_underscore(index, write) if write.kind == "method" else None
+    if respelled is None and not _saves_in_the_same_statement(write):
+        return _clone_first(index, (indexed or runs)[0])
+    return respelled
+
+
+def _mixes_dtypes(write: Write) -> bool:
+    """`h += wide` keeps the dtype of `h`, and `h + wide` does not."""
+    known = {dtypes.dtype_of(edge.tensor) for edge in write.op.inputs}
+    return len(known - {None, *dtypes.WHOLE}) > 1
+
+
+def _would_lose_graph(write: Write) -> bool:
+    """Under `no_grad` a write leaves the tensor its history, and a new tensor would have none."""
+    return write.op.grad_mode != ALWAYS and bool(write.tensor.history.needs_grad)
+
+
+def _remedy(write: Write, title: str, changes: list[Change], unless: Unless) -> Remedy:
+    return Remedy(
+        title=title,
+        changes=tuple(dict.fromkeys(changes)),
+        help=wording.out_of_place(write),
+        safe=unless is not None,
+        unless=unless or CERTAIN,
+    )
+
+
+def _is_alone(index: TapeIndex, site: Site, subject: ir.Node, *, is_rebound: bool) -> Unless:
+    """That nothing but this statement can see a write to `subject`."""
+    if isinstance(subject, ir.Name) and is_rebound:
+        return unshared.is_unshared(index, site.path, unshared.made_just_before(index.source(site.path), subject))
+    return unshared.is_unshared(index, site.path, subject)
+
+
+def _keeps_type(index: TapeIndex, node: ir.Node, subject: ir.Node) -> bool:
+    """Any tensor among the operands may have a wider dtype, or its axes in another order."""
+    if isinstance(node, ir.Call):
+        operands = [*node.args, *(keyword.value for keyword in node.keywords)]
+    else:
+        operands = [node.value] if isinstance(node, ir.AugAssign) else []
+    names = [write.op.name.rpartition(".")[2] for write in index.writes_at(node)]
+    are_literal = all(isinstance(each, ir.Const) or each is subject for each in operands)
+    return are_literal and bool(names) and all(map(_KEEPS_TYPE.fullmatch, names))
 
 
 def _saves_in_the_same_statement(write: Write) -> bool:
@@ -161,18 +108,20 @@ def _is_mutable(index: TapeIndex, path: str, owner: ir.Node) -> bool:
     """Anything but `self`, or a list or a dict made here, may be a tuple or a frozen record."""
     if not isinstance(owner, ir.Name):
         return False
-    values = [index.source(path).value_of(each) for each in uses_of(index, path, owner).bindings[:MAX_STEPS]]
+    source = index.source(path)
+    values = [source.value_of(each) for each in source.bindings(owner)]
     kinds = {"dict" if isinstance(value, ir.DictDisplay) else getattr(value, "kind", None) for value in values}
     return owner.id == "self" or (bool(kinds) and kinds <= {"list", "dict"})
 
 
-def _unaugment(index: TapeIndex, site: Site, node: ir.AugAssign, writes: list[Write]) -> Iterator[_Rewrite]:
-    target = node.target
-    if _can_assign(index, site, target) and not _is_own_parameter(writes[0], target):
-        enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
-        change = Unaugment(site.path, node.at, target.at, node.op, node.value.at, enclose)
-        runs = [_WriteRun(write, write.tensor, target, True) for write in writes]
-        yield _Rewrite(f"assign a new tensor to {wording.code(target)}", [change], runs, _one_dtype(index, writes))
+def _unaugment(index: TapeIndex, write: Write, node: ir.AugAssign) -> Remedy | None:
+    site, target = write.op.site, node.target
+    if not _can_assign(index, site, target) or is_own_parameter(write, target):
+        return None
+    enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
+    change = Unaugment(site.path, node.at, target=target.at, op=node.op, value=node.value.at, enclose=enclose)
+    unless = _is_alone(index, site, target, is_rebound=True) if _keeps_type(index, node, target) else None
+    return _remedy(write, f"assign a new tensor to {wording.code(target)}", [change], unless)
 
 
 def _in_place_method(node: ir.Node | None) -> ir.Attribute | None:
@@ -180,10 +129,10 @@ def _in_place_method(node: ir.Node | None) -> ir.Attribute | None:
     return func if isinstance(func, ir.Attribute) and func.attr.endswith("_") and func.attr[0] != "_" else None
 
 
-def _drop_underscore(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
+def _drop_underscore(index: TapeIndex, write: Write) -> Remedy | None:
     site, subject = write.op.site, wording.written_node(write)
     if subject is None:
-        return
+        return None
     # `x.mul_(a).add_(b)` is one change, wherever in the chain the hazard is.
     last, parent = site.node, index.source(site.path).parent
     while isinstance(outer := parent[last], ir.Attribute) and _in_place_method(parent[outer]) is outer:
@@ -194,23 +143,22 @@ def _drop_underscore(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
     changes: list[Change] = []
     for func in map(_in_place_method, calls):
         if func is None or _NO_TWIN.match(func.attr) or table.row(f"{namespace}.{func.attr[:-1]}") is None:
-            return
-        changes.append(replacement(index, site.path, func, f"{{x}}.{func.attr[:-1]}", {"x": func.value}))
+            return None
+        changes.append(editing.replaced(site, func, f"{{x}}.{func.attr[:-1]}", x=func.value))
     if site.node not in calls or any(_reads(call, subject) for call in calls[:-1]):
-        return
-    writes = index.writes_at(calls[-1])
-    premises = _one_dtype(index, [each for call in calls for each in index.writes_at(call)])
+        return None
     title = f"call `{wording.op_name(write.op)}` without the underscore"
-    if not _is_statement(site, last):
-        if not _is_also_read_in(site.statement, subject, last):
-            runs = [_WriteRun(each, each.tensor, subject, False) for each in writes]
-            yield _Rewrite(title, changes, runs, premises)
-            clone = with_method(index, site.path, subject, "clone")
-            yield _Rewrite(f"write to a clone of {wording.code(subject)}", [clone], runs, CERTAIN)
-    elif _can_assign(index, site, subject) and not _is_own_parameter(write, subject):
+    is_rebound = _is_statement(site, last)
+    if is_rebound:
+        if not _can_assign(index, site, subject) or is_own_parameter(write, subject):
+            return None
         changes.append(AssignResult(site.path, site.statement.at, subject.at))
-        runs = [_WriteRun(each, each.tensor, subject, True) for each in writes]
-        yield _Rewrite(f"{title}, and assign its result", changes, runs, premises)
+        title += ", and assign its result"
+    elif _is_also_read_in(site.statement, subject, last):
+        return None
+    keeps_type = all(_keeps_type(index, call, subject) for call in calls)
+    unless = _is_alone(index, site, subject, is_rebound=is_rebound) if keeps_type else None
+    return _remedy(write, title, changes, unless)
 
 
 def _reads(call: ir.Node, subject: ir.Node) -> bool:
@@ -219,7 +167,7 @@ def _reads(call: ir.Node, subject: ir.Node) -> bool:
     return any(isinstance(node, ir.Name) and node.id == root_name(subject) for each in given for node in walk(each))
 
 
-def _is_own_parameter(write: Write, target: ir.Node) -> bool:
+def is_own_parameter(write: Write, target: ir.Node) -> bool:
     """A module refuses a plain tensor in the place of a parameter."""
     return write.tensor.storage.role == "parameter" and not isinstance(target, ir.Name)
 
@@ -242,7 +190,7 @@ def _is_also_read_in(statement: ir.Node, subject: ir.Node, call: ir.Node) -> boo
     return any(isinstance(node, ir.Name) and node.id == name and node not in inside for node in walk(read))
 
 
-def _viewed(write: Write, written: ir.Node) -> tuple[Tensor, ir.Node]:
+def _viewed(write: Write, written: ir.Node) -> ir.Node:
     """Go from `x[0].t()` back to `x`, as far as the expression takes views."""
     tensor = write.tensor
     while tensor.base is not None and tensor.made_by is not None:
@@ -256,26 +204,23 @@ def _viewed(write: Write, written: ir.Node) -> tuple[Tensor, ir.Node]:
         else:
             break
         tensor = tensor.base
-    return tensor, written
+    return written
 
 
-def _clone_first(index: TapeIndex, site: Site, writes: list[Write]) -> Iterator[_Rewrite]:
-    written, statement = wording.written_node(writes[0]), site.statement
-    if written is None:
-        return
-    viewed = _viewed(writes[0], written)[1]
-    source = index.source(site.path)
-    is_nested = any(isinstance(each, ir.Comprehension) for each in source.ancestors(site.node))
-    is_lambda = site.function is not None and site.function.name == "<lambda>"
-    if not isinstance(statement, _SIMPLE) or is_nested or is_lambda or _writes_several(statement):
-        return
-    if _names_one_tensor(writes[0]) and _can_assign(index, site, viewed) and not _is_own_parameter(writes[0], viewed):
-        clone = with_method(index, site.path, viewed, "clone").parts
-        runs = [_WriteRun(write, _viewed(write, written)[0], viewed, True) for write in writes]
-        change = Insert(site.path, statement.at, (viewed.at, " = ", *clone))
-        is_method = writes[0].kind == "method" and writes[0].op.name.startswith("Tensor.")
-        premises = CERTAIN if is_method else is_always_tensor(index, site.path, viewed)
-        yield _Rewrite(f"write to a clone of {wording.code(viewed)}", [change], runs, premises)
+def _clone_first(index: TapeIndex, write: Write) -> Remedy | None:
+    site, written = write.op.site, wording.written_node(write)
+    source, statement = index.source(site.path), site.statement
+    if written is None or not isinstance(statement, _SIMPLE) or not source.block(statement):
+        return None
+    if any(isinstance(each, ir.Comprehension) for each in source.ancestors(site.node)) or _writes_several(statement):
+        return None
+    viewed = _viewed(write, written)
+    if not _names_one_tensor(write) or not _can_assign(index, site, viewed) or is_own_parameter(write, viewed):
+        return None
+    clone = editing.with_method(site, viewed, "clone").parts
+    change = Insert(site.path, statement.at, (viewed.at, " = ", *clone))
+    name = wording.code(viewed)
+    return Remedy(f"write to a clone of {name}", (change,), help=f"replace {name} by its `clone()` before this write")
 
 
 def _names_one_tensor(write: Write) -> bool:
@@ -292,34 +237,23 @@ def _writes_several(statement: ir.Node) -> bool:
     return len(targets) > 1 or any(isinstance(target, ir.Collection) for target in targets)
 
 
-def _switch_off(index: TapeIndex, write: Write) -> Iterator[_Rewrite]:
+def _switch_off(index: TapeIndex, write: Write) -> Remedy | None:
     """Every run of the layers that the flag governs has to do without the write."""
-    if (switch := switch_off(index, write)) is None:
-        return
-    changes, runs, premises = [switch.change], [], runs_nowhere_else(index, switch)
+    if (switch := inplace_flags.switch_off(index, write)) is None:
+        return None
+    changes = [switch.change]
+    answers: list[Unless] = []
     for each in switch.governed:
-        site = each.op.site
-        if not isinstance(site.node, ir.Call) or not site.node.args:
-            return
-        written = None if is_fed_by_neighbour(index, each) else site.node.args[0]
-        is_rebound = _is_statement(site, site.node) and not each.op.chained
-        if is_rebound:
-            if not _can_assign(index, site, written):
-                return
-            changes.append(AssignResult(site.path, site.statement.at, site.node.args[0].at))
-            # Where the flag is off already, the statement does nothing, and it must not start to.
-            is_always_on = switch.is_literal
-            called = callee(index, site.path, site.node)
-            premises |= called.premises if called and is_always_on else UNPROVEN
-        elif written and each.op.chained:
-            premises |= UNPROVEN
-            written = written if _precedes(each.tensor, site) else None
-        runs.append(_WriteRun(each, each.tensor, written, is_rebound))
-    title = f"turn `inplace` off for this {wording.op_name(write.op)}"
-    yield _Rewrite(title, list(dict.fromkeys(changes)), runs, premises)
-
-
-def _precedes(tensor: Tensor, call: Site) -> bool:
-    """Whether a tensor's memory is older than a call."""
-    maker = tensor.storage_maker
-    return maker is None or all(part.node is not call.node for part in wording.chain(maker.site))
+        site, call = each.op.site, each.op.site.node
+        if each.op.chained:
+            answers.append(inplace_flags.is_fed_by_neighbour(index, each, switch.edited))
+        elif not isinstance(call, ir.Call) or not call.args:
+            return None
+        elif _is_statement(site, call):
+            if _would_lose_graph(each) or not _can_assign(index, site, call.args[0]):
+                return None
+            changes.append(AssignResult(site.path, site.statement.at, call.args[0].at))
+            answers.append(None)
+        else:  # a layer, unlike a function's call, may also run elsewhere, for its write
+            answers.append(_is_alone(index, site, call.args[0], is_rebound=False) if switch.edited is call else None)
+    return _remedy(write, f"turn `inplace` off for this {wording.op_name(write.op)}", changes, unshared.all_of(answers))

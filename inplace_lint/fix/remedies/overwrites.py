@@ -6,46 +6,61 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.changes import Enclose, Remedy
-from inplace_lint.fix.remedies.out_of_place import candidates, first_safe, out_of_place
-from inplace_lint.fix.remedies.saved_copy import broken_saves, clone_saved
+from inplace_lint.fix.remedies import saved_copy, ways_out
+from inplace_lint.fix.remedies.onlookers import is_seen_elsewhere
+from inplace_lint.fix.remedies.out_of_place import is_own_parameter, out_of_place
 from inplace_lint.fix.remedies.source_index import source_of
 from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
-from inplace_lint.fix.remedies.templates import replacement, spelling, with_method
-from inplace_lint.fix.remedies.ways import first_that_fits
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
+from inplace_lint.rules.remedy import Enclose, Remedy
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import BROADCAST, Write
+
+MAX_CLONES = 3  # past this, one edit at the write is plainer
 
 
 def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     """A write, or the save of an inference tensor, that torch raises for."""
     write = hazard.write
     if write is None:
-        copied = clone_saved(index, [hazard.save]) if hazard.save else None
-        return copied and first_safe([copied], copied.remedy)
+        copied = saved_copy.clone_saved(index, [hazard.save]) if hazard.save else None
+        return copied and replace(copied, help="")
     if hazard.save is not None:
         return _for_overwritten(index, write)
     if write.tensor.protection == "expanded":
         return _for_expanded(index, write)
     if index.tape.guards.both(write.leaf, write.op.grad_mode):
         return _for_leaf(index, write)
-    return out_of_place(index, write) or _index_rows(index, write)
+    if not is_seen_elsewhere(index, write):
+        return out_of_place(index, write) or _index_rows(index, write)
+    return _index_rows(index, write) or _for_shared_view(write)
 
 
 def for_state(index: TapeIndex, hazard: Hazard) -> Remedy | None:
-    if hazard.write and BROADCAST in hazard.write.op.args:
+    write = hazard.write
+    if write is None or BROADCAST in write.op.args:
         return None
-    copied = clone_saved(index, broken_saves(index, hazard.write)) if hazard.write else None
-    return copied.remedy if copied else first_that_fits(index, hazard)
+    copied = saved_copy.clone_saved(index, saved_copy.broken_saves(index, write))
+    if write.op.args.get("max_norm") is not None:
+        return copied and replace(copied, help="")
+    later = ways_out.for_update(index, hazard)
+    return later if copied is None else replace(copied, help=f"{copied.help}; or {later.help}")
 
 
 def for_unchecked(index: TapeIndex, hazard: Hazard) -> Remedy | None:
+    """The program runs today, so any fix changes its gradients."""
     write = hazard.write
-    remedy = None if write is None or write.kind == "step" else _unsafe(_for_overwritten(index, write))
-    return remedy or first_that_fits(index, hazard)
+    assert write is not None
+    if write.kind == "step":
+        return ways_out.for_step(index, hazard)
+    if write.tensor.storage.role in ("parameter", "buffer"):
+        return _unsafe(for_state(index, hazard))
+    remedy = _for_overwritten(index, write)
+    if write.unchecked == "data":
+        return replace(remedy, safe=False, help=f"{remedy.help}; or {hazard.help}")
+    return _unsafe(remedy)
 
 
 def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:
@@ -53,28 +68,30 @@ def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:
 
 
 def _unsafe(remedy: Remedy | None) -> Remedy | None:
-    return remedy and replace(remedy, safe=False, premises=(), otherwise=None)
+    return remedy and replace(remedy, safe=False)
 
 
-def _for_overwritten(index: TapeIndex, write: Write) -> Remedy | None:
+def _for_overwritten(index: TapeIndex, write: Write) -> Remedy:
+    saves = saved_copy.broken_saves(index, write)
+    copied = saved_copy.clone_saved(index, saves)
     role = write.tensor.storage.role
-    copied = clone_saved(index, broken_saves(index, write))
-    if role in ("parameter", "buffer"):
-        return copied and copied.remedy
-    rewrites = candidates(index, write)
-    used = [each for each in rewrites if each.is_used]
-    unseen = [each for each in used if each.premises is not None]
-    # A write to an argument is better gone, even though a caller that is out of sight may count on it. So is one
-    # that nothing in sight counts on, if the other way is a clone at each of its victims.
+    rewritten = None if role in ("parameter", "buffer") else out_of_place(index, write)
+    if rewritten is not None and rewritten.safe:
+        return rewritten
+    if rewritten is None or is_seen_elsewhere(index, write):
+        return copied or Remedy(help=saved_copy.help_for(saves) if saves else "")
+    # A write to an argument is better gone, since it also changes the tensors of callers that are out of sight.
     is_argument = role == "foreign" and write.tensor.storage_maker is None
-    if used and (copied is None or is_argument or (unseen and len(copied.remedy.changes) > 1)):
-        return first_safe(rewrites, (unseen or used)[0].remedy)
-    if copied is None:
-        return first_safe(rewrites, None)
-    if write.kind != "item":
-        help = f"other code may count on this write, so {copied.remedy.title}; if none does, "
-        copied = copied._replace(remedy=replace(copied.remedy, help=help + wording.out_of_place(write)))
-    return first_safe([*rewrites, copied], (unseen or [copied])[0].remedy)
+    if copied is None or not copied.safe or is_argument or len(copied.changes) > MAX_CLONES:
+        return rewritten
+    return replace(copied, help=f"{copied.help}; or, if no other code counts on the write, {rewritten.help}")
+
+
+def _for_shared_view(write: Write) -> Remedy:
+    """In `xy, wh = out.chunk(2); xy += 1; return out`, a new tensor for `xy` would drop the write."""
+    if write.tensor.protection in ("multi_output", "iteration"):
+        return Remedy(help="later code counts on this write, so take the part by indexing, which may be written to")
+    return Remedy(help="later code counts on this write, so `clone()` the view where it is made, and use only that")
 
 
 def _for_expanded(index: TapeIndex, write: Write) -> Remedy | None:
@@ -84,9 +101,9 @@ def _for_expanded(index: TapeIndex, write: Write) -> Remedy | None:
         return None
     if call.func.attr != wording.op_name(maker) or maker.form is None or maker.form.outputs != 1:
         return out_of_place(index, write)
-    change = with_method(index, maker.site.path, call, "clone")
+    change = editing.with_method(maker.site, call, "clone")
     help = f"`clone()` what `{call.func.attr}` returns, so that each element has memory of its own"
-    return Remedy(f"clone the result of `{call.func.attr}`", False, (change,), help)
+    return Remedy(f"clone the result of `{call.func.attr}`", (change,), help)
 
 
 def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
@@ -95,26 +112,23 @@ def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
     is_update = any(isinstance(node, ir.Attribute) and node.attr == "grad" for node in walk(site.statement))
     takes_gradients = any(edge.flows and edge.tensor.storage is not write.tensor.storage for edge in op.inputs)
     is_in_forward = any(part.function and part.function.name == "forward" for part in wording.chain(site))
+    written = wording.written_node(write)
+    if is_in_forward and not is_update and written is not None and is_own_parameter(write, written):
+        return None  # it may be meant for this call alone, or for good
     if write.kind == "activation" or (not is_update and (takes_gradients or is_in_forward)):
         respelled = out_of_place(index, write)
         if respelled is not None or is_in_forward or write.tensor.storage.role != "parameter":
-            return _unsafe(respelled)
+            return respelled and replace(respelled, safe=False, help="")
     return _without_grad(index, write)
 
 
 def _without_grad(index: TapeIndex, write: Write) -> Remedy | None:
-    site, setters = write.op.site, _leaf_setters(index)
-    owner, torch = index.source(site.path).parent.get(site.statement), spelling(index, site.path, "torch")
-    if (
-        torch is None
-        or site.statement not in setters
-        or owner is None
-        or site.statement not in _neighbours(index, owner)
-    ):
+    site = write.op.site
+    owner = index.source(site.path).parent.get(site.statement)
+    if site.statement not in _leaf_setters(index) or owner is None or site.statement not in _neighbours(index, owner):
         return None
     first, last = _neighbours(index, owner)[site.statement]
-    change = Enclose(site.path, first.at, last.at, f"with {torch[0]}.no_grad():")
-    return Remedy("set the values under `torch.no_grad()`", False, (*torch[1], change))
+    return Remedy("set the values under `torch.no_grad()`", (Enclose(site.path, first.at, last.at, editing.NO_GRAD),))
 
 
 @remembered
@@ -143,7 +157,7 @@ def _index_rows(index: TapeIndex, write: Write) -> Remedy | None:
         if isinstance(rows := source_of(written, loop.target, loop.iterable), ir.Name):
             counter = "j" if rows.id == "i" else "i"
             template = f"[{{x}}[{counter}] for {counter} in range(len({{x}}))]"
-            change = replacement(index, write.op.site.path, rows, template, {"x": rows})
+            change = editing.replaced(maker.site, rows, template, x=rows)
             help = f"to change {wording.code(rows)}, index it; or compute new rows, and `torch.stack` them"
-            return Remedy(f"get the rows of {wording.code(rows)} by indexing", False, (change,), help)
+            return Remedy(f"get the rows of {wording.code(rows)} by indexing", (change,), help)
     return None

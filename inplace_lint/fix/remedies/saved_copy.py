@@ -1,26 +1,25 @@
-"""Leave a write as it is, and give the ops that it would break a copy to save. No value changes."""
+"""Leave a write as it is, and give the ops that it would break a copy to save."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inplace_lint.fix.changes import Remedy
-from inplace_lint.fix.premises import CERTAIN, UNPROVEN, Premises
-from inplace_lint.fix.remedies.callees import TorchCall, callee
-from inplace_lint.fix.remedies.operands import is_always_tensor
-from inplace_lint.fix.remedies.out_of_place import Candidate
-from inplace_lint.fix.remedies.source_index import last_name
+from inplace_lint.fix.remedies import unshared
 from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
-from inplace_lint.fix.remedies.templates import with_method
+from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
-from inplace_lint.rules import wording
+from inplace_lint.rules import advice, editing, wording
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import Op, Save, Tensor, Write
+from inplace_lint.tape.events import CUSTOM_FUNCTION, Op, Save, Write
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.operands import Choice
+from inplace_lint.tape.operands import LITERALS, Choice, Symbol
+
+# These refuse a number and an array for any operand.
+_OF_TENSORS_ONLY = ("einsum", "matmul", "mm", "bmm", "linear", "gather", "index_select", "cross_entropy", "nll_loss")
 
 
 def broken_saves(index: TapeIndex, write: Write) -> list[Save]:
@@ -29,6 +28,7 @@ def broken_saves(index: TapeIndex, write: Write) -> list[Save]:
     return [
         save
         for run in index.writes_at(write.op.site.node)
+        if wording.write_site(run)[0].node is wording.write_site(write)[0].node
         for save in run.clobbers
         if any(
             time > run.time and tape.feasible(tape.guards.all_of(save.guard, run.guard, reach))
@@ -44,68 +44,100 @@ def _needs(index: TapeIndex) -> dict[Op, list[tuple[int, Guard]]]:
     return grouped((op, (time, reach)) for time, ops in reaches for op, reach in ops.items() if op.saves)
 
 
-def clone_saved(index: TapeIndex, saves: Iterable[Save]) -> Candidate | None:
-    changes, title, premises = [], "", CERTAIN
-    for save in {(save.op.site.node, save.slot, _place_in_list(save)): save for save in saves}.values():
-        node = _result(index, save.op) if save.slot == RESULT else _operand(index, save)
+def clone_saved(index: TapeIndex, saves: Iterable[Save]) -> Remedy | None:
+    distinct = list({(save.op.site.node, save.slot, _place_in_list(save)): save for save in saves}.values())
+    changes = []
+    answers = []
+    for save in distinct:
+        node = _result(index, save) if save.slot == RESULT else _operand(index, save)
         if node is None:
             return None
-        changes.append(with_method(index, save.op.site.path, node, "clone"))
-        premises |= _clone_changes_nothing(index, save.op, node)
-        saver = wording.op_name(save.op)
-        title = f"go on with a clone of what {saver} saves" if save.slot == RESULT else f"let {saver} save a clone"
-    return Candidate(Remedy(title, False, tuple(dict.fromkeys(changes))), premises) if changes else None
+        changes.append(editing.with_method(save.op.site, node, "clone"))
+        answers.append(_clone_changes_nothing(index, save, node))
+    if not changes:
+        return None
+    unless = unshared.all_of(answers)
+    return Remedy(
+        title=f"clone what {_saver(distinct[0].op)} saves",
+        changes=tuple(dict.fromkeys(changes)),
+        help=help_for(distinct),
+        safe=unless is not None,
+        unless=unless or CERTAIN,
+    )
+
+
+def help_for(saves: list[Save]) -> str:
+    first = saves[0]
+    help = advice.clone_saved(_saver(first.op), is_result=first.slot.startswith(RESULT))
+    if len({save.op.site.node for save in saves}) > 1:
+        return f"{help}, and do the like for the other ops that save it"
+    return help
+
+
+def _saver(op: Op) -> str:
+    """A layer goes by the name that its call has."""
+    callee = wording.module_of(op.site) if op.layer_site else None
+    return wording.op_name(op) if callee is None else wording.code(callee)
 
 
 def _place_in_list(save: Save) -> int:
     return next((place for place, edge in enumerate(save.op.inputs) if edge.tensor is save.tensor), -1)
 
 
-def _clone_changes_nothing(index: TapeIndex, op: Op, cloned: ir.Node) -> Premises:
-    """On no run may the op write to or return the operand, nor may anything write to it before the op runs."""
-    path, source = op.site.path, index.source(op.site.path)
-    premises = is_always_tensor(index, path, cloned)
-    for node in walk(op.site.node):
-        is_later = source.start[node] >= source.end[cloned]
-        is_seen = index.ops_at(node) or index.callees_at(node)
-        if isinstance(node, ir.Call) and (node is op.site.node or (is_later and is_seen)):
-            called = callee(index, path, node)
-            if not isinstance(called, TorchCall) or not (called.is_new or node is not op.site.node or _writes(op)):
-                return UNPROVEN
-            premises |= called.premises if called.is_reader or (node is op.site.node and _writes(op)) else UNPROVEN
-    return premises
-
-
-def _writes(op: Op) -> bool:
-    """An in-place method, such as `x.mul_(y)`, whose other operand is the one to clone."""
-    return op.layer_site is None and op.name.endswith("_")
+def _clone_changes_nothing(index: TapeIndex, save: Save, cloned: ir.Node) -> Unless:
+    op, path = save.op, save.op.site.path
+    is_state = save.tensor.storage.role in ("parameter", "buffer")
+    takes_tensors = isinstance(op.site.node, ir.Call) and last_name(op.site.node) in _OF_TENSORS_ONLY
+    if not (is_state or takes_tensors or unshared.is_always_tensor(index, path, cloned)):
+        return None
+    if save.slot == RESULT:
+        return unshared.is_unshared(index, path, cloned)
+    # In `h * shift(h)` the product has to see what `shift` writes, which a clone made earlier would not.
+    source = index.source(path)
+    later = (node for node in walk(op.site.node) if source.start[node] >= source.end[cloned])
+    answers = [unshared.only_reads(index, path, node) for node in later if isinstance(node, ir.Call)]
+    if isinstance(op.site.node, ir.Call) and not op.name.endswith("_"):  # `x.mul_(y)` only reads `y`
+        answers.append(unshared.makes_new(index, path, op.site.node, at_once=True))
+    return unshared.all_of(answers)
 
 
 def _is_spelled_out(index: TapeIndex, op: Op) -> bool:
-    """Whether a node is this op and nothing else, whenever it runs."""
+    """Whether a node is this op, or a `Sequential` of torch's layers that holds it."""
     node = op.site.node
-    if op.form is None or op.chained or index.callees_at(node):
+    if op.form is None or index.runs_user_code(node):
         return False
-    if not isinstance(node, ir.Call):
-        return True
-    is_named = op.layer_site is not None or last_name(node) == op.name.rpartition(".")[2]
-    return is_named and all(other.name == op.name for other in index.ops_at(node))
+    return not isinstance(node, ir.Call) or op.layer_site is not None or last_name(node) == op.name.rpartition(".")[2]
 
 
-def _result(index: TapeIndex, op: Op) -> ir.Node | None:
-    is_fresh = op.form is not None and op.form.result == "fresh" and op.form.outputs == 1 and "out" not in op.args
-    node = op.site.node
-    return node if is_fresh and isinstance(node, (ir.Call, ir.BinOp)) and _is_spelled_out(index, op) else None
+def _in_one_call(first: Op, second: Op) -> bool:
+    """As the layers of a `Sequential` are."""
+    a, b = first.site, second.site
+    return a.node is b.node and a.caller is b.caller and a.loop_pass is b.loop_pass
+
+
+def _result(index: TapeIndex, save: Save) -> ir.Node | None:
+    op, node = save.op, save.op.site.node
+    if op.form is None or op.form.outputs != 1 or "out" in op.args or not _is_spelled_out(index, op):
+        return None
+    is_discarded = isinstance(op.site.statement, ir.Evaluate) and op.site.statement.value is node
+    is_written_inside = any(_in_one_call(it.op, op) and it.op is not op for it in save.tensor.storage.writes)
+    if is_discarded or is_written_inside or not isinstance(node, (ir.Call, ir.BinOp)):
+        return None
+    return node if op.form.result == "fresh" or unshared.is_unshared(index, op.site.path, node) is not None else None
 
 
 def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
     op = save.op
+    if op.name == CUSTOM_FUNCTION:
+        return _given_to_function(save)
     if op.form is None or save.slot in op.form.writes or not _is_spelled_out(index, op):
         return None
+    if op.chained and (maker := save.tensor.storage_maker) and _in_one_call(maker, op):
+        return None  # an earlier layer of the `Sequential` made it
     nodes = _argument(op, save.slot)
     if len(nodes) == 1 and not isinstance(nodes[0], ir.Collection):
         runs = (other for other in index.ops_at(op.site.node) if other.name == op.name)
-        return nodes[0] if all(_is_tensor(run.args.get(save.slot), save) for run in runs) else None
+        return None if any(_may_be_number(run.args.get(save.slot)) for run in runs) else nodes[0]
     items = nodes[0].items if len(nodes) == 1 and isinstance(nodes[0], ir.Collection) else nodes
     candidates = [item for item in items if not isinstance(item, (ir.Slice, ir.Const, ir.Dots))]
     tensors = [edge.tensor for edge in op.inputs if edge.param == save.slot]
@@ -114,11 +146,20 @@ def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
     return candidates[tensors.index(save.tensor)] if save.tensor in tensors else None
 
 
-def _is_tensor(value: object, save: Save) -> bool:
+def _given_to_function(save: Save) -> ir.Node | None:
+    call = save.op.site.node
+    places = list({int(edge.param) for edge in save.op.inputs if edge.tensor.storage is save.tensor.storage})
+    if not isinstance(call, ir.Call) or last_name(call) != "apply" or len(places) != 1:
+        return None
+    is_plain = places[0] < len(call.args) and not any(isinstance(arg, ir.Starred) for arg in call.args)
+    is_written = any(write.op.site.caller and write.op.site.caller.node is call for write in save.tensor.storage.writes)
+    return call.args[places[0]] if is_plain and not is_written else None
+
+
+def _may_be_number(value: object) -> bool:
     if isinstance(value, Choice):
-        return all(_is_tensor(option, save) for _, option in value.options)
-    tensor = value if isinstance(value, Tensor) else getattr(value, "tensor", None)
-    return isinstance(tensor, Tensor) and (tensor.proven or tensor is save.tensor)
+        return any(_may_be_number(option) for _, option in value.options)
+    return isinstance(value, LITERALS) or (isinstance(value, Symbol) and value.scalar)
 
 
 def _argument(op: Op, param: str) -> list[ir.Node]:

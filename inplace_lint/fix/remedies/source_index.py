@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -10,7 +9,6 @@ from functools import lru_cache
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import children
 
-LOOPS = (ir.For, ir.While, ir.Comprehension)
 _SCOPES = (ir.Function, ir.ClassDef, ir.Module)
 
 
@@ -19,12 +17,6 @@ def root_name(node: ir.Node) -> str | None:
     while isinstance(node, (ir.Attribute, ir.Subscript)):
         node = node.value
     return node.id if isinstance(node, ir.Name) else None
-
-
-def last_name(node: ir.Node) -> str | None:
-    """The `b` of `a.b`, of `b` and of `a.b()`."""
-    node = node.func if isinstance(node, ir.Call) else node
-    return node.attr if isinstance(node, ir.Attribute) else node.id if isinstance(node, ir.Name) else None
 
 
 def dotted(node: ir.Node) -> str | None:
@@ -57,7 +49,7 @@ def _in_order(node: ir.Node) -> Sequence[ir.Node | None]:
     return list(children(node))
 
 
-def variable_name(node: ir.Node) -> str | None:
+def _variable_name(node: ir.Node) -> str | None:
     match node:
         case ir.Name():
             return node.id
@@ -79,11 +71,10 @@ class SourceIndex:
         self.start: dict[ir.Node, int] = {}
         self.end: dict[ir.Node, int] = {}
         self.scope: dict[ir.Node, ir.Node] = {module: module}
-        self.named: dict[str | None, list[ir.Node]] = defaultdict(list)  # variables and attributes, in any scope
-        self.jumps: list[int] = []  # where `break` and `continue` stand
         self._bound: set[tuple[ir.Node, str]] = set()
         self._outer: set[tuple[ir.Node, str]] = set()
         self._mentions: dict[tuple[ir.Node, str], list[ir.Node]] = defaultdict(list)
+        self._bindings: dict[tuple[ir.Node, str], list[ir.Node]] = defaultdict(list)
         self._captured: set[tuple[ir.Node, str]] = set()
         pending: list[ir.Node] = [module]
         while pending:
@@ -95,10 +86,11 @@ class SourceIndex:
                 self._enter(node, parts)
                 pending += [node, *reversed(parts)]
         for node in self.start:
-            if (name := variable_name(node)) is not None:
+            if (name := _variable_name(node)) is not None:
                 key = self._key(node, name)
                 self._mentions[key].append(node)
-                self.named[name].append(node)
+                if self.binder(node):
+                    self._bindings[key].append(node)
                 if key[0] is not self.scope[node]:
                     self._captured.add(key)
 
@@ -107,15 +99,11 @@ class SourceIndex:
         inner = self.scope[scope] if isinstance(node, ir.Param) else scope  # a default is evaluated outside
         for part in parts:
             self.parent[part], self.scope[part] = node, node if isinstance(node, _SCOPES) else inner
-        if isinstance(node, ir.Attribute):
-            self.named[node.attr].append(node)
-        elif isinstance(node, (ir.Break, ir.Continue)):
-            self.jumps.append(self.start[node])
-        elif isinstance(node, ir.Outer):
+        if isinstance(node, ir.Outer):
             self._outer.update((scope, name) for name in node.names)
         elif isinstance(node, ir.AugAssign) and isinstance(node.target, ir.Name):
             self._bound.add((scope, node.target.id))
-        elif (name := variable_name(node)) and self.binder(node):
+        elif (name := _variable_name(node)) and self.binder(node):
             self._bound.add((scope, name))
 
     def _key(self, node: ir.Node, name: str) -> tuple[ir.Node, str]:
@@ -135,18 +123,28 @@ class SourceIndex:
     def encloses(self, outer: ir.Node, inner: ir.Node) -> bool:
         return self.start[outer] <= self.start[inner] < self.end[outer]
 
-    def mentions(self, node: ir.Node, name: str | None = None) -> list[ir.Node]:
-        """Every use and binding of the variable that a node names, or that `name` would name in its place."""
-        return self._mentions.get(self._key(node, name or variable_name(node) or ""), [])
+    def mentions(self, node: ir.Node) -> list[ir.Node]:
+        """Every use and binding of the variable that a node names."""
+        return self._mentions.get(self._key(node, _variable_name(node) or ""), [])
 
-    def between(self, name: ir.Node, start: int, end: int) -> range:
-        """The indices of those `mentions` that start in a stretch."""
-        mentions, place = self.mentions(name), self.start.__getitem__
-        return range(bisect_left(mentions, start, key=place), bisect_left(mentions, end, key=place))
+    def bindings(self, node: ir.Node, name: str | None = None) -> list[ir.Node]:
+        """Those of the variable that a node names, or that `name` would name in its place."""
+        return self._bindings.get(self._key(node, name or _variable_name(node) or ""), [])
+
+    def block(self, statement: ir.Node) -> Sequence[ir.Node]:
+        """The statements among which one stands. Empty for anything else, such as the body of a lambda."""
+        owner = self.parent.get(statement)
+        if isinstance(owner, ir.Function) and owner.name == "<lambda>":
+            return ()
+        blocks = (getattr(owner, part, ()) for part in ("body", "orelse", "final"))
+        return next((block for block in blocks if isinstance(block, tuple) and statement in block), ())
+
+    def statement(self, node: ir.Node) -> ir.Node:
+        return next((each for each in (node, *self.ancestors(node)) if isinstance(each, ir.Stmt)), node)
 
     def is_own(self, node: ir.Node, name: str | None = None) -> bool:
         """Whether a variable belongs to the function, or the top level, in which a node stands."""
-        key = self._key(node, name or variable_name(node) or "")
+        key = self._key(node, name or _variable_name(node) or "")
         return key[0] is self.scope[node] and key in self._bound
 
     def is_captured(self, name: ir.Name) -> bool:
@@ -172,15 +170,6 @@ class SourceIndex:
         if isinstance(parent, ir.Declare) and parent.target is target:
             return parent.value
         return parent.value if isinstance(parent, ir.Assign) and parent.targets == (target,) else None
-
-    def shares_block(self, statement: ir.Node, node: ir.Node) -> bool:
-        """Whether a node is in the block of a statement, at any depth. A `with` is no block of its own."""
-        while isinstance(owner := self.parent[statement], ir.With):
-            statement = owner
-        handlers = owner.handlers if isinstance(owner, ir.Try) else ()
-        blocks = (*(getattr(owner, part, ()) for part in ("body", "orelse", "final")), *handlers)
-        stretches = (range(self.start[block[0]], self.end[block[-1]]) for block in blocks if block)
-        return any(self.start[statement] in stretch and self.start[node] in stretch for stretch in stretches)
 
 
 @lru_cache(maxsize=32)

@@ -56,12 +56,9 @@ class TapeIndex:
     def writes_at(self, node: ir.Node) -> list[Write]:
         return self._writes.get(node, [])
 
-    def callees_at(self, node: ir.Node) -> dict[ir.Function, str]:
-        """The functions that ran ops during a call, each with its file."""
-        return self._calls[0].get(node, {})
-
-    def callers_of(self, function: ir.Function) -> dict[ir.Node, str]:
-        return self._calls[1].get(function, {})
+    def runs_user_code(self, node: ir.Node) -> bool:
+        """Whether a function of the project ran ops during a call."""
+        return node in self._calls
 
     @cached_property
     def _ops(self) -> dict[ir.Node, list[Op]]:
@@ -72,14 +69,11 @@ class TapeIndex:
         return grouped((write.op.site.node, write) for write in self.tape.writes)
 
     @cached_property
-    def _calls(self) -> tuple[dict[ir.Node, dict[ir.Function, str]], dict[ir.Function, dict[ir.Node, str]]]:
-        callees: dict[ir.Node, dict[ir.Function, str]] = defaultdict(dict)
-        callers: dict[ir.Function, dict[ir.Node, str]] = defaultdict(dict)
-        seen: set[tuple[Site, ir.Function]] = set()
+    def _calls(self) -> set[ir.Node]:
+        seen: set[Site] = set()
         for op in self.tape.ops:
-            site = op.site
-            while (caller := site.caller) and (function := site.function) and (caller, function) not in seen:
-                seen.add((caller, function))
-                callees[caller.node][function], callers[function][caller.node] = site.path, caller.path
-                site = caller
-        return callees, callers
+            caller = op.site.caller
+            while caller is not None and caller not in seen:
+                seen.add(caller)
+                caller = caller.caller
+        return {site.node for site in seen}

@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
-from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
@@ -191,10 +192,10 @@ def _evidence(edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | O
     return None
 
 
-def _detached(site: Site) -> Proposal | None:
+def _detached(site: Site) -> Remedy | None:
     match site.node:
         case ir.AugAssign(value=value) | ir.Call(func=ir.Attribute(attr="append"), args=(value,)):
-            return Proposal("detach the value", (Substitution(site.path, value, "{x}.detach()", {"x": value}),))
+            return Remedy("detach the value", (editing.with_method(site, value, "detach"),))
     return None
 
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
-from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.conflicts import Carry, freed_graphs
 from inplace_lint.tape.events import Backward, Op, Tape
 from inplace_lint.tape.guards import Guard
@@ -23,6 +21,7 @@ used in the next step: a hidden state, a running mean, a total of losses.
 
 The next backward walks into the old graph. It raises "Trying to backward through the graph a second time", or,
 with `retain_graph=True`, finds that the optimizer has changed the weights that the old graph saved.
+`detach()` cures a recurrent state. A total has to be reset instead, and a cached value computed again.
 
 ## Example
 
@@ -62,10 +61,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 
 def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
-    site, target = carry.binding.site, carry.binding.target
-    if isinstance(target, ir.Call) and isinstance(target.func, ir.Attribute):  # `history.append(x)`
-        target = target.func.value
-    name = "this value" if dotted_name(target) == "_" else wording.whole(target) or "this value"
+    site, name = carry.binding.site, wording.kept_in(carry.binding)
     related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)

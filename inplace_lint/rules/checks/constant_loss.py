@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from inplace_lint.rules import wording
-from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost import cuts, swapped, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.terms import Loss, losses
 from inplace_lint.rules.rule import Hazard, Label, Rule
@@ -18,7 +18,8 @@ DOC = """\
 
 A loss that is cut off from all the weights that it should train: by `detach`, `.data`, `.item()`, NumPy,
 `torch.tensor`, `no_grad`, an op without a gradient, `autograd.grad` without `create_graph=True`, or a reentrant
-checkpoint with no input that requires grad.
+checkpoint with no input that requires grad. Also two optimizers that are swapped, so that each is stepped after the
+other's loss.
 
 ## Why it matters
 
@@ -54,7 +55,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for runs in by_place.values():
         spoilt = runs if _is_in_vain(tape, runs[0]) else runs[1:]
         if spoilt and all(_is_in_vain(tape, loss) for loss in spoilt):
-            hazard = _explained(tape, spoilt, is_carried=spoilt is not runs)
+            hazard = swapped.explained(tape, spoilt[0], _explained(tape, spoilt, is_carried=spoilt is not runs))
             yield from [hazard] if hazard else ()
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import ways_out, wording
+from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
-from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.tape.conflicts import Freed, freed_graphs, passes
 from inplace_lint.tape.events import Op, Site, Tape
 
@@ -53,7 +52,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue
-        yield _at_the_first(tape, freed) if backward.assumed else _at_the_second(tape, freed)
+        yield _at_the_first(freed) if backward.assumed else _at_the_second(freed)
 
 
 def _is_in_constructor(op: Op) -> bool:
@@ -80,7 +79,7 @@ def _built_once(freed: Freed) -> Hazard:
     )
 
 
-def _at_the_second(tape: Tape, freed: Freed) -> Hazard:
+def _at_the_second(freed: Freed) -> Hazard:
     earlier, backward = freed.earlier, freed.backward
     when = wording.when_later(backward, earlier.site)
     is_repeat = earlier.site.node is backward.site.node and when
@@ -89,17 +88,17 @@ def _at_the_second(tape: Tape, freed: Freed) -> Hazard:
     freer = "its own first run" if is_repeat else "an earlier backward"
     message = f"the backward of {wording.root_name(backward)} needs a graph that {freer} freed"
     label = "freed here, and needed again" if is_repeat else "but needed here"
-    return _hazard(tape, freed, backward.site, message, label + when, others)
+    return _hazard(freed, backward.site, message, label + when, others)
 
 
-def _at_the_first(tape: Tape, freed: Freed) -> Hazard:
+def _at_the_first(freed: Freed) -> Hazard:
     """The second backward is some caller's, so the one in sight is the line to change."""
     message = f"the backward of {wording.root_name(freed.earlier)} frees a graph that the returned result needs"
     needed = wording.backward_label(freed.backward, freed.earlier.site)
-    return _hazard(tape, freed, freed.earlier.site, message, "but freed here", [needed])
+    return _hazard(freed, freed.earlier.site, message, "but freed here", [needed])
 
 
-def _hazard(tape: Tape, freed: Freed, site: Site, message: str, label: str, others: list[Label]) -> Hazard:
+def _hazard(freed: Freed, site: Site, message: str, label: str, others: list[Label]) -> Hazard:
     op, earlier, backward = freed.op, freed.earlier, freed.backward
     related = [
         Label("saved", "this part of the graph is built once", wording.own_part(op.site, backward.site)[0]),
@@ -107,10 +106,17 @@ def _hazard(tape: Tape, freed: Freed, site: Site, message: str, label: str, othe
         *wording.call_sites(earlier.site, backward.site, message="freed during this call"),
         Label("via", f"{wording.op_name(op)} saves tensors here", op.site),
     ]
-    ways = ways_out.for_freed(Clash(tape, op, backward, freed.guard), freed)
-    hazard = Hazard(site, message, label, ways_out.help_for(ways), freed.guard, related, ways=ways)
-    hazard.backward, hazard.earlier_backward, hazard.op = backward, earlier, op
-    return hazard
+    return Hazard(
+        site=site,
+        message=message,
+        label=label,
+        help="compute that part of the graph again for this backward",
+        guard=freed.guard,
+        related=related,
+        backward=backward,
+        earlier_backward=earlier,
+        op=op,
+    )
 
 
 RULE = Rule(

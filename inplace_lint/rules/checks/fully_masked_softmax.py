@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.sinks import Numerics
-from inplace_lint.numerics.terms import CONSTANTS, FREE, NETWORK, Term, below, unmoved
-from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite.masks import fillings
-from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule, Substitution
-from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Op, Tape
+from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, FREE, MOVES, NETWORK, Term, below, unmoved
+from inplace_lint.rules import editing
+from inplace_lint.rules.non_finite.masks import Filling, fillings
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds
@@ -22,7 +21,9 @@ the scores themselves as in top-k sampling, and a result that is masked again af
 ## Why it matters
 
 A row with nothing to attend to, such as a padded position under a local window, is NaN. The next matrix product
-spreads it, even if the loss ignores that position. The rule is opt-in, because many masks never cover a whole row.
+spreads it, even if the loss ignores that position. A finite fill, such as `finfo.min`, is no cure by itself: such a row
+then attends evenly to all that is masked, the future included. The rule is opt-in, because many masks never cover a
+whole row.
 
 ## Example
 
@@ -33,10 +34,13 @@ weights = layer(x).masked_fill(x > 0, float("-inf")).softmax(dim=-1)
 ## Use instead
 
 ```python
-scores = layer(x)
-weights = scores.masked_fill(x > 0, torch.finfo(scores.dtype).min).softmax(dim=-1)
+weights = layer(x).masked_fill(x > 0, float("-inf")).softmax(dim=-1).nan_to_num()
 ```
 """
+
+_ZERO_THE_ROW = "give such a row no weights, with `nan_to_num()` on this result"
+_FILL_LAST = f"apply the mask last, with `masked_fill` on the scores, and {_ZERO_THE_ROW}"
+_OTHERWISE = "or use `scaled_dot_product_attention`. With a finite fill, the row would attend to masked positions"
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -46,11 +50,12 @@ def check(tape: Tape) -> Iterator[Hazard]:
             if filling.spreader() or not _depends_on_data(filling.mask, filling.scores):  # the first is IPL406
                 continue
             if case := filling.case(numerics):
+                remedy = _zero_the_row(filling)
                 yield case.hazard(
                     f"`softmax` can be NaN: a row is all -inf {case.where} that row",
                     "NaN for a row that is all -inf",
-                    "fill with `torch.finfo(scores.dtype).min`, or use `scaled_dot_product_attention`",
-                    _finite_fill(filling.op),
+                    f"{_ZERO_THE_ROW if remedy else _FILL_LAST}; {_OTHERWISE}",
+                    remedy,
                     [Label("defined", "-inf is filled in here", filling.op.site)],
                 )
                 break
@@ -68,12 +73,14 @@ def _is_stored(term: Term) -> bool:
     return term.tensor is not None and term.tensor.storage.role == "buffer"
 
 
-def _finite_fill(op: Op) -> Proposal | None:
-    nodes = phrasing.operand_nodes(op)
-    if kind_of(op) != "masked_fill" or len(nodes) != 3 or not isinstance(nodes[0], ir.Name):
+def _zero_the_row(filling: Filling) -> Remedy | None:
+    """The row's gradient is NaN too. The fill drops that, but only for what is computed before it."""
+    softmax = filling.sink.op
+    is_last = all(term.kind in MOVES | CASTS | {"where", EITHER} for term in filling.route)
+    if not is_last or softmax.chained or softmax.library or "log" in softmax.name.lower():
         return None
-    edit = Substitution(op.site.path, nodes[2], "{torch}.finfo({x}.dtype).min", {"x": nodes[0]})
-    return Proposal("fill with the least finite number", (edit,))
+    change = editing.with_method(softmax.site, softmax.site.node, "nan_to_num")
+    return Remedy("give a masked row no weights", (change,))
 
 
 RULE = Rule(

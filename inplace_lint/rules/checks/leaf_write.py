@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import Fault, faults_of
+from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tape
 
 DOC = """\
@@ -49,7 +50,10 @@ def describe(fault: Fault) -> Hazard:
     if defined is not None:
         related += [Label("defined", "it requires grad from here", defined)]
         related += wording.call_sites(write.op.site, defined)
-    help = f"to set its values, do this under `torch.no_grad()`; to compute with it, {wording.out_of_place(write)}"
+    computing = wording.out_of_place(write)
+    if tensor.storage.role == "parameter" and not isinstance(wording.written_node(write), ir.Name):
+        computing = "keep the result in a new variable and use that, since a module's parameter cannot be assigned to"
+    help = f"to set its values, do this under `torch.no_grad()`; to compute with it, {computing}"
     return Hazard(site, message, "written with gradients on", help, fault.guard, related, write=write)
 
 

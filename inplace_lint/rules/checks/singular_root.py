@@ -11,7 +11,8 @@ from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, MOVES, NETWORK, Term, below, is_total, unmoved
 from inplace_lint.rules.non_finite import proposals as remedies
 from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
-from inplace_lint.rules.rule import Hazard, Label, Proposal, Rule
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.events import Op, Tape
 
 DOC = """\
@@ -63,7 +64,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield case.hazard(message, "no finite slope at 0", *_cure(sink, point), related, is_remote=is_remote)
 
 
-def _cure(sink: Sink, point: Point) -> tuple[str, Proposal | None]:
+def _cure(sink: Sink, point: Point) -> tuple[str, Remedy | None]:
     least, tighter = remedies.least(sink), remedies.tighter_clamp(sink, point)
     if "cosine" in point.kinds:  # rounding can take the argument below zero
         return remedies.in_domain(sink), tighter or remedies.kept_in_domain(sink)

@@ -53,13 +53,13 @@ def check(tape: Tape) -> Iterator[Hazard]:
             if "SyncBatchNorm" not in fault.save.op.name:
                 yield _of_broadcast(fault, saver)
             continue
+        help = advice.for_update(saver)
         if write.op.name == LOAD_STATE:
             change = "`load_state_dict` changes weights"
         elif write.op.args.get("max_norm") is not None:
             change = "this lookup renormalises the embedding's weight for `max_norm`"
-        hazard = stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", "")
-        advice.for_update(tape, hazard)
-        yield hazard
+            help = f"give {saver} a `clone()` of the weight; or do the lookup first, so that it uses the new one"
+        yield stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", help)
 
 
 def _of_broadcast(fault: Fault, saver: str) -> Hazard:

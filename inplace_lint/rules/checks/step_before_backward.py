@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
-from inplace_lint.rules.writes import faults_of, stale_hazard
+from inplace_lint.rules.writes import faults_of, label_earlier_steps, stale_hazard
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tape
 
@@ -47,8 +47,8 @@ optimizer.step()  # of the critic
 def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "step"):
         assert fault.stale is not None
-        hazard = stale_hazard(fault, "", "but changed here", "")
-        sites = [*advice.for_step(tape, hazard), fault.stale.write.op.site]
+        hazard = stale_hazard(fault, "", "but changed here", advice.reorder("this step", "that loss"))
+        sites = [*label_earlier_steps(tape, hazard), fault.stale.write.op.site]
         steps = [wording.code(site.node) if isinstance(site.node, ir.Call) else "this step" for site in sites]
         change = f"{wording.listed(steps)} change{'s' * (len(steps) == 1)}"
         hazard.message = f"{change} weights that the backward of {wording.root_name(fault.stale.backward)} needs"

@@ -15,7 +15,8 @@ from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, Term, 
 from inplace_lint.rules.non_finite import phrasing
 from inplace_lint.rules.non_finite import proposals as remedies
 from inplace_lint.rules.non_finite.cases import case_at
-from inplace_lint.rules.rule import Hazard, Proposal, Rule
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.events import Tape
 
 DOC = """\
@@ -70,7 +71,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield case.hazard(message, "can overflow", *_cure(tape, sink, output))
 
 
-def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Proposal | None]:
+def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Remedy | None]:
     sums = (later for later, _, _ in protection.uses(tape, sink.op) if kind_of(later) == "sum")
     normalizes = any(kind_of(later) in ("div", "log") for op in sums for later, _, _ in protection.uses(tape, op))
     if normalizes or _is_similarity(output):

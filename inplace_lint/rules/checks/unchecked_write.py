@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.rule import Hazard, Rule
-from inplace_lint.rules.writes import faults_of, stale_hazard
+from inplace_lint.rules.writes import faults_of, label_earlier_steps, stale_hazard
 from inplace_lint.tape import axes
 from inplace_lint.tape.conflicts import Stale
 from inplace_lint.tape.events import DATA, Tape, Tensor, Unchecked
@@ -69,9 +69,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         message = f"{change} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
         hazard = stale_hazard(fault, message, "but changed here, unnoticed", _help(stale))
         if is_step:
-            advice.for_step(tape, hazard)
-        elif write.tensor.storage.role in ("parameter", "buffer"):
-            advice.for_update(tape, hazard)
+            label_earlier_steps(tape, hazard)
         yield hazard
 
 
@@ -97,6 +95,10 @@ def _path(tensor: Tensor) -> list[object]:
 
 
 def _help(stale: Stale) -> str:
+    if stale.write.kind == "step":
+        return advice.reorder("this step", "that loss")
+    if stale.write.tensor.storage.role in ("parameter", "buffer"):
+        return advice.for_update(wording.op_name(stale.save.op))
     if stale.unchecked == "data":
         return "compute a new tensor without `.data`, so that the change is part of the graph"
     return wording.out_of_place(stale.write)

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped
 from inplace_lint.rules.lost.timelines import Entry, Timeline
-from inplace_lint.rules.rule import Hazard, Insertion, Label, Proposal
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
@@ -123,8 +124,8 @@ def never(tape: Tape) -> Iterator[Hazard]:
         help = "call `zero_grad()` on this optimizer after each step, or before each backward"
         hazard = misordered(step, message, "and each step uses them all again", help, related)
         if (subject := optimizer_in(step.site)) is not None and len(step.weights or ()) == len(weights):
-            insertion = Insertion(step.site, "{x}.zero_grad()", {"x": subject}, after=True)
-            hazard.remedy = Proposal("clear the gradients after the step", (), insertions=(insertion,))
+            insertion = editing.inserted(step.site, "{x}.zero_grad()", x=subject, after=True)
+            hazard.remedy = Remedy("clear the gradients after the step", (insertion,))
         yield hazard
 
 

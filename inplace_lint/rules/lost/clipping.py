@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 
+from inplace_lint.rules import editing
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, optimizer_in, swapped
 from inplace_lint.rules.lost.timelines import Timeline
-from inplace_lint.rules.rule import Hazard, Insertion, Label, Proposal
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Tape
@@ -86,8 +88,8 @@ def _scaled_clip(tape: Tape, line: Timeline, place: int) -> Hazard:
     hazard = misordered(clip, message, "the gradients are clipped here", help, related)
     scaler, optimizer = telling.receiver(unscale.site), optimizer_in(unscale.site)
     if scaler and optimizer and unscale.site.caller is clip.site.caller and clip.guard == _step_guard(line, unscale):
-        insertion = Insertion(clip.site, "{scaler}.unscale_({x})", {"scaler": scaler, "x": optimizer})
-        hazard.remedy = Proposal("unscale the gradients first", (), insertions=(insertion,))
+        insertion = editing.inserted(clip.site, "{scaler}.unscale_({x})", scaler=scaler, x=optimizer)
+        hazard.remedy = Remedy("unscale the gradients first", (insertion,))
     return hazard
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import telling
-from inplace_lint.rules.rule import Hazard, Label, Proposal
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.events import OPTIMIZER_STEP, Op, Site, Tape
@@ -24,7 +25,7 @@ def ops_between(tape: Tape, first: Action, second: Action) -> list[Op]:
     return [op for op in tape.ops if first.time < op.time < second.time and op.name != OPTIMIZER_STEP]
 
 
-def swapped(tape: Tape, first: Action, second: Action, title: str) -> Proposal | None:
+def swapped(tape: Tape, first: Action, second: Action, title: str) -> Remedy | None:
     between = (it for it in tape.training.actions if first.time < it.time < second.time)
     if first.guard != second.guard or any(between) or ops_between(tape, first, second):
         return None

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.optimizers import CONVERT_FIRST, made_here, untrained
-from inplace_lint.rules.rule import Hazard, Label, Proposal, Substitution
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape import graph
@@ -122,8 +123,8 @@ def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer | None, 
         Label("backward", f"although they take part in this {'loss' if optimizer else 'result'}", backward.site),
     ]
     if site is not None and holder.holds_layers and isinstance(site.node, _DISPLAYS):
-        wrapped = Substitution(site.path, site.node, f"{{torch}}.nn.{registered}({{x}})", {"x": site.node})
-        hazard.remedy = Proposal(f"wrap it in `nn.{registered}`", (wrapped,))
+        wrapped = editing.replaced(site, site.node, f"{{torch}}.nn.{registered}({{x}})", x=site.node)
+        hazard.remedy = Remedy(f"wrap it in `nn.{registered}`", (wrapped,))
     return hazard
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost.cuts import Cut
-from inplace_lint.rules.rule import Label, Proposal, Substitution
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Op, Site, Tape, Tensor
@@ -109,7 +110,7 @@ def cut_help(cut: Cut) -> str:
     return _REMEDIES[cut.kind]
 
 
-def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Proposal | None:
+def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Remedy | None:
     """`runs` are the ops that are known to be mistakes. The line must not serve any other purpose."""
     site, node = cut.op.site, cut.op.site.node
     if cut.kind == "checkpoint":
@@ -122,26 +123,18 @@ def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Proposal | None:
         return _with_keyword(site, "create_graph", "True")
     match node:
         case ir.Call(func=ir.Attribute(value=kept, attr="detach" | "item" as name), args=()):
-            return Proposal(f"remove `.{name}()`", (Substitution(site.path, node, "{x}", {"x": kept}),))
+            return Remedy(f"remove `.{name}()`", (editing.replaced(site, node, "{x}", x=kept),))
         case ir.Attribute(value=kept, attr="data"):
-            return Proposal("remove `.data`", (Substitution(site.path, node, "{x}", {"x": kept}),))
+            return Remedy("remove `.data`", (editing.replaced(site, node, "{x}", x=kept),))
     return None
 
 
-def _with_keyword(site: Site, name: str, value: str) -> Proposal | None:
-    call, title = site.node, f"pass `{name}={value}`"
-    if not isinstance(call, ir.Call):
-        return None
-    for keyword in call.keywords:
-        if keyword.name == name:
-            is_literal = isinstance(keyword.value, ir.Const)
-            return Proposal(title, (Substitution(site.path, keyword.value, value),)) if is_literal else None
-    if any(keyword.name is None for keyword in call.keywords) or (name == "create_graph" and len(call.args) > 4):
-        return None
-    return Proposal(title, (), arguments=((site, f"{name}={value}"),))
+def _with_keyword(site: Site, name: str, value: str) -> Remedy | None:
+    changes = editing.with_keyword(site, name, value)
+    return Remedy(f"pass `{name}={value}`", changes) if changes else None
 
 
-def converted_first(site: Site) -> Proposal | None:
+def converted_first(site: Site) -> Remedy | None:
     """Turn `Parameter(data).to(device)` into `Parameter(data.to(device))`, and likewise for a product."""
     match site.node:
         case ir.Call(func=ir.Attribute(value=ir.Call(args=(data,), keywords=()) as made, attr=method), args=args) if (
@@ -155,15 +148,15 @@ def converted_first(site: Site) -> Proposal | None:
             holes, template = {"make": made.func, "data": data, "by": factor}, f"{{make}}({{data}} {symbol} {{by}})"
         case _:
             return None
-    return Proposal("make the parameter last", (Substitution(site.path, site.node, template, holes),))
+    return Remedy("make the parameter last", (editing.replaced(site, site.node, template, **holes),))
 
 
-def swap(first: Site, second: Site, title: str) -> Proposal | None:
+def swap(first: Site, second: Site, title: str) -> Remedy | None:
     """Exchange two calls that are statements of one function."""
     are_statements = all(
         isinstance(it.statement, ir.Evaluate) and it.statement.value is it.node for it in (first, second)
     )
     if not are_statements or first.caller is not second.caller or first.loop_pass is not second.loop_pass:
         return None
-    pairs = ((first.node, second.node), (second.node, first.node))
-    return Proposal(title, tuple(Substitution(first.path, old, "{x}", {"x": new}) for old, new in pairs))
+    pairs = ((first, second), (second, first))
+    return Remedy(title, tuple(editing.replaced(old, old.node, "{x}", x=new.node) for old, new in pairs))

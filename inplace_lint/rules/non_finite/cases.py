@@ -15,7 +15,8 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.non_finite import phrasing, training
 from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.non_finite.training import Training
-from inplace_lint.rules.rule import Hazard, Label, Proposal
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.tape.events import Op, Tape
 from inplace_lint.tape.guards import ALWAYS, Guard
 
@@ -56,7 +57,7 @@ class Case:
         message: str,
         label: str,
         help: str,
-        remedy: Proposal | None,
+        remedy: Remedy | None,
         related: Iterable[Label] = (),
         *,
         is_remote: bool = False,

@@ -8,8 +8,9 @@ from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import Point
 from inplace_lint.numerics.sinks import Sink
 from inplace_lint.ops.precision import LIMITS
+from inplace_lint.rules import editing
 from inplace_lint.rules.non_finite.phrasing import argument_node, operand_nodes
-from inplace_lint.rules.rule import Proposal, Substitution
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Op
@@ -25,16 +26,16 @@ def margin(sink: Sink) -> str:
     return f"{LIMITS[sink.term.precision].eps:.0e}".replace("e-0", "e-")
 
 
-def on_argument(sink: Sink, title: str, template: str) -> Proposal | None:
+def on_argument(sink: Sink, title: str, template: str) -> Remedy | None:
     """Wrap the sink's argument, which is `{x}` in the template."""
     node = argument_node(sink)
     edges = [edge for edge in sink.op.inputs if (edge.param == "other") == (kind_of(sink.op) == "div")]
     if node is None or not _is_editable(sink) or not (edges and edges[0].tensor.proven):  # it may be a number
         return None
-    return Proposal(title, (Substitution(sink.op.site.path, node, template, {"x": node}),))
+    return Remedy(title, (editing.replaced(sink.op.site, node, template, x=node),))
 
 
-def kept_in_domain(sink: Sink) -> Proposal | None:
+def kept_in_domain(sink: Sink) -> Remedy | None:
     if sink.family == "division":
         return on_argument(sink, "divide by 1 where the divisor is 0", "{torch}.where({x} == 0, 1.0, {x})")
     return clamped(sink, _domain(sink))
@@ -47,7 +48,7 @@ def in_domain(sink: Sink) -> str:
     return f"clamp the argument to the inside of the domain: `clamp({_domain(sink)})`"
 
 
-def clamped(sink: Sink, limits: str) -> Proposal | None:
+def clamped(sink: Sink, limits: str) -> Remedy | None:
     return on_argument(sink, "clamp the argument to the inside of the domain", f"{{x}}.clamp({limits})")
 
 
@@ -59,7 +60,7 @@ def _domain(sink: Sink) -> str:
     return f"min=-1 + {margin(sink)}" if sink.term.kind == "log1p" else f"min={least(sink)}"
 
 
-def tighter_clamp(sink: Sink, point: Point) -> Proposal | None:
+def tighter_clamp(sink: Sink, point: Point) -> Remedy | None:
     """Move the literal bounds of the clamp that lets the pole through."""
     clamps = [cause.term.op for cause in point.causes if cause.kind == "clamp" and cause.value in sink.poles]
     op = clamps[0] if len(clamps) == 1 else None
@@ -68,15 +69,15 @@ def tighter_clamp(sink: Sink, point: Point) -> Proposal | None:
     bounds = {0: least(sink)} if sink.poles == (0,) else {-1: f"-1 + {margin(sink)}", 1: f"1 - {margin(sink)}"}
     given = [*node.args, *(keyword.value for keyword in node.keywords)]
     edits = [
-        Substitution(op.site.path, each, text)
+        editing.replaced(op.site, each, text)
         for each in given
         for bound, text in bounds.items()
         if isinstance(each, ir.Const) and each.value == bound
     ]
-    return Proposal("clamp to the inside of the domain", tuple(edits)) if edits else None
+    return Remedy("clamp to the inside of the domain", tuple(edits)) if edits else None
 
 
-def fused(sink: Sink, inner: Op | None, name: str, template: str) -> Proposal | None:
+def fused(sink: Sink, inner: Op | None, name: str, template: str) -> Remedy | None:
     """Replace the sink by one stable op of `inner`'s operand `{x}`. `{rest}` stands for `inner`'s other arguments."""
     site = sink.op.site
     if inner is None or inner.layer_site or not _is_editable(sink) or not isinstance(call := inner.site.node, ir.Call):
@@ -86,7 +87,7 @@ def fused(sink: Sink, inner: Op | None, name: str, template: str) -> Proposal | 
         return None
     rest = {f"a{place}": node for place, node in enumerate([*operands[1:], *call.keywords])}
     template = template.replace("{rest}", "".join(f", {{{hole}}}" for hole in rest))
-    return Proposal(f"use `{name}`", (Substitution(site.path, site.node, template, {"x": operands[0], **rest}),))
+    return Remedy(f"use `{name}`", (editing.replaced(site, site.node, template, x=operands[0], **rest),))
 
 
 def _is_editable(sink: Sink) -> bool:

@@ -4,30 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from inplace_lint.fix.changes import Change, Move
-from inplace_lint.fix.remedies.source_index import SourceIndex, dotted, last_name
+from inplace_lint.fix.remedies.source_index import SourceIndex, dotted
 from inplace_lint.fix.remedies.tape_index import TapeIndex
-from inplace_lint.rules.rule import Way
+from inplace_lint.rules.remedy import Change, Move
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
+from inplace_lint.tape.events import Site
 
 _ASSIGNMENTS = (ir.Assign, ir.AugAssign, ir.Declare)
 _EXITS = (ir.Break, ir.Continue, ir.Return)
 _COLLECTING = frozenset(("append", "extend", "insert", "add", "update"))
 
 
-def block_of(source: SourceIndex, statement: ir.Node) -> Sequence[ir.Node] | None:
-    """None for what is no statement of the source, such as the body of a lambda."""
-    owner = source.parent.get(statement)
-    if owner is None or (isinstance(owner, ir.Function) and owner.name == "<lambda>"):
-        return None
-    blocks = (getattr(owner, part, ()) for part in ("body", "orelse", "final"))
-    return next((block for block in blocks if isinstance(block, tuple) and statement in block), None)
-
-
-def _in_block(source: SourceIndex, node: ir.Node, block: Sequence[ir.Node] | None) -> ir.Node | None:
+def _in_block(source: SourceIndex, node: ir.Node, block: Sequence[ir.Node]) -> ir.Node | None:
     """The statement of a block that is, or holds, a node."""
-    return next((each for each in (node, *source.ancestors(node)) if each in (block or ())), None)
+    return next((each for each in (node, *source.ancestors(node)) if each in block), None)
 
 
 def _names(source: SourceIndex, statements: Iterable[ir.Node]) -> tuple[set[str], set[str]]:
@@ -58,29 +49,24 @@ def _between(source: SourceIndex, first: ir.Node, end: int) -> list[ir.Node]:
     return found
 
 
-def repeat(index: TapeIndex, way: Way) -> list[Change]:
-    """Run statements again after a step, or before their first use in a loop. Those that nothing else needs move."""
-    assert way.anchor is not None
-    source = index.source(way.anchor.path)
-    statements = [site.statement for site in way.sites]
-    if any(
-        site.path != way.anchor.path or block_of(source, site.statement) is None for site in (way.anchor, *way.sites)
-    ):
-        return []
-    statements.sort(key=source.start.__getitem__)
-    loop = way.loop.node if way.loop else None
-    anchor = way.anchor.statement if loop else _in_block(source, way.anchor.statement, block_of(source, statements[-1]))
+def repeat(index: TapeIndex, sites: Sequence[Site], place: Site, loop: ir.Node | None = None) -> tuple[Change, ...]:
+    """Run statements again after a `place`, or before it if it is in a `loop`. Those that nothing else needs move."""
+    source = index.source(place.path)
+    if any(site.path != place.path or not source.block(site.statement) for site in (place, *sites)):
+        return ()
+    statements = sorted((site.statement for site in sites), key=source.start.__getitem__)
+    anchor = place.statement if loop else _in_block(source, place.statement, source.block(statements[-1]))
     if anchor is None or source.start[loop or anchor] < source.end[statements[-1]]:
-        return []
+        return ()
     end = source.end[loop or anchor]
     closed = _with_what_they_overwrite(source, statements, end)
     if closed is None or not all(_runs_alike(source, statement, anchor) for statement in closed):
-        return []
+        return ()
     taken: list[ir.Node] = []
     for statement in reversed(closed):
         if _is_needed_only_later(source, statement, taken, anchor, loop):
             taken.append(statement)
-    return [Move(way.anchor.path, anchor.at, _ordinals(closed), _ordinals(taken), after=loop is None)]
+    return (Move(place.path, anchor.at, _ordinals(closed), _ordinals(taken), after=loop is None),)
 
 
 def _with_what_they_overwrite(source: SourceIndex, statements: list[ir.Node], end: int) -> list[ir.Node] | None:
@@ -93,7 +79,7 @@ def _with_what_they_overwrite(source: SourceIndex, statements: list[ir.Node], en
         if (read | assigned) & _names(source, (each for each in later if each not in found))[1]:
             return None
         for name in read & (assigned | _names(source, later)[1]):
-            block = block_of(source, statement) or ()
+            block = source.block(statement)
             earlier = (each for each in reversed(block[: block.index(statement)]) if name in _names(source, [each])[1])
             if (maker := next(earlier, None)) is None:
                 return None
@@ -113,7 +99,7 @@ def _runs_alike(source: SourceIndex, statement: ir.Node, anchor: ir.Node) -> boo
 def _is_needed_only_later(
     source: SourceIndex, statement: ir.Node, taken: list[ir.Node], anchor: ir.Node, loop: ir.Node | None
 ) -> bool:
-    block, assigned = block_of(source, statement) or (), _names(source, [statement])[1]
+    block, assigned = source.block(statement), _names(source, [statement])[1]
     if not assigned or any("." in name for name in assigned) or (loop or anchor) not in block:
         return False
     if any(source.is_captured(node) for node in walk(statement) if isinstance(node, ir.Name) and node.id in assigned):
@@ -129,31 +115,29 @@ def _may_leave(statements: Iterable[ir.Node]) -> bool:
     return any(isinstance(node, _EXITS) for statement in statements for node in walk(statement))
 
 
-def postpone(index: TapeIndex, way: Way) -> list[Change]:
+def postpone(index: TapeIndex, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
     """Calls that are statements go after a later one of their block."""
-    assert way.anchor is not None
-    source, statements = index.source(way.anchor.path), [site.statement for site in way.sites]
-    block = block_of(source, statements[0]) or ()
-    anchor = _in_block(source, way.anchor.statement, block) if way.anchor.statement in source.parent else None
+    source, statements = index.source(place.path), [site.statement for site in sites]
+    block = source.block(statements[0])
+    anchor = _in_block(source, place.statement, block) if place.statement in source.parent else None
     if anchor is None or not all(
         isinstance(each, ir.Evaluate) and each in block[: block.index(anchor)] for each in statements
     ):
-        return []
+        return ()
     passed = [each for each in block[block.index(statements[0]) : block.index(anchor) + 1] if each not in statements]
     if _may_leave(passed) or _names(source, statements)[0] & _names(source, passed)[1]:
-        return []
-    return [Move(way.anchor.path, anchor.at, _ordinals(statements), _ordinals(statements), after=True)]
+        return ()
+    return (Move(place.path, anchor.at, _ordinals(statements), _ordinals(statements), after=True),)
 
 
-def advance(index: TapeIndex, way: Way) -> list[Change]:
+def advance(index: TapeIndex, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
     """A run of statements goes before an earlier one, in the innermost block that holds them all."""
-    assert way.anchor is not None
-    source = index.source(way.anchor.path)
-    if any(site.statement not in source.parent for site in (way.anchor, *way.sites)):
-        return []
-    for anchor in (way.anchor.statement, *source.ancestors(way.anchor.statement)):
-        block = block_of(source, anchor) or ()
-        members = [_in_block(source, site.statement, block) for site in way.sites]
+    source = index.source(place.path)
+    if any(site.statement not in source.parent for site in (place, *sites)):
+        return ()
+    for anchor in (place.statement, *source.ancestors(place.statement)):
+        block = source.block(anchor)
+        members = [_in_block(source, site.statement, block) for site in sites]
         if None in members:
             continue
         places = [block.index(member) for member in members]
@@ -165,9 +149,9 @@ def advance(index: TapeIndex, way: Way) -> list[Change]:
             or assigned & (their_read | their_assigned)
             or _may_leave((*moved, *passed))
         ):
-            return []
-        return [Move(way.anchor.path, anchor.at, _ordinals(moved), _ordinals(moved))]
-    return []
+            return ()
+        return (Move(place.path, anchor.at, _ordinals(moved), _ordinals(moved)),)
+    return ()
 
 
 def _ordinals(statements: Iterable[ir.Node]) -> tuple[int, ...]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inplace_lint.rules import wording
-from inplace_lint.rules.rule import Way
-from inplace_lint.rules.ways_out import places
-from inplace_lint.rules.ways_out.clash import Clash, leaves
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.ways_out import mixing, places
+from inplace_lint.rules import editing, wording
+from inplace_lint.rules.clash import Clash, leaves
+from inplace_lint.rules.remedy import Change, Enclose, Remedy
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import dotted_name, last_name, walk
@@ -19,7 +20,7 @@ Cut = dict[Input, Op]  # each edge, with the op that it goes into
 _COMBINING = frozenset(("add", "sub", "rsub", "neg", "mul", "div"))
 
 
-def spare(clash: Clash, backward: Backward) -> Way | None:
+def spare(index: TapeIndex, clash: Clash, backward: Backward) -> Remedy | None:
     """Keep a backward out of the broken ops, if nothing that it trains lies behind them."""
     trained, ops = clash.trained_by(backward), clash.reached(backward)
     if trained is None:
@@ -40,14 +41,16 @@ def spare(clash: Clash, backward: Backward) -> Way | None:
         return None
     loss = places.loss(backward, clash.op.site)
     effect = ", which changes no gradient that the step after that loss uses"
-    if others.isdisjoint(spared) and (constant := _constant(clash, cut, effect)).sites:
-        return constant
+    if others.isdisjoint(spared) and (constant := _constant(index, clash, cut, effect)).changes:
+        return mixing.checked(clash, constant, {backward: cut})
     if others.isdisjoint(cut.values()) and (way := _detached(cut, others, loss, effect)):
-        return way
-    return _restricted(clash, backward, loss) if backward is clash.backward else None
+        return mixing.checked(clash, way, {backward: cut})
+    if backward is clash.backward and backward.targets is None:
+        return mixing.checked(clash, _restricted(clash, backward, loss), {backward: cut})
+    return None
 
 
-def reference(clash: Clash) -> Way | None:
+def reference(index: TapeIndex, clash: Clash) -> Remedy | None:
     """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
 
     Computing it again would compare it with its own copy. So is a target that the same network gave, as in Q-learning.
@@ -60,18 +63,26 @@ def reference(clash: Clash) -> Way | None:
         firsts.setdefault(_kind(op), set()).update(_data(op))
     twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in firsts]
     is_target = all(edge.param == "target" or wording.op_name(op) in ("sub", "rsub") for edge, op in cut.items())
-    has_twin = any(is_target or not firsts[_kind(op)].isdisjoint(_data(op)) for op in twins)
+    has_same_data = any(not firsts[_kind(op)].isdisjoint(_data(op)) for op in twins)
     lost = leaves(cut) - leaves(clash.backward.roots, cut)
     trained = clash.trained_by(clash.backward)
-    if (
-        not has_twin
-        or (lost if trained is None else lost & trained)
-        or _makes_a_term_constant(clash.backward, cut, trained)
-    ):
+    if not (has_same_data or (twins and is_target)) or (lost if trained is None else lost & trained):
         return None
-    if not _run_by_others(clash, clash.backward).isdisjoint(old):
+    if _makes_a_term_constant(clash.backward, cut, trained) or _run_by_others(clash, clash.backward) & old:
         return None
-    return _constant(clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+    way = _constant(index, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+    is_of_a_part = any(edge.tensor.partial for op in twins for edge in op.inputs if not edge.flows)
+    return (
+        way
+        if (has_same_data and not is_of_a_part) or not any(map(_compares_alike, cut.values()))
+        else Remedy(help=way.help)
+    )
+
+
+def _compares_alike(op: Op) -> bool:
+    """In `net(left) - net(right)`, as at a periodic boundary, either side may be meant to move."""
+    sources = [edge.source for edge in op.inputs if edge.source is not None]
+    return len(sources) > 1 and len({source.name for source in sources}) == 1
 
 
 def _kind(op: Op) -> tuple[str, frozenset[History]]:
@@ -136,7 +147,7 @@ def _run_by_others(clash: Clash, backward: Backward) -> set[Op]:
     return {op for other in others for op in graph.reached(clash.tape.guards, other)}
 
 
-def _constant(clash: Clash, cut: Cut, effect: str) -> Way:
+def _constant(index: TapeIndex, clash: Clash, cut: Cut, effect: str) -> Remedy:
     pairs = [places.side_by_side(edge.source.site, op.site) for edge, op in cut.items() if edge.source]
     sources = [edge.source for edge in cut if edge.source]
     made = places.statements(maker for maker, _ in pairs)
@@ -151,10 +162,23 @@ def _constant(clash: Clash, cut: Cut, effect: str) -> Way:
         for site in wording.chain(op.site)
         if site.statement in wanted
     )
-    return Way(title, effect, "no_grad", made if is_apart else ())
+    return Remedy(title, _without_grad(index, made) if is_apart else (), title + effect)
 
 
-def _detached(cut: Cut, others: set[Op], loss: str, effect: str) -> Way | None:
+def _without_grad(index: TapeIndex, sites: tuple[Site, ...]) -> tuple[Change, ...]:
+    """Neighbours share one block."""
+    blocks: dict[ir.Node, Enclose] = {}  # by their last statement
+    for site in sorted(sites, key=lambda each: each.statement.at):
+        statement = site.statement
+        block = index.source(site.path).block(statement)
+        if not block or not isinstance(statement, (ir.Assign, ir.Declare, ir.Evaluate)):
+            return ()
+        before = blocks.pop(block[block.index(statement) - 1], statement)
+        blocks[statement] = Enclose(site.path, before.at, statement.at, editing.NO_GRAD)
+    return tuple(blocks.values())
+
+
+def _detached(cut: Cut, others: set[Op], loss: str, effect: str) -> Remedy | None:
     found: dict[ir.Node, Site] = {}
     for edge, op in cut.items():
         if edge.source is None or not (uses := _uses(edge.source, op)):
@@ -165,8 +189,9 @@ def _detached(cut: Cut, others: set[Op], loss: str, effect: str) -> Way | None:
             return None
         found |= dict.fromkeys(nodes, site)
     names = wording.listed(list(dict.fromkeys(f"`{dotted_name(node)}`" for node in found)))
-    sites = tuple(Site(node, it.statement, it.path, it.function, it.caller, it.loop_pass) for node, it in found.items())
-    return Way(f"`detach()` {names} where {loss} uses it", effect, "detach", sites)
+    title = f"`detach()` {names} where {loss} uses it"
+    changes = tuple(editing.with_method(site, node, "detach") for node, site in found.items())
+    return Remedy(title, changes, title + effect)
 
 
 def _uses(source: Op, user: Op) -> tuple[Site, list[ir.Node]] | None:
@@ -199,22 +224,15 @@ def _may_give_a_container(sites: list[Site]) -> bool:
     )
 
 
-def _restricted(clash: Clash, backward: Backward, loss: str) -> Way | None:
-    if backward.targets is not None:
-        return None
-    weights = [
-        _weights_of(step.optimizer.site if step.optimizer else None, backward.site)
-        for step in clash.steps_for(backward)
-    ]
-    text = f"inputs=[{', '.join(f'*{each}' for each in dict.fromkeys(weights))}]" if all(weights) else ""
-    title = f"pass `{text}` to the backward of {loss}" if text else f"pass the weights that {loss} trains as `inputs=`"
-    return Way(
-        title,
-        ", which changes no gradient that the step after it uses",
-        "pass",
-        (backward.site,) if text else (),
-        text=text,
-    )
+def _restricted(clash: Clash, backward: Backward, loss: str) -> Remedy:
+    optimizers = [step.optimizer.site if step.optimizer else None for step in clash.steps_for(backward)]
+    weights = dict.fromkeys(_weights_of(site, backward.site) for site in optimizers)
+    effect = ", which changes no gradient that the step after it uses"
+    if not all(weights):
+        return Remedy(help=f"pass the weights that {loss} trains as `inputs=`{effect}")
+    inputs = f"[{', '.join(f'*{each}' for each in weights)}]"
+    title = f"pass `inputs={inputs}` to the backward of {loss}"
+    return Remedy(title, editing.with_keyword(backward.site, "inputs", inputs), title + effect)
 
 
 def _weights_of(optimizer: Site | None, here: Site) -> str | None:

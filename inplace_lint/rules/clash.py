@@ -6,11 +6,18 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from inplace_lint.rules.rule import Hazard
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape, Write
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Action
+
+
+def clash_of(tape: Tape, hazard: Hazard) -> Clash:
+    op = hazard.save.op if hazard.save else hazard.op
+    assert op is not None and hazard.backward is not None
+    return Clash(tape, op, hazard.backward, hazard.guard)
 
 
 class Clash:
@@ -24,12 +31,11 @@ class Clash:
         writes: dict[Op, Write] = {}
         for save in (save for each in self.ops for save in each.saves if self.holds(save.guard)):
             later = save.tensor.storage.writes
-            for write in later[
-                bisect_right(later, save.time, key=_time) : bisect_right(later, backward.time, key=_time)
-            ]:
-                if (write.kind in ("step", "state") or write.tensor.storage.role != "value") and self.holds(
-                    write.guard
-                ):
+            first = bisect_right(later, save.time, key=_time)
+            last = bisect_right(later, backward.time, key=_time)
+            for write in later[first:last]:
+                is_update = write.kind in ("step", "state") or write.tensor.storage.role != "value"
+                if is_update and self.holds(write.guard):
                     writes.setdefault(write.op, write)
                     self.broken.add(save.op)
         self.writes = sorted(writes.values(), key=_time)
@@ -110,6 +116,11 @@ class Clash:
             elif left and (action.weights is None or not left.isdisjoint(weights_of(action))):
                 return True
         return False
+
+    def earlier_steps(self, last: Op) -> list[Site]:
+        """The other lines whose steps broke the backward before one did."""
+        steps = (write.op.site for write in self.writes if write.kind == "step" and write.time < last.time)
+        return list({site.node: site for site in steps if site.node is not last.site.node}.values())
 
 
 def weights_of(action: Action) -> set[History]:

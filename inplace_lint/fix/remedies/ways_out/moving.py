@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.ways_out import places, reordering
 from inplace_lint.rules import wording
-from inplace_lint.rules.rule import Way
-from inplace_lint.rules.ways_out import places
-from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
+from inplace_lint.rules.clash import Clash, leaves, weights_of
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Backward, Op, Site
 
 _DRAWS = frozenset(("multinomial", "bernoulli", "randint", "randperm"))
+_AT_OLD_WEIGHTS = ", to take both gradients at the old weights"
 
 
-def compute_again(clash: Clash) -> Way:
+def compute_again(index: TapeIndex, clash: Clash) -> Remedy:
     event, backward = clash.last_event, clash.backward
     after, user, *made = places.side_by_side(event.site, backward.site, *(op.site for op in clash.stale))
     statements = places.statements(made)
@@ -21,22 +23,20 @@ def compute_again(clash: Clash) -> Way:
     names = _names(clash, statements) if can_repeat else _inner_names(clash)
     loss = places.loss(backward, event.site)
     if isinstance(event, Backward):
-        when, effect = (
-            f"the backward of {places.loss(event, backward.site)}",
-            f", so that {loss} has a graph of its own",
-        )
+        when = f"the backward of {places.loss(event, backward.site)}"
+        effect = f", so that {loss} has a graph of its own"
     else:
-        when, effect = (
-            wording.whole(event.site.node) or "this step",
-            f", to take the gradient of {loss} at the new weights",
-        )
+        when = wording.whole(event.site.node) or "this step"
+        effect = f", to take the gradient of {loss} at the new weights"
     if isinstance(event, Op) and len(clash.writes) > 1 and after is not event.site:
         when = "the last of these steps"
-    effect += ", and keep the samples that were drawn" * _draws(clash, statements)
-    return Way(f"compute {names} again after {when}", effect, "repeat", statements if can_repeat else (), after)
+    if _draws(clash, statements):
+        effect += ", and keep the samples that were drawn"
+    title = f"compute {names} again after {when}"
+    return Remedy(title, reordering.repeat(index, statements, after) if can_repeat else (), title + effect)
 
 
-def compute_in_loop(clash: Clash) -> Way:
+def compute_in_loop(index: TapeIndex, clash: Clash) -> Remedy:
     assert clash.loop is not None
     old = set(clash.stale)
     users = [op.site for op in clash.ops if op not in old and any(edge.source in old for edge in op.inputs)]
@@ -50,10 +50,23 @@ def compute_in_loop(clash: Clash) -> Way:
         if clash.writes
         else ", so that each pass has its own graph"
     )
-    effect += ", and keep the samples that were drawn" * _draws(clash, statements)
+    if _draws(clash, statements):
+        effect += ", and keep the samples that were drawn"
     names = _names(clash, statements) if can_repeat else _inner_names(clash)
-    return Way(
-        f"compute {names} again inside this loop", effect, "repeat", statements if can_repeat else (), user, loop
+    title = f"compute {names} again inside this loop"
+    return Remedy(title, reordering.repeat(index, statements, user, loop.node) if can_repeat else (), title + effect)
+
+
+def compute_in_forward(clash: Clash) -> Remedy | None:
+    """For `self.scale = self.log_scale.exp()` in `__init__`. Running that again would make a new model."""
+    made = (site for op in clash.stale for site in wording.own_part(op.site, clash.backward.site)[1:])
+    statements = places.statements(site for site in made if site.function and site.function.name == "__init__")
+    named = [site for site in statements if any(isinstance(it, ir.Attribute) for it in places.targets(site.statement))]
+    if not named:
+        return None
+    return Remedy(
+        help=f"compute {places.values(named, (), clash.stale)} in `forward` and not in `__init__`, so that it follows "
+        "the weights; or `detach()` it there, if it should keep its first value"
     )
 
 
@@ -87,14 +100,17 @@ def _draws(clash: Clash, statements: tuple[Site, ...]) -> bool:
 
 
 def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
+    """Not if the statements train, or make the weights, as `net, scale = build()` does."""
+    weights = (edge.tensor.history for op in clash.stale for edge in op.inputs if edge.flows and edge.source is None)
     events = (
         *(it.site for it in clash.backwards(0) if not it.assumed),
         *(it.site for it in clash.actions(0) if it.kind == "step"),
+        *(it.defined for it in weights if it.defined and not it.doubt),
     )
     return not _draws(clash, statements) and not any(_stands_in(site, statements) for site in events)
 
 
-def step_later(clash: Clash) -> Way | None:
+def step_later(index: TapeIndex, clash: Clash) -> Remedy | None:
     """Only where the later backward adds nothing to the gradients of the stepped weights."""
     backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
     actions = list(clash.actions(first.time - 2, backward.time))
@@ -112,16 +128,11 @@ def step_later(clash: Clash) -> Way | None:
         for site, write in zip(steps, clash.writes, strict=True)
     )
     title = f"step after the backward of {places.loss(backward, first.site)}"
-    return Way(
-        title,
-        ", to take both gradients at the old weights",
-        "move",
-        places.statements(steps) if are_plain else (),
-        after,
-    )
+    changes = reordering.postpone(index, places.statements(steps), after) if are_plain else ()
+    return Remedy(title, changes, title + _AT_OLD_WEIGHTS)
 
 
-def update_later(clash: Clash, update: Site, action: str) -> Way:
+def update_later(index: TapeIndex, clash: Clash, update: Site, action: str) -> Remedy:
     """A moving average, a clipping or a load goes after the step, where it is meant to see the new weights."""
     backward = clash.backward
     steps = clash.steps_for(backward)
@@ -134,10 +145,11 @@ def update_later(clash: Clash, update: Site, action: str) -> Way:
         and not wording.when_later(backward, update)
     )
     title = f"{action} after the backward of {places.loss(backward, update)}{' and its step' * bool(steps)}"
-    return Way(title, ", to take the gradient at the old values", "move", (own,) if can_move else (), after)
+    changes = reordering.postpone(index, [own], after) if can_move else ()
+    return Remedy(title, changes, f"{title}, to take the gradient at the old values")
 
 
-def swap_updates(clash: Clash) -> Way | None:
+def swap_updates(index: TapeIndex, clash: Clash) -> Remedy | None:
     """Let the later loss have its whole update first, if that breaks nothing of the earlier one."""
     backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
     earlier = next(reversed(list(clash.backwards(0, first.time))), None)
@@ -158,10 +170,5 @@ def swap_updates(clash: Clash) -> Way | None:
     before, *moved = places.side_by_side(clears[0].site if clears else earlier.site, backward.site, *own)
     title = f"make the whole update for {places.loss(backward, first.site)} first"
     is_apart = all(site.statement is not before.statement for site in moved)
-    return Way(
-        title,
-        ", to take both gradients at the old weights",
-        "advance",
-        places.statements(moved) if is_apart else (),
-        before,
-    )
+    changes = reordering.advance(index, places.statements(moved), before) if is_apart else ()
+    return Remedy(title, changes, title + _AT_OLD_WEIGHTS)

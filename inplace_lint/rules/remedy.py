@@ -1,12 +1,15 @@
-"""Fixes before they have positions. A change names IR nodes of the file `path` by their ordinals."""
+"""A fix before it has positions. Each of its changes names IR nodes of the file `path` by their ordinals."""
 
 from __future__ import annotations
 
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Parts: TypeAlias = tuple[str | int, ...]  # text, and the nodes whose source is copied
+
+MODULES = {"{torch}": "torch", "{F}": "torch.nn.functional"}  # parts that stand for the file's name for a module
 
 
 class _Change(Struct, frozen=True, tag=True):
@@ -44,10 +47,10 @@ class Insert(_Change, frozen=True):
 
 
 class Enclose(_Change, frozen=True):
-    """Put the simple statements from `at` to `last` in a block under `header`."""
+    """Put the simple statements from `at` to `last` in a block whose header is `parts`."""
 
     last: int
-    header: str
+    parts: Parts
 
 
 class Rearrange(_Change, frozen=True):
@@ -68,25 +71,26 @@ class Move(_Change, frozen=True):
 Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange | Move
 
 
-class Premise(Struct, frozen=True, order=True):
-    """It holds unless each of the regular expressions matches in some file of the project, `besides` these."""
-
-    patterns: tuple[str, ...]
-    besides: tuple[str, ...] = ()
-
-
 class Remedy(Struct, frozen=True):
-    """`help` replaces the rule's, where following that would change values.
+    """What to do about a hazard. `help` replaces the rule's, and is all there is if there are no `changes`.
 
-    A safe remedy gives way to `otherwise` if one of its `premises` fails.
+    It is `safe` if it keeps every value, `unless` one of these regular expressions matches in the project's code.
+    `script` is the file that holds the changes, if its own top level has the hazard.
     """
 
-    title: str
-    safe: bool
-    changes: tuple[Change, ...]
+    title: str = ""
+    changes: tuple[Change, ...] = ()
     help: str = ""
-    premises: tuple[Premise, ...] = ()
-    otherwise: Remedy | None = None
+    safe: bool = False
+    unless: frozenset[str] = frozenset()
+    script: str | None = None
+
+    def joined(self, other: Remedy | None) -> Remedy:
+        """With the remedy that another entry point has for the same write, which may break other saves there."""
+        if other is None or not (self.safe and other.safe):
+            return self
+        changes = tuple(dict.fromkeys(self.changes + other.changes))
+        return replace(self, changes=changes, unless=self.unless | other.unless)
 
 
 def ordinals(change: Change) -> list[int]:

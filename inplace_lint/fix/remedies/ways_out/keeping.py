@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from inplace_lint.rules import wording
-from inplace_lint.rules.rule import Way
-from inplace_lint.rules.ways_out import places
-from inplace_lint.rules.ways_out.clash import Clash
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.fix.remedies.ways_out import places
+from inplace_lint.rules import editing, wording
+from inplace_lint.rules.clash import Clash
+from inplace_lint.rules.remedy import Move, Remedy
 from inplace_lint.syntax import ir
-from inplace_lint.tape.conflicts import Freed
-from inplace_lint.tape.events import GRADIENT, Input, Op, Site
+from inplace_lint.tape.events import GRADIENT, Backward, Input, Op, Site
 
 _FLAT = frozenset(("sign", "sgn", "round", "floor", "ceil"))
 
 
-def not_reentrant(freed: Freed) -> Way | None:
-    inner = next((each for each in (freed.backward, freed.earlier) if each.nested), None)
+def not_reentrant(clash: Clash, earlier: Backward) -> Remedy | None:
+    inner = next((each for each in (clash.backward, earlier) if each.nested), None)
     if inner is None:
         return None
-    effect = ", which runs one backward for all; or pass `checkpoint` what its function captures as an argument"
-    return Way("pass `use_reentrant=False` to `checkpoint`", effect, "pass", (inner.site,), text="use_reentrant=False")
+    title = "pass `use_reentrant=False` to `checkpoint`"
+    help = f"{title}, which runs one backward for all; or pass `checkpoint` what its function captures as an argument"
+    return Remedy(title, editing.with_keyword(inner.site, "use_reentrant", "False"), help)
 
 
-def create_graph(clash: Clash, freed: Freed) -> Way | None:
+def create_graph(clash: Clash, earlier: Backward) -> Remedy | None:
     """Where the loss is made from the gradient, every other way would leave that gradient a constant."""
-    earlier = freed.earlier
     if earlier.api != "grad" or not _is_made_from_gradient(clash.backward.roots, earlier.time, earlier.site.node):
         return None
-    effect = f", which keeps the graph and lets {places.loss(clash.backward, earlier.site)} train through that gradient"
-    return Way("pass `create_graph=True` to `autograd.grad`", effect, "pass", (earlier.site,), text="create_graph=True")
+    title = "pass `create_graph=True` to `autograd.grad`"
+    loss = places.loss(clash.backward, earlier.site)
+    help = f"{title}, which keeps the graph and lets {loss} train through that gradient"
+    return Remedy(title, editing.with_keyword(earlier.site, "create_graph", "True"), help)
 
 
 def _is_made_from_gradient(roots: list[Input], since: int, call: ir.Node) -> bool:
@@ -46,17 +48,20 @@ def _is_made_from_gradient(roots: list[Input], since: int, call: ir.Node) -> boo
     return False
 
 
-def once(clash: Clash, freed: Freed) -> Way | None:
-    earlier, backward = freed.earlier, clash.backward
+def once(index: TapeIndex, clash: Clash, earlier: Backward) -> Remedy | None:
+    backward = clash.backward
     is_same = {root.tensor for root in earlier.roots} == {root.tensor for root in backward.roots}
     is_plain = earlier.targets is None and backward.targets is None and not backward.assumed
     if not is_same or not is_plain or clash.loop or any(clash.actions(earlier.time, backward.time)):
         return None
     site = places.side_by_side(backward.site, earlier.site)[0]
     always_first = clash.tape.guards.implies(backward.guard, earlier.guard)
-    is_alone = _only_backpropagates(site, backward.site)
+    is_call = isinstance(site.statement, ir.Evaluate) and site.statement.value is site.node
+    has_neighbours = len(index.source(site.path).block(site.statement)) > 1
+    can_drop = always_first and is_call and has_neighbours and _only_backpropagates(site, backward.site)
+    changes = (Move(site.path, site.statement.at, taken=(site.statement.at,)),) if can_drop else ()
     title = f"call `backward` on {places.loss(backward, earlier.site)} only once"
-    return Way(title, ": twice would double its gradient", "drop", (site,) if always_first and is_alone else ())
+    return Remedy(title, changes, help=f"{title}: twice would double its gradient")
 
 
 def _only_backpropagates(call: Site, backward: Site) -> bool:
@@ -65,8 +70,8 @@ def _only_backpropagates(call: Site, backward: Site) -> bool:
     return all(site.function is not None and len(site.function.body) == 1 for site in sites[1:])
 
 
-def retain_graph(clash: Clash, freed: Freed) -> Way | None:
-    earlier, backward = freed.earlier, clash.backward
+def retain_graph(clash: Clash, earlier: Backward) -> Remedy | None:
+    backward = clash.backward
     between = list(clash.actions(earlier.time, backward.time))
     if clash.writes or any(action.kind == "step" and action.weights is None for action in between):
         return None
@@ -75,4 +80,5 @@ def retain_graph(clash: Clash, freed: Freed) -> Way | None:
     if earlier.api == backward.api == "backward" and not between:
         effect = ", so that the two gradients add up, as they would for one backward of the sum"
     is_shared = earlier.site.node is backward.site.node
-    return Way(title, effect, "pass", () if is_shared else (earlier.site,), text="retain_graph=True")
+    changes = () if is_shared else editing.with_keyword(earlier.site, "retain_graph", "True")
+    return Remedy(title, changes, title + effect)

@@ -1,0 +1,68 @@
+"""Look for code that can get between a model and its layers, where it would see a clone.
+
+A forward hook may keep the very tensor that a layer saves, and a layer's replacement may return its input. Files that
+are excluded from the check run like any other, so they are searched too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import PurePath
+
+from msgspec.structs import replace
+
+from inplace_lint.rules.remedy import Remedy
+from inplace_lint.sources.discovery import discover
+from inplace_lint.sources.lexical import without_prose
+from inplace_lint.sources.read import read_bytes, source_from_bytes
+from inplace_lint.sources.source import Source, SourceError
+
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+\S+[ \t]+)?import\b(?:[ \t]*\([^)]*|.*)", re.M)
+
+
+class Outsiders:
+    """The code under `root` and in the checked files `paths`, with `overlay` in place of what is on disk."""
+
+    def __init__(self, root: str, paths: list[str], overlay: Mapping[str, Source]) -> None:
+        self._root = root
+        self._paths = paths
+        self._overlay = overlay
+        self._matches: dict[tuple[str, str | None], bool] = {}
+
+    def judged(self, remedy: Remedy) -> Remedy:
+        if any(self._occurs(pattern, remedy.script) for pattern in remedy.unless):
+            return replace(remedy, safe=False)
+        return remedy
+
+    def _occurs(self, pattern: str, script: str | None) -> bool:
+        if (pattern, script) not in self._matches:
+            search = re.compile(pattern).search
+            texts = [self._texts[script]] if script and self._stands_alone(script) else self._texts.values()
+            self._matches[pattern, script] = any(search(text) and search(without_prose(text)) for text in texts)
+        return self._matches[pattern, script]
+
+    def _stands_alone(self, script: str) -> bool:
+        """Whether a script neither imports a file of the project nor is imported by one."""
+        if script not in self._imported:
+            return False
+        others = [path for path in self._imported if path != script]
+        names = {name for path in others for name in (PurePath(path).stem, PurePath(path).parent.name)}
+        is_imported = any(PurePath(script).stem in self._imported[path] for path in others)
+        return not is_imported and names.isdisjoint(self._imported[script])
+
+    @cached_property
+    def _imported(self) -> dict[str, set[str]]:
+        """The words in the imports of each file."""
+        return {path: set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)))) for path, text in self._texts.items()}
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        found = {}
+        listing = discover(self._root, self._root, is_excluded=lambda _: False, respect_gitignore=True)
+        for path in {*self._paths, *listing.files}:
+            with suppress(SourceError):  # what cannot be read cannot be run either
+                found[path] = (self._overlay.get(path) or source_from_bytes(path, read_bytes(path))).text
+        return found

@@ -1,0 +1,92 @@
+"""Two optimizers, each of which is stepped after the loss of the other's weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from inplace_lint.rules import advice, wording
+from inplace_lint.rules.lost import cuts, timelines
+from inplace_lint.rules.lost.order import optimizer_in
+from inplace_lint.rules.lost.terms import Loss
+from inplace_lint.rules.rule import Hazard, Label
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name, walk
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import Backward, Site, Tape
+from inplace_lint.tape.training import Action
+
+
+def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
+    """For a loss that trains nothing. `by_cut` blames a cut, which may be the right one of a GAN's critic."""
+    backward = loss.backward
+    own = _next_step(tape, backward)
+    if own is None or _trains(tape, backward, own):
+        return by_cut
+    for other in timelines.real_backwards(tape):
+        theirs = _next_step(tape, other)
+        if theirs is not None and _trains(tape, backward, theirs) and _trains(tape, other, own):
+            if by_cut is None or _has_uncut_term(tape, loss):
+                return _hazard(backward, own, theirs)
+            # `D(fake.detach())` alone is a critic's loss with the wrong optimizer, or a generator's with a wrong cut.
+            by_cut.help += f"; or, if the cut is meant, {advice.for_swapped(_name(own), _name(theirs))}"
+            by_cut.remedy = None
+            break
+    return by_cut
+
+
+def _next_step(tape: Tape, backward: Backward) -> Action | None:
+    """The one step between a backward and the next."""
+    end = next((later.time for later in tape.backwards if later.time > backward.time), float("inf"))
+    steps = [it for it in tape.training.actions if it.kind == "step" and backward.time < it.time < end]
+    return steps[0] if len(steps) == 1 and steps[0].weights else None
+
+
+def _trains(tape: Tape, backward: Backward, step: Action) -> bool:
+    reached = graph.leaves_reached(tape.guards, backward)
+    return any(weight.history in reached for _, weight in step.weights or ())
+
+
+def _has_uncut_term(tape: Tape, loss: Loss) -> bool:
+    """Whether some weights run on data that never left a graph, as a critic's do on the real samples."""
+    for op in graph.reached(tape.guards, loss.backward):
+        data = [edge for edge in op.inputs if not edge.flows]
+        is_first = op.layer_site is not None and all(edge.source is None for edge in op.inputs)
+        if is_first and data and not any(cuts.ancestry(tape, edge, loss.since, op.time).cuts for edge in data):
+            return True
+    return False
+
+
+def _name(step: Action) -> str:
+    node = optimizer_in(step.site)
+    return "this optimizer" if node is None else wording.code(node)
+
+
+def _hazard(backward: Backward, own: Action, theirs: Action) -> Hazard:
+    first, second = _name(own), _name(theirs)
+    loss = wording.root_name(backward)
+    binding = _unpacking(own, theirs)
+    related = [Label("backward", f"this gives gradients to the weights of {second}", backward.site)]
+    if binding is not None:
+        related.append(Label("read", "and this step finds none", own.site))
+    return Hazard(
+        site=binding or own.site,
+        message=f"{first} and {second} are swapped: {loss} reaches no weight of {first}, which is stepped after it",
+        label="named here" if binding else "but this step finds none",
+        help=advice.for_swapped(first, second),
+        guard=backward.guard,
+        related=related,
+        backward=backward,
+        level="warning",
+        needs_exact_run=True,
+    )
+
+
+def _unpacking(own: Action, theirs: Action) -> Site | None:
+    """The `first, second = self.optimizers()` that names both."""
+    site = own.site
+    names = {dotted_name(optimizer_in(step.site) or step.site.node) for step in (own, theirs)}
+    for node in walk(site.function) if site.function else ():
+        match node:
+            case ir.Assign(targets=(ir.Collection(items=items),)) if names <= set(map(dotted_name, items)):
+                return replace(site, node=node, statement=node)
+    return None

@@ -1,0 +1,52 @@
+"""A clone at a layer is safe only while no other code can hook or replace that layer."""
+
+import pytest
+
+import inplace_lint
+
+MODEL = """\
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.act = nn.Sigmoid()
+
+    def forward(self, x):
+        h = {}(x)
+        h += x
+        return h
+"""
+TRAIN = "Net()(torch.ones(2, requires_grad=True)).sum().backward()\n"
+OUTSIDERS = (
+    "net.act.register_forward_hook(keep)",
+    "torch.nn.modules.module.register_module_forward_hook(keep)",
+    "net.act = Identity()",
+    "setattr(net, name, Identity())",
+    "net._modules[name] = Identity()",
+    "class Plain(model.Net): ...",
+)
+
+
+def is_safe(folder, **files):
+    (folder / "pyproject.toml").write_text('[tool.inplace-lint]\nexclude = ["other.py"]')
+    for name, text in files.items():
+        (folder / f"{name}.py").write_text(text)
+    (finding,) = inplace_lint.check(folder, verify=False, cache=False).findings
+    return finding.fix.safe
+
+
+@pytest.mark.parametrize("other", OUTSIDERS)
+def test_an_excluded_file_counts_for_a_layer_and_not_for_a_function(tmp_path, other):
+    train = f"import torch\nfrom model import Net\n{TRAIN}"
+    assert not is_safe(tmp_path, model=MODEL.format("self.act"), train=train, other=other)
+    assert is_safe(tmp_path, other=f"# {other}")
+    assert is_safe(tmp_path, model=MODEL.format("torch.sigmoid"), other=other)
+
+
+def test_a_script_is_judged_alone_until_an_import_joins_it_to_the_project(tmp_path):
+    script = MODEL.format("self.act") + TRAIN
+    assert is_safe(tmp_path, model=script, other=OUTSIDERS[0])
+    assert not is_safe(tmp_path, other=f"from model import Net\n{OUTSIDERS[0]}")
+    assert not is_safe(tmp_path, model=f"import other\n{script}", other=OUTSIDERS[0])
