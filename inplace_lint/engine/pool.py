@@ -58,7 +58,7 @@ class Pool:
             except BaseException as error:
                 finished.put(error)
             finally:
-                worker.discard()
+                worker.close()
                 finished.put(None)
 
         workers = [RemoteWorker(self._setup) for _ in range(count)]
@@ -71,9 +71,7 @@ class Pool:
             while count:
                 try:
                     item = finished.get(timeout=_TICK_SECONDS)
-                except queue.Empty:
-                    for worker in workers:
-                        worker.watch(_TICK_SECONDS)
+                except queue.Empty:  # on Windows, Ctrl-C cannot interrupt a wait that has no timeout
                     continue
                 if item is None:
                     count -= 1
@@ -83,6 +81,6 @@ class Pool:
                     yield item
         finally:
             for worker in workers:
-                worker.close()
+                worker.stop()
             for thread in threads:
                 thread.join()

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from lsprotocol import types
 from msgspec.structs import replace
@@ -15,10 +16,14 @@ from inplace_lint.findings import Finding, Verdict
 from inplace_lint.server import diagnostics
 from inplace_lint.server.actions import actions_for
 from inplace_lint.server.buffers import Buffers
+from inplace_lint.server.progress import showing_progress
+from inplace_lint.server.watching import Watched
 from inplace_lint.server.worker import Job, Worker
 from inplace_lint.witness import Witness
 from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.usage import UsageError
+
+T = TypeVar("T")
 
 _BETWEEN_KEYS = 0.03  # seconds
 _PAUSE_IN_TYPING = 0.5
@@ -29,6 +34,7 @@ class Checking:
 
     def __init__(self, server: LanguageServer, folder: str, pages: Path, *, verifies: bool) -> None:
         self._server, self._folder, self._pages, self._verifies = server, folder, pages, verifies
+        self.watched = Watched(server)
         self._edits = 0
         self._quick, self._slow = Worker(), Worker()
         self._is_edited, self._is_checked = asyncio.Event(), asyncio.Event()
@@ -75,7 +81,8 @@ class Checking:
     async def _check_open_files(self) -> None:
         edits, buffers = self._edits, Buffers(self._server.workspace, self._folder)
         try:
-            result = await self._quick.run(self._job(buffers).open_files)
+            self.watched.add_baselines(buffers.contents, self._folder)
+            result = await self._run(self._quick, self._job(buffers).open_files, "checking open files")
         except Exception:
             self._publish(buffers, (), None)  # or findings would stay on lines that have changed
             raise
@@ -90,7 +97,7 @@ class Checking:
         edits, buffers, quick = self._checked
         if edits != self._edits:
             return
-        result = await self._slow.run(self._job(buffers).with_all_callers)
+        result = await self._run(self._slow, self._job(buffers).with_all_callers, "checking callers")
         stories = [{each.location.path, *(other.location.path for other in each.related)} for each in result.findings]
         self._callers = frozenset(path for paths in stories if paths & buffers.contents.keys() for path in paths)
         self._overruled = {_identity(each, buffers) for each in quick.findings}
@@ -100,7 +107,8 @@ class Checking:
         for notice in result.notices if result.files else ():
             self._say(notice, types.MessageType.Warning)
         if self._verifies and (new := [each for each in result.findings if each.witness not in self._verdicts]):
-            verified, notices = await self._slow.run(partial(self._job(buffers).verdicts, new))
+            replay = partial(self._job(buffers).verdicts, new)
+            verified, notices = await self._run(self._slow, replay, "replaying with torch")
             self._verdicts.update((each.witness, each.verdict) for each in verified)
             for notice in notices:
                 self._server.window_log_message(types.LogMessageParams(types.MessageType.Warning, notice))
@@ -108,6 +116,10 @@ class Checking:
                 self._publish(buffers, result.findings, result)
             else:
                 self._is_checked.set()
+
+    async def _run(self, worker: Worker, work: Callable[[], T], title: str) -> T:
+        async with showing_progress(self._server, title) as progress:
+            return await worker.run(work, progress)
 
     def _job(self, buffers: Buffers) -> Job:
         return Job(self._folder, buffers.contents, self._callers)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import multiprocessing
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from inplace_lint.findings import Finding
+from inplace_lint.workers.child import ask_parent
+from inplace_lint.workers.client import Process, ProcessError
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.pipeline import Check
 from inplace_lint.workflow.result import Result
@@ -42,13 +40,17 @@ class Job:
         check = self._check(_OPTIONS)
         if sum(len(project.files) for project in check.projects) > _SMALL_PROJECT:
             check = self._check(replace(_OPTIONS, skips_callers=True))
-        return check.run()
+        return check.run(_report)
 
     def with_all_callers(self) -> Result:
-        return self._check(_OPTIONS).run()
+        return self._check(_OPTIONS).run(_report)
 
     def verdicts(self, findings: list[Finding]) -> tuple[Sequence[Finding], list[str]]:
         return self._check(replace(_OPTIONS, verify=None)).verified(findings)
+
+
+def _report(done: int, total: int) -> None:
+    ask_parent((done, total))
 
 
 def _is_saved(path: str, data: bytes) -> bool:
@@ -62,27 +64,24 @@ class Worker:
     """One process, which starts again after it has died."""
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._process: Process | None = None
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Raises what `work` raises, or `BrokenProcessPool` if it kills a fresh process too."""
-        is_fresh = self._pool is None
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
+    async def run(self, work: Callable[[], T], progress: Callable[[int, int], None]) -> T:
+        """Raises what `work` raises, or `ProcessError` if it kills a fresh process too."""
+        loop = asyncio.get_running_loop()
+
+        def report(counts: tuple[int, int]) -> None:
+            loop.call_soon_threadsafe(progress, *counts)
+
+        is_fresh = self._process is None
+        process = self._process = self._process or Process()
         try:
-            return await asyncio.wrap_future(self._pool.submit(work))
-        except BrokenProcessPool:
-            self._pool = None
+            return cast(T, await asyncio.to_thread(process.ask, work, answer=report))
+        except asyncio.CancelledError:
+            process.kill()  # the server is ending, and would wait for the check
+            raise
+        except ProcessError:
+            self._process = None
             if is_fresh:
                 raise
-        return await self.run(work)
-
-
-def _prepare() -> None:
-    os.dup2(2, 1)  # standard output carries the protocol
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
-
-
-def _end_with_the_server() -> None:
-    if server := multiprocessing.parent_process():
-        server.join()
-        os._exit(0)
+        return await self.run(work, progress)

@@ -1,7 +1,8 @@
-"""The replay process: answers one JSON request a line.
+"""The replay process: answers the requests of `worker.py`.
 
 It runs under the user's interpreter, where inplace-lint may not be installed, so it uses only the standard
-library and torch, and syntax that Python 3.8 accepts. Its arguments are the checked folders.
+library and torch, and syntax that Python 3.8 accepts. Its arguments are the file of a worker's main loop, and the
+checked folders.
 """
 
 from __future__ import annotations
@@ -13,15 +14,13 @@ if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
 
 import contextlib
 import importlib.util
-import json
 import os
-import queue
 import re
-import threading
+import runpy
 import traceback
 import warnings
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 SCRIPT_NAME = "<replay>"
 SHOWN_ELEMENTS = 3
@@ -152,35 +151,15 @@ def run(script: str) -> dict[str, Any]:
     return {"control": control, "hazard": hazard, "differ": bool(differing)}
 
 
-def listen(stream: IO[str], requests: queue.SimpleQueue[str]) -> None:
-    """On a thread of its own, so that the process ends with its parent in the middle of a replay too."""
-    try:
-        for line in stream:
-            requests.put(line)
-    finally:
-        os._exit(0)  # unloading torch takes half a second
-
-
-def serve() -> None:
-    hide_checked_code(sys.argv[1:])
-    # Torch and its libraries print to standard output, so answers get a descriptor of their own.
-    answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(2, 1)
+def answer(request: tuple[str, ...]) -> object:
+    """Only plain data goes back, since one of torch's exceptions would make the parent import torch."""
     handlers: dict[str, Any] = {"locate": locate, "load": load, "try_device": try_device, "run": run}
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    incoming = os.fdopen(os.dup(0), encoding="utf-8")
-    with open(os.devnull, "rb") as nothing:  # on Windows, loading a library waits for a read of standard input
-        os.dup2(nothing.fileno(), 0)
-    threading.Thread(target=listen, args=(incoming, requests), daemon=True).start()
-    while True:
-        name, *arguments = json.loads(requests.get())
-        try:
-            answer = handlers[name](*arguments)
-        except Exception as error:
-            answer = {"error": describe(error)}
-        answers.write("\n" + json.dumps({"answer": answer}) + "\n")
-        answers.flush()
+    try:
+        return handlers[request[0]](*request[1:])
+    except Exception as error:
+        return {"error": describe(error)}
 
 
 if __name__ == "__main__":
-    serve()
+    hide_checked_code(sys.argv[2:])
+    runpy.run_path(sys.argv[1])["serve"](answer)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import queue
-import subprocess
 import tempfile
-import threading
 from collections.abc import Sequence
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from inplace_lint.verify import replayer
+from inplace_lint.workers import child
+from inplace_lint.workers.client import Process, ProcessError
 
 LOCATE_SECONDS = 20.0
 LOAD_SECONDS = 180.0  # torch on a cold network drive
@@ -70,9 +67,8 @@ class Worker:
         self.has_torch = False
         self._sees_gpus = True
         self._checked = list(checked)
-        self._process: subprocess.Popen[bytes] | None = None
-        self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._resources = contextlib.ExitStack()
+        self._process: Process | None = None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._hardware: Hardware | None = None
 
     def locate(self) -> Installation:
@@ -99,54 +95,31 @@ class Worker:
         self._sees_gpus = False
 
     def close(self) -> None:
-        process, self._process, self._hardware = self._process, None, None
-        if process is not None:
-            process.kill()
-            process.wait()
-            assert process.stdin is not None
-            with contextlib.suppress(OSError):
-                process.stdin.close()
-        self._resources.close()
+        if self._process is not None:
+            self._process.close()
+        if self._folder is not None:
+            self._folder.cleanup()
+        self._process = self._folder = self._hardware = None
 
     def _ask(self, shape: type[Answer], seconds: float, *request: str) -> Answer:
-        process = self._process or self._start()
-        assert process.stdin is not None
-        with contextlib.suppress(OSError):  # a dead process is reported below
-            process.stdin.write(json.dumps(request).encode() + b"\n")
-            process.stdin.flush()
         try:
-            line = self._answers.get(timeout=seconds)
-        except queue.Empty:
+            self._process = self._process or self._start()
+            answer = self._process.ask(request, seconds)
+        except ProcessError as error:
             self.close()
-            raise WorkerError(f"the replay process gave no answer in {seconds:g} seconds") from None
-        if line is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(timeout=1)
-            self.close()
-            raise WorkerError(f"the replay process ended with status {process.returncode}")
-        answer = json.loads(line)["answer"]
+            raise WorkerError(f"the replay process {error}") from None
         if "error" in answer:
             raise WorkerError(answer["error"])
         return msgspec.convert(answer, shape)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Process:
+        """In an empty folder, neither Python nor a version manager's shim finds the checked project's files."""
         try:
-            # In an empty folder, neither Python nor a version manager's shim finds the checked project's files.
-            folder = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            self._process = subprocess.Popen(
-                [self.python, replayer.__file__, *self._checked],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                cwd=folder,
-                env=self._environment(folder),
-            )
+            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         except OSError as error:
-            self.close()
-            raise WorkerError(f"cannot start it: {error.strerror or error}") from None
-        self._answers = queue.SimpleQueue()
-        threading.Thread(target=_collect, args=(self._process.stdout, self._answers), daemon=True).start()
-        return self._process
+            raise ProcessError(f"cannot start: {error.strerror or error}") from None
+        command = [self.python, replayer.__file__, child.__file__, *self._checked]
+        return Process(command, self._folder.name, self._environment(self._folder.name))
 
     def _environment(self, folder: str) -> dict[str, str]:
         """PYTHONPATH may be where torch is, so only the entries that lead to checked code are dropped."""
@@ -159,12 +132,3 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(kept),
             "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # plug-ins may come from the checked project
         }
-
-
-def _collect(stream: IO[bytes], answers: queue.SimpleQueue[bytes | None]) -> None:
-    """Pipes have no portable timeout, so a thread reads. It skips what a wrapper or `sitecustomize` prints."""
-    with stream:
-        for line in stream:
-            if line.startswith(b'{"answer"') and line.endswith(b"\n"):
-                answers.put(line)
-    answers.put(None)

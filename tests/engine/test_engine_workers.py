@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from inplace_lint.engine import remote_worker
+from inplace_lint.workers import client
 
 FOUND = [("IPL101", "helpers.py", 2)]
 
@@ -13,7 +14,6 @@ import os, time
 from inplace_lint.engine.local_worker import LocalWorker
 lower = LocalWorker.lower
 LocalWorker.lower = lambda self, text: {trouble} if "POISON" in text else lower(self, text)
-main()
 """
 
 
@@ -32,8 +32,8 @@ def started(monkeypatch):
 
 
 def sabotage(monkeypatch, trouble):
-    program = remote_worker.BOOTSTRAP.removesuffix("; main()") + SABOTAGE.format(trouble=trouble)
-    monkeypatch.setattr(remote_worker, "BOOTSTRAP", program)
+    program = client.BOOTSTRAP.replace("; child.serve", SABOTAGE.format(trouble=trouble) + "child.serve")
+    monkeypatch.setattr(client, "BOOTSTRAP", program)
 
 
 def test_a_small_run_starts_no_process(hazard, started):
@@ -66,7 +66,7 @@ def test_a_dead_worker_costs_one_file_and_is_not_remembered(hazard, eager_pool, 
         analysis = hazard.check(jobs=2, cached=True)
     assert hazard.places(analysis) == FOUND
     assert [(error.path, error.message) for error in analysis.errors] == [
-        (hazard.path("victim.py"), "cannot parse: its worker process died")
+        (hazard.path("victim.py"), "cannot parse: its worker process ended with status 139")
     ]
     again = hazard.check(cached=True)
     assert (again.errors, again.statistics.parsed) == ((), 2)
@@ -76,16 +76,16 @@ def test_a_worker_that_hangs_is_killed(workspace, eager_pool, started, monkeypat
     workspace.write("victim.py", "POISON = int()")
     workspace.write("settings.py", "DEBUG = True")
     sabotage(monkeypatch, "time.sleep(600)")
-    watch, lower = remote_worker.RemoteWorker.watch, remote_worker.RemoteWorker.lower
-    parsing = set()
+    lower = remote_worker.RemoteWorker.lower
 
-    def note_then_lower(worker, text):
-        parsing.add(worker)
+    def lower_in_haste(worker, text):
+        process = worker.start()
+        monkeypatch.setattr(process, "_receive", lambda _: client.Process._receive(process, 1))
         return lower(worker, text)
 
-    monkeypatch.setattr(remote_worker.RemoteWorker, "lower", note_then_lower)
-    monkeypatch.setattr(remote_worker.RemoteWorker, "watch", lambda worker, _: watch(worker, 100 * (worker in parsing)))
-    assert [error.message for error in workspace.check(jobs=2).errors] == ["cannot parse: its worker process hung"]
+    monkeypatch.setattr(remote_worker.RemoteWorker, "lower", lower_in_haste)
+    (error,) = workspace.check(jobs=2).errors
+    assert error.message.startswith("cannot parse: its worker process gave no answer")
 
 
 def test_an_interrupt_ends_the_workers(hazard, eager_pool, started):

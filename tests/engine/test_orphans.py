@@ -14,11 +14,10 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs named pipes")
 TASK = "import os, time; os.write(os.open('alive', os.O_WRONLY), b'%d' % os.getpid()); {work}"
 
 ENGINE = """
-from inplace_lint.engine import remote_worker
-from inplace_lint.engine.tasks import Setup
-patch = "import inplace_lint.engine.serve as s; s.LocalWorker.lower = lambda _, text: exec(text); {more}main()"
-remote_worker.BOOTSTRAP = remote_worker.BOOTSTRAP.removesuffix("main()") + patch
-remote_worker.RemoteWorker(Setup([], ".", (), frozenset())).lower(sys.argv[1])
+from functools import partial
+from inplace_lint.workers import client
+client.BOOTSTRAP = client.BOOTSTRAP.replace("child.serve", "{more}child.serve")
+client.Process().ask(partial(exec, sys.argv[1], {{}}))
 """
 VERIFIER = """
 from inplace_lint.verify.worker import Trial, Worker
@@ -30,7 +29,7 @@ BUSY = "any(False for _ in range(10**10))"
 @pytest.mark.parametrize(
     ("parent", "work"),
     [
-        pytest.param(ENGINE.format(more="s._die_with_parent = bool; "), BUSY, id="engine, on any system"),
+        pytest.param(ENGINE.format(more="child._die_with_parent = bool; "), BUSY, id="engine, on any system"),
         pytest.param(
             ENGINE.format(more=""),
             "sum(range(10**10))",

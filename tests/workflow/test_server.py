@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from pathlib import Path
 from urllib.request import url2pathname
@@ -71,7 +72,12 @@ def is_alive(process):
 @contextlib.asynccontextmanager
 async def editing(project, kind="visual-studio-code", **options):
     client = make_test_lsp_client()
-    client.feature(types.CLIENT_REGISTER_CAPABILITY)(lambda params: None)
+    client.watched = []
+
+    @client.feature(types.CLIENT_REGISTER_CAPABILITY)
+    def register(params):
+        client.watched += [each.register_options["watchers"][0]["globPattern"] for each in params.registrations]
+
     await client.start_io(SERVER, cwd=project.root)
     try:
         params = types.InitializeParams(client_capabilities(kind), root_uri=project.root.as_uri())
@@ -97,7 +103,7 @@ def test_an_editing_session(project):
 
     async def session():
         async with editing(project, verify=False) as editor:
-            for step in (unsaved_text, actions, half_typed_text, other_files, crash, notebook, wrong_config):
+            for step in (unsaved_text, actions, half_typed_text, other_files, crash, notebook, baseline, wrong_config):
                 await step(editor)
 
     asyncio.run(session())
@@ -153,8 +159,7 @@ async def other_files(editor):
 
 async def crash(editor):
     for worker in psutil.Process(editor.client._server.pid).children():
-        if "spawn_main" in " ".join(worker.cmdline()):
-            worker.kill()
+        worker.kill()
     editor.type("a.py", HAZARD)
     await editor.shows("a.py", ("IPL101", 5))
 
@@ -184,6 +189,21 @@ async def notebook(editor):
     await editor.shows("cell:write")
 
 
+async def baseline(editor):
+    def save(name, text):
+        (editor.root / name).write_text(text)
+        event = types.FileEvent(editor.uri(name), types.FileChangeType.Changed)
+        editor.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([event]))
+
+    entry = {"path": "a.py", "code": "IPL101", "scope": "", "source": "out += 1"}
+    (editor.root / "known.json").write_text(json.dumps({"version": 1, "findings": [entry]}))
+    save("pyproject.toml", "[tool.inplace-lint]\nbaseline = 'known.json'")
+    await editor.shows("a.py")
+    assert editor.client.watched == ["**/*.{py,ipynb,toml,yaml,yml}", "**/known.json"]
+    save("known.json", json.dumps({"version": 1, "findings": []}))
+    await editor.shows("a.py", ("IPL101", 5))
+
+
 async def wrong_config(editor):
     assert not editor.client.messages
     (editor.root / "pyproject.toml").write_text("[tool.inplace-lint]\nselekt = []\n")
@@ -202,5 +222,8 @@ def test_the_verdict_comes_later_and_is_remembered(project):
             editor.type("a.py", "\n" + HAZARD)
             (moved,) = await editor.until("a.py")
             assert (moved.range.start.line, "confirmed by torch" in moved.message) == (5, True)
+            reports = list(editor.client.progress_reports.values())
+            assert "inplace-lint: replaying with torch" in [each[0].title for each in reports]
+            assert {each[-1].kind for each in reports} == {"end"}
 
     asyncio.run(session())
