@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test demo lint docs setup
+.PHONY: test demo lint docs setup vscode
 
 # Python compiles only the modules that are used, which is much quicker than having pip compile all of torch.
 unexport PYTHONDONTWRITEBYTECODE
@@ -23,6 +23,9 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python tools/rule_pages.py
+
+vscode:
+	cd editors/vscode && npm install && npm run package
 
 setup: $(READY)
 

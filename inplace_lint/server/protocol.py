@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import tempfile
 from pathlib import Path
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
+from pygls.workspace import TextDocument
 
 from inplace_lint.server.checking import Checking
 from inplace_lint.version import VERSION
@@ -27,8 +29,11 @@ _NOTEBOOKS = types.NotebookDocumentSyncOptions([types.NotebookDocumentFilterWith
 
 
 def serve() -> None:
+    # VS Code sends the edits of a cell as ranges, whatever is asked for. pygls would place them by lines that also end
+    # at a form feed or U+2028, as the protocol's do not.
+    TextDocument.lines = property(lambda self: io.StringIO(self.source, newline="").readlines())  # type: ignore
     with tempfile.TemporaryDirectory(prefix="inplace-lint-") as pages:
-        server = LanguageServer("inplace-lint", VERSION, types.TextDocumentSyncKind.Full, _NOTEBOOKS)
+        server = LanguageServer("inplace-lint", VERSION, types.TextDocumentSyncKind.Incremental, _NOTEBOOKS)
         _register(server, Path(pages))
         server.start_io()
 

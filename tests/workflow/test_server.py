@@ -180,12 +180,18 @@ async def notebook(editor):
     assert [each.location.uri for each in diagnostic.related_information] == ["cell:save", "cell:backward"]
     mended = editor.applied("cell:write", (await editor.actions("cell:write", diagnostic))[0])
     assert mended == "%ls\nout = out + 1\n"
-    content = types.NotebookDocumentCellContentChanges(
-        types.VersionedTextDocumentIdentifier(2, "cell:write"), [types.TextDocumentContentChangeWholeDocument(mended)]
-    )
-    change = types.NotebookDocumentChangeEvent(cells=types.NotebookDocumentCellChanges(text_content=[content]))
-    identifier = types.VersionedNotebookDocumentIdentifier(2, document.uri)
-    editor.client.notebook_document_did_change(types.DidChangeNotebookDocumentParams(identifier, change))
+
+    def edit(version, line, start, end, text):
+        where = types.Range(types.Position(line, start), types.Position(line, end))
+        cell = types.VersionedTextDocumentIdentifier(version, "cell:write")
+        content = types.NotebookDocumentCellContentChanges(cell, [types.TextDocumentContentChangePartial(where, text)])
+        change = types.NotebookDocumentChangeEvent(cells=types.NotebookDocumentCellChanges(text_content=[content]))
+        identifier = types.VersionedNotebookDocumentIdentifier(version, document.uri)
+        editor.client.notebook_document_did_change(types.DidChangeNotebookDocumentParams(identifier, change))
+
+    edit(2, 0, 0, 0, "# \u2028\f\n")
+    await editor.shows("cell:write", ("IPL101", 3))
+    edit(3, 2, 4, 6, "= out +")
     await editor.shows("cell:write")
 
 
