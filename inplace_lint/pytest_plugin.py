@@ -1,4 +1,4 @@
-"""`pytest --inplace-lint`. Every pytest run in the environment imports this module, so it only adds the flag."""
+"""`pytest --inplace-lint`. Every pytest run in the environment imports this module, so it only adds the flags."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("inplace-lint").addoption(
-        "--inplace-lint", action="store_true", help="Trace torch, and name the line behind a test's autograd error."
+    group = parser.getgroup("inplace-lint")
+    group.addoption(
+        "--inplace-lint", action="store_true", help="Trace torch, and name the lines behind errors and lost gradients."
     )
+    group.addoption("--inplace-lint-fail", action="store_true", help="The same, and fail a test that has a finding.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("--inplace-lint"):
+    fails = config.getoption("--inplace-lint-fail")
+    if fails or config.getoption("--inplace-lint"):
         try:
             from inplace_lint.trace.under_pytest import TracedTests
         except ModuleNotFoundError as error:
             raise pytest.UsageError(f"--inplace-lint: {error}") from None
-        config.pluginmanager.register(TracedTests(config), "inplace-lint-tracer")
+        config.pluginmanager.register(TracedTests(config, fails=fails), "inplace-lint-tracer")

@@ -16,6 +16,7 @@ from inplace_lint.cli.check import FailOn
 from inplace_lint.findings import Finding
 from inplace_lint.report import Color, OutputFormat, Report, render, write_report, write_text
 from inplace_lint.report.terminal import printable
+from inplace_lint.report.training import tree
 from inplace_lint.sources.discovery import SUFFIXES
 from inplace_lint.sources.read import is_notebook
 from inplace_lint.sources.source import SourceError
@@ -36,6 +37,9 @@ def run(
     ],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed on to it.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="End the program after N optimizer steps.")
+    ] = None,
     non_finite: Annotated[
         bool, typer.Option("--non-finite", help="Stop at the first op that makes a NaN or an infinity. Slow.")
     ] = False,
@@ -48,7 +52,7 @@ def run(
         FailOn | None, typer.Option(metavar="LEVEL", help="Exit with 1, not 0, after an error or any warning.")
     ] = None,
 ) -> None:
-    """Run a program, and name the line that overwrote what a backward needed. Exits with the program's status."""
+    """Run a program, say which weights train, and name the line behind an autograd error. Exits with its status."""
     try:
         from inplace_lint.trace.program import INTERRUPTED, run_as_main, run_program
         from inplace_lint.trace.session import Session
@@ -90,10 +94,14 @@ def run(
             write_report(report, OutputFormat.FULL, sys.__stderr__, color)
             _complain(f"cannot write the report to {path or 'the output'}: {error}")
             return 2
+        finally:
+            if not _rank():
+                with contextlib.suppress(OSError, ValueError):
+                    write_text(err, tree(report))
         fails = fail_on and any(each.level == "error" or fail_on is FailOn.WARNING for each in report.findings)
         return status or int(bool(fails))
 
-    session = Session(non_finite=non_finite, on_finding=tell_early)
+    session = Session(non_finite=non_finite, steps=steps, on_finding=tell_early)
     out, err = sys.stdout, sys.stderr
     start: Callable[[], int] = partial(run_as_main, program, arguments or [], is_module=is_module)
     if is_notebook(program) and not is_module:
@@ -115,13 +123,17 @@ def _notebook_run(path: str, arguments: list[str], session: Session) -> Callable
         _fail(f"{path}: {error.message}")
 
 
+def _rank() -> int:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else 0
+
+
 def _for_this_rank(path: str) -> str:
     """Under `torchrun` every rank has its own findings, and they must not overwrite each other's."""
-    rank = os.environ.get("RANK", "")
-    if not rank.isdigit() or int(rank) == 0 or is_stream(path):
+    if not _rank() or is_stream(path):
         return path
     stem, suffix = os.path.splitext(path)
-    return f"{stem}.rank{rank}{suffix}"
+    return f"{stem}.rank{_rank()}{suffix}"
 
 
 def _check_writable(path: str, program: str) -> None:

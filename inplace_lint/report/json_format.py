@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 
+from msgspec.structs import asdict
+
 from inplace_lint.findings import FileError, Finding, Fix, Location, Note
 from inplace_lint.report.report import Report
+from inplace_lint.report.training import WeightState
 
 VERSION = 1
 
@@ -21,6 +24,9 @@ def render(report: Report) -> str:
         document["unused_ignores"] = [_error(report, unused) for unused in report.unused_ignores]
     if report.statistics is not None:
         document["statistics"] = dict(report.statistics)
+    if report.training is not None:
+        weights = [_weight(report, weight) for weight in report.training.weights]
+        document["training"] = {**asdict(report.training), "weights": weights}
     return json.dumps(document, indent=2) + "\n"
 
 
@@ -49,6 +55,10 @@ def _finding(report: Report, finding: Finding) -> dict[str, object]:
         },
         "fix": _fix(report, finding.fix) if finding.fix else None,
     }
+
+
+def _weight(report: Report, weight: WeightState) -> dict[str, object]:
+    return {**asdict(weight), "location": _location(report, weight.location) if weight.location else None}
 
 
 def _note(report: Report, note: Note) -> dict[str, object]:

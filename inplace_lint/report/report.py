@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from inplace_lint.findings import FileError, Finding, Level, Location, Note
+from inplace_lint.report.training import Training
 from inplace_lint.sources.texts import Texts
 
 
@@ -33,6 +34,7 @@ class Report:
     texts: Texts = field(default_factory=Texts)
     base: str = field(default_factory=os.getcwd)
     gaps: Sequence[Note] = ()
+    training: Training | None = None  # of a traced run
 
     def relative(self, path: str) -> str:
         with contextlib.suppress(ValueError):  # on another drive

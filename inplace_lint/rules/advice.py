@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+INPLACE_OFF = "turn `inplace` off here; the other in-place layers can stay as they are"
+WITHOUT_DATA = "compute a new tensor without `.data`, so that the change is part of the graph"
+NEW_VARIABLE = "keep the result in a new variable and use that, since a module's parameter cannot be assigned to"
+
 
 def clone_saved(saver: str, *, is_result: bool) -> str:
     """This cures any write to a saved tensor, whoever else sees that write."""
@@ -19,6 +23,10 @@ def reorder(step: str, loss: str) -> str:
 
 def for_update(saver: str) -> str:
     return f"make this update after the backward and its step, or before {saver} runs"
+
+
+def for_lookup(saver: str) -> str:
+    return f"give {saver} a `clone()` of the weight; or do the lookup first, so that it uses the new one"
 
 
 def for_carried(name: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from inplace_lint.findings import REACHED_THROUGH
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
+from inplace_lint.rules import advice
 from inplace_lint.rules.rule import Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.unparse import unparse
@@ -99,7 +100,7 @@ def out_of_place(write: Write) -> str:
     """How to spell a write so that it makes a new tensor."""
     node = write.op.site.node
     if write.kind == "activation":
-        return "turn `inplace` off here; the other in-place layers can stay as they are"
+        return advice.INPLACE_OFF
     if isinstance(node, ir.AugAssign) and not (isinstance(node.target, ir.Subscript) and write.tensor.partial):
         target, operand = whole(node.target), whole(node.value)
         if target is None or operand is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inplace_lint.findings import CHANGED_TOO
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.clash import clash_of
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.tape import graph
@@ -15,7 +15,7 @@ from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
 from inplace_lint.tape.events import Backward, Read, Save, Site, Tape, Write
 from inplace_lint.tape.guards import NEVER, Guard
 
-Kind = Literal["value", "activation", "step", "state", "carried", "unchecked", "leaf", "view", "inference"]
+Kind = messages.Stale | Literal["leaf", "view", "inference"]
 # `certain` needs nothing assumed. `if_input` needs an argument's gradient, in code whose result is trained on.
 # `if_used` is in any other code, which nothing shows to be differentiated at all.
 Evidence = Literal["certain", "if_input", "if_used"]
@@ -75,13 +75,12 @@ def faults(tape: Tape) -> Iterator[Fault]:
 
 def _kind_of(stale: Stale) -> Kind:
     write = stale.write
-    if stale.unchecked:
-        return "unchecked"
-    if stale.carry and write.kind in ("step", "state"):
-        return "carried"
-    if write.kind in ("step", "activation"):
-        return write.kind
-    return "state" if write.kind == "state" or write.tensor.storage.role in ("parameter", "buffer") else "value"
+    return messages.stale_kind(
+        write.kind,
+        is_unchecked=bool(stale.unchecked),
+        is_carried=bool(stale.carry),
+        is_of_state=write.tensor.storage.role in ("parameter", "buffer"),
+    )
 
 
 def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
@@ -155,5 +154,5 @@ def overwritten(fault: Fault) -> Hazard:
         message = f"{wording.writer(write)} writes to {target}, and {saver} saved another part of the same tensor"
     else:
         verb = "overwrites" if write.changes_values else "bumps the version of"
-        message = f"{wording.writer(write)} {verb} {target}, which {saver} saved for its backward"
+        message = messages.saved_by(f"{wording.writer(write)} {verb} {target}", saver)
     return stale_hazard(fault, message, "but changed here", wording.out_of_place(write))

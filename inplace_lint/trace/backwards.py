@@ -13,16 +13,13 @@ from typing import Any, TypeAlias
 
 import torch
 
-from inplace_lint.trace import explain_backwards, explain_refusals, graph
+from inplace_lint.trace import causes, explain_backwards, explain_refusals, graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.recorder import Recorder, tick
 from inplace_lint.trace.stacks import is_torch_machinery
 from inplace_lint.trace.storages import History, Region, Write
 from inplace_lint.trace.tensors import unobserved
-from inplace_lint.trace.untrained import NO_GRAPH, constant_loss
-from inplace_lint.trace.weights import Cut
 
-_MODIFIED = "modified by an inplace operation"
 _FREED = "backward through the graph a second time"
 
 _Blame: TypeAlias = tuple[Node, explain_backwards.Save, list[Write]]
@@ -41,14 +38,19 @@ class BackwardWatch:
         backward = Backward(tick(), recorder.stack(), threading.get_ident())
         nodes: list[Node] = []
         entered: list[Node] = []
-        cuts: list[Cut] = []
+        checkup = recorder.checkup
+        after_backward = None
         finished = False
         with ExitStack() as cleanup:
             with self._session.shielded(), torch._C.DisableTorchFunction():
                 if recorder.timeline.wants_graph_inspected():
                     nodes = self._nodes_behind(outputs, backward)
-                if recorder.weights.is_following and not options.get("create_graph"):
-                    cuts = recorder.weights.note_backward(outputs)
+                if checkup.is_watching and options.get("accumulate_grad"):
+                    after_backward = checkup.before_backward(
+                        backward, outputs, nodes, options.get("inputs") or (), cleanup
+                    )
+                elif checkup.is_following:
+                    checkup.flow.note_gradient_of(outputs)
                 for node in nodes:
                     self._hook_if_suspect(node, backward, entered, cleanup)
                 if recorder.non_finite:
@@ -61,7 +63,7 @@ class BackwardWatch:
             except RuntimeError as error:
                 with self._session.shielded(), torch._C.DisableTorchFunction():
                     self._explain(error, nodes or self._nodes_behind(outputs, backward), entered, backward)
-                    if NO_GRAPH in str(error) and (finding := constant_loss(error, cuts, backward.stack)):
+                    if finding := causes.constant_loss(error, outputs, checkup.flow, backward.stack):
                         self._session.add(finding)
                 raise
             finally:
@@ -71,6 +73,9 @@ class BackwardWatch:
                     recorder.timeline.add_backward(backward)
                 if frees:
                     recorder.last_freeing_backward = tick()
+        if after_backward:
+            with self._session.shielded(), torch._C.DisableTorchFunction():
+                after_backward()
         return result
 
     def _nodes_behind(self, outputs: Sequence[Any], backward: Backward) -> list[Node]:
@@ -139,7 +144,9 @@ class BackwardWatch:
             freed = entered[-1:] or [node for node in nodes if graph.is_freed(node)]
             node = next(filter(graph.freed_by, freed), freed[0] if freed else None)
             finding = node and explain_backwards.freed(error, node, nodes, backward)
-        elif _MODIFIED in str(error) and (blamed := refused_argument or self._overwritten(str(error), nodes)):
+        elif explain_refusals.MODIFIED in str(error) and (
+            blamed := refused_argument or self._overwritten(str(error), nodes)
+        ):
             finding = explain_backwards.overwritten(error, *blamed, nodes, backward)
         elif explain_refusals.OVERLAP in str(error):
             finding = explain_refusals.expanded_write(error, nodes, backward)
@@ -219,7 +226,7 @@ class WatchedHooks:
         try:
             tensor = self._unpack(packed.value)
         except RuntimeError as error:
-            if self._checkpoint and _MODIFIED in str(error):
+            if self._checkpoint and explain_refusals.MODIFIED in str(error):
                 with recorder.session.shielded(), torch._C.DisableTorchFunction():
                     frame = inspect.getclosurevars(self._unpack).nonlocals.get("frame")
                     self._backwards.note_refused_argument(self._checkpoint, getattr(frame, "saved_args", ()))
@@ -230,7 +237,7 @@ class WatchedHooks:
                 if recorder.histories.find(tensor) is not packed.history:
                     # A copy is safe, unless it is recomputed by code that also repeats the write.
                     writes = [w for w in writes if self._recomputes and w.clock < self._replayed_until]
-                hooks = "checkpoint" if self._recomputes else "saved_tensors_hooks"
+                hooks = "checkpoint" if self._recomputes else "hooks"
                 self._backwards.tell_unchecked(
                     packed.built, tensor, packed.history, writes, recorder.running[-1], hooks, packed.region
                 )

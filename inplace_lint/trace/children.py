@@ -13,11 +13,13 @@ from typing import TypeAlias
 import msgspec
 
 from inplace_lint.findings import FileError, Finding
+from inplace_lint.report.training import Training
 from inplace_lint.sources.write import write_atomically
+from inplace_lint.trace.exits import before_hard_exit, exit_with_workers
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.transparency import untraced_traceback
 
 Install: TypeAlias = Callable[[Session], contextlib.AbstractContextManager[None]]
+_Sent: TypeAlias = tuple[list[Finding], list[FileError], Training]
 
 
 class Children:
@@ -30,7 +32,13 @@ class Children:
 
     def traced(self, function: Callable[..., object]) -> Callable[..., object]:
         self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
-        return _TracedFunction(function, self._install, self._session.non_finite, self._folder)
+        return _TracedFunction(function, self._install, self._session.non_finite, self._session.steps, self._folder)
+
+    def stop_if_they_did(self) -> None:
+        """What follows in the parent would look for the results of a whole run."""
+        steps, training = self._session.steps, self._session.childs_training
+        if steps and training and training.steps >= steps:
+            self._session.stop()
 
     def close(self) -> None:
         self.collect()
@@ -45,7 +53,10 @@ class Children:
                 taken = os.path.join(self._folder, "taken")  # a child that is still running writes a new file
                 os.replace(os.path.join(self._folder, name), taken)
                 with open(taken, "rb") as file:
-                    findings, errors = msgspec.json.decode(file.read(), type=tuple[list[Finding], list[FileError]])
+                    findings, errors, training = msgspec.json.decode(file.read(), type=_Sent)
+                self._session.childs_training = max(
+                    training, self._session.childs_training or training, key=lambda each: each.steps
+                )
                 for finding in findings:
                     self._session.add(finding)
                 for error in errors:
@@ -59,6 +70,7 @@ class _TracedFunction:
     function: Callable[..., object]
     install: Install
     non_finite: bool
+    steps: int | None
     folder: str
 
     def __call__(self, *args: object) -> object:
@@ -67,14 +79,20 @@ class _TracedFunction:
             with contextlib.suppress(OSError):  # the parent has stopped tracing
                 if os.path.isdir(self.folder):
                     path = os.path.join(self.folder, str(os.getpid()))
-                    write_atomically(path, msgspec.json.encode((report.findings, report.errors)))
+                    write_atomically(path, msgspec.json.encode((report.findings, report.errors, session.training)))
 
-        session = Session(non_finite=self.non_finite, on_finding=lambda finding, silent: send())
+        def send_before_exit(status: int) -> int:
+            send()
+            return status
+
+        session = Session(non_finite=self.non_finite, steps=self.steps, on_finding=lambda finding, silent: send())
         try:
-            with self.install(session):
+            with before_hard_exit(send_before_exit), self.install(session):
                 return self.function(*args)
         except BaseException as error:
-            untraced_traceback(error)
+            session.explain_failure(error)
             raise
         finally:
             send()
+            if session.is_stopped:
+                exit_with_workers(0)

@@ -1,10 +1,17 @@
-"""`os._exit` ends a process without unwinding it, so the report has to come first."""
+"""End a process early: for `--steps`, or by `os._exit`, which does not unwind it, so the report has to come first."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import gc
+import multiprocessing
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 
 @contextmanager
@@ -26,3 +33,19 @@ def before_hard_exit(finish: Callable[[int], int]) -> Iterator[None]:
         yield
     finally:
         os._exit, is_pending = leave, False
+
+
+def exit_with_workers(status: int) -> NoReturn:
+    """The program never told its threads and processes to stop, so Python would wait for them forever."""
+    for worker in multiprocessing.active_children():
+        if not worker.daemon:
+            worker.terminate()
+    atexit._run_exitfuncs()
+    for each in gc.get_objects():  # such as the other ranks, which Lightning starts itself
+        if issubclass(type(each), subprocess.Popen):
+            with contextlib.suppress(OSError):
+                each.kill()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    os._exit(status)

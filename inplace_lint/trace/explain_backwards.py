@@ -8,14 +8,24 @@ from dataclasses import dataclass
 import torch
 
 from inplace_lint.findings import Finding
+from inplace_lint.rules import advice, messages
 from inplace_lint.trace import graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
 from inplace_lint.trace.storages import Write
-from inplace_lint.trace.story import Story, torch_said, written_expression, written_name
+from inplace_lint.trace.story import Story, change_by, torch_said, written_expression
 from inplace_lint.trace.tensors import is_parameter
 
 _FURTHER_WRITES = 2
+_LONGEST_REWRITE = 80
+_CODES: dict[messages.Stale, str] = {
+    "value": "IPL101",
+    "activation": "IPL102",
+    "step": "IPL201",
+    "state": "IPL202",
+    "carried": "IPL203",
+    "unchecked": "IPL301",
+}
 
 
 @dataclass(frozen=True)
@@ -48,8 +58,9 @@ def overwritten(
     if not writes:
         return _unseen_write(save, backward, seen)
     write = writes[0]
-    is_step = _is_step(write)
-    if (is_step or _is_state(save, write)) and (carrier := _carrier(node, nodes)):
+    carrier = _carrier(node, nodes)
+    kind = _kind_of(save, write, is_carried=carrier is not None)
+    if kind == "carried" and carrier:
         story = _carried_story(carrier, backward)
         _add_save(story, save)
         story.add("write", "and changed here, at the end of that step", write.stack, write.op)
@@ -57,53 +68,69 @@ def overwritten(
         return _carried_finding(story, seen, save.device)
     story = _write_story(save, writes, backward)
     saver = save.site.quote("the forward")
-    if is_step:
-        code, message = "IPL201", f"{story.site.quote('this step')} changes weights that a later backward needs"
-        help = _after_the_step(saver)
-    elif write.by_flag and write.op.startswith("embedding"):
-        code, message = "IPL202", "this lookup renormalises the table (`max_norm`), and a later backward needs it"
-        help = f"do the lookup before {saver}, or give that op a `.clone()` of the table"
-    elif write.by_flag:
-        name = write.layer.name if write.layer else write.op
-        code, message = "IPL102", f"the in-place `{name}` overwrites a tensor that a later backward needs"
-        help = f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
-    elif _is_state(save, write):
-        code, message = "IPL202", f"{written_name(write, 'this state')} is updated before a backward that needs it"
-        help = f"update it after the backward, or let {saver} use a `.clone()` of it"
+    if kind == "step":
+        message = messages.stepped_too_soon([story.site.quote("this step")], _loss_of(backward))
+    elif _renormalises(write):
+        message = messages.saved_by(messages.RENORMALISES, saver)
     else:
-        code, message = "IPL101", f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
-        help = _out_of_place(write, save)
-    return story.finding(code, message, "but changed here", help, seen, save.device)
+        message = messages.saved_by(change_by(write, "changes" if kind == "state" else "overwrites"), saver)
+    return story.finding(_CODES[kind], message, "but changed here", _help(kind, save, write), seen, save.device)
 
 
 def unchecked(save: Save, writes: list[Write], backward: Backward, hooks: str | None) -> Finding:
     write = writes[0]
-    story = _write_story(save, writes, backward)
-    saver = save.site.quote("the forward")
+    kind = _kind_of(save, write, is_carried=False)
+    why = "fused" if write.is_fused else hooks or "data"
+    change = None if kind == "step" else change_by(write, "changes")
+    return _write_story(save, writes, backward).finding(
+        _CODES["unchecked"],
+        messages.unchecked(change, save.site.quote("the forward"), why),
+        "but changed here, unnoticed",
+        advice.WITHOUT_DATA if (kind, why) == ("value", "data") else _help(kind, save, write),
+        "the backward used the changed values, and torch raised nothing",
+        save.device,
+    )
+
+
+def _kind_of(save: Save, write: Write, *, is_carried: bool) -> messages.Stale:
     if _is_step(write):
-        why = "a fused step" if write.is_fused else f"under `{hooks}`" if hooks else "it writes through `.data`"
-        message = f"{story.site.quote('this step')} changes weights that a later backward needs"
-        help = _after_the_step(saver)
+        by = "step"
+    elif _renormalises(write) or _is_state(save, write):
+        by = "state"
     else:
-        why = f"under `{hooks}`" if hooks else "a write through `.data`"
-        message = f"{written_name(write, 'a tensor')} is overwritten, but a later backward needs it"
-        if save.is_parameter or not save.requires_grad:
-            help = f"update it after the backward, or let {saver} use a `.clone()` of it"
-        else:
-            help = (
-                _out_of_place(write, save) if hooks else "compute a new tensor, without `.data`, and use that instead"
-            )
-    seen = f"the backward used the changed values, and torch raised nothing ({why})"
-    return story.finding(
-        "IPL301", f"{message}, so gradients are silently wrong", "but changed here", help, seen, save.device
-    )
+        by = "activation" if write.by_flag else "value"
+    return messages.stale_kind(by, is_unchecked=False, is_carried=is_carried, is_of_state=False)
 
 
-def _after_the_step(saver: str) -> str:
-    return (
-        f"run {saver}, and what is made from it, again after the last step; or, if it is a fixed reference or that "
-        "backward should train nothing behind it, run it under `torch.no_grad()`"
-    )
+def _renormalises(write: Write) -> bool:
+    return write.by_flag and write.op.startswith("embedding")
+
+
+def _help(kind: messages.Stale, save: Save, write: Write) -> str:
+    saver = save.site.quote("the forward")
+    if kind == "step":
+        return (
+            f"{advice.reorder('this step', 'that loss')}; or run {saver} again after the step, to use the new weights"
+        )
+    if kind == "state":
+        return advice.for_lookup(saver) if _renormalises(write) else advice.for_update(saver)
+    if kind == "activation":
+        return advice.INPLACE_OFF
+    help = advice.clone_saved(saver, is_result=save.is_result)
+    match written_expression(write)[0].node:
+        case ast.AugAssign(target=ast.Name() | ast.Attribute() as whole, op=operator, value=value):
+            rewritten = f"{ast.unparse(whole)} = {ast.unparse(ast.BinOp(whole, operator, value))}"
+            if len(rewritten) <= _LONGEST_REWRITE:
+                help += f"; or, if nothing else must see the write, write `{rewritten}`"
+    return help
+
+
+def _loss_of(backward: Backward) -> str:
+    site = sites_of(backward.stack, "backward")[0]
+    match site.node:
+        case ast.Call(args=[loss, *_]) | ast.Call(func=ast.Attribute(value=loss)):
+            return site.quote("the loss", loss)
+    return "the loss"
 
 
 def _for_freed(reused: str, earlier: Backward | None) -> str:
@@ -130,14 +157,14 @@ def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward
         return _carried_finding(story, torch_said(error), graph.device_of(node))
     story = Story(backward.stack, "backward")
     story.add("saved", "the graph is built here", built.stack, built.op)
+    is_loop = earlier is not None and _place(earlier.stack) == _place(backward.stack)
     if earlier:
-        is_loop = _place(earlier.stack) == _place(backward.stack)
         label = "and freed here, on an earlier pass" if is_loop else "and freed by this backward"
         story.add("backward", label, earlier.stack, "backward")
     reused = sites_of(built.stack, built.op)[0].quote("that part of the forward")
     return story.finding(
         "IPL204",
-        f"{story.site.quote('this backward')} goes through a graph that an earlier backward freed",
+        messages.freed(_loss_of(backward), is_repeat=is_loop),
         "but needed again here",
         _for_freed(reused, earlier),
         torch_said(error),
@@ -186,23 +213,6 @@ def _unseen_write(save: Save, backward: Backward, seen: str) -> Finding:
         seen,
         save.device,
     )
-
-
-def _out_of_place(write: Write, save: Save) -> str:
-    """A write to a part, as in `rows[t] = cell(rows[t - 1])`, is mended where the tensor is saved."""
-    site, target = written_expression(write)
-    match site.node:
-        case ast.AugAssign(target=ast.Name() | ast.Attribute() as whole, op=operator, value=value):
-            rewritten = f"{ast.unparse(whole)} = {ast.unparse(ast.BinOp(whole, operator, value))}"
-            if len(rewritten) <= 80:
-                return f"write `{rewritten}`, which makes a new tensor"
-        case ast.Call(func=ast.Attribute(attr=method)) if method.endswith("_") and isinstance(target, ast.Name):
-            if hasattr(torch.Tensor, method[:-1]):
-                return f"call `{method[:-1]}` instead of `{method}`, and assign its result to `{target.id}`"
-    saver = save.site.quote("the op that saves it")
-    if save.is_result:
-        return f"put `.clone()` on the result of {saver}, so that the backward keeps a tensor of its own"
-    return f"give {saver} a `.clone()` of its input, so that the backward keeps a tensor of its own"
 
 
 def _is_step(write: Write) -> bool:
@@ -301,11 +311,4 @@ def _within_training_loop(forward: list[Site], backward: list[Site]) -> list[Sit
 
 def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:
     name = " or ".join(f"`{name}`" for name in _carried_names(story.site)) or "this value"
-    return story.finding(
-        "IPL203",
-        f"{name} carries the graph of one training step into the next",
-        "kept for the next step, with its graph",
-        f"detach {name} between steps, or start it afresh in each",
-        seen,
-        device,
-    )
+    return story.finding(_CODES["carried"], *messages.carried(name), seen, device)

@@ -7,21 +7,27 @@ import contextlib
 import torch
 
 from inplace_lint.findings import Finding
+from inplace_lint.rules import advice, messages
 from inplace_lint.trace import graph
+from inplace_lint.trace.stacks import stack_of
 from inplace_lint.trace.storages import Histories, Write
-from inplace_lint.trace.story import Story, torch_said, written_name
+from inplace_lint.trace.story import Story, change_by, torch_said
+from inplace_lint.trace.tensors import is_parameter
 
+MODIFIED = "modified by an inplace operation"
+_LEAF = "leaf Variable that requires grad is being used in an in-place"
 OVERLAP = "more than one element of the written-to tensor"
 
 _COPY_THE_VIEW = "compute a new tensor instead, or `.clone()` the view before writing to it"
 _PROTECTED_VIEWS = {
-    "BackwardHookFunction": "the output of a module with a full backward hook",
-    "inside a custom Function": "a view that a custom Function returned",
-    "returns multiple views": "one of several views that were made together",
-    "created in no_grad mode": "a view that was made under `no_grad`",
-    "created in inference mode": "a view that was made under `inference_mode`",
-    OVERLAP: "an expanded view, whose elements share memory",
+    "BackwardHookFunction": "hook",
+    "inside a custom Function": "function",
+    "returns multiple views": "multi_output",
+    "created in no_grad mode": "no_grad",
+    "created in inference mode": "no_grad",
+    OVERLAP: "expanded",
 }
+_CODES = {MODIFIED: "IPL101", _LEAF: "IPL103", **dict.fromkeys(_PROTECTED_VIEWS, "IPL104")}
 
 
 def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histories: Histories) -> Finding | None:
@@ -29,7 +35,7 @@ def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histor
     text = str(error)
     if not operands or getattr(error, "_inplace_lint_explained", False):
         return None
-    if "leaf Variable that requires grad is being used in an in-place" in text:
+    if _LEAF in text:
         finding = _leaf_write(error, op, operands[0])
     elif "Inference tensors cannot be saved" in text or "Inplace update to inference tensor" in text:
         finding = _inference_tensor(error, op, operands, histories)
@@ -52,60 +58,75 @@ def expanded_write(error: RuntimeError, nodes: list[graph.Node], backward: graph
                 if history.origin:
                     story.add("defined", "the view is made here", history.origin, "expand")
                 story.add("backward", "and this backward fails on it", backward.stack, "backward")
-                message = f"{written_name(write, 'this')} is {_PROTECTED_VIEWS[OVERLAP]}, and must not be written"
+                message = f"{change_by(write, 'writes to')}, {messages.VIEWS['expanded'].format(op='expand')}"
                 device = graph.device_of(node)
                 return story.finding("IPL104", message, "written here", _COPY_THE_VIEW, torch_said(error), device)
     return None
 
 
+def failed_compilation(error: BaseException) -> Finding | None:
+    """The compiler runs the backward as it compiles, on stand-ins for the tensors, where no line can be traced."""
+    if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+        return None
+    found = next(
+        ((line, code) for line in str(error).splitlines() for phrase, code in _CODES.items() if phrase in line), None
+    )
+    if found is None:
+        return None
+    line, code = found
+    return Story(stack_of(error)).finding(
+        code,
+        "`torch.compile` failed on an in-place write somewhere inside this call",
+        "compiled here",
+        "run again with `TORCHDYNAMO_DISABLE=1` set in the environment, to see the line of the write",
+        line.strip().partition(" Hint:")[0],
+        None,
+    )
+
+
 def _leaf_write(error: RuntimeError, write: Write, target: torch.Tensor) -> Finding:
     story = Story(write.stack, write.op)
     story.add_layer(write)
-    what = "a leaf that requires grad" if target._base is None else "a view of a leaf that requires grad"
-    if target._base is not None:
+    is_view = target._base is not None
+    if is_view:
         _add_view_origin(story, target)
-    name = written_name(write, "")
-    return story.finding(
-        "IPL103",
-        f"{name} is {what}, and is written in grad mode" if name else f"this writes to {what}, in grad mode",
-        "written here",
-        "to set its values, write under `with torch.no_grad():`; to compute with it, write to a `.clone()`",
-        torch_said(error),
-        target.device.type,
-    )
+    computing = advice.NEW_VARIABLE if is_parameter(target) else "write to a `clone()`"
+    change = change_by(write, "writes to")
+    words = messages.leaf_write(change, computing, is_view=is_view, is_parameter=is_parameter(target))
+    return story.finding("IPL103", *words, torch_said(error), target.device.type)
 
 
 def _protected_view(
     error: RuntimeError, op: Write, kind: str, operands: list[torch.Tensor], histories: Histories
 ) -> Finding:
     target = operands[0]
-    story = Story(op.stack, op.op)
     write = op
-    if "another view of its base has been modified" in str(error):  # refused at its next use, not at the write
+    is_of_base = "another view of its base has been modified" in str(error)  # refused at its next use
+    if is_of_base:
         views = [histories.get(tensor).writes_after(0) for tensor in operands if tensor._base is not None]
         write = max((writes[-1] for writes in views if writes), key=lambda each: each.clock, default=op)
-        story = Story(write.stack, write.op)
+    story = Story(write.stack, write.op)
+    maker = None
+    if is_of_base:
         story.add("read", "and the view is used here", op.stack, op.op)
-        message = f"this write changes {kind}"
+    elif kind == "expanded" and (origin := histories.get(target).origin):
+        story.add("defined", "the view is made here", origin, "expand")
     else:
-        name = written_name(write, "")
-        message = f"{name} is {kind}, and must not be written" if name else f"this writes to {kind}"
-        if kind.startswith("an expanded") and (origin := histories.get(target).origin):
-            story.add("defined", "the view is made here", origin, "expand")
-        else:
-            _add_view_origin(story, target)
+        maker = _add_view_origin(story, target)
     story.add_layer(write)
-    help = _COPY_THE_VIEW
-    if write.by_flag:
-        help = f"set `inplace=False` on this one {'layer' if write.layer else 'call'}"
-        message = f"the in-place `{write.layer.name if write.layer else write.op}` writes to {kind}"
+    view = messages.VIEWS[kind].format(op=maker or {"expanded": "expand", "function": ""}.get(kind, "one op")).strip()
+    message = f"{change_by(write, 'writes to')}, {'the base of ' * is_of_base}{view}"
+    help = advice.INPLACE_OFF if write.by_flag else _COPY_THE_VIEW
     return story.finding("IPL104", message, "written here", help, torch_said(error), target.device.type)
 
 
-def _add_view_origin(story: Story, view: torch.Tensor) -> None:
+def _add_view_origin(story: Story, view: torch.Tensor) -> str | None:
+    """Gives the op that made it."""
     with contextlib.suppress(RuntimeError):  # torch can refuse even to name the node of such a view
         if view.grad_fn and (built := graph.find_built(view.grad_fn)):
             story.add("defined", "the view is made here", built.stack, built.op)
+            return built.op
+    return None
 
 
 def _inference_tensor(error: RuntimeError, op: Write, operands: list[torch.Tensor], histories: Histories) -> Finding:
@@ -113,12 +134,7 @@ def _inference_tensor(error: RuntimeError, op: Write, operands: list[torch.Tenso
     for tensor in operands:
         if tensor.is_inference() and (origin := histories.get(tensor).origin):
             story.add("defined", "the tensor is made here, under `inference_mode`", origin)
-    verb, label = ("saves", "saved for the backward here") if "saved" in str(error) else ("writes to", "written here")
-    return story.finding(
-        "IPL105",
-        f"{story.site.quote('this op')} {verb} a tensor that was made under `inference_mode`",
-        label,
-        "make the tensor under `torch.no_grad()` instead, or `.clone()` it once outside `inference_mode`",
-        torch_said(error),
-        operands[0].device.type,
-    )
+    is_write = "saved" not in str(error)
+    action = f"{story.site.quote('this op')} {'writes to' if is_write else 'saves'}"
+    words = messages.inference_tensor(action, is_write=is_write)
+    return story.finding("IPL105", *words, torch_said(error), operands[0].device.type)

@@ -10,12 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from inplace_lint.findings import Location
-from inplace_lint.report import OutputFormat, write_report
+from inplace_lint.report import OutputFormat, write_report, write_text
+from inplace_lint.report.training import tree
 from inplace_lint.sources.source import Source
 from inplace_lint.trace.attach import trace_once_imported
 from inplace_lint.trace.cells import Cells
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.transparency import untraced_traceback
 
 _undo = ExitStack()
 
@@ -38,30 +38,46 @@ def load(shell: Any) -> None:
 
     def before_cell(info: Any) -> None:
         cells.note_start(info.raw_cell)
+        session.may_restart = True
 
-    def after_cell(result: object) -> None:
-        write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)
+    def show_findings() -> None:
+        if session.has_news:
+            write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)
         session.forget()
 
+    def show_checkup() -> None:
+        """At once, since the cell may train for hours."""
+        session.may_restart = False
+        report = session.report(os.getcwd())
+        show_findings()
+        if report.training and report.training.steps:
+            write_text(sys.stderr, tree(report))
+
+    def after_cell(result: object) -> None:
+        if session.checkup and session.checkup.can_judge:
+            session.conclude()
+        show_findings()
+
     session.relocate = named_as_in_tracebacks
+    session.on_conclusion = show_checkup
     trace_once_imported(session, _undo)
     for event, handler in (("pre_run_cell", before_cell), ("post_run_cell", after_cell)):
         shell.events.register(event, handler)
         _undo.callback(shell.events.unregister, event, handler)
     _undo.callback(setattr, shell, "showtraceback", shell.showtraceback)
-    hide_tracer_in_tracebacks(shell)
+    explain_failures(shell, session)
 
 
 def unload() -> None:
     _undo.close()
 
 
-def hide_tracer_in_tracebacks(shell: Any) -> None:
+def explain_failures(shell: Any, session: Session) -> None:
     show = shell.showtraceback
 
     def show_untraced(*args: Any, **kwargs: Any) -> None:
         if error := sys.exc_info()[1]:
-            untraced_traceback(error)
+            session.explain_failure(error)
         show(*args, **kwargs)
 
     shell.showtraceback = show_untraced

@@ -22,6 +22,7 @@ Node: TypeAlias = Any  # torch generates a class for each op
 _BUILT = "inplace_lint.built"
 _FIRST_BACKWARD = "inplace_lint.first_backward"
 _FREED_BY = "inplace_lint.freed_by"
+_OPS_AFTER_A_LOSS = 3
 _RAW = "_raw_saved_"
 
 CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
@@ -115,6 +116,21 @@ def first_backward_of(node: Node) -> Backward | None:
 def freed_by(node: Node) -> Backward | None:
     backward: Backward | None = node.metadata.get(_FREED_BY)
     return backward
+
+
+def is_spent(node: Node) -> bool:
+    """Whether a backward has been through a loss, or through what it was just made from, as in `loss * len(batch)`."""
+    for _ in range(_OPS_AFTER_A_LOSS):
+        if node is None or is_leaf(node):
+            break
+        if freed_by(node):
+            return True
+        node = next((edge for edge, _ in node.next_functions if edge is not None), None)
+    return False
+
+
+def leaves_behind(nodes: Iterable[Node]) -> Iterator[torch.Tensor]:
+    return (edge.variable for node in nodes for edge, _ in node.next_functions if is_leaf(edge))
 
 
 def note_backward(nodes: Iterable[Node], backward: Backward, *, frees: bool, ran_all: bool) -> None:

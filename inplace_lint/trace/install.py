@@ -17,12 +17,12 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from inplace_lint.ops.optimizers import OPTIMIZERS
+from inplace_lint.trace import causes
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.transparency import call_as_program, hidden
-from inplace_lint.trace.untrained import UntrainedWatch
 
 _current: list[Recorder] = []
 
@@ -186,35 +186,51 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
 
 
 def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
-    weights, watch = recorder.weights, UntrainedWatch(recorder.session, recorder.weights)
+    checkup, session = recorder.checkup, recorder.session
     add_param_group = torch.optim.Optimizer.add_param_group
+    make_scheduler = torch.optim.lr_scheduler.LRScheduler.__init__
 
     def quietly(note: Callable[..., object]) -> Callable[..., None]:
         def hook(*args: Any) -> None:
             if not torch.compiler.is_compiling() and recorder.is_on:
-                with recorder.session.shielded(), torch._C.DisableTorchFunction():
+                with session.shielded(), torch._C.DisableTorchFunction():
                     note(*args)
 
         return hook
 
-    note_optimizer = quietly(lambda optimizer: weights.note_optimizer(optimizer, recorder.stack()))
+    def explain(error: ValueError, group: dict[str, Any]) -> None:
+        if finding := causes.refused_weight(error, group["params"], recorder.stack()):
+            session.add(finding)
 
     @functools.wraps(add_param_group)
-    def add_and_note(self: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
-        call_as_program(add_param_group, (self, *args), kwargs)
-        note_optimizer(self)
+    def add_and_note(self: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
+        try:
+            call_as_program(add_param_group, (self, param_group), {})
+        except ValueError as error:
+            quietly(explain)(error, param_group)
+            raise
+        quietly(checkup.note_optimizer)(self)
+
+    @functools.wraps(make_scheduler)
+    def make_and_note(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        call_as_program(make_scheduler, (self, *args), kwargs)
+        quietly(checkup.note_scheduler)(self)
+
+    def after_step(*args: Any) -> None:
+        checkup.after_step(*args)
+        if session.steps and checkup.steps >= session.steps:
+            session.stop()
 
     _patch(undo, torch.optim.Optimizer, "add_param_group", hidden(add_and_note))
-    note_made = quietly(lambda module, name, parameter: weights.note_made(parameter))
-    undo.callback(nn.modules.module.register_module_parameter_registration_hook(note_made).remove)
-    undo.callback(register_optimizer_step_pre_hook(quietly(watch.before_step)).remove)
-    undo.callback(register_optimizer_step_post_hook(quietly(watch.after_step)).remove)
-    undo.callback(_shielded_call, recorder.session, watch.finish)
-
-
-def _shielded_call(session: Session, function: Callable[[], None]) -> None:
-    with session.shielded():
-        function()
+    _patch(undo, torch.optim.lr_scheduler.LRScheduler, "__init__", hidden(make_and_note))
+    for register, note in (
+        (nn.modules.module.register_module_parameter_registration_hook, checkup.note_parameter),
+        (nn.modules.module.register_module_module_registration_hook, checkup.note_module),
+        (register_optimizer_step_pre_hook, checkup.before_step),
+        (register_optimizer_step_post_hook, after_step),
+    ):
+        undo.callback(register(quietly(note)).remove)
+    undo.callback(session.conclude)
 
 
 def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
@@ -235,9 +251,11 @@ def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
     @functools.wraps(start)
     def start_traced(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
         try:
-            return start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+            context = start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
         finally:
             children.collect()
+        children.stop_if_they_did()
+        return context
 
     undo.callback(children.close)
     for owner in (module, torch.multiprocessing):

@@ -148,7 +148,7 @@ class NonFiniteWatch:
         self, outputs: Sequence[Any], nodes: list[Node], inputs: Sequence[Any], cleanup: ExitStack
     ) -> None:
         """A later node can mask a non-finite gradient, as in `relu(x).sqrt()`. It counts once it reaches a leaf."""
-        is_scaled = any(_is_loss_scaling(graph.built_of(node)) for node in nodes)
+        is_scaled = any(graph.built_of(node).stack.is_in("grad_scaler.py") for node in nodes)
         for output in tensors_in(outputs):
             span, taint = range_of(output), self._histories.get(output).taint
             if span and not span.is_finite and taint and taint.kind != "ignored":
@@ -216,10 +216,6 @@ def _is_branch(node: Node, where: Built) -> bool:
     """An op counts as a branch of a `where` if it was called from the same function."""
     caller = next(code for code in where.stack.codes if os.path.dirname(code.co_filename) != os.path.dirname(__file__))
     return any(code is caller for code in graph.built_of(node).stack.codes)
-
-
-def _is_loss_scaling(built: Built) -> bool:
-    return any(os.path.basename(code.co_filename) == "grad_scaler.py" for code in built.stack.codes[:8])
 
 
 def _makes_mask(step: Step) -> bool:

@@ -14,9 +14,9 @@ from inplace_lint.sources.notebook import code_cells
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import SourceError
 from inplace_lint.trace.cells import Cells
-from inplace_lint.trace.extension import hide_tracer_in_tracebacks
+from inplace_lint.trace.extension import explain_failures
 from inplace_lint.trace.program import put_first_on_path
-from inplace_lint.trace.session import NonFiniteError, Session
+from inplace_lint.trace.session import NonFiniteError, Session, StepsDone
 
 
 class Notebook:
@@ -33,6 +33,7 @@ class Notebook:
     def run(self, session: Session, arguments: Sequence[str]) -> int:
         """As in Jupyter, the notebook's folder is the working directory."""
         shell = _shell()
+        explain_failures(shell, session)
         cells = Cells(shell, lambda number: self._cells.get(number, ""))
 
         def in_the_file(compiled: Location) -> Location:
@@ -48,7 +49,7 @@ class Notebook:
         for number, text in self._cells.items():
             shell.execution_count = number  # so that tracebacks and findings number the cells alike
             result = shell.run_cell(text, store_history=True)
-            if isinstance(result.error_in_exec, (SystemExit, KeyboardInterrupt)):
+            if isinstance(result.error_in_exec, (SystemExit, KeyboardInterrupt, StepsDone)):
                 raise result.error_in_exec
             if not result.success:
                 return 1
@@ -64,6 +65,5 @@ def _shell() -> Any:
     shell.enable_gui = lambda gui=None: None  # for `%matplotlib`: there is no event loop to run
     shell.extension_manager.loaded.add("inplace_lint")  # it would take the findings away from the report
     shell._showtraceback = lambda kind, error, lines: print(shell.InteractiveTB.stb2text(lines), file=sys.stderr)
-    shell.set_custom_exc((NonFiniteError,), lambda *_, **__: None)  # its finding says more than a traceback would
-    hide_tracer_in_tracebacks(shell)
+    shell.set_custom_exc((NonFiniteError, StepsDone), lambda *_, **__: None)  # the report says more
     return shell

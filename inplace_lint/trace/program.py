@@ -16,9 +16,8 @@ from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder, Sou
 from types import ModuleType
 
 from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
-from inplace_lint.trace.exits import before_hard_exit
-from inplace_lint.trace.session import NonFiniteError, Session
-from inplace_lint.trace.transparency import untraced_traceback
+from inplace_lint.trace.exits import before_hard_exit, exit_with_workers
+from inplace_lint.trace.session import NonFiniteError, Session, StepsDone
 
 INTERRUPTED = -signal.SIGINT
 
@@ -41,11 +40,18 @@ def run_program(session: Session, start: Callable[[], int], report: Callable[[in
         except UnsupportedTorchError as error:
             print(f"error: {error}", file=sys.stderr)
             status = 2
+        except StepsDone:
+            status = 0
         except BaseException as error:
+            session.explain_failure(error)
             status = _leave_as_python_does(error)
-        if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+        others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
+        if not session.is_stopped and not all(thread.daemon for thread in others):
             threading._shutdown()  # type: ignore[attr-defined]  # unlike join, this also ends idle thread pools
-    return finish(status)
+    status = finish(status)
+    if session.is_stopped:
+        exit_with_workers(status)
+    return status
 
 
 def run_as_main(target: str, arguments: Sequence[str], *, is_module: bool) -> int:
@@ -98,5 +104,5 @@ def _leave_as_python_does(error: BaseException) -> int:
             return (error.code or 0) % 256 if os.name == "posix" else error.code or 0
         print(error.code, file=sys.stderr)
     elif not isinstance(error, NonFiniteError):  # its finding says more than a traceback would
-        sys.excepthook(type(error), error, untraced_traceback(error))
+        sys.excepthook(type(error), error, error.__traceback__)
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1

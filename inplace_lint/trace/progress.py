@@ -10,7 +10,7 @@ from types import FrameType
 
 from torch import nn
 
-_MODULE_CALL = nn.Module._call_impl.__code__
+MODULE_CALL = nn.Module._call_impl.__code__
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +55,15 @@ class Progress:
         self._backwards += 1
 
     def now(self) -> Moment:
-        modules = []
-        frame: FrameType | None = sys._getframe(1)
-        while frame:
-            if frame.f_code is _MODULE_CALL:
-                modules.append(weakref.ref(frame.f_locals["self"]))
-            frame = frame.f_back
-        return Moment(self._most_steps, self._backwards, tuple(reversed(modules)))
+        return Moment(self._most_steps, self._backwards, tuple(map(weakref.ref, running_modules())))
+
+
+def running_modules() -> list[nn.Module]:
+    """Outermost first."""
+    modules = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_code is MODULE_CALL:
+            modules.append(frame.f_locals["self"])
+        frame = frame.f_back
+    return modules[::-1]

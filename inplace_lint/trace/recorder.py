@@ -13,17 +13,18 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from inplace_lint.trace import explain_refusals, graph
+from inplace_lint.trace import causes, explain_refusals, graph
+from inplace_lint.trace.checkup import CheckUp
+from inplace_lint.trace.flow import Call
 from inplace_lint.trace.graph import Backward, Built, note_built
 from inplace_lint.trace.non_finite import NonFiniteWatch
 from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_stack
 from inplace_lint.trace.storages import Histories, Layer, Region, Write
-from inplace_lint.trace.tensors import digest_of, is_parameter, storage_of, tensors_in, unobserved, with_unwrapped
+from inplace_lint.trace.tensors import is_parameter, storage_of, tensors_in, unobserved, with_unwrapped
 from inplace_lint.trace.timeline import Timeline
 from inplace_lint.trace.transparency import call_as_program, is_tracer, untraced_traceback
-from inplace_lint.trace.weights import Weights
 
 _next_sequence_nr = torch._C._autograd._get_sequence_nr
 _without_overrides = torch._C.DisableTorchFunction
@@ -58,7 +59,7 @@ class Recorder(TorchFunctionMode):
         self.layers: weakref.WeakKeyDictionary[torch.nn.Module, Stack] = weakref.WeakKeyDictionary()
         self.running: list[Backward] = []
         self.timeline = Timeline(is_allowed=not session.non_finite)
-        self.weights = Weights(self.histories, self.stack)
+        self.checkup = session.checkup = CheckUp(session, self.histories, self.stack)
         self.last_forward = 0
         self.last_freeing_backward = 0
         self.last_unchecked_write = 0
@@ -78,21 +79,33 @@ class Recorder(TorchFunctionMode):
     def _handle(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         op = getattr(func, "__name__", "")
         if op in _QUERIES:
-            if self.weights.is_following and op == "_set_grad_enabled":
-                self.weights.note_grad_mode(bool(args and args[0]))
+            if op == "_set_grad_enabled" and self.checkup.is_following:
+                self.checkup.flow.note_grad_mode(bool(args and args[0]))
             return func(*args, **kwargs)
-        if op == "__get__" or op == "__set__":
-            attribute = getattr(func, "__self__", None)
-            if attribute is _DATA:
-                with self.session.shielded(), _without_overrides():
-                    self._note_data(*args)
-                    if self.weights.is_following and op == "__get__":
-                        self.weights.note_op("data", [args[0]], args[0].data)
-            elif attribute is _GRAD and self.weights.is_following and op == "__set__" and args[1] is None:
-                with self.session.shielded(), _without_overrides():
-                    self.weights.note_cleared(args[0])
-            return call_as_program(func, args, kwargs)
-        return self.run(op, func, args, kwargs)
+        if op != "__get__" and op != "__set__":
+            return self.run(op, func, args, kwargs)
+        attribute = getattr(func, "__self__", None)
+        if attribute is _DATA:
+            with self.session.shielded(), _without_overrides():
+                self._note_data(*args)
+        elif attribute is _GRAD and self.checkup.is_watching:
+            with self.session.shielded(), _without_overrides():
+                self._note_grad(sys._getframe(2), *args)
+        result = call_as_program(func, args, kwargs)
+        if self.checkup.is_following and isinstance(result, torch.Tensor) and attribute is not _GRAD:
+            with self.session.shielded(), _without_overrides():
+                sources = [self.checkup.flow.source(args[0])]
+                self.checkup.flow.note_op(Call(getattr(attribute, "__name__", op), args, [args[0]], sources, result))
+        return result
+
+    def _note_grad(self, reader: FrameType, tensor: torch.Tensor, *assigned: object) -> None:
+        if not tensor.is_leaf and not tensor.retains_grad:
+            if finding := causes.rebound_by_update(tensor, self.stack()):
+                self.session.add(finding, silent=True)
+        elif assigned and assigned[0] is None:
+            self.checkup.updates.note_cleared(tensor)
+        else:
+            self.checkup.updates.note_read(tensor, reader)
 
     def run(
         self,
@@ -108,11 +121,14 @@ class Recorder(TorchFunctionMode):
         is_opaque = is_opaque and op not in _BACKWARDS
         operands = with_unwrapped(tensors_in((*args, *kwargs.values()) if kwargs else args))
         step = None
+        sources = None
         try:  # not `shielded`, which costs too much at every op
             with _without_overrides():
                 versions = _versions_of(operands) if is_opaque else None
                 if self.last_forward > self.last_freeing_backward and op[-1:] == "_" and args:
                     self._digest_before_write(op, tensors_in(args[:1]), clock)
+                if self.checkup.is_following:
+                    sources = self.checkup.sources_of(op, operands)
                 if self.non_finite and op not in _BACKWARDS:
                     step = self.non_finite.before(op, args, kwargs, self.stack())
         except NonFiniteError:
@@ -140,8 +156,8 @@ class Recorder(TorchFunctionMode):
                     self._record(op, clock, first_sequence_nr, args, kwargs, operands, written, result, step)
                 if op in _EXPANDS or torch.is_inference_mode_enabled():
                     self._note_origin(op, tensors_in((result,)))
-                if self.weights.is_following and op != "backward":
-                    self.weights.note_op(op, operands, args[0] if op == "__setitem__" else result)
+                if sources is not None:
+                    self.checkup.flow.note_op(Call(op, args, operands, sources, result))
                 if self.non_finite and step:
                     self.non_finite.after(step, operands, written, result)
         except NonFiniteError:
@@ -217,7 +233,7 @@ class Recorder(TorchFunctionMode):
         for tensor in targets:
             history = self.histories.find(tensor)
             if history and history.exposed and history.latest <= self.last_forward:
-                history.add_digest(clock, digest_of(tensor))
+                history.add_digest(clock, tensor)
 
     def _note_data(self, tensor: torch.Tensor, replacement: object = None) -> None:
         old = self.histories.get(tensor)
@@ -229,8 +245,9 @@ class Recorder(TorchFunctionMode):
             return
         clock, new = next(_ticks), self.histories.get(replacement)
         if old.latest <= self.last_forward:
-            old.add_digest(clock, digest_of(tensor) if self.last_forward > self.last_freeing_backward else None)
+            old.add_digest(clock, tensor if self.last_forward > self.last_freeing_backward else None)
         new.exposed, new.digests, new.latest = True, old.digests, clock
+        new.digests_left = old.digests_left
         new.add(Write(clock, stack, "__set__", None, rebound=tensor._cdata), self.last_forward)
         self._note_unchecked(clock, stack)
 

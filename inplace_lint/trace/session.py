@@ -8,13 +8,20 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
 from inplace_lint.findings import FileError, Finding, Location
 from inplace_lint.report import Report
+from inplace_lint.report.training import Training
 from inplace_lint.sources.source import Source
 from inplace_lint.sources.texts import Texts
+from inplace_lint.trace.exits import exit_with_workers
+from inplace_lint.trace.transparency import untraced_traceback
+
+if TYPE_CHECKING:
+    from inplace_lint.trace.checkup import CheckUp
 
 _MAY_SILENCE = re.compile(r"#.*(inplace[-_]lint|IPL)", re.IGNORECASE)
 
@@ -30,14 +37,27 @@ class NonFiniteError(FloatingPointError):
         return f"{self.finding.location.path}:{self.finding.location.line}: {self.finding.message}"
 
 
+class StepsDone(BaseException):
+    """Ends a program for `--steps`."""
+
+
 class Session:
     """`on_finding` hears of each new finding at once, and of whether it is silent: torch raised nothing for it.
 
-    `relocate` gives the place that the user knows for one in compiled code, such as a notebook's cell.
+    `relocate` gives the place that the user knows for one in compiled code, such as a notebook's cell. The program
+    is stopped after `steps` optimizer steps. With `may_restart`, a new optimizer begins a new check-up.
     """
 
-    def __init__(self, *, non_finite: bool, on_finding: Callable[[Finding, bool], None] | None = None) -> None:
+    def __init__(
+        self, *, non_finite: bool, steps: int | None = None, on_finding: Callable[[Finding, bool], None] | None = None
+    ) -> None:
         self.non_finite = non_finite
+        self.steps = steps
+        self.is_stopped = False
+        self.checkup: CheckUp | None = None  # once torch is imported
+        self.childs_training: Training | None = None
+        self.on_conclusion: Callable[[], None] = lambda: None
+        self.may_restart = False
         self.relocate: Callable[[Location], Location] = lambda location: location
         self.told_writes: set[object] = set()
         self._on_finding = on_finding
@@ -50,6 +70,40 @@ class Session:
     @property
     def findings(self) -> tuple[Finding, ...]:
         return tuple(self._findings.values())
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._findings or self._errors)
+
+    @property
+    def training(self) -> Training:
+        training = Training()
+        with self.shielded():
+            training = self.checkup.training() if self.checkup else training
+        return training if training.steps else self.childs_training or training
+
+    def conclude(self) -> None:
+        """End the check-up, if its steps have not run out, and add its findings."""
+        with self.shielded():
+            if self.checkup:
+                self.checkup.conclude()
+
+    def explain_failure(self, error: BaseException) -> None:
+        """For an error that ends the program, a test or a cell."""
+        untraced_traceback(error)
+        if self.checkup:
+            from inplace_lint.trace.explain_refusals import failed_compilation  # it imports torch
+
+            with self.shielded():
+                if finding := failed_compilation(error):
+                    self.add(finding)
+
+    def stop(self) -> NoReturn:
+        """Unwind the program. If it has caught that once, or if it would end only a thread, leave at once."""
+        if self.is_stopped or threading.current_thread() is not threading.main_thread():
+            exit_with_workers(0)
+        self.is_stopped = True
+        raise StepsDone
 
     def add(self, finding: Finding, *, silent: bool = False) -> None:
         """One cause gives one finding, however often the program comes by."""
@@ -119,4 +173,6 @@ class Session:
         self._errors.setdefault((error.path, error.line), error)
 
     def report(self, base: str) -> Report:
-        return Report(self.findings, tuple(self._errors.values()), texts=Texts(self._sources), base=base)
+        training = self.training
+        errors = tuple(self._errors.values())
+        return Report(self.findings, errors, texts=Texts(self._sources), base=base, training=training)

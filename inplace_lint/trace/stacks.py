@@ -8,7 +8,7 @@ import linecache
 import math
 import os
 import sysconfig
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from types import CodeType, FrameType
@@ -27,6 +27,21 @@ class Stack(NamedTuple):
     codes: tuple[CodeType, ...]
     offsets: tuple[int, ...]
 
+    @property
+    def key(self) -> object:
+        """The same for two stacks of one place."""
+        return self.offsets, tuple(map(id, self.codes))
+
+    def is_in(self, file_name: str) -> bool:
+        return any(os.path.basename(code.co_filename) == file_name for code in self.codes)
+
+    @property
+    def is_in_forward(self) -> bool:
+        return any(code.co_name == "_call_impl" for code in self.codes)
+
+    def from_depth(self, depth: int) -> Stack:
+        return Stack(self.codes[depth:], self.offsets[depth:])
+
     def called_from(self, outer: Stack) -> Stack:
         return Stack(self.codes + outer.codes, self.offsets + outer.offsets)
 
@@ -38,6 +53,15 @@ def take_stack(frame: FrameType | None) -> Stack:
         offsets.append(frame.f_lasti)
         frame = frame.f_back
     return Stack(tuple(codes), tuple(offsets))
+
+
+def stack_of(error: BaseException) -> Stack:
+    stack = Stack((), ())
+    entry = error.__traceback__
+    while entry:
+        stack = Stack((entry.tb_frame.f_code,), (entry.tb_lasti,)).called_from(stack)
+        entry = entry.tb_next
+    return stack
 
 
 @dataclass(frozen=True)
@@ -57,18 +81,28 @@ class Site:
         text = " ".join((ast.get_source_segment(_text_of(self.location.path), node) or "").split()) if node else ""
         return f"`{text}`" if 0 < len(text) <= _LONGEST_QUOTE else fallback
 
+    @property
+    def statements(self) -> list[ast.stmt]:
+        """All those of its file, outer ones first."""
+        return _statements_of(_text_of(self.location.path))
+
+    def at(self, statement: ast.stmt) -> Site:
+        """Another place in its file."""
+        location = _location(self.location.path, statement.lineno, _span_of(statement))
+        return replace(self, location=location, node=statement, statement=statement)
+
     def shares_loop_with(self, other: Site) -> bool:
         first, last = sorted((self.location.line, other.location.line))
         return self.location.path == other.location.path and any(
             isinstance(each, (ast.For, ast.While)) and each.lineno <= first and last <= (each.end_lineno or 0)
-            for each in _statements_of(_text_of(self.location.path))
+            for each in self.statements
         )
 
     def later_uses(self) -> list[str]:
         """The later statements of the function that read what this one assigns, or what is computed from that."""
         if self.statement is None:
             return []
-        start, statements = self.statement.lineno, _statements_of(_text_of(self.location.path))
+        start, statements = self.statement.lineno, self.statements
         functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.lineno < start]
         end = min((last for each in functions if (last := each.end_lineno or 0) >= start), default=math.inf)
         later = [each for each in statements if start < each.lineno <= end and not hasattr(each, "body")]

@@ -15,6 +15,7 @@ from inplace_lint.trace.tensors import LARGEST_INSPECTED, digest_of, storage_of
 
 _MAX_WRITE_SITES = 32
 _MAX_DIGESTS = 4
+_ALWAYS_DIGESTED = 1 << 16  # bytes
 
 
 class Region(NamedTuple):
@@ -85,20 +86,20 @@ class History:
     """`exposed` means that `.data` was taken, so a write can go unnoticed by torch.
 
     `digests` sum up the contents just before the first write after a forward. They show a write that changed nothing,
-    or that was undone in time.
+    or that was undone in time. A large storage gets only a few, unless they turn out to be of use.
     """
 
-    __slots__ = ("cuts", "digests", "exposed", "latest", "lineage", "origin", "taint", "weights", "writes")
+    __slots__ = ("digests", "digests_left", "exposed", "latest", "lineage", "origin", "taint", "writes")
 
     def __init__(self) -> None:
         self.writes: dict[tuple[int, ...], Write] = {}  # the last one from each site, oldest first
         self.latest = 0
         self.exposed = False
-        self.digests: deque[tuple[int, int | None]] | None = None
+        self.digests: deque[tuple[int, torch.Tensor | None]] | None = None
+        self.digests_left = _MAX_DIGESTS
         self.origin: Stack | None = None  # of an inference tensor or an expanded view
         self.lineage: Lineage | None = None
         self.taint: Taint | None = None
-        self.weights = self.cuts = 0  # the bits that `weights.py` gives to what the values came from
 
     def add(self, write: Write, last_forward: int) -> None:
         if self.exposed and self.latest <= last_forward:
@@ -111,11 +112,15 @@ class History:
         if len(self.writes) > _MAX_WRITE_SITES:
             self.writes.pop(next(iter(self.writes)), None)
 
-    def add_digest(self, clock: int, digest: int | None) -> None:
+    def add_digest(self, clock: int, tensor: torch.Tensor | None) -> None:
         if self.digests is None:
             self.digests = deque(maxlen=_MAX_DIGESTS)
-        if not self.digests or self.digests[-1][0] != clock:
-            self.digests.append((clock, digest))
+        if self.digests and self.digests[-1][0] == clock:
+            return
+        digest = None
+        if tensor is not None and self.digests_left > 0 and (digest := digest_of(tensor)) is not None:
+            self.digests_left -= tensor.untyped_storage().nbytes() > _ALWAYS_DIGESTED
+        self.digests.append((clock, digest))
 
     def writes_after(self, clock: int) -> list[Write]:
         return [write for write in list(self.writes.values()) if write.clock > clock]
@@ -123,7 +128,10 @@ class History:
     def is_as_it_was(self, clock: int, tensor: torch.Tensor) -> bool:
         """Whether the storage is known to hold what it held at `clock`."""
         later = [digest for taken, digest in self.digests or () if taken > clock]
-        return 0 < len(later) < _MAX_DIGESTS and later[0] is not None and later[0] == digest_of(tensor)
+        if not 0 < len(later) < _MAX_DIGESTS or later[0] is None or (now := digest_of(tensor)) is None:
+            return False
+        self.digests_left = _MAX_DIGESTS
+        return torch.equal(later[0].to(now.device), now)
 
 
 class Histories:

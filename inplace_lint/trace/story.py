@@ -107,8 +107,15 @@ def _before_chained_writes(receiver: ast.expr) -> ast.expr:
     return receiver
 
 
-def written_name(write: Write, fallback: str) -> str:
+def change_by(write: Write, verb: str) -> str:
+    """Such as "`+=` overwrites `h`"."""
     site, target = written_expression(write)
     while isinstance(target, ast.Subscript) and not isinstance(site.node, (ast.Call, ast.AugAssign)):
         target = target.value
-    return site.quote(fallback, target) if target else fallback
+    if write.by_flag:
+        return f"in-place {write.layer.name if write.layer else write.op} {verb} its input"
+    if isinstance(site.node, ast.AugAssign):
+        writer = f"`{ast.unparse(ast.AugAssign(ast.Name('_'), site.node.op, ast.Name('_'))).split()[1]}`"
+    else:
+        writer = "this assignment" if write.op.startswith("__set") else f"`{write.op}`"
+    return f"{writer} {verb} {site.quote('a tensor', target) if target else 'a tensor'}"

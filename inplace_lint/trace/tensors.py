@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 
 LARGEST_INSPECTED = 1 << 24  # elements
+_WORDS_IN_A_ROW = 1021  # a prime, so that the rows of a matrix do not line up with these
 
 _functorch = torch._C._functorch
 
@@ -64,11 +65,12 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def digest_of(tensor: torch.Tensor) -> int | None:
-    """A checksum of the whole storage, or None if that would cost too much."""
+def digest_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Checksums of the whole storage, by rows and by columns, or None if that would cost too much."""
     if not is_readable(tensor) or tensor.untyped_storage().nbytes() > LARGEST_INSPECTED:
         return None
     with unobserved():
         content = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-        words = content.view(torch.int16) if len(content) % 2 == 0 else content
-        return int(torch.arange(1, len(words) + 1, device=tensor.device).mul_(words).sum())
+        whole = len(content) - len(content) % (4 * _WORDS_IN_A_ROW)
+        rows = content[:whole].view(torch.int32).view(-1, _WORDS_IN_A_ROW)
+        return torch.cat([rows.sum(0, dtype=torch.int32), rows.sum(1, dtype=torch.int32), content[whole:]])

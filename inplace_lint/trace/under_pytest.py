@@ -14,14 +14,14 @@ from inplace_lint.findings import Finding
 from inplace_lint.report import OutputFormat, render
 from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.transparency import untraced_traceback
 
 _TITLE = "inplace-lint"
 _UNNOTICED = "inplace_lint_unnoticed"  # an attribute of a report, which xdist carries to the main process
 
 
 class TracedTests:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, *, fails: bool) -> None:
+        self._fails = fails
         self._session = Session(non_finite=False)
         self._base = str(config.invocation_params.dir)
         self._unnoticed: dict[str, str] = {}  # the first test that met each
@@ -36,7 +36,11 @@ class TracedTests:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         if call.excinfo:
-            untraced_traceback(call.excinfo.value)
+            self._session.explain_failure(call.excinfo.value)
+        if call.when == "call":
+            self._session.conclude()
+        elif call.when == "teardown" and self._session.checkup:
+            self._session.checkup.restart()
         self._add_findings((yield).get_result(), call.excinfo.value if call.excinfo else None)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -58,14 +62,17 @@ class TracedTests:
                 terminalreporter.write_line(f"{test}\n{text}")
 
     def _add_findings(self, report: Any, error: BaseException | None) -> None:
-        traced = self._session.report(self._base)
-        if not (traced.findings or traced.errors):
+        if not self._session.has_news:
             return
+        traced = self._session.report(self._base)
         failure = "".join(traceback.format_exception(error)) if error and report.failed else ""
         findings = [each for each in traced.findings if self._session.is_silent(each) or _explains(each, failure)]
         self._session.forget()
         if text := render(replace(traced, findings=findings), OutputFormat.FULL).rstrip():
-            if not report.failed:
+            if self._fails and findings and report.passed:
+                report.outcome = "failed"
+                report.longrepr = text
+            elif not report.failed:
                 setattr(report, _UNNOTICED, text)
             elif hasattr(report.longrepr, "addsection"):  # unlike a captured section, this also reaches JUnit files
                 report.longrepr.addsection(_TITLE, text)

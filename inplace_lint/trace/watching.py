@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from inplace_lint.findings import Finding
-from inplace_lint.report import OutputFormat, write_report
+from inplace_lint.report import OutputFormat, write_report, write_text
+from inplace_lint.report.training import Training, tree
 from inplace_lint.trace.attach import tracing
 from inplace_lint.trace.exits import before_hard_exit
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.transparency import untraced_traceback
 
 
 class Watched:
@@ -26,10 +26,15 @@ class Watched:
         """The findings so far, in the order in which they were made."""
         return self._session.findings
 
+    @property
+    def training(self) -> Training:
+        """The check-up: what has become of each weight so far."""
+        return self._session.training
+
 
 @contextmanager
 def watch(*, non_finite: bool = False, quiet: bool = False) -> Iterator[Watched]:
-    """Trace the torch code in the block, and print the findings to standard error as it ends, unless `quiet`.
+    """Trace the torch code in the block, and print the findings and the check-up as it ends, unless `quiet`.
 
     The block must hold the forward as well as the backward. Torch's own errors pass through it unchanged.
     With `non_finite`, the first op that makes a NaN or an infinity raises `NonFiniteError`.
@@ -40,7 +45,10 @@ def watch(*, non_finite: bool = False, quiet: bool = False) -> Iterator[Watched]
     def finish(status: int = 0) -> int:
         undo.close()
         if not quiet:
-            write_report(session.report(os.getcwd()), OutputFormat.FULL, sys.stderr)
+            report = session.report(os.getcwd())
+            write_report(report, OutputFormat.FULL, sys.stderr)
+            if report.training and report.training.steps:
+                write_text(sys.stderr, tree(report))
         return status
 
     undo.enter_context(tracing(session))
@@ -48,7 +56,7 @@ def watch(*, non_finite: bool = False, quiet: bool = False) -> Iterator[Watched]
         with before_hard_exit(finish):
             yield Watched(session)
     except BaseException as error:
-        untraced_traceback(error)
+        session.explain_failure(error)
         raise
     finally:
         finish()

@@ -1,231 +1,243 @@
-"""Follow the weights through the first steps of training: which are used, cut off, cleared and updated.
+"""The program's weights and optimizers, with their names and all that the check-up has seen of them.
 
-Each weight and each cut has a bit, and each storage has the bits of those that its values came from. No tensor is held.
+Weights are known by their `id`. Even a weak reference would make `torch.utils.swap_tensors` refuse them.
 """
 
 from __future__ import annotations
 
-import sys
+import itertools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
+from inplace_lint.trace.progress import running_modules
 from inplace_lint.trace.stacks import Stack
-from inplace_lint.trace.storages import Histories
-from inplace_lint.trace.tensors import is_readable, tensors_in, unobserved
 
-FOLLOWED_STEPS = 8
-FOLLOWED_OPS = 100_000
+if TYPE_CHECKING:
+    from inplace_lint.trace.updates import Pass
 
-_MODULE_CALL = nn.Module._call_impl.__code__
-_EXITS = frozenset({"item", "numpy", "tolist", "__float__", "__array__"})
-_SAMPLED_ELEMENTS = 64
+
+class Made(NamedTuple):
+    """Weights and optimizers are numbered in the order in which they are made."""
+
+    number: int
+    stack: Stack
+
+
+class Origin(NamedTuple):
+    """Of a parameter. Its `address` tells it from an earlier one with the same `id`."""
+
+    made: Made
+    owner: weakref.ref[nn.Module]
+    address: int
+
+
+class Container(NamedTuple):
+    """A plain list or dict that keeps weights out of `parameters()`, and the class that would not."""
+
+    attribute: str
+    kind: str
+    registered: str
 
 
 @dataclass(eq=False)
 class Optimizer:
-    number: int  # optimizers and weights are numbered in the order in which they are made
-    made: Stack | None
+    kind: type
+    made: Made | None
+    bits: int = 0  # of its weights
     steps: int = 0
-    has_trained: bool = False
+    stepped_at: Stack | None = None
+    scheduled_at: Stack | None = None
+    is_schedule_running: bool = False
+    follows: list[Pass] = field(default_factory=list)  # the last backward before each step
 
 
 @dataclass(eq=False)
 class Model:
-    """The outermost module of a forward, with the name of each weight that it has registered."""
+    """An outermost module. `called` is the stack of its first call."""
 
-    name: str
-    names: dict[int, str]
-    optimizers: set[Optimizer]
+    kind: str
+    called: Stack | None = None
+    weights: dict[str, Weight] = field(default_factory=dict)
+    first_used: Weight | None = None
 
 
 @dataclass(eq=False)
 class Weight:
-    """`hidden_in` is the plain list or dict that keeps it out of its model's `parameters()`."""
-
     bit: int
     is_parameter: bool
-    optimizer: Optimizer | None = None
-    made: tuple[int, Stack] | None = None
-    used: Stack | None = None
+    is_trainable: bool
+    dtype: torch.dtype
+    made: Made | None
     model: Model | None = None
     name: str = ""
-    hidden_in: str = ""
-    cleared: Stack | None = None
-    updates: int = 0
-    last_update: tuple[int, int] | None = None  # by which optimizer, in which of its steps
-    sample: tuple[int, float] | None = None  # of its values, at some step
+    hidden_in: Container | None = None
+    optimizer: Optimizer | None = None
+    used: Stack | None = None
+    in_eval_mode: bool = False
+    samples: list[torch.Tensor] = field(default_factory=list)  # of its values, at its first use and its last
+    sampled_at: int = -1
+
+    arrived: Pass | None = None  # the last backward that gave it a gradient
+    cleared: Stack | None = None  # where a gradient was thrown away unused
+    is_skipped: bool = False  # a GradScaler had the gradient, and may have skipped the step
+    steps_with_gradient: int = 0  # finite, and not zero
+    steps_with_zeros: int = 0
+    is_non_finite: bool = False
+    moved: float = 0  # the largest share of its values that one step changed
+    rates: list[float] = field(default_factory=list)  # of its last two steps
 
 
-@dataclass(eq=False)
-class Cut:
-    """An op that took values from the `weights` and gave them no graph."""
+class Origins:
+    """Where things were made, and which module holds which. This outlives one check-up."""
 
-    bit: int
-    stack: Stack
-    op: str
-    weights: int = 0
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self.parameters: dict[int, Origin] = {}
+        self.optimizers: Any = WeakIdKeyDictionary()
+        self.schedulers: Any = WeakIdKeyDictionary()  # by optimizer
+        self.holders: Any = WeakIdKeyDictionary()
+
+    def made(self, stack: Stack) -> Made:
+        return Made(next(self._numbers), stack)
+
+    def note_parameter(self, parameter: torch.Tensor, owner: nn.Module, stack: Stack) -> None:
+        self.parameters[id(parameter)] = Origin(self.made(stack), weakref.ref(owner), parameter._cdata)
+
+    def outermost(self, module: nn.Module) -> nn.Module:
+        """Lightning calls `training_step` and not the module, so the running modules do not show the whole model."""
+        chain = [module]
+        while (holder := self.holders.get(chain[-1], lambda: None)()) is not None:
+            if any(holder is each for each in chain) or all(chain[-1] is not each for each in holder.children()):
+                break
+            chain.append(holder)
+        return chain[-1]
 
 
-@dataclass
 class Weights:
-    histories: Histories
-    stack: Callable[[], Stack]
-    by_id: dict[int, Weight] = field(default_factory=dict)
-    cuts: dict[object, Cut] = field(default_factory=dict)
-    optimizers: weakref.WeakKeyDictionary[Any, Optimizer] = field(default_factory=weakref.WeakKeyDictionary)
-    all_optimizers: list[Optimizer] = field(default_factory=list)
-    is_following: bool = False
-    steps: int = 0  # of the busiest optimizer
-    in_losses: int = 0  # the weights that a backward has reached
-    cuts_in_losses: int = 0
-    cuts_in_numbers: int = 0  # those whose values went on outside torch
-    _made: dict[int, tuple[int, Stack]] = field(default_factory=dict)
-    _models: dict[int, Model] = field(default_factory=dict)
-    _grad_off: Stack | None = None
-    _is_stepping: bool = False
-    _count: int = 0
-    _ops: int = 0
+    def __init__(self, origins: Origins) -> None:
+        self.origins = origins
+        self.by_id: dict[int, Weight] = {}
+        self.all: list[Weight] = []
+        self.optimizers: list[Optimizer] = []
+        self.live_optimizers: Any = WeakIdKeyDictionary()
+        self._models: Any = WeakIdKeyDictionary()
+        self._bits = (1 << number for number in itertools.count())
 
     def of(self, tensor: torch.Tensor) -> Weight:
         if (weight := self.by_id.get(id(tensor))) is None:
-            weight = self.by_id[id(tensor)] = Weight(1 << len(self.by_id), isinstance(tensor, nn.Parameter))
-            weight.made = self._made.pop(id(tensor), None)
+            origin = self.origins.parameters.get(id(tensor))
+            weight = self.by_id[id(tensor)] = Weight(
+                bit=next(self._bits),
+                is_parameter=isinstance(tensor, nn.Parameter),
+                is_trainable=tensor.requires_grad,
+                dtype=tensor.dtype,
+                made=origin.made if origin else None,
+            )
+            self.all.append(weight)
         return weight
 
-    def note_made(self, parameter: torch.Tensor) -> None:
-        if not self.steps:
-            self._count += 1
-            self._made[id(parameter)] = self._count, self.stack()
-
-    def note_optimizer(self, optimizer: Any, made: Stack | None = None) -> Optimizer:
-        """Nothing is followed until a program has one."""
-        if (own := self.optimizers.get(optimizer)) is None:
-            self._count += 1
-            own = self.optimizers[optimizer] = Optimizer(self._count, made)
-        if self.steps < FOLLOWED_STEPS and self._ops < FOLLOWED_OPS:
-            self.is_following = True
-            self.all_optimizers += [own] * (own not in self.all_optimizers)
-            for weight in map(self.of, _parameters(optimizer)):
-                if weight.optimizer is None or weight.optimizer.steps <= own.steps:
-                    weight.optimizer = own
+    def record_of(self, optimizer: Any) -> Optimizer:
+        own: Optimizer | None = self.live_optimizers.get(optimizer)
+        if own is None:
+            own = self.live_optimizers[optimizer] = Optimizer(type(optimizer), self.origins.optimizers.get(optimizer))
         return own
 
-    def note_step(self, optimizer: Any, *, is_done: bool) -> None:
-        """A closure gives the gradients during a step, and some optimizers clear them in it, so look at both ends."""
-        own, self._is_stepping = self.note_optimizer(optimizer), not is_done
-        for parameter in _parameters(optimizer):
-            if parameter.grad is not None and (weight := self.by_id.get(id(parameter))):
-                weight.updates += weight.last_update != (own.number, own.steps)
-                weight.last_update, own.has_trained = (own.number, own.steps), True
-        own.steps += is_done
-        self.steps = max(self.steps, own.steps)
-        self.is_following &= self.steps < FOLLOWED_STEPS
+    def note_optimizer(self, optimizer: Any) -> None:
+        """Of two optimizers with one weight, the one that steps more often counts."""
+        own = self.record_of(optimizer)
+        if own not in self.optimizers:
+            self.optimizers.append(own)
+        for weight in map(self.of, parameters_of(optimizer)):
+            own.bits |= weight.bit
+            if weight.optimizer is None or weight.optimizer.steps <= own.steps:
+                weight.optimizer = own
 
-    def note_grad_mode(self, is_enabled: bool) -> None:
-        if is_enabled or torch.is_grad_enabled():
-            self._grad_off = None if is_enabled else self.stack()
+    def held(self) -> dict[Weight, torch.Tensor]:
+        tensors = (tensor for optimizer in list(self.live_optimizers) for tensor in parameters_of(optimizer))
+        return {self.of(tensor): tensor for tensor in tensors}
 
-    def note_cleared(self, tensor: torch.Tensor) -> None:
-        if (weight := self.by_id.get(id(tensor))) and not weight.updates and tensor.grad is not None:
-            weight.cleared = self.stack()
-
-    def note_backward(self, roots: Sequence[object]) -> list[Cut]:
-        """Gives the cuts that the roots' values came through."""
-        weights, cuts = self._sources(tensors_in(roots))
-        self.in_losses |= weights
-        self.cuts_in_losses |= cuts
-        return [cut for cut in self.cuts.values() if cut.bit & cuts]
-
-    def note_op(self, op: str, operands: list[torch.Tensor], result: object) -> None:
-        self._ops += 1
-        self.is_following &= self._ops < FOLLOWED_OPS
-        has_grad = torch.is_grad_enabled()
-        is_update = not has_grad and (self._is_stepping or (op[-1:] == "_" and op[-2:] != "__") or op[:3] == "__i")
-        if is_update or op.endswith("_like") or op.startswith("new_"):
-            return
-        outputs = tensors_in((result,))
-        if not outputs and op not in _EXITS:
-            return
-        weights, cuts = self._sources(operands[:1] if op == "grad" else operands)
-        if weights and not any(output.requires_grad for output in outputs):
-            stack = self.stack() if has_grad or self._grad_off is None else self._grad_off
-            key = (stack.offsets, stack.codes[-1], op if has_grad else "")
-            cut = self.cuts.setdefault(key, Cut(1 << len(self.cuts), stack, op if has_grad else "no_grad"))
-            cut.weights |= weights
-            weights, cuts = 0, cuts | cut.bit
-        if not outputs:
-            self.cuts_in_numbers |= cuts
-        for history in map(self.histories.get, outputs if weights or cuts else ()):
-            history.weights |= weights
-            history.cuts |= cuts
-
-    def _sources(self, tensors: list[torch.Tensor]) -> tuple[int, int]:
-        """The weights that gradients reach through some tensors, and the cuts that their values came through."""
-        weights = cuts = 0
-        for tensor in tensors:
-            if tensor.requires_grad and (
-                isinstance(tensor, nn.Parameter) or (tensor.is_leaf and id(tensor) in self.by_id)
-            ):
-                weights |= self._used(tensor).bit
-            elif history := self.histories.find(tensor):
-                weights |= history.weights if tensor.requires_grad else 0
-                cuts |= history.cuts
-        return weights, cuts
-
-    def _used(self, tensor: torch.Tensor) -> Weight:
+    def note_first_use(self, tensor: torch.Tensor, stack: Stack) -> Weight:
+        modules = running_modules() or self._owner_of(tensor)
+        if modules:
+            root = self.origins.outermost(modules[0])
+            model = self._models.get(root)
+            if model is None or self.of(tensor).model is not model:
+                model = self._name_weights_of(root)
+            if root is modules[0]:
+                model.called = model.called or stack
+            weight = self.of(tensor)
+            weight.in_eval_mode = not modules[-1].training
+            model.first_used = model.first_used or weight
+            if weight.model is not model and (hidden := _hiding_place(tensor, modules, root)):
+                weight.model = model
+                weight.hidden_in, weight.name = hidden
         weight = self.of(tensor)
-        if weight.model is None and (modules := _running_modules()):
-            weight.used, weight.model = self.stack(), self._model(modules[0])
-            weight.name = weight.model.names.get(id(tensor), "")
-            weight.hidden_in = "" if weight.name else _container_of(tensor, modules)
-        weight.used = weight.used or self.stack()
-        if (
-            not weight.updates
-            and self.steps
-            and is_readable(tensor)
-            and (not weight.sample or weight.sample[0] < self.steps)
-        ):
-            with unobserved():  # something other than an optimizer may update it
-                value = float(tensor.detach().flatten()[:_SAMPLED_ELEMENTS].abs().sum(dtype=torch.float32))
-            weight.updates += 2 * (weight.sample is not None and weight.sample[1] != value)
-            weight.sample = self.steps, value
+        weight.used = weight.used or stack
         return weight
 
-    def _model(self, root: nn.Module) -> Model:
-        if id(root) not in self._models:
-            names = {id(parameter): name for name, parameter in nn.Module.named_parameters(root)}
-            holders = (self.by_id[key].optimizer for key in names if key in self.by_id)
-            self._models[id(root)] = Model(type(root).__name__, names, set(filter(None, holders)))
-        return self._models[id(root)]
+    def name_the_rest(self, optimizer: Any) -> None:
+        """Those that no forward has used, or that it used under another identity."""
+        unnamed = [tensor for tensor in parameters_of(optimizer) if self.of(tensor).model is None]
+        roots = [self.origins.outermost(owner) for tensor in unnamed for owner in self._owner_of(tensor)]
+        for root in {id(root): root for root in [*roots, *self._models]}.values() if unnamed else ():
+            self._name_weights_of(root)
+
+    def _owner_of(self, tensor: torch.Tensor) -> list[nn.Module]:
+        origin = self.origins.parameters.get(id(tensor))
+        owner = origin.owner() if origin else None
+        return [] if owner is None else [owner]
+
+    def _name_weights_of(self, root: nn.Module) -> Model:
+        model: Model = self._models.setdefault(root, Model(type(root).__name__))
+        named = {name: self.of(tensor) for name, tensor in nn.Module.named_parameters(root)}
+        for name, weight in named.items():
+            earlier = model.weights.get(name, weight)
+            if earlier is not weight and earlier not in named.values():
+                weight = self._in_one_place(earlier, weight)
+            model.weights[name] = weight
+            if weight.model in (None, model) or len(weight.model.weights) < len(named):
+                weight.model = model
+                weight.name = name
+        return model
+
+    def _in_one_place(self, earlier: Weight, later: Weight) -> Weight:
+        """FSDP2 swaps a weight for a gathered copy in each forward, and the two count as one."""
+        if earlier.optimizer and later.made:  # it was registered anew, and the optimizer is left with the old one
+            earlier.name += " (replaced)"
+            return later
+        kept, dropped = (later, earlier) if later.optimizer else (earlier, later)
+        kept.bit |= dropped.bit
+        kept.used = kept.used or dropped.used
+        self.by_id.update({key: kept for key, weight in self.by_id.items() if weight is dropped})
+        self.all = [weight for weight in self.all if weight is not dropped]
+        return kept
 
 
-def _parameters(optimizer: Any) -> Iterator[torch.Tensor]:
+def parameters_of(optimizer: Any) -> Iterator[torch.Tensor]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
 
 
-def _running_modules() -> list[nn.Module]:
-    """Outermost first."""
-    modules = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if frame.f_code is _MODULE_CALL:
-            modules.append(frame.f_locals["self"])
-        frame = frame.f_back
-    return modules[::-1]
-
-
-def _container_of(tensor: torch.Tensor, modules: list[nn.Module]) -> str:
-    """A list of one is the usual way to hide a module on purpose."""
-    held = {id(tensor), *map(id, modules)}
+def _hiding_place(tensor: torch.Tensor, modules: list[nn.Module], root: nn.Module) -> tuple[Container, str] | None:
+    """With a name for the weight."""
+    paths = {id(module): f"{path}." if path else "" for path, module in root.named_modules()}
     for module in modules:
-        for name, value in vars(module).items():
-            items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-            if name not in ("_modules", "_parameters") and len(items) > 1 and not held.isdisjoint(map(id, items)):
-                return f"{type(module).__name__}.{name}"
-    return ""
+        for attribute, value in vars(module).items() if id(module) in paths else ():
+            if type(value) not in (dict, list, tuple) or attribute in ("_modules", "_parameters"):
+                continue
+            for key, item in value.items() if type(value) is dict else enumerate(value):
+                inside = item.named_parameters(prefix=str(key)) if isinstance(item, nn.Module) else [(key, item)]
+                for name, candidate in inside:
+                    if candidate is tensor:
+                        registered = ("Parameter" if item is tensor else "Module") + (
+                            "Dict" if type(value) is dict else "List"
+                        )
+                        return Container(
+                            attribute, type(value).__name__, registered
+                        ), f"{paths[id(module)]}{attribute}.{name}"
+    return None

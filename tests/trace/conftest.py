@@ -31,6 +31,7 @@ class Traced:
     error: Exception | None
     names: dict
     lines: list
+    training: object
 
     def marked(self, pattern):
         comments = ((number, line.partition("  # ")[2]) for number, line in enumerate(self.lines, 1))
@@ -58,7 +59,7 @@ def trace(tmp_path):
         except (RuntimeError, FloatingPointError) as raised:
             error = raised
         assert not session.report("").errors
-        return Traced(session.findings, error, names, text.splitlines())
+        return Traced(session.findings, error, names, text.splitlines(), session.training)
 
     return run
 

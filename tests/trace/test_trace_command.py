@@ -1,15 +1,30 @@
 """`inplace-lint run`, against plain Python."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 
+import psutil
 import pytest
 
 OVERWRITE = "import torch\nh = torch.ones(2, requires_grad=True).exp()\nh += 1\nh.sum().backward()\n"
+NO_STEP = "inplace-lint: the program made no optimizer step\n"
+ENDLESS = """\
+import torch
+def train(*_):
+    net = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD([net.weight], lr=0.1)
+    while True:
+        optimizer.zero_grad()
+        net(torch.ones(2)).backward()
+        optimizer.step()
+        print("stepped", flush=True)
+"""
 ABOUT_ITSELF = """\
 import atexit, sys, threading, time
 atexit.register(print, "at exit")
@@ -20,7 +35,7 @@ print(sys.modules["__main__"].__dict__ is globals(), sorted(globals()))
 
 
 def outcome(done):
-    return done.returncode, done.stdout, done.stderr
+    return done.returncode, done.stdout, done.stderr.replace(NO_STEP, "")
 
 
 def python(folder, *arguments, **options):
@@ -165,3 +180,44 @@ def test_report_comes_before_a_hard_exit(run_command, tmp_path, flags, status):
     (tmp_path / "main.py").write_text(f"from os import _exit\n{silent}_exit(0)\nprint('went on')\n")
     done = run_command(*flags, "--output-format=json", "main.py")
     assert (done.returncode, [each["code"] for each in json.loads(done.stdout)["findings"]]) == (status, ["IPL301"])
+
+
+def test_a_program_that_never_steps_is_told_so(run_command, tmp_path):
+    (tmp_path / "main.py").write_text("import torch\n")
+    done = run_command("--steps=3", "--output-format=json", "main.py")
+    assert (done.returncode, done.stderr, json.loads(done.stdout)["training"]["steps"]) == (0, NO_STEP, 0)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "train()",
+        "while True:\n    try: train()\n    except BaseException: break\ntrain()",
+        "import threading\nthreading.Thread(target=train).start()\nthreading.Event().wait()",
+        "import threading\nthreading.Thread(target=threading.Event().wait).start()\ntrain()",
+        "import multiprocessing, time\nmultiprocessing.Process(target=time.sleep, args=(99,)).start()\ntrain()",
+        "for _ in torch.utils.data.DataLoader(range(9), num_workers=1, persistent_workers=True): train()",
+        "torch.multiprocessing.start_processes(train, start_method='fork')\nprint('went on')",
+    ],
+    ids=["plain", "caught", "in a thread", "beside a thread", "beside a process", "data loader", "spawned"],
+)
+def test_steps_ends_the_program(run_command, tmp_path, start):
+    (tmp_path / "main.py").write_text(f"{ENDLESS}{start}\n")
+    done = run_command("--steps=3", "--output-format=json", "-o", "out.json", "main.py")
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert (done.returncode, done.stdout, report["training"]["steps"]) == (0, "stepped\n" * 2, 3)
+    assert [each["code"] for each in report["findings"]] == ["IPL603"]
+    states = {each["name"]: each["state"] for each in report["training"]["weights"]}
+    assert states == {"weight": "training", "bias": "no-optimizer"}
+    assert done.stderr.endswith("gradients arrive, but no optimizer holds them   main.py:4:17\n")
+
+
+def test_steps_ends_a_subprocess_and_obeys_fail_on(run_command, tmp_path):
+    child = "import subprocess, sys\nprint(subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)']).pid)"
+    (tmp_path / "main.py").write_text(f"{ENDLESS}{child}\ntrain()\n")
+    done = run_command("--steps=3", "--fail-on=warning", "main.py")
+    assert done.returncode == 1
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int(done.stdout.split()[0]))
+        while process.status() != psutil.STATUS_ZOMBIE:
+            assert time.time() < process.create_time() + 60

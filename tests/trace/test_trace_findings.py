@@ -82,7 +82,7 @@ def test_value_that_is_only_inspected_is_reported_at_the_end(trace):
 def test_message_quotes_the_source_and_columns_count_characters(trace):
     traced = trace("größe = x.exp()\n'é'; größe -= x + 1\ngröße.sum().backward()")
     (finding,) = traced.findings
-    assert finding.message.startswith("`größe` is overwritten")
+    assert finding.message.startswith("`-=` overwrites `größe`")
     assert "`größe = größe - (x + 1)`" in finding.help
     assert traced.lines[-2][finding.location.column - 1 : finding.location.end_column - 1] == "größe -= x + 1"
 
@@ -165,7 +165,7 @@ def test_lines_are_found_in_a_program_that_keeps_every_graph(trace, name):
         for _ in range(50):
             loss = net(x).sum()
             loss.backward()
-            total = total + loss
+            total = total + loss  # IPL605
     """
     trace(leak + (RAISING | SILENT)[name]).assert_as_marked()
 
@@ -175,12 +175,17 @@ def test_lines_are_found_in_a_program_that_keeps_every_graph(trace, name):
     [
         (
             "rows = torch.zeros(3, 4)\nfor t in (1, 2):\n    rows[t] = net(rows[t - 1])\nrows.sum().backward()",
-            "give `net(rows[t - 1])` a `.clone()` of its input",
+            "give `net(rows[t - 1])` a `clone()`",
             "rows[t - 1]",
             "rows[t - 1].clone()",
         ),
-        ("h = x.exp()\nh[0].mul_(2)\nh.sum().backward()", "on the result of `x.exp()`", "exp()", "exp().clone()"),
-        ("h = x.exp()\nh.mul_(2)\nh.sum().backward()", "assign its result to `h`", "h.mul_", "h = h.mul"),
+        (
+            "h = x.exp()\nh[0].mul_(2)\nh.sum().backward()",
+            "`clone()` of the result of `x.exp()`",
+            "exp()",
+            "exp().clone()",
+        ),
+        ("h = x.exp()\nh *= 2\nh.sum().backward()", "write `h = h * 2`", "h *=", "h = h *"),
     ],
 )
 def test_the_help_for_a_write_cures_it(trace, program, help, old, new):

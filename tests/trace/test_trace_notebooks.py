@@ -1,6 +1,7 @@
 """`%load_ext inplace_lint` on a real kernel, and `inplace-lint run` on a notebook."""
 
 import json
+import re
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -32,6 +33,12 @@ def test_the_extension_on_a_kernel(tmp_path, monkeypatch):
             assert "Cell In[2]:2:5" in finding
             assert f"Cell In[{count}]:1:1" in finding
         assert "--> Cell In[6]:4:1\n" in run(f"%%time\n{SAVE}\nh += 1\nh.sum().backward()")
+        setup = "w = torch.ones(2, requires_grad=True); optimizer = torch.optim.SGD([w], lr=0)"
+        steps = "for _ in range(3):\n    optimizer.zero_grad(); w.sum().backward(); optimizer.step()"
+        assert run(setup) == ""
+        assert re.search(r"IPL603.*0 of 1 weight is training\n  w .* Cell In\[7\]:1", run(steps), re.DOTALL)
+        assert run(steps) == ""
+        assert run(f"{setup.replace('lr=0', 'lr=1')}\n{steps}").startswith("inplace-lint: 3 steps, 1 optimizer; 1 of 1")
         run("%unload_ext inplace_lint")
         after = run(f"{SAVE}\nh += 1\nh.sum().backward()")
         assert "modified by an inplace operation" in after
@@ -69,12 +76,19 @@ def test_a_notebook_runs_up_to_its_first_error(run_notebook, tmp_path):
 
 def test_a_comment_in_a_cell_accepts_a_silent_write(run_notebook):
     done = run_notebook([SAVE, "h.data += 1  # inplace-lint: ignore[IPL301]", "h.sum().backward()"], "--fail-on=error")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, "IPL" in done.stderr) == (0, False)
 
 
 def test_a_notebook_can_exit(run_notebook):
     done = run_notebook(["raise SystemExit(3)", "print('went on')"])
     assert (done.returncode, done.stdout) == (3, "")
+
+
+def test_steps_ends_a_notebook(run_notebook):
+    cell = "optimizer = torch.optim.SGD([torch.ones(1)])\nwhile True: optimizer.step()"
+    done = run_notebook([SAVE, cell, "print('went on')"], "--steps=2")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert done.stderr.startswith("inplace-lint: 2 steps")
 
 
 def test_a_broken_notebook_is_refused(run_command, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch import nn
 
-from inplace_lint.trace import recorder, watch
+from inplace_lint.trace import recorder, storages, tensors, watch
 
 
 def overwrite():
@@ -52,7 +52,7 @@ def test_graph_from_before_the_block():
     with pytest.raises(RuntimeError), watch(quiet=True) as watched:
         h.detach().zero_()
         h.sum().backward()
-    assert watched.findings[0].message.startswith("`h.detach()` is overwritten")
+    assert watched.findings[0].message.startswith("`zero_` overwrites `h.detach()`")
 
 
 def test_everything_is_put_back():
@@ -218,3 +218,26 @@ def test_a_traceback_that_the_program_prints_has_no_frame_of_the_tracer(fail):
             fail()
         frames = set(frames_of(traced.value))
     assert {name for _, name in frames - set(frames_of(plain.value))} <= {"handle_torch_function"}
+
+
+def test_a_hazard_that_fails_the_compiler_says_how_to_see_its_line():
+    with pytest.raises(RuntimeError), watch(quiet=True) as watched:
+        torch.compile(lambda h: h.exp().add_(1), backend="aot_eager")(torch.ones(2, requires_grad=True))
+    (finding,) = watched.findings
+    assert (finding.code, finding.location.path) == ("IPL101", __file__)
+    assert "TORCHDYNAMO_DISABLE=1" in finding.help
+
+
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_a_large_table_is_summed_up_only_while_that_is_of_use(monkeypatch, is_undone):
+    digests = []
+    monkeypatch.setattr(storages, "digest_of", lambda tensor: digests.append(1) or tensors.digest_of(tensor))
+    table, weight = torch.zeros(1000, 32), torch.ones(32, requires_grad=True)
+    with watch(quiet=True) as watched:
+        for _ in range(10):
+            loss = (table[0] * weight).sum()
+            table.data[int(not is_undone)] += 1
+            table.data[int(not is_undone)] -= 1
+            loss.backward()
+    assert not watched.findings
+    assert len(digests) == (20 if is_undone else 4)

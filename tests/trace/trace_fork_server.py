@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 import torch
+import torch._dynamo  # every optimizer imports it
 
 import inplace_lint.cli.app
 import inplace_lint.trace.install

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import editing, wording
+from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label, Rule
@@ -161,15 +161,12 @@ def _is_in_pass(site: Site, other: Site) -> bool:
 
 def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> Hazard:
     if isinstance(evidence, Backward):
-        message = f"{target} keeps the graph of every training step, so memory grows with each"
         related = [Label("backward", "although its backward is done here", evidence.site)]
-        help = "`detach()` the value, or take its `.item()`"
     else:
-        message = f"{target} keeps the graph of every pass, with all that it saved, and no backward uses it"
         related = [Label("saved", "gradients are on here, in eval mode", wording.own_part(evidence.site, site)[0])]
-        help = "run this loop under `torch.no_grad()`"
     related += wording.call_sites(site, evidence.site)
-    hazard = Hazard(site, message, "the graph is kept here", help, guard, related, needs_exact_run=True)
+    words = messages.graphs_kept(target, in_eval_mode=not isinstance(evidence, Backward))
+    hazard = Hazard(site, *words, guard, related, needs_exact_run=True)
     if (loop := timelines.loop_of(site)) is not None and loop.caller is site.caller:
         hazard.remedy = _detached(site)
     return hazard

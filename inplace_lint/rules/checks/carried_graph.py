@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import advice, wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
 from inplace_lint.tape.conflicts import Carry, freed_graphs
@@ -68,9 +68,7 @@ def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: La
     related += [wording.backward_label(backward, op.site), *wording.call_sites(site, backward.site)]
     return Hazard(
         site,
-        f"{name} carries this training step's graph into the next",
-        "kept here with its graph",
-        advice.for_carried(name),
+        *messages.carried(name),
         guard,
         related,
         backward=backward,

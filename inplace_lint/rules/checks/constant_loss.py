@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, swapped, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.terms import Loss, losses
@@ -97,17 +97,12 @@ def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | No
 def _hazard(loss: Loss, cut: Cut, weights: list[Tensor], *, raises: bool) -> Hazard:
     backward = loss.backward
     outcome = "so its backward raises" if raises else "so they get no gradient from it"
-    message = (
-        f"{telling.cut_name(cut)} cuts {wording.root_name(backward)} off from the weights of "
-        f"{telling.weights_named(weights)}, {outcome}"
-    )
+    named = f"the weights of {telling.weights_named(weights)}"
     ending = "so there is no graph here" if raises else "so this trains nothing"
     related = [Label("backward", ending, backward.site), *telling.cut_labels(cut, backward.site)]
     return Hazard(
         telling.cut_site(cut),
-        message,
-        "the graph ends here",
-        telling.cut_help(cut),
+        *messages.cut_off(telling.cut_name(cut), wording.root_name(backward), named, outcome, telling.cut_help(cut)),
         backward.guard,
         related,
         backward=backward,

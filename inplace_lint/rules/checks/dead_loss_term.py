@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.cuts import Ancestry, Cut
 from inplace_lint.rules.lost.terms import Loss, Term, losses
@@ -93,10 +93,9 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
         return None if found.cuts else _rebuilt(loss, term, found)
     cut = telling.chosen(list(lost))
     weights = [it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind]
-    message = (
-        f"{telling.cut_name(cut)} cuts a term of {_loss_name(loss)} off from {_goal(weights)}, so it trains nothing"
-    )
-    hazard = _hazard(loss, term, telling.cut_site(cut), message, "the graph ends here", telling.cut_help(cut))
+    part = f"a term of {_loss_name(loss)}"
+    words = messages.cut_off(telling.cut_name(cut), part, _goal(weights), "so it trains nothing", telling.cut_help(cut))
+    hazard = _hazard(loss, term, telling.cut_site(cut), *words)
     hazard.related += telling.cut_labels(cut, term.op.site)
     if len({each.op.site.node for each in lost}) == 1:
         every = (cuts.ancestry(tape, it.value, owner.since, it.op.time).cuts for owner, it in runs)

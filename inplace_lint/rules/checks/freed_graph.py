@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.conflicts import Freed, freed_graphs, passes
 from inplace_lint.tape.events import Op, Site, Tape
@@ -85,8 +85,7 @@ def _at_the_second(freed: Freed) -> Hazard:
     is_repeat = earlier.site.node is backward.site.node and when
     others = [] if is_repeat else [Label("write", "and freed here", earlier.site)]
     others += wording.call_sites(backward.site, freed.op.site)
-    freer = "its own first run" if is_repeat else "an earlier backward"
-    message = f"the backward of {wording.root_name(backward)} needs a graph that {freer} freed"
+    message = messages.freed(wording.root_name(backward), is_repeat=bool(is_repeat))
     label = "freed here, and needed again" if is_repeat else "but needed here"
     return _hazard(freed, backward.site, message, label + when, others)
 

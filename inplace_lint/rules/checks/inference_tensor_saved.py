@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import Fault, faults_of
 from inplace_lint.tape.events import Tape
@@ -53,9 +53,7 @@ def describe(fault: Fault) -> Hazard:
     action = f"{wording.writer(fault.write)} writes to" if fault.write else f"{wording.op_name(event.op)} saves"
     return Hazard(
         event.op.site,
-        f"{action} a tensor that was made under `inference_mode`",
-        "and written to here" if fault.write else "and saved for a backward here",
-        "make it under `torch.no_grad()` or `torch.inference_mode(False)`, or use a `clone()` of it here",
+        *messages.inference_tensor(action, is_write=bool(fault.write)),
         fault.guard,
         related,
         save=fault.save,

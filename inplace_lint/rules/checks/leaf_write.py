@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import advice, messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import Fault, faults_of
 from inplace_lint.syntax import ir
@@ -44,17 +44,17 @@ def describe(fault: Fault) -> Hazard:
     assert write is not None
     tensor = write.tensor
     site, related = wording.write_site(write)
-    leaf = "a parameter" if tensor.storage.role == "parameter" else "a leaf that requires grad"
-    message = f"{wording.writer(write)} writes to {wording.written(write)}, {'a view of ' * tensor.is_view}{leaf}"
+    is_parameter = tensor.storage.role == "parameter"
+    change = f"{wording.writer(write)} writes to {wording.written(write)}"
     defined = tensor.history.defined
     if defined is not None:
         related += [Label("defined", "it requires grad from here", defined)]
         related += wording.call_sites(write.op.site, defined)
     computing = wording.out_of_place(write)
-    if tensor.storage.role == "parameter" and not isinstance(wording.written_node(write), ir.Name):
-        computing = "keep the result in a new variable and use that, since a module's parameter cannot be assigned to"
-    help = f"to set its values, do this under `torch.no_grad()`; to compute with it, {computing}"
-    return Hazard(site, message, "written with gradients on", help, fault.guard, related, write=write)
+    if is_parameter and not isinstance(wording.written_node(write), ir.Name):
+        computing = advice.NEW_VARIABLE
+    words = messages.leaf_write(change, computing, is_view=tensor.is_view, is_parameter=is_parameter)
+    return Hazard(site, *words, fault.guard, related, write=write)
 
 
 RULE = Rule(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import Fault, faults_of
-from inplace_lint.tape.events import Protection, Tape
+from inplace_lint.tape.events import Tape
 
 DOC = """\
 ## What it finds
@@ -44,16 +44,6 @@ query = query * 0.5
 """
 
 
-_ORIGINS: dict[Protection | None, str] = {
-    "multi_output": "one of several views returned by {op}",
-    "iteration": "a row from iterating over a tensor",
-    "expanded": "a view from {op} whose elements share memory",
-    "function": "a view returned by the custom Function {op}",
-    "hook": "a view made by a module's full backward hook",
-    "no_grad": "a view made under `no_grad`",
-}
-
-
 def check(tape: Tape) -> Iterator[Hazard]:
     return map(describe, faults_of(tape, "view"))
 
@@ -64,7 +54,7 @@ def describe(fault: Fault) -> Hazard:
     view = read.tensor if read else write.tensor
     maker = view.protected_by
     assert maker is not None
-    origin = _ORIGINS[view.protection].format(op=wording.op_name(maker))
+    origin = messages.VIEWS[view.protection].format(op=wording.op_name(maker))
     site, others = wording.write_site(write)
     related = [Label("defined", "the view is made here", maker.site), *others]
     related += wording.call_sites(write.op.site, maker.site)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import advice, wording
+from inplace_lint.rules import advice, messages, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import Fault, faults_of, stale_hazard
 from inplace_lint.tape.events import BROADCAST, LOAD_STATE, Tape
@@ -57,9 +57,9 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if write.op.name == LOAD_STATE:
             change = "`load_state_dict` changes weights"
         elif write.op.args.get("max_norm") is not None:
-            change = "this lookup renormalises the embedding's weight for `max_norm`"
-            help = f"give {saver} a `clone()` of the weight; or do the lookup first, so that it uses the new one"
-        yield stale_hazard(fault, f"{change}, which {saver} saved for its backward", "but changed here", help)
+            change = messages.RENORMALISES
+            help = advice.for_lookup(saver)
+        yield stale_hazard(fault, messages.saved_by(change, saver), "but changed here", help)
 
 
 def _of_broadcast(fault: Fault, saver: str) -> Hazard:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import advice, wording
+from inplace_lint.rules import advice, messages, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, label_earlier_steps, stale_hazard
 from inplace_lint.syntax import ir
@@ -50,8 +50,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         hazard = stale_hazard(fault, "", "but changed here", advice.reorder("this step", "that loss"))
         sites = [*label_earlier_steps(tape, hazard), fault.stale.write.op.site]
         steps = [wording.code(site.node) if isinstance(site.node, ir.Call) else "this step" for site in sites]
-        change = f"{wording.listed(steps)} change{'s' * (len(steps) == 1)}"
-        hazard.message = f"{change} weights that the backward of {wording.root_name(fault.stale.backward)} needs"
+        hazard.message = messages.stepped_too_soon(steps, wording.root_name(fault.stale.backward))
         yield hazard
 
 

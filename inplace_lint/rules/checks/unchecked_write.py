@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules import advice, wording
+from inplace_lint.rules import advice, messages, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, label_earlier_steps, stale_hazard
 from inplace_lint.tape import axes
 from inplace_lint.tape.conflicts import Stale
-from inplace_lint.tape.events import DATA, Tape, Tensor, Unchecked
+from inplace_lint.tape.events import DATA, Tape, Tensor
 from inplace_lint.tape.operands import SliceValue
 
 DOC = """\
@@ -45,14 +45,6 @@ out.sum().backward()
 """
 
 
-_REASONS: dict[Unchecked | None, str] = {
-    "data": "`.data` hides the write",
-    "fused": "a fused step hides the write",
-    "checkpoint": "checkpointing skips the version check",
-    "hooks": "saved-tensor hooks skip the version check",
-}
-
-
 def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "unchecked"):
         stale = fault.stale
@@ -61,12 +53,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if not _changes_what_is_used(stale):
             continue
         is_step = write.kind == "step"
-        change = (
-            "this step changes weights that"
-            if is_step
-            else f"{wording.writer(write)} changes {wording.written(write)}, which"
-        )
-        message = f"{change} {saver} saved; {_REASONS[stale.unchecked]}, so gradients are silently wrong"
+        change = None if is_step else f"{wording.writer(write)} changes {wording.written(write)}"
+        message = messages.unchecked(change, saver, stale.unchecked)
         hazard = stale_hazard(fault, message, "but changed here, unnoticed", _help(stale))
         if is_step:
             label_earlier_steps(tape, hazard)
@@ -100,7 +88,7 @@ def _help(stale: Stale) -> str:
     if stale.write.tensor.storage.role in ("parameter", "buffer"):
         return advice.for_update(wording.op_name(stale.save.op))
     if stale.unchecked == "data":
-        return "compute a new tensor without `.data`, so that the change is part of the graph"
+        return advice.WITHOUT_DATA
     return wording.out_of_place(stale.write)
 
 

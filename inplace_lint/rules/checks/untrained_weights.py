@@ -21,7 +21,9 @@ Weights that the author meant to train, and that no step changes:
 - Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, an op without a gradient, or a
   reentrant checkpoint none of whose inputs requires grad.
 
-Weights that are frozen, detached, run under `no_grad` or left out of the optimizer are not reported.
+Weights that are frozen, detached, run under `no_grad` or left out of the optimizer are not reported by `check`.
+`inplace-lint run` sees what training really does. It reports weights that are left out or cut off, a gradient that is
+always zero or not finite, a rate of zero, and updates that are lost to rounding.
 
 ## Why it matters
 

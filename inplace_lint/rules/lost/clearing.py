@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from inplace_lint.rules import editing, wording
+from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped
 from inplace_lint.rules.lost.timelines import Entry, Timeline
@@ -32,13 +32,11 @@ def too_soon(tape: Tape) -> Iterator[Hazard]:
         wasted = (it for it in timelines.real_backwards(tape) if since < it.time < zero.time and _feeds(tape, it, last))
         if (backward := next(wasted, None)) is None:
             continue
-        message = f"`zero_grad` clears {gradients_of(last.weights)} before their step, so they never train"
         related = [
             Label("backward", "the gradients are computed here", backward.site),
             Label("read", "and this step finds none", last.site),
         ]
-        help = "clear the gradients after the step, or before the backward"
-        hazard = misordered(zero, message, "but cleared here", help, related)
+        hazard = misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related)
         hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
         yield hazard
 
@@ -84,13 +82,11 @@ def while_accumulating(tape: Tape) -> Iterator[Hazard]:
             for step in (it for it in steps if backward.time < it.time < zero.time):
                 unused = tape.guards.without(unused, step.guard)
             if tape.feasible(unused):
-                message = f"`zero_grad` runs on every pass, so {gradients_of(steps[0].weights)} are not accumulated"
                 related = [
                     Label("backward", "each pass computes gradients here", backward.site),
                     Label("read", "and only some passes step", steps[0].site),
                 ]
-                help = "clear the gradients right after the step, under the same condition"
-                yield misordered(zero, message, "but cleared here", help, related)
+                yield misordered(zero, messages.not_accumulated(gradients_of(steps[0].weights)), related)
                 return
 
 
@@ -118,11 +114,9 @@ def never(tape: Tape) -> Iterator[Hazard]:
         if (found := _piling_up(tape, line)) is not None and found[1].optimizer is not None:
             piled.setdefault(found[1].optimizer, (*found, []))[2].extend(line.weights)
     for optimizer, (backward, step, weights) in piled.items():
-        message = f"nothing in this loop clears the gradients of {telling.weights_named(weights)}, so they pile up"
         related = [Label("backward", "each backward adds to the old gradients", backward.event.site)]
         related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
-        help = "call `zero_grad()` on this optimizer after each step, or before each backward"
-        hazard = misordered(step, message, "and each step uses them all again", help, related)
+        hazard = misordered(step, messages.piled_up(f"the gradients of {telling.weights_named(weights)}"), related)
         if (subject := optimizer_in(step.site)) is not None and len(step.weights or ()) == len(weights):
             insertion = editing.inserted(step.site, "{x}.zero_grad()", x=subject, after=True)
             hazard.remedy = Remedy("clear the gradients after the step", (insertion,))

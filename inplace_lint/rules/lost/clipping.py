@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 
-from inplace_lint.rules import editing
+from inplace_lint.rules import editing, messages
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, optimizer_in, swapped
 from inplace_lint.rules.lost.timelines import Timeline
@@ -51,18 +51,21 @@ def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
     if is_clipped_anyway or (following is not None and following.kind == "step"):
         return
     earlier = next((it.event for it in reversed(line.entries[:place]) if it.kind == "step"), None)
-    help = "clip between the backward and the step"
     if isinstance(earlier, Action) and timelines.loop_between(earlier.site, clip.site) is None:
-        message = f"this clips {gradients_of(clip.weights)} after their step, so no update is clipped"
+        words = messages.clipped_in_vain(
+            gradients_of(clip.weights), "after their step", "and they are clipped only here"
+        )
         related = [Label("read", "the step uses the gradients here", earlier.site)]
-        hazard = misordered(clip, message, "and they are clipped only here", help, related)
+        hazard = misordered(clip, words, related)
         if not line.events("unscale"):
             hazard.remedy = swapped(tape, earlier, clip, "clip before the step")
         yield hazard
     elif following is not None:
-        message = f"this clips {gradients_of(clip.weights)} before their backward, so no update is clipped"
+        words = messages.clipped_in_vain(
+            gradients_of(clip.weights), "before their backward", "the gradients are clipped here"
+        )
         related = [Label("backward", "and are computed only here", following.event.site)]
-        yield misordered(clip, message, "the gradients are clipped here", help, related)
+        yield misordered(clip, words, related)
 
 
 def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
@@ -82,10 +85,8 @@ def _scaled_clip(tape: Tape, line: Timeline, place: int) -> Hazard:
     clip, unscale = line.entries[place].event, _unscaling_after(tape, line, place)
     assert isinstance(clip, Action)
     assert unscale is not None
-    message = f"this clips {gradients_of(clip.weights)} while they are still scaled, so the updates are far too small"
     related = [Label("read", "and unscaled only here", unscale.site)]
-    help = "call `scaler.unscale_(optimizer)` before clipping"
-    hazard = misordered(clip, message, "the gradients are clipped here", help, related)
+    hazard = misordered(clip, messages.clipped_while_scaled(gradients_of(clip.weights)), related)
     scaler, optimizer = telling.receiver(unscale.site), optimizer_in(unscale.site)
     if scaler and optimizer and unscale.site.caller is clip.site.caller and clip.guard == _step_guard(line, unscale):
         insertion = editing.inserted(clip.site, "{scaler}.unscale_({x})", scaler=scaler, x=optimizer)

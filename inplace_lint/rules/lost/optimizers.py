@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import wording
+from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.terms import losses
@@ -19,7 +19,6 @@ from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
 
 _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
-CONVERT_FIRST = "convert, move or scale the data first, and make the parameter from the result"
 
 
 def untrained(site: Site, message: str, label: str, help: str, guard: Guard) -> Hazard:
@@ -42,7 +41,7 @@ def non_leaves(tape: Tape) -> Iterator[Hazard]:
                     f"off the CPU this move gives a copy that is no parameter, so {telling.weights_named([weight])} "
                     "does not train"
                 )
-                hazard = untrained(site, message, "the copy is made here", CONVERT_FIRST, guard)
+                hazard = untrained(site, message, "the copy is made here", messages.CONVERT_FIRST, guard)
                 hazard.related = made_here(optimizer, "and this optimizer does not get the parameter")
                 hazard.remedy = telling.converted_first(site)
                 yield hazard
@@ -68,11 +67,7 @@ def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
     leaves = list(timelines.origins(tape, [edge]).values())
     if is_move and not all(map(_is_made_on_the_cpu, leaves)):
         return None
-    message = (
-        f"{'off the CPU, ' * is_move}this makes {telling.weights_named(leaves)} a computed tensor, "
-        "and the optimizer refuses one that is no leaf"
-    )
-    hazard = untrained(op.site, message, "the result is no leaf", CONVERT_FIRST, guard)
+    hazard = untrained(op.site, *messages.no_leaf(telling.weights_named(leaves), "off the CPU, " * is_move), guard)
     hazard.related = made_here(optimizer, "and this raises")
     hazard.level, hazard.remedy = "warning" if is_move else "error", telling.converted_first(op.site)
     return hazard
@@ -105,9 +100,7 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         if not is_repeated or not _is_wholly_seen(tape, optimizer.site, zero.site):
             continue
         name = telling.weights_named(weight for line in used for weight in line.weights)
-        message = f"this optimizer is never stepped, so the weights of {name} do not train"
-        help = "call its `step()` after the backward"
-        hazard = untrained(optimizer.site, message, "made here", help, backward.guard)
+        hazard = untrained(optimizer.site, *messages.never_stepped(name), backward.guard)
         hazard.related = [
             Label("backward", "its weights get gradients here", backward.site),
             Label("write", "which are only ever cleared", zero.site),
@@ -167,11 +160,11 @@ def _is_accidental(cut: Cut) -> bool:
 
 
 def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> Hazard:
-    message = (
-        f"{telling.cut_name(cut)} cuts {wording.root_name(backward)} off from the weights of "
-        f"{telling.weights_named(weights)}, so their optimizer never moves them"
+    named = f"the weights of {telling.weights_named(weights)}"
+    words = messages.cut_off(
+        telling.cut_name(cut), wording.root_name(backward), named, messages.NEVER_MOVED, telling.cut_help(cut)
     )
-    hazard = untrained(cut.op.site, message, "the graph ends here", telling.cut_help(cut), backward.guard)
+    hazard = untrained(cut.op.site, *words, backward.guard)
     hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
     hazard.related += telling.cut_labels(cut, backward.site)
     hazard.remedy = telling.cut_fix(tape, cut, []) if cut.kind == "checkpoint" else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import telling
+from inplace_lint.rules.messages import Words
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -12,9 +13,9 @@ from inplace_lint.tape.events import OPTIMIZER_STEP, Op, Site, Tape
 from inplace_lint.tape.training import Action, Weights
 
 
-def misordered(action: Action, message: str, label: str, help: str, related: list[Label]) -> Hazard:
+def misordered(action: Action, words: Words, related: list[Label]) -> Hazard:
     related += wording.call_sites(action.site, *(each.site for each in related))
-    return Hazard(action.site, message, label, help, action.guard, related, needs_exact_run=True)
+    return Hazard(action.site, *words, action.guard, related, needs_exact_run=True)
 
 
 def gradients_of(weights: Weights | None) -> str:

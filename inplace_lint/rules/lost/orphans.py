@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import editing, wording
+from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
-from inplace_lint.rules.lost.optimizers import CONVERT_FIRST, made_here, untrained
+from inplace_lint.rules.lost.optimizers import made_here, untrained
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -112,12 +112,8 @@ def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer | None, 
     made = weights[0].history.defined
     site = _assignment(made, holder.attribute)
     registered = f"{'Module' if holder.holds_layers else 'Parameter'}{'List' if holder.container == 'list' else 'Dict'}"
-    message = (
-        f"`{holder.attribute}` is a plain {holder.container}, which `parameters()` does not look into, "
-        "so the weights in it never train"
-    )
-    label, help = "not registered with the module", f"use `nn.{registered}`"
-    hazard = untrained(site or made, message, label, help, backward.guard)
+    words = messages.unregistered(holder.attribute, holder.container, registered)
+    hazard = untrained(site or made, *words, backward.guard)
     hazard.related = [
         *(made_here(optimizer, "so this optimizer does not get them") if optimizer else ()),
         Label("backward", f"although they take part in this {'loss' if optimizer else 'result'}", backward.site),
@@ -145,9 +141,7 @@ def _made_too_late(weights: list[Tensor], optimizer: Optimizer, backward: Backwa
     site = wording.own_part(weights[0].history.defined, optimizer.site)[0]
     if site.node is wording.own_part(backward.site, optimizer.site)[0].node or site.loop_pass is not None:
         site = weights[0].history.defined  # made in the first forward
-    message = f"the weights of {telling.weights_named(weights)} are made after the optimizer, so they never train"
-    help = "build the optimizer once the model is complete, or give it the new weights with `add_param_group`"
-    hazard = untrained(site, message, "but these are made later", help, backward.guard)
+    hazard = untrained(site, *messages.made_too_late(telling.weights_named(weights)), backward.guard)
     hazard.related = [
         *made_here(optimizer, "the optimizer takes the weights that exist here"),
         Label("backward", "and take part in this loss", backward.site),
@@ -167,7 +161,7 @@ def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Haz
         message = (
             f"{telling.weights_named([weight])} is computed from a parameter and is none itself, so it never trains"
         )
-        hazard = untrained(site, message, "the result is no parameter", CONVERT_FIRST, backward.guard)
+        hazard = untrained(site, message, "the result is no parameter", messages.CONVERT_FIRST, backward.guard)
         hazard.related = made_here(step.optimizer, "so this optimizer does not get it")
         hazard.remedy = telling.converted_first(site)
         yield hazard
@@ -188,11 +182,10 @@ def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, 
         return
     assert newer[0].history.defined is not None
     assert optimizer.site is not None
-    message = f"this makes {telling.weights_named(newer)} anew, and the optimizer goes on stepping the old weights"
     is_leaf = newer[0].storage.role != "parameter"
-    help = "change the tensor in place, under `torch.no_grad()`" if is_leaf else "build the optimizer after this line"
+    help = messages.IN_PLACE if is_leaf else "build the optimizer after this line"
     site = wording.own_part(newer[0].history.defined, optimizer.site)[0]
-    hazard = untrained(site, message, "but replaced here", help, backward.guard)
+    hazard = untrained(site, *messages.made_anew(telling.weights_named(newer), help), backward.guard)
     hazard.related = [
         *made_here(optimizer, "the optimizer takes its weights here"),
         Label("read", "so this step finds no gradient", step.site),

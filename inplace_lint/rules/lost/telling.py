@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inplace_lint.rules import editing, wording
+from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Label
@@ -12,29 +12,11 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Op, Site, Tape, Tensor
 
-MAX_NAMES = 3
-
-_ATTACHED_TWINS = {"sample": "rsample", "state_dict": "named_parameters"}
-_REMEDIES = {
-    "detach": "leave this tensor attached on the way to the loss; detach it only for uses that should train nothing",
-    "data": "use the tensor itself, without `.data`",
-    "item": "keep the tensor for the loss, and take the number only for printing",
-    "numpy": "compute this with torch's own ops, on the tensor",
-    "tensor": "use the tensors as they are; `torch.stack` joins several and keeps their graphs",
-    "no_grad": "compute it with gradients on; `requires_grad_(False)` freezes a network and still lets gradients pass",
-    "grad": "pass `create_graph=True`, so that the gradient can be differentiated in turn",
-    "checkpoint": "pass `use_reentrant=False`, which needs no input that requires grad",
-    "op": "use a smooth stand-in in the loss, such as the probabilities themselves, and keep this one for metrics",
-}
-
 
 def weights_named(weights: Iterable[Tensor]) -> str:
     """By the variables that their layers were assigned to, in the order in which they were made."""
     ordered = sorted(weights, key=lambda weight: weight.history.since)
-    names = list(dict.fromkeys(f"`{name}`" for weight in ordered if (name := name_of(weight))))
-    if len(names) > MAX_NAMES:
-        return f"{', '.join(names[: MAX_NAMES - 1])} and {len(names) - MAX_NAMES + 1} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:]))) or "the model"
+    return messages.some_of(f"`{name}`" for weight in ordered if (name := name_of(weight)))
 
 
 def name_of(weight: Tensor) -> str:
@@ -80,14 +62,10 @@ def cut_site(cut: Cut) -> Site:
 
 def cut_name(cut: Cut) -> str:
     node = cut_site(cut).node
-    if cut.kind == "grad":
-        return "`autograd.grad` without `create_graph=True`"
-    if cut.kind == "checkpoint":
-        return "a reentrant checkpoint with no input that requires grad"
+    if cut.kind in messages.CUT_NAMES:
+        return messages.CUT_NAMES[cut.kind]
     if isinstance(node, ir.Compare):
         return f"the comparison `{node.ops[0]}`"
-    if cut.kind == "data":
-        return "`.data`"
     if isinstance(node, ir.Call) and not cut.op.chained:
         return f"`{node.func.attr}`" if isinstance(node.func, ir.Attribute) else wording.code(node.func)
     return "`no_grad`" if cut.kind == "no_grad" else f"`{wording.op_name(cut.op)}`"
@@ -103,11 +81,11 @@ def cut_labels(cut: Cut, story: Site) -> list[Label]:
 
 
 def cut_help(cut: Cut) -> str:
-    if (callee := last_name(cut_site(cut).node)) in _ATTACHED_TWINS:
-        return f"use `{_ATTACHED_TWINS[callee]}()`, through which gradients pass"
+    if (callee := last_name(cut_site(cut).node)) in messages.ATTACHED_TWINS:
+        return messages.ATTACHED_TWINS[callee]
     if cut.kind in ("detach", "data", "item") and not cut.alone:
         return "compute this with torch's own ops, on the tensor with its graph; a tensor made anew has none"
-    return _REMEDIES[cut.kind]
+    return messages.CUT_HELP[cut.kind]
 
 
 def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Remedy | None:

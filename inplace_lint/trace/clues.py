@@ -1,0 +1,75 @@
+"""What the source around an event adds to it: the user's names, and the line that is better to change."""
+
+from __future__ import annotations
+
+import ast
+
+from inplace_lint.trace.stacks import Site
+
+
+def name_of(node: ast.AST | None) -> str | None:
+    """Of a variable or an attribute, without `self.`."""
+    match node:
+        case ast.Name(id=name) if name != "self":
+            return name
+        case ast.Attribute(attr=name):
+            return name
+    return None
+
+
+def callee(site: Site) -> ast.expr | None:
+    return site.node.func if isinstance(site.node, ast.Call) else None
+
+
+def receiver(site: Site) -> str | None:
+    """The `optimizer` of `optimizer.step()`."""
+    method = callee(site)
+    return name_of(method.value) if isinstance(method, ast.Attribute) else None
+
+
+def listed_names(site: Site) -> list[str | None]:
+    """The `a` and `b` of `Adam([a, b])`."""
+    match site.node:
+        case ast.Call(args=[ast.List(elts=items) | ast.Tuple(elts=items), *_]):
+            return list(map(name_of, items))
+    return []
+
+
+def assignment_of(names: set[str | None], site: Site) -> Site | None:
+    """The nearest statement of the file that assigns all the `names`, above the site if there is one."""
+    found = []
+    for statement in site.statements:
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            if None not in names and names <= {
+                name_of(part) for each in targets for part in getattr(each, "elts", [each])
+            }:
+                found.append(statement)
+    line = site.location.line
+    nearest = min(found, key=lambda each: (each.lineno > line, abs(each.lineno - line)), default=None)
+    return None if nearest is None else site.at(nearest)
+
+
+def is_conditional(site: Site) -> bool:
+    """Whether a test guards just this, as in `if step < warm_up: h = h.detach()`, which shows that it is meant."""
+    if site.statement is None:
+        return False
+    choices = [node for node in ast.walk(site.statement) if isinstance(node, ast.IfExp)]
+    if any(node is site.node for choice in choices for node in ast.walk(choice)):
+        return True
+    return any(isinstance(each, ast.If) and [site.statement] in (each.body, each.orelse) for each in site.statements)
+
+
+def reads_a_gradient(site: Site) -> bool:
+    return site.statement is not None and "grad" in map(name_of, ast.walk(site.statement))
+
+
+def appending_of_loss(backward: Site) -> Site | None:
+    """The `history.append(loss)` in the loop of `loss.backward()`."""
+    names = {node.id for node in ast.walk(backward.node or ast.Pass()) if isinstance(node, ast.Name)}
+    for statement in backward.statements:
+        match statement:
+            case ast.Expr(ast.Call(func=ast.Attribute(attr="append"), args=[ast.Name(id=name)])) if name in names:
+                if backward.shares_loop_with(site := backward.at(statement)):
+                    return site
+    return None

@@ -1,0 +1,357 @@
+"""Ask of each weight: did a gradient arrive, did an optimizer use it, and did the weight move? The first no counts."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inplace_lint.findings import Finding, Location
+from inplace_lint.report.training import State, WeightState
+from inplace_lint.rules import advice, messages
+from inplace_lint.rules.messages import Words
+from inplace_lint.trace import causes, clues, measures
+from inplace_lint.trace.causes import Names, Place
+from inplace_lint.trace.flow import Cut, Flow
+from inplace_lint.trace.stacks import sites_of
+from inplace_lint.trace.updates import MOVES_ENOUGH, Updates
+from inplace_lint.trace.weights import Optimizer, Weight, Weights
+from inplace_lint.trace.zeros import Zeroed
+
+FEWEST_STEPS = 3  # for a finding
+_LONGEST_TURN = 10  # steps of one optimizer before the next has its turn, as the critic of a GAN may take
+
+# A mask, a gate or a factor of zero switches a part off on purpose: an idle expert, or a loss that starts later.
+_SELECTS = re.compile(
+    r"Mul|Where|Masked|Index|Gather|Scatter|Select|Slice|Split|Unbind|Bmm|Max|Min|Topk|Cat|Stack|Compiled"
+)
+
+
+class Outcome(NamedTuple):
+    """With `words`, which take the weights' names, it is also a finding at `place`."""
+
+    state: State
+    reason: str
+    place: Place | None = None
+    words: Callable[[str], Words] | None = None
+    code: str = "IPL603"
+
+
+_TRAINING = Outcome("training", "training")
+_UNUSED = Outcome("unused", "not used")
+_ELSEWHERE = Outcome("updated-elsewhere", "updated without an optimizer")
+
+
+@dataclass
+class Diagnosis:
+    """`is_cut_short` says that `--steps` ended the program."""
+
+    weights: Weights
+    flow: Flow
+    updates: Updates
+    zeroed: dict[Weight, Zeroed]
+    steps: int
+    is_cut_short: bool
+
+    def __post_init__(self) -> None:
+        self.names = Names(self.weights)
+        self._trained = [weight for weight in self.weights.all if weight.moved]
+        self._swaps = {one: self._swapped(one, other) for one, other in self._swapped_pairs()}
+        self._mistakes = {cut for cut in self.flow.cuts.values() if self._is_mistake(cut)}
+        self._outcomes = {weight: self._outcome(weight) for weight in self.weights.all if _takes_part(weight)}
+
+    def states(self, relocate: Callable[[Location], Location]) -> tuple[WeightState, ...]:
+        places = {outcome.place for outcome in self._outcomes.values()}
+        locations = {place: relocate(place.location) for place in places if place}
+        order = {model: index for index, model in enumerate(self.names.models)}
+        return tuple(
+            WeightState(
+                name=self.names.of(weight),
+                model=self.names.models[weight.model] if weight.model else "",
+                state=outcome.state,
+                reason=outcome.reason,
+                location=locations[outcome.place] if outcome.place else None,
+            )
+            for weight, outcome in sorted(self._outcomes.items(), key=lambda item: order.get(item[0].model, len(order)))  # type: ignore[arg-type]
+        )
+
+    def findings(self) -> Iterator[tuple[Finding, list[Weight]]]:
+        """Each with the weights that it is about."""
+        if (self.steps or len(self.updates.passes)) < FEWEST_STEPS:
+            return
+        groups = defaultdict(list)
+        for weight, outcome in self._outcomes.items():
+            if outcome.place and outcome.words:
+                groups[outcome.state, outcome.place.location].append(weight)
+        for group in groups.values():
+            first = group[0]
+            _, reason, place, words, code = self._outcomes[first]
+            assert place and words
+            made = first.optimizer.made if first.optimizer else None
+            finding = causes.warning(
+                code,
+                place,
+                words(self.names.quoted(group)),
+                f"in {self.steps} steps, {reason}",
+                ("saved", "the weights are used here", first.used),
+                ("backward", "and get gradients here", first.arrived.stack if first.arrived else None),
+                ("defined", "their optimizer is made here", made.stack if made else None),
+            )
+            yield finding, group
+
+    def _outcome(self, weight: Weight) -> Outcome:
+        optimizer = weight.optimizer
+        if not weight.is_trainable:
+            return Outcome("frozen", "frozen")
+        if optimizer in self._swaps:
+            return self._swaps[optimizer]
+        if weight.moved >= MOVES_ENOUGH and not (optimizer and optimizer.stepped_at):  # it began after the window
+            return _TRAINING
+        if optimizer and optimizer.stepped_at and weight.rates:
+            return self._stepped(weight, optimizer)
+        if len(weight.samples) == 2 and not measures.are_equal(*weight.samples):
+            return _ELSEWHERE
+        if weight.arrived is None:
+            return self._without_gradient(weight) if weight.used else _UNUSED
+        if optimizer is None:
+            return self._not_held(weight)
+        if weight.is_skipped:
+            return Outcome("skipped", "the GradScaler skipped every step")
+        if not optimizer.steps:
+            return self._never_stepped(weight, optimizer)
+        return _cleared(weight, optimizer)
+
+    def _without_gradient(self, weight: Weight) -> Outcome:
+        """A teacher's values reach the loss too, but only as its target."""
+        optimizer = weight.optimizer
+        if optimizer is None or self._is_fixed(weight):
+            return Outcome("frozen", "frozen: used without gradients")
+        flow = self.flow
+        cuts = [cut for cut in flow.cuts_among(flow.in_losses | flow.in_numbers) if cut.weights & weight.bit]
+        cuts.sort(key=lambda cut: not cut.bit & flow.in_losses)
+        cut = next((cut for cut in cuts if cut in self._mistakes), None)
+        if cut is None:
+            if cuts and cuts[0].bit & flow.in_losses:
+                return Outcome("frozen", "frozen: used without gradients", causes.place_of(cuts[0]))
+            return Outcome("no-gradient", "used, but not for a loss")
+        if causes.is_meant(cut) or optimizer.steps < FEWEST_STEPS:
+            return Outcome("no-gradient", "no gradient has arrived yet", causes.place_of(cut))
+
+        def words(names: str) -> Words:
+            told = causes.cut_words(cut, "the loss", f"the weights of {names}", messages.NEVER_MOVED)
+            return told._replace(help=told.help + messages.OR_FREEZE)
+
+        return Outcome("no-gradient", "no gradient arrives", causes.place_of(cut), words)
+
+    def _is_mistake(self, cut: Cut) -> bool:
+        flow = self.flow
+        if not self._trained:
+            return True
+        if not cut.bit & flow.in_losses:
+            return cut.op != "no_grad"
+        is_a_term = any(
+            cut.bit & term.cuts and not term.weights for each in self.updates.passes for term in each.loss.terms
+        )
+        return is_a_term or bool(cut.bit & flow.in_layers) or causes.kind_of(cut) not in ("no_grad", "detach", "data")
+
+    def _is_fixed(self, weight: Weight) -> bool:
+        """A network whose input is what trains, one in eval mode, or a copy such as a target network."""
+        if weight.model and self._trained and not any(each.model for each in self._trained):
+            return True
+        if weight.in_eval_mode and self._trained:
+            return not any(each.in_eval_mode and each.model is weight.model for each in self._trained)
+        return any(_is_copy(weight, each) for each in self._trained if each.model is not weight.model)
+
+    def _not_held(self, weight: Weight) -> Outcome:
+        if self._is_fixed(weight):
+            return Outcome("frozen", "frozen: a fixed network that gets gradients")
+        outcome = Outcome("no-optimizer", "gradients arrive, but no optimizer holds them")
+        stepping = [each for each in self.weights.optimizers if each.steps]
+        if not stepping:
+            return outcome
+        siblings = weight.model.weights.values() if weight.model else ()
+        own = [each for each in stepping if any(sibling.optimizer is each for sibling in siblings)] or stepping
+        made = weight.made
+        if weight.hidden_in and (stack := made.stack if made else weight.used):
+            attribute, container, registered = weight.hidden_in
+            assigned = next(filter(None, (clues.assignment_of({attribute}, site) for site in sites_of(stack))), None)
+            words = messages.unregistered(attribute, container, registered)
+            return outcome._replace(place=Place(stack, instead=assigned), words=lambda names: words)
+        if made and all(each.made and each.made.number < made.number for each in own):
+            in_forward = made.stack.is_in_forward
+            return outcome._replace(
+                place=Place(made.stack), words=_made_in_forward if in_forward else messages.made_too_late
+            )
+        stack = own[0].made.stack if own[0].made else own[0].stepped_at
+        return outcome._replace(place=Place(stack) if stack else None, words=_left_out)
+
+    def _never_stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
+        """Until a gradient is thrown away or another optimizer steps, it may only be accumulating."""
+        outcome = Outcome("never-stepped", "gradients arrive, but their optimizer never steps")
+        is_overdue = self.steps >= (_LONGEST_TURN if self.is_cut_short else 1) or (not self.steps and weight.cleared)
+        if optimizer.made is None or not is_overdue:
+            return outcome
+        return outcome._replace(place=Place(optimizer.made.stack), words=messages.never_stepped)
+
+    def _stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
+        assert optimizer.stepped_at
+        step = Place(optimizer.stepped_at, "step")
+        backward = Place(weight.arrived.stack, "backward") if weight.arrived else step
+        if weight.is_non_finite:
+            return Outcome("non-finite-gradient", "the gradient is not finite", backward, _not_finite)
+        if not weight.is_parameter and weight.steps_with_gradient == 1 and optimizer.steps >= FEWEST_STEPS:
+            cuts = [cut for cut in self.flow.cuts_among(self.flow.in_losses) if cut.weights & weight.bit]
+            if cuts:
+                return Outcome("no-gradient", "only the first step updates it", causes.place_of(cuts[0]), _rebound)
+        if weight.moved >= MOVES_ENOUGH or (weight.moved and weight.dtype.itemsize > 2):
+            return _TRAINING
+        if weight.rates[0] < weight.rates[-1] or (self.steps == 1 and optimizer.scheduled_at):
+            return Outcome("warming-up", "warming up: the rate is still rising")
+        if weight.rates[-1] == 0:
+            return self._at_rate_zero(optimizer, step)
+        if weight.steps_with_gradient:
+            return self._rounded(weight, optimizer, step)
+        if weight.cleared and not any(each.stepped & weight.bit for each in self.updates.passes):
+            return _cleared(weight, optimizer)
+        return self._with_zeros(weight, backward)
+
+    def _at_rate_zero(self, optimizer: Optimizer, step: Place) -> Outcome:
+        """A rate of 0 for one group is a way to freeze it, and a schedule may begin with a stretch of zeros."""
+        outcome = Outcome("zero-rate", "the learning rate is zero")
+        if optimizer.scheduled_at and optimizer.is_schedule_running:
+            return Outcome("warming-up", "warming up: the rate is still zero", Place(optimizer.scheduled_at))
+        if any(each.optimizer is optimizer for each in self._trained):
+            return outcome
+        if optimizer.scheduled_at:
+            return outcome._replace(place=Place(optimizer.scheduled_at), words=_unscheduled)
+        return outcome._replace(place=Place(optimizer.made.stack) if optimizer.made else step, words=_rate_of_zero)
+
+    def _rounded(self, weight: Weight, optimizer: Optimizer, step: Place) -> Outcome:
+        """In full precision, a few weights with next to no gradient are usual, such as a bias before a norm.
+
+        An optimizer that is not torch's may carry what is rounded off over to its next step.
+        """
+        dtype = str(weight.dtype).removeprefix("torch.")
+        outcome = Outcome("rounded", f"{'most' if weight.moved else 'the'} updates are lost to rounding in {dtype}")
+        is_half = weight.dtype.itemsize <= 2 and optimizer.kind.__module__.startswith("torch.")
+        if not is_half and any(each.optimizer is optimizer for each in self._trained):
+            return outcome
+        rate = weight.rates[-1]
+
+        def words(names: str) -> Words:
+            message = f"at a rate of {rate:g}, the updates of {names} are too small for {dtype}, and are rounded away"
+            in_float32 = "keep the weights in float32, and use `torch.autocast` to compute in half precision"
+            return Words(
+                message, "the rate is set here", in_float32 if is_half else "raise the rate, or the scale of the loss"
+            )
+
+        return outcome._replace(place=Place(optimizer.made.stack) if optimizer.made else step, words=words)
+
+    def _with_zeros(self, weight: Weight, backward: Place) -> Outcome:
+        """A critic's last bias has no effect on `critic(real) - critic(fake)`, and its layer trains all the same."""
+        outcome = Outcome("zero-gradient", "the gradient is always zero")
+        culprit = self.zeroed.get(weight)
+        if culprit is None:
+            return outcome if self._trained else outcome._replace(place=backward, words=_zeros)
+        place = Place(culprit.built.stack, culprit.built.op)
+        layer = weight.name.rpartition(".")[0]
+        is_alone = any(each.model is weight.model and each.name.rpartition(".")[0] == layer for each in self._trained)
+        is_switched_off = not culprit.cancels and _SELECTS.match(culprit.kind)
+        if self._trained and (is_alone or is_switched_off):
+            return outcome._replace(place=place)
+        return outcome._replace(place=place, words=_cancelled if culprit.cancels else _zeros)
+
+    def _swapped_pairs(self) -> Iterator[tuple[Optimizer, Optimizer]]:
+        """Each always steps after a backward for the other's weights, and one after a backward for none of its own."""
+        stepping = [each for each in self.weights.optimizers if len(each.follows) >= FEWEST_STEPS]
+        for one in (each for each in stepping if not any(backward.reached & each.bits for backward in each.follows)):
+            for other in stepping:
+                is_crossed = all(backward.reached & other.bits for backward in one.follows)
+                if is_crossed and all(backward.reached & one.bits for backward in other.follows):
+                    yield from ((one, other), (other, one))
+
+    def _swapped(self, one: Optimizer, other: Optimizer) -> Outcome:
+        first, second = sorted((one, other), key=self.weights.optimizers.index)
+        assert first.stepped_at and second.stepped_at
+        sites = [sites_of(each, "step")[0] for each in (first.stepped_at, second.stepped_at)]
+        variables = [clues.receiver(site) for site in sites]
+        quoted = [
+            f"`{name}`" if name else fallback
+            for name, fallback in zip(variables, ("one optimizer", "the other"), strict=True)
+        ]
+        held = [self.names.quoted(each.bits) for each in (first, second)]
+        words = Words(
+            f"{quoted[0]} and {quoted[1]} are swapped: they hold {held[0]} and {held[1]}, "
+            "but each steps after the loss of the other's weights",
+            "named here",
+            advice.for_swapped(*quoted),
+        )
+        place = Place(first.stepped_at, "step", clues.assignment_of(set(variables), sites[0]))
+        return Outcome("swapped", "their optimizer steps after another's loss", place, lambda names: words, "IPL601")
+
+
+def _takes_part(weight: Weight) -> bool:
+    """Leaves out a model that was built and dropped, as when a notebook's cell is run again."""
+    return bool(
+        weight.used or (weight.optimizer and weight.optimizer.steps) or (weight.model and weight.model.first_used)
+    )
+
+
+def _is_copy(weight: Weight, original: Weight) -> bool:
+    """Judged by the first weight that each model uses, since two layers of ones or zeros are equal by chance."""
+    one, other = (each.model and each.model.first_used for each in (weight, original))
+    if original is not other or not (one and other and one.samples and other.samples):
+        return False
+    return measures.are_equal(one.samples[0], other.samples[0])
+
+
+def _cleared(weight: Weight, optimizer: Optimizer) -> Outcome:
+    if weight.cleared is None or optimizer.steps < FEWEST_STEPS:
+        return Outcome("never-stepped", "no step has used their gradients yet")
+
+    def words(names: str) -> Words:
+        return messages.cleared_too_soon(f"the gradients of {names}")
+
+    place = Place(weight.cleared, "zero_grad")
+    return Outcome("cleared", "the gradients are cleared before the step", place, words, "IPL604")
+
+
+def _left_out(names: str) -> Words:
+    message = f"the weights of {names} get gradients, but no optimizer holds them"
+    help = "give them to this optimizer; `parameters()` is a generator, so call it anew for each pass over it"
+    return Words(message, "they are left out here", help + messages.OR_FREEZE)
+
+
+def _made_in_forward(names: str) -> Words:
+    return messages.made_anew(names, "make the weights once, in `__init__`, and let `forward` only compute with them")
+
+
+def _rebound(names: str) -> Words:
+    return messages.made_anew(names, messages.IN_PLACE)
+
+
+def _not_finite(names: str) -> Words:
+    message = f"the gradients of {names} are NaN or infinite, and the step uses them"
+    return Words(message, "computed here", "`inplace-lint run --non-finite` stops at the op that is the cause")
+
+
+def _unscheduled(names: str) -> Words:
+    message = f"this scheduler is never stepped, so the learning rate stays 0 and {names} cannot train"
+    return Words(message, "it starts at a rate of 0", "call its `step()` after each step of the optimizer")
+
+
+def _rate_of_zero(names: str) -> Words:
+    message = f"the learning rate is 0 at every step, so {names} cannot train"
+    return Words(message, "this optimizer has a rate of 0", "set `lr` above 0, here and wherever it is changed")
+
+
+def _zeros(names: str) -> Words:
+    help = "look for a factor of zero, or an op that is flat at these values, such as `round` or a dead ReLU"
+    return Words(f"the gradients of {names} are always zero", "only zeros come back from here", help)
+
+
+def _cancelled(names: str) -> Words:
+    message = f"the gradients of {names} cancel, because this takes a value from itself"
+    return Words(message, "both sides get a gradient", "`detach()` the side that is the fixed reference")

@@ -1,0 +1,210 @@
+"""What becomes of each gradient: it arrives, and is then clipped, cleared or used by a step that moves the weight."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from inplace_lint.trace import measures
+from inplace_lint.trace.flow import Values
+from inplace_lint.trace.graph import Backward
+from inplace_lint.trace.stacks import Stack, is_torch
+from inplace_lint.trace.storages import Histories
+from inplace_lint.trace.weights import Weight, Weights
+
+MOVES_ENOUGH = 0.25  # of a weight's values, in one step
+_NO_REAL_LIMIT = 1000  # a clip to more than this only measures the norm, or allows for the scale
+
+
+@dataclass(eq=False)
+class Pass:
+    """One backward. Its gradients `reached` some weights, and those `stepped` were then updated with them."""
+
+    stack: Stack
+    loss: Values
+    is_scaled: bool
+    reached: int = 0
+    stepped: int = 0
+    is_read: bool = False  # by the program or a GradScaler, either of which may then rightly drop them
+    cleared: Stack | None = None
+
+
+@dataclass
+class Gradient:
+    """The `.grad` of one weight. `stamp` changes whenever it is written."""
+
+    pending: list[Pass] = field(default_factory=list)
+    stamp: object = None
+    is_spent: bool = False  # a step has used it, and nothing has cleared it since
+    is_scaled: bool = False
+    piled_steps: int = 0
+    is_clipped_in_time: bool = False
+    clipped_late: Stack | None = None
+    clipped_scaled: Stack | None = None
+
+
+class _Entry(NamedTuple):
+    weight: Weight
+    tensor: torch.Tensor
+    rate: float | torch.Tensor | None
+    before: torch.Tensor | None
+
+
+class Updates:
+    def __init__(self, weights: Weights, histories: Histories, stack: Callable[[], Stack]) -> None:
+        self.passes: list[Pass] = []
+        self.gradients: defaultdict[Weight, Gradient] = defaultdict(Gradient)
+        self.live_graphs: weakref.WeakSet[Backward] = weakref.WeakSet()  # only the notes on nodes hold these
+        self._weights = weights
+        self._histories = histories
+        self._stack = stack
+
+    def before_backward(self) -> None:
+        for weight, tensor in self._weights.held().items():
+            gradient = self.gradients[weight]
+            stamp = self._stamp(tensor)
+            gradient.is_spent &= stamp == gradient.stamp
+            gradient.stamp = stamp
+
+    def after_backward(self, backward: Pass, leaves: Iterable[torch.Tensor]) -> None:
+        """A held weight's `.grad` tells the truth even where a wrapper such as FSDP2 fills it."""
+        self.passes.append(backward)
+        reached = [weight for each in leaves if (weight := self._weights.by_id.get(id(each))) and not weight.optimizer]
+        for weight, tensor in self._weights.held().items():
+            gradient = self.gradients[weight]
+            stamp = self._stamp(tensor)
+            if stamp not in (None, gradient.stamp):
+                gradient.pending.append(backward)
+                gradient.is_scaled = backward.is_scaled
+                reached.append(weight)
+            gradient.stamp = stamp
+        for weight in reached:
+            backward.reached |= weight.bit
+            weight.arrived = backward
+            weight.is_trainable = True
+
+    def _stamp(self, tensor: torch.Tensor) -> object:
+        if tensor.grad is None:
+            return None
+        values = measures.local_part(tensor.grad)
+        history = self._histories.find(values)  # it shows a write through `.data`, which the version does not
+        return values._cdata, values._version, history.latest if history else 0
+
+    def note_read(self, tensor: torch.Tensor, reader: FrameType) -> None:
+        """Clearing, clipping and unscaling all begin by reading `.grad`, and the `reader` tells them apart."""
+        weight = self._weights.by_id.get(id(tensor))
+        if weight is None or weight.arrived is None:
+            return
+        gradient = self.gradients[weight]
+        code = reader.f_code
+        if code.co_name == "zero_grad":
+            self.note_cleared(tensor)
+        elif code.co_filename.endswith("clip_grad.py") and is_torch(code):
+            self._note_clip(gradient, reader)
+        elif (is_scaler := code.co_filename.endswith("grad_scaler.py")) or not is_torch(code):
+            gradient.is_scaled &= not is_scaler
+            weight.is_skipped |= is_scaler
+            for backward in gradient.pending[-1:] if is_scaler else gradient.pending:
+                backward.is_read = True
+
+    def note_cleared(self, tensor: torch.Tensor) -> None:
+        if (weight := self._weights.by_id.get(id(tensor))) is None:
+            return
+        gradient = self.gradients[weight]
+        for backward in gradient.pending:
+            backward.cleared = backward.cleared or self._stack()
+            weight.cleared = weight.cleared or self._stack()
+        gradient.pending.clear()
+        gradient.is_spent = False
+
+    def _note_clip(self, gradient: Gradient, reader: FrameType) -> None:
+        if reader.f_code.co_name == "<listcomp>" and reader.f_back:
+            reader = reader.f_back
+        limit = reader.f_locals.get("max_norm", reader.f_locals.get("clip_value"))
+        if not isinstance(limit, (int, float)) or limit >= _NO_REAL_LIMIT:
+            return
+        if not gradient.pending:
+            gradient.clipped_late = gradient.clipped_late or self._stack()
+            return
+        gradient.is_clipped_in_time = True
+        if gradient.is_scaled:
+            gradient.clipped_scaled = gradient.clipped_scaled or self._stack()
+
+    def begin_step(self, optimizer: Any, only: Container[Weight] | None) -> Step:
+        entries = []
+        for group in optimizer.param_groups:
+            for tensor in group["params"]:
+                weight = self._weights.by_id.get(id(tensor))
+                if weight and tensor.requires_grad and (only is None or weight in only):
+                    before = measures.sample_of(tensor) if weight.moved < MOVES_ENOUGH else None
+                    entries.append(_Entry(weight, tensor, group.get("lr"), before))
+        return Step(entries, getattr(optimizer, "found_inf", None) is not None)
+
+    def end_step(self, step: Step) -> None:
+        for weight, tensor, _, _ in step.entries:
+            gradient = self.gradients[weight]
+            for backward in gradient.pending if weight in step.measured else ():
+                backward.stepped |= weight.bit
+            gradient.piled_steps += gradient.is_spent and bool(gradient.pending)
+            gradient.pending.clear()
+            gradient.is_spent = True
+            gradient.stamp = self._stamp(tensor)
+
+
+class _Measured(NamedTuple):
+    extremes: list[torch.Tensor] | None
+    sample: torch.Tensor | None
+
+
+@dataclass
+class Step:
+    """One step of one optimizer. `may_skip` is for a fused one, to which a GradScaler leaves the skipping."""
+
+    entries: list[_Entry]
+    may_skip: bool
+    measured: dict[Weight, _Measured] = field(default_factory=dict)
+
+    def measure_gradients(self) -> None:
+        for weight, tensor, _, before in self.entries:
+            if (gradient := tensor.grad) is not None:
+                sample = None if before is None else measures.sample_of(gradient)
+                self.measured[weight] = _Measured(measures.extremes_of(gradient), sample)
+
+    def conclude(self) -> None:
+        """All figures of the step come from the device at once."""
+        figures: dict[Weight, list[torch.Tensor | float]] = {}
+        for weight, tensor, rate, before in self.entries:
+            if weight in self.measured:
+                extremes, gradient = self.measured[weight]
+                after = None if before is None else measures.sample_of(tensor)
+                is_sampled = before is not None and after is not None and gradient is not None
+                moved = measures.share_moved(before, after, gradient) if is_sampled else math.nan  # type: ignore[arg-type]
+                figures[weight] = [*(extremes or (1.0, 1.0)), moved, math.nan if rate is None else rate]
+        numbers = iter(measures.fetched([each for row in figures.values() for each in row if torch.is_tensor(each)]))
+        rows = {
+            weight: [next(numbers) if torch.is_tensor(each) else each for each in row]
+            for weight, row in figures.items()
+        }
+        if self.may_skip and not all(math.isfinite(low + high) for low, high, _, _ in rows.values()):
+            return
+        for weight, row in rows.items():
+            _record(weight, *row)
+
+
+def _record(weight: Weight, low: float, high: float, moved: float, rate: float) -> None:
+    weight.rates = [*weight.rates[-1:], rate]
+    weight.is_trainable = True
+    weight.is_non_finite = not math.isfinite(low + high)
+    if low == high == 0:
+        weight.steps_with_zeros += 1
+    elif not weight.is_non_finite:
+        weight.steps_with_gradient += 1
+        # Where no sampled value shows it, a gradient and a rate are taken to move the weight.
+        weight.moved = max(weight.moved, float(rate != 0) if math.isnan(moved) else moved)

@@ -1,0 +1,431 @@
+"""Training loops for the check-up. See conftest.py for their marks and what they start with."""
+
+from typing import NamedTuple
+
+MODEL = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(4, 4), nn.Linear(4, 1)
+    def forward(self, x):
+        return self.head(self.body(x))
+model = Net()
+data = x.detach()
+"""
+SGD = "optimizer = torch.optim.SGD(model.parameters(), lr=0.05)"
+PLAIN = "model(data).square().mean().backward()"
+FIT = "out = model(data); fit = out.square().mean()"
+CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 0.1)"
+SCALER = f"{SGD}\nscaler = torch.amp.GradScaler('cpu')"
+SCALED = "scaler.scale(model(data).square().mean()).backward()"
+GAN = (
+    "for_body = torch.optim.SGD(model.body.parameters(), lr=0.1)\n"
+    "for_head = torch.optim.SGD(model.head.parameters(), lr=0.1)"
+)
+GAN_STEP = (
+    "fake = model.body(data)",
+    "critic.zero_grad()",
+    "(model.head(fake.detach()).mean() - model.head(data).mean()).backward()",
+    "critic.step()",
+    "maker.zero_grad()",
+    "(-model.head(fake).mean()).backward()",
+    "maker.step()",
+)
+
+
+def loop(*lines, before=SGD, steps=4):
+    return f"{MODEL}{before}\nfor step in range({steps}):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def training(*lines, **options):
+    return loop("optimizer.zero_grad()", *lines, "optimizer.step()", **options)
+
+
+class Fault(NamedTuple):
+    """The weights that do not train are in `state`. Replacing `old` by `new` does what the `help` says."""
+
+    program: str
+    state: str | None
+    help: str
+    old: str
+    new: str
+
+
+FAULTS = {
+    "detached": Fault(
+        training("h = model.body(data).detach()  # IPL603", "model.head(h).sum().backward()"),
+        "no-gradient",
+        "leave this tensor attached",
+        "(data).detach()",
+        "(data)",
+    ),
+    "logged, then cut": Fault(
+        training("h = model.body(data); h.detach()", "h = (h > 0).float()  # IPL603", "model.head(h).sum().backward()"),
+        "no-gradient",
+        "smooth stand-in",
+        "(h > 0).float()",
+        "h.sigmoid()",
+    ),
+    "under no_grad": Fault(
+        training("with torch.no_grad():  # IPL603", "    h = model.body(data)", "model.head(h).sum().backward()"),
+        "no-gradient",
+        "freeze them with `requires_grad_(False)`",
+        "Net()",
+        "Net(); model.body.requires_grad_(False)",
+    ),
+    "the only term of some weights, as a number": Fault(
+        training("extra = model.body(data).sum().item()  # IPL603", "(model.head(data).sum() + extra).backward()"),
+        "no-gradient",
+        "keep the tensor for the loss",
+        ".item()",
+        "",
+    ),
+    "a rebound leaf": Fault(
+        loop(
+            "optimizer.zero_grad(); x.square().sum().backward(); optimizer.step()",
+            "x = x.detach().clamp(-1, 1).requires_grad_()  # IPL603",
+            before="optimizer = torch.optim.SGD([x])",
+        ),
+        "no-gradient",
+        "in place, under `torch.no_grad()`",
+        "x = x.detach().clamp(-1, 1).requires_grad_()",
+        "with torch.no_grad(): x.clamp_(-1, 1)",
+    ),
+    "flat": Fault(
+        training("h = model.body(data).round()  # IPL603", "model.head(h + 1).sum().backward()"),
+        "zero-gradient",
+        "`round`",
+        ".round()",
+        "",
+    ),
+    "a factor of zero": Fault(
+        training(FIT, "loss = fit * (1 // 2)  # IPL603", "loss.backward()"),
+        "zero-gradient",
+        "factor",
+        "1 // 2",
+        "1 / 2",
+    ),
+    "cancelled": Fault(
+        training("old = new = model(data)", "ratio = new - old  # IPL603", "ratio.exp().sum().backward()"),
+        "zero-gradient",
+        "`detach()` the side",
+        "- old",
+        "- old.detach()",
+    ),
+    "not finite": Fault(
+        training("(model(data) * 0).sqrt().sum().backward()  # IPL603"),
+        "non-finite-gradient",
+        "--non-finite",
+        "(model(data) * 0).sqrt()",
+        "model(data)",
+    ),
+    "left out": Fault(
+        training(PLAIN, before="optimizer = torch.optim.SGD(model.head.parameters())  # IPL603"),
+        "no-optimizer",
+        "give them to this optimizer",
+        "model.head.parameters",
+        "model.parameters",
+    ),
+    "replaced": Fault(
+        training(PLAIN, before=f"{SGD}\nmodel.head = nn.Linear(4, 2)  # IPL603"),
+        "no-optimizer",
+        "build the optimizer once the model is complete",
+        "  # IPL603",
+        f"; {SGD}",
+    ),
+    "in a list": Fault(
+        training(
+            PLAIN,
+            before="model.extra = []  # IPL603\nmodel.extra.append(nn.Linear(4, 4))\n"
+            f"model.forward = lambda x: model.head(model.extra[0](model.body(x)))\n{SGD}",
+        ),
+        "no-optimizer",
+        "use `nn.ModuleList`",
+        "= []",
+        "= nn.ModuleList()",
+    ),
+    "never stepped": Fault(
+        loop("model.zero_grad()", PLAIN, "for_body.step()", before=f"{GAN}  # IPL603"),
+        "never-stepped",
+        "call its `step()`",
+        "for_body.step()",
+        "for_body.step(); for_head.step()",
+    ),
+    "nothing is stepped": Fault(
+        loop("optimizer.zero_grad()", PLAIN, before=f"{SGD}  # IPL603"),
+        "never-stepped",
+        "call its `step()`",
+        PLAIN,
+        f"{PLAIN}; optimizer.step()",
+    ),
+    "swapped": Fault(
+        loop(*GAN_STEP, before=f"{GAN}\ncritic, maker = for_body, for_head  # IPL601"),
+        "swapped",
+        "exchange `critic` and `maker`",
+        "critic, maker =",
+        "maker, critic =",
+    ),
+    "a rate of zero": Fault(
+        training(PLAIN, before="optimizer = torch.optim.Adam(model.parameters(), lr=1e-3 * (1 // 2))  # IPL603"),
+        "zero-rate",
+        "set `lr` above 0",
+        "1 // 2",
+        "1 / 2",
+    ),
+    "a schedule that never starts": Fault(
+        training(
+            PLAIN, before=f"{SGD}\nplan = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: s / 9)  # IPL603"
+        ),
+        "zero-rate",
+        "call its `step()` after each step",
+        "optimizer.step()",
+        "optimizer.step(); plan.step()",
+    ),
+    "rounded": Fault(
+        training(
+            "with torch.autocast('cpu'): out = model(data)",
+            "out.square().mean().backward()",
+            before="model.bfloat16()\noptimizer = torch.optim.Adam(model.parameters(), lr=1e-6)  # IPL603",
+        ),
+        "rounded",
+        "keep the weights in float32",
+        "model.bfloat16()",
+        "",
+    ),
+    "cleared": Fault(
+        loop(PLAIN, "model.zero_grad()  # IPL604", "optimizer.step()"),
+        "cleared",
+        "after the step",
+        "model.zero_grad()",
+        "optimizer.step(); model.zero_grad(); continue",
+    ),
+    "cleared to zeros": Fault(
+        loop(PLAIN, "model.zero_grad(False)  # IPL604", "optimizer.step()"),
+        "cleared",
+        "after the step",
+        "model.zero_grad(False)",
+        "optimizer.step(); model.zero_grad(False); continue",
+    ),
+    "cleared while accumulating": Fault(
+        loop("optimizer.zero_grad()  # IPL604", PLAIN, "if step % 2: optimizer.step()", steps=8),
+        None,
+        "under the same condition",
+        f"optimizer.zero_grad()  # IPL604\n    {PLAIN}\n    if step % 2: optimizer.step()",
+        f"{PLAIN}\n    if step % 2: optimizer.step(); optimizer.zero_grad()",
+    ),
+    "piled up": Fault(
+        loop(PLAIN, "optimizer.step()  # IPL604"), None, "call `zero_grad()`", "  # IPL604", "; optimizer.zero_grad()"
+    ),
+    "clipped late": Fault(
+        loop("optimizer.zero_grad()", PLAIN, f"optimizer.step(); {CLIP}  # IPL604"),
+        None,
+        "between the backward and the step",
+        f"optimizer.step(); {CLIP}",
+        f"{CLIP}; optimizer.step()",
+    ),
+    "clipped early": Fault(
+        training(f"{CLIP}  # IPL604", PLAIN), None, "between the backward and the step", CLIP, f"{PLAIN}; {CLIP}"
+    ),
+    "clipped while scaled": Fault(
+        loop(
+            "optimizer.zero_grad()",
+            SCALED,
+            f"{CLIP}  # IPL604",
+            "scaler.step(optimizer); scaler.update()",
+            before=SCALER,
+        ),
+        None,
+        "`scaler.unscale_(optimizer)`",
+        CLIP,
+        f"scaler.unscale_(optimizer); {CLIP}",
+    ),
+    "a term as a number": Fault(
+        training(FIT, "size = out.abs().mean().item()  # IPL602", "fit.item()", "(fit + 0.1 * size).backward()"),
+        None,
+        "keep the tensor for the loss",
+        "mean().item()",
+        "mean()",
+    ),
+    "a term as a new tensor": Fault(
+        training(FIT, "size = out.abs().mean().item()  # IPL602", "(fit + torch.tensor(size)).backward()"),
+        None,
+        "keep the tensor for the loss",
+        "mean().item()  # IPL602\n    (fit + torch.tensor(size))",
+        "mean()\n    (fit + size)",
+    ),
+    "a term among others": Fault(
+        training(FIT, "size = out.abs().mean().detach()  # IPL602", "sum([size, fit, out.mean()]).backward()"),
+        None,
+        "leave this tensor attached",
+        "mean().detach()",
+        "mean()",
+    ),
+    "a term that reaches only a critic": Fault(
+        training(
+            "policy = torch.distributions.Normal(model(data), 1)",
+            "action = policy.sample()  # IPL602",
+            "(policy.log_prob(action) - net(action.expand(2, 4))).mean().backward()",
+            before=f"{SGD}\nnet.eval()",
+        ),
+        None,
+        "use `rsample()`",
+        ".sample",
+        ".rsample",
+    ),
+    "a total with its graphs": Fault(
+        training(FIT, "fit.backward()", "total += fit * 2  # IPL605", before=f"{SGD}\ntotal = 0"),
+        None,
+        "`.item()`",
+        "fit * 2",
+        "fit.item() * 2",
+    ),
+    "a list with its graphs": Fault(
+        training(FIT, "fit.backward()", "seen.append(fit)  # IPL605", before=f"{SGD}\nseen = []", steps=9),
+        None,
+        "`detach()`",
+        "append(fit)",
+        "append(fit.detach())",
+    ),
+    "validation with its graphs": Fault(
+        training(PLAIN) + "model.eval(); total = 0\nfor _ in range(4): total += model(data).sum()  # IPL605",
+        None,
+        "under `torch.no_grad()`",
+        "for _ in range(4): total",
+        "for _ in range(4):\n    with torch.no_grad(): total",
+    ),
+}
+
+DISTILS = "(model(data) - target).square().mean().backward()"
+
+# Each has no finding, and these states beside "training".
+NORMAL = {
+    "logged": (training(FIT, "fit.backward()", "fit.item(); out.detach().numpy()"), set()),
+    "frozen": (training(PLAIN, before=f"model.body.requires_grad_(False)\n{SGD}"), {"frozen"}),
+    "a teacher": (training("with torch.no_grad(): target = net(data)", DISTILS), {"frozen"}),
+    "a teacher in the optimizer": (
+        training("with torch.no_grad(): target = net(data)", DISTILS, before=f"model.teacher = net\n{SGD}"),
+        {"frozen"},
+    ),
+    "a teacher in eval mode": (training("target = net(data)", DISTILS, before=f"net.eval()\n{SGD}"), {"frozen"}),
+    "a target network": (
+        training("target = old(data + 1)", DISTILS, before=f"import copy\nold = copy.deepcopy(model)\n{SGD}"),
+        {"frozen"},
+    ),
+    "only the input trains": (
+        training("model(x).sum().backward()", before="optimizer = torch.optim.SGD([x])"),
+        {"frozen"},
+    ),
+    "a moving average": (
+        training(
+            "with torch.no_grad(): target = old(data)",
+            DISTILS,
+            "for a, b in zip(old.parameters(), model.parameters()): a.data.lerp_(b.data, 0.1)",
+            before=f"old = Net()\n{SGD}",
+        ),
+        {"updated-elsewhere"},
+    ),
+    "its own teacher": (
+        training(
+            "with torch.no_grad(): p = model.body(data * 3).softmax(1)",
+            "(p * (p.log() - model.body(data).log_softmax(1))).sum().backward()",
+        ),
+        {"unused"},
+    ),
+    "unused, and measured": (
+        training("model.head(data).sum().backward()", "model.body.weight.data.norm()"),
+        {"unused"},
+    ),
+    "an expert that no token picks": (
+        training("h = model.body(data)[:0]", "model.head(torch.cat([h, data])).sum().backward()"),
+        {"zero-gradient"},
+    ),
+    "a loss that starts later": (
+        training("(model.head(data).sum() + 0.0 * model.body(data).sum()).backward()"),
+        {"zero-gradient"},
+    ),
+    "an adapter that starts at zero": (
+        training("model(data).sum().backward()", before=f"nn.init.zeros_(model.head.weight)\n{SGD}"),
+        set(),
+    ),
+    "a warm-up in half precision": (
+        loop(
+            "optimizer.zero_grad(); model(data.bfloat16()).sum().backward(); optimizer.step(); plan.step()",
+            before=f"model.bfloat16()\n{SGD}\nplan = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: s / 1e6)",
+        ),
+        {"warming-up"},
+    ),
+    "a part that starts later": (
+        training("h = model.body(data)", "model.head(h if step > 50 else h.detach()).sum().backward()"),
+        {"no-gradient"},
+    ),
+    "a part that starts after the window": (
+        training("h = model.body(data)", "model.head([h.detach(), h][step > 20]).sum().backward()", steps=22),
+        set(),
+    ),
+    "a group at a rate of zero": (
+        training(
+            PLAIN,
+            before=f"{GAN}\noptimizer = for_head\nfor_head.add_param_group(for_body.param_groups[0] | {{'lr': 0}})",
+        ),
+        {"zero-rate"},
+    ),
+    "accumulation": (loop(PLAIN, f"if step % 2: {CLIP}; optimizer.step(); optimizer.zero_grad()", steps=8), set()),
+    "accumulation that has not ended": (loop(PLAIN), {"never-stepped"}),
+    "a batch that is dropped": (loop("optimizer.zero_grad()", PLAIN, "if step != 2: optimizer.step()", steps=6), set()),
+    "cleared by hand": (loop(PLAIN, "optimizer.step()", "for p in model.parameters(): p.grad.data.zero_()"), set()),
+    "a norm that is only measured": (training(PLAIN) + "    " + CLIP.replace("0.1", "float('inf')"), set()),
+    "a GAN": (loop(*GAN_STEP, before=f"{GAN}\nmaker, critic = for_body, for_head"), {"zero-gradient"}),
+    "a closure": (
+        loop(
+            "def closure():",
+            f"    optimizer.zero_grad(); {FIT}; fit.backward()",
+            "    return fit",
+            "optimizer.step(closure)",
+            before="optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=2)",
+        ),
+        set(),
+    ),
+    "a corrected value": (training(FIT, "(fit + (out.abs().mean() - fit).detach()).backward()"), set()),
+    "an earlier loss in the total": (
+        training(FIT, "fit.backward()", "(model(data).mean() + fit.item()).backward()"),
+        set(),
+    ),
+    "sparse gradients": (
+        training(
+            "table(torch.tensor([1])).sum().backward()",
+            before="table = nn.Embedding(999, 4, sparse=True)\noptimizer = torch.optim.SparseAdam(table.parameters())",
+        ),
+        set(),
+    ),
+    "a reentrant checkpoint": (
+        training(
+            "torch.utils.checkpoint.checkpoint(model, x, use_reentrant=True).sum().backward()",
+            before=f"import torch.utils.checkpoint\n{SGD}",
+        ),
+        set(),
+    ),
+    **{
+        f"skipped steps, {'fused' * fused}": (
+            loop(
+                "optimizer.zero_grad()",
+                "with torch.autocast('cpu', torch.float16): out = model(data)",
+                "scaler.scale(out.float().square().mean()).backward()",
+                f"scaler.unscale_(optimizer); {CLIP}; scaler.step(optimizer); scaler.update()",
+                before=f"optimizer = torch.optim.AdamW(model.parameters(), fused={fused})\n"
+                f"scaler = torch.amp.GradScaler('cpu', init_scale=2.0**{power})",
+                steps=12,
+            ),
+            states,
+        )
+        for fused, power, states in ((False, 22, set()), (True, 22, set()))
+    },
+    "every step skipped": (
+        loop(
+            "optimizer.zero_grad()",
+            SCALED.replace("data", "data / 0"),
+            "scaler.step(optimizer); scaler.update()",
+            before=SCALER,
+        ),
+        {"skipped"},
+    ),
+}
