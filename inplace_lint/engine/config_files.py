@@ -6,39 +6,45 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from inplace_lint import conventions
+from inplace_lint.sources.discovery import YAML_SUFFIXES
 from inplace_lint.sources.hydra import GLOBAL, header_of
 from inplace_lint.sources.paths import folders_above, is_within
 from inplace_lint.sources.read import text_of
 
 MAX_FILES = 5_000
-YAML_SUFFIXES = (".yaml", ".yml")
+MAX_STRAY_CHARACTERS = 2_000_000  # of YAML neither beside code nor in a folder of configs, which may be a data set
 
 _DEFAULTS = re.compile(r"^defaults *:(?: *\[[^]]*|(?: *(?:#.*)?\n)+ *-.*(?:\n(?:[ \t#-].*)?)*)", re.MULTILINE)
 _WORD = re.compile(r"[\w+=-]+")
 
 
 class ConfigFiles:
-    """`texts` has the YAML files beside the code or in a folder of configs, and the Python files in such a folder."""
+    """`texts` has the YAML files, and the Python files in a folder of configs."""
 
-    def __init__(
-        self, sources: Collection[str], folders: Collection[str], root: str, replaced: Mapping[str, str]
-    ) -> None:
-        python = (it for it in sources if conventions.CONFIG_PLACE.search(it.removeprefix(root)))
-        inside = sorted(folder for folder in folders if is_within(folder, root))
-        data = list(islice((path for it in inside for path in _yaml_in(it, is_config=False)), MAX_FILES + 1))
-        self.first_unread = data.pop() if len(data) > MAX_FILES else None
-        for path in replaced:  # it may no longer be on disk
-            folder = os.path.dirname(path)
-            is_in_place = folder in folders or conventions.CONFIG_PLACE.search(folder.removeprefix(root))
-            if is_in_place and path.endswith(YAML_SUFFIXES):
-                data.append(path)
-        self.texts = {path: text_of(path, replaced) for path in sorted({*python, *data})}
-        self._yaml = sorted(set(data))
+    def __init__(self, paths: Collection[str], root: str, replaced: Mapping[str, str]) -> None:
+        def is_among_configs(path: str) -> bool:
+            return conventions.CONFIG_PLACE.search(path.removeprefix(root)) is not None
+
+        modules = [path for path in paths if path.endswith(".py")]
+        with_code = {folder for each in set(map(os.path.dirname, modules)) for folder in folders_above(each)}
+        listed = [path for path in paths if path.endswith(YAML_SUFFIXES)]
+        strays = {path for path in listed if not (os.path.dirname(path) in with_code or is_among_configs(path))}
+        self.texts = {path: text_of(path, replaced) for path in filter(is_among_configs, modules)}
+        self.first_unread: str | None = None
+        self._yaml: list[str] = []
+        room = MAX_STRAY_CHARACTERS
+        for path in sorted(listed, key=lambda path: (path in strays, path)):
+            if len(self._yaml) == MAX_FILES or room < 0:
+                self.first_unread = path
+                break
+            self._yaml.append(path)
+            self.texts[path] = text_of(path, replaced)
+            if path in strays:
+                room -= len(self.texts[path])
 
     def users_of(self, paths: Iterable[str]) -> list[str]:
         """Those files, and all that may include them."""
@@ -114,17 +120,6 @@ class ConfigFiles:
             for part in parts:
                 found[part].append(path)
         return found
-
-
-def _yaml_in(folder: str, *, is_config: bool) -> Iterator[str]:
-    """Those beside the code, and all under a folder of configs. Other folders may hold a whole data set."""
-    with suppress(OSError), os.scandir(folder) as listing:
-        for entry in sorted(islice(listing, 4 * MAX_FILES), key=lambda entry: entry.name):
-            holds_configs = is_config or conventions.CONFIG_PLACE.search(os.sep + entry.name)
-            if entry.name.endswith(YAML_SUFFIXES):
-                yield entry.path
-            elif holds_configs and entry.is_dir(follow_symlinks=False):
-                yield from _yaml_in(entry.path, is_config=True)
 
 
 def _closure(paths: Iterable[str], edges: Mapping[str, list[str]]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from inplace_lint.engine.config_files import MAX_FILES, ConfigFiles
+from inplace_lint.engine.config_files import ConfigFiles
 from inplace_lint.sources import hydra
 from inplace_lint.sources.config_data import documents_in, resolved
 from inplace_lint.sources.digests import digest
@@ -37,12 +37,9 @@ class _Reading(NamedTuple):
 class Configurations:
     """Files are found and read at the first question, and parsed only if they may build a class that is asked about."""
 
-    def __init__(
-        self, sources: Collection[str], folders: Collection[str], root: str, replaced: Mapping[str, str]
-    ) -> None:
+    def __init__(self, files: Collection[str], root: str, replaced: Mapping[str, str]) -> None:
         self._replaced = replaced
-        self._sources = sources
-        self._folders = folders
+        self._paths = files
         self._root = root
         self._documents: dict[str, list[object]] = {}
         self._readings: dict[str, _Reading] = {}
@@ -69,7 +66,7 @@ class Configurations:
         ]
         if self._files.first_unread and self._builders(names):
             first = self._shown(self._files.first_unread)
-            reasons.append(f"{first}: this config and later ones are not followed: the limit is {MAX_FILES:,} files")
+            reasons.append(f"{first}: too much YAML, so this and later files are not read; `exclude` what is data")
         return reasons
 
     def fingerprint(self, names: Iterable[str]) -> bytes:
@@ -95,7 +92,7 @@ class Configurations:
 
     @cached_property
     def _files(self) -> ConfigFiles:
-        return ConfigFiles(self._sources, self._folders, self._root, self._replaced)
+        return ConfigFiles(self._paths, self._root, self._replaced)
 
     @cached_property
     def _words(self) -> dict[str, set[str]]:
@@ -161,7 +158,7 @@ class Configurations:
     @cached_property
     def _definers(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for path in sorted(self._sources):
+        for path in sorted(path for path in self._paths if path.endswith(".py")):
             for name in _CLASS.findall("\n" + text_of(path, self._replaced)):
                 found[name].append(path)
         return found

@@ -7,6 +7,7 @@ import os
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import FileError
 from inplace_lint.sources.digests import digest
+from inplace_lint.sources.discovery import YAML_SUFFIXES
 from inplace_lint.sources.paths import is_within
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
@@ -18,19 +19,20 @@ class Files:
 
     def __init__(self, request: Request) -> None:
         self.overlay = request.overlay
-        self.paths = sorted({*request.project_files, *request.targets})
+        self._configs = {path for path in request.project_files if path.endswith(YAML_SUFFIXES)}
+        self.paths = sorted({*request.project_files} - self._configs | {*request.targets})
         self.broken_cells: dict[str, tuple[FileError, ...]] = {}  # of each file whose `source` was asked for
         self._digests: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
         self._source_roots = request.source_roots
 
     def importable(self) -> list[str]:
-        """The project's files, and those of any source root that lies outside it."""
+        """The project's modules and YAML files, and the modules of any source root that lies outside it."""
         paths = [*self.paths]
         for root in self._source_roots:
             if not any(is_within(path, root) for path in self.paths):
                 paths += [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
-        return [path for path in paths if path.endswith(".py")]
+        return [*(path for path in paths if path.endswith(".py")), *self._configs]
 
     def digest(self, path: str) -> bytes:
         if path not in self._digests:

@@ -36,7 +36,7 @@ class ImportIndex:
         """A file that is empty or cannot be read has none."""
         known = self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
         index: dict[str, Outline] = {}
-        for path in {*self._files.paths, *self._files.importable()}:
+        for path in {*self._files.paths, *(path for path in self._files.importable() if path.endswith(".py"))}:
             digest = self._files.digest(path)
             if path in known and known[path].digest == digest:
                 index[path] = known[path]

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from inplace_lint.engine.configurations import Configurations
@@ -33,7 +33,7 @@ class Resolver:
 
     def __init__(
         self,
-        files: Iterable[str],
+        files: Collection[str],
         root: str,
         source_roots: Iterable[str] = (),
         replaced: Mapping[str, str] | None = None,
@@ -45,7 +45,7 @@ class Resolver:
         self._folders: set[str] = set()
         for folder in {os.path.dirname(path) for path in self._files}:
             self._folders.update(folders_above(folder))
-        self.configurations = Configurations(self._files, self._folders, root, self._replaced)
+        self.configurations = Configurations(files, root, self._replaced)
         self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
 

@@ -1,4 +1,4 @@
-"""List the Python files and notebooks under a folder."""
+"""List the Python files, notebooks and YAML files under a folder."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from inplace_lint.sources.paths import folders_above
 from inplace_lint.sources.read import describe_os_error
 
 SUFFIXES = (".py", ".pyw", ".ipynb")
+YAML_SUFFIXES = (".yaml", ".yml")
 UNDECODABLE_NAME = "cannot read: the path is not valid UTF-8"
 
 _TOOL_FOLDERS = frozenset(
@@ -34,9 +35,17 @@ _DATA_FILES = [f"*.{suffix}" for suffix in ("JPEG", "flac", "jpeg", "jpg", "npy"
 
 
 class Listing(NamedTuple):
-    files: list[str]
+    found: list[str]
     errors: list[FileError]
     notices: list[str]
+
+    @property
+    def files(self) -> list[str]:
+        return [path for path in self.found if not path.endswith(YAML_SUFFIXES)]
+
+    @property
+    def configs(self) -> list[str]:
+        return [path for path in self.found if path.endswith(YAML_SUFFIXES)]
 
 
 def is_tool_folder(path: str) -> bool:
@@ -74,7 +83,7 @@ def discover(folder: str, root: str, is_excluded: Callable[[str], bool], respect
         elif os.path.isdir(path):
             if _is_entered(path, is_excluded):
                 folders.add(path)
-        elif _is_source(os.path.basename(path)) and not is_excluded(path):
+        elif _is_listed(path) and not is_excluded(path):
             files.append(path)
     errors = [error for each in sorted(folders) for error in _faults(each, is_excluded)] if faulty else []
     listings = [Listing(files, errors, [])]
@@ -98,7 +107,7 @@ def _tracked(folder: str, root: str, is_excluded: Callable[[str], bool]) -> List
         if os.path.isdir(path):
             if is_checkout(path) and is_entered(path):
                 listings.append(discover(path, root, is_excluded, respect_gitignore=True))
-        elif _is_source(os.path.basename(path)) and os.path.lexists(path) and not is_excluded(path):
+        elif _is_listed(path) and os.path.lexists(path) and not is_excluded(path):
             unreadable = [] if is_utf8(path) else [FileError(path, 1, UNDECODABLE_NAME)]
             listings.append(Listing([] if unreadable else [path], unreadable, []))
     return _joined(listings)
@@ -106,7 +115,7 @@ def _tracked(folder: str, root: str, is_excluded: Callable[[str], bool]) -> List
 
 def _joined(listings: list[Listing]) -> Listing:
     return Listing(
-        sorted({path for each in listings for path in each.files}),
+        sorted({path for each in listings for path in each.found}),
         [error for each in listings for error in each.errors],
         [notice for each in listings for notice in each.notices],
     )
@@ -118,6 +127,10 @@ def _is_entered(folder: str, is_excluded: Callable[[str], bool]) -> bool:
 
 def is_utf8(path: str) -> bool:
     return path.isascii() or not any("\ud800" <= char <= "\udfff" for char in path)
+
+
+def _is_listed(path: str) -> bool:
+    return _is_source(os.path.basename(path)) or (path.endswith(YAML_SUFFIXES) and is_utf8(path))
 
 
 def _is_source(name: str) -> bool:

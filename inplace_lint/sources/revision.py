@@ -39,12 +39,6 @@ def differences(
     return older
 
 
-def files_named(folder: str, *patterns: str) -> list[str]:
-    """Those that git tracks or would add."""
-    listed = ask_git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
-    return [os.path.normpath(os.path.join(folder, name)) for name in os.fsdecode(listed).split("\0") if name]
-
-
 def commit_of(folder: str, ref: str) -> str:
     """Raises `GitError`, which says what to do."""
     if not checkouts_around(folder):

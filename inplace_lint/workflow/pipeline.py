@@ -237,7 +237,7 @@ class Check:
             targets=tuple(sorted(project.targets)),
             codes=frozenset(code for settings in all_settings for code in settings.codes),
             root=project.root,
-            project_files=tuple(sorted(project.files)),
+            project_files=tuple(sorted(project.files | project.configs)),
             source_roots=project.source_roots,
             overlay=overlay,
             jobs=self._options.jobs,

@@ -15,14 +15,13 @@ from itertools import takewhile
 import msgspec
 
 from inplace_lint.engine import analyze
-from inplace_lint.engine.config_files import YAML_SUFFIXES
 from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.findings import FileError, Finding
-from inplace_lint.sources.discovery import SUFFIXES, is_tool_folder
+from inplace_lint.sources.discovery import SUFFIXES, YAML_SUFFIXES, is_tool_folder
 from inplace_lint.sources.git import GitError
 from inplace_lint.sources.paths import folders_above
 from inplace_lint.sources.read import source_from_bytes
-from inplace_lint.sources.revision import commit_of, differences, files_named
+from inplace_lint.sources.revision import commit_of, differences
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.workflow.baseline import Entry, entry_for, new_items
@@ -39,12 +38,12 @@ class Past:
         self._present = frozenset(request.project_files)
         try:
             commit = commit_of(self._root, ref)
-            older = differences(self._root, commit, [*self._present, *self._configs()], self._is_wanted)
+            older = differences(self._root, commit, self._present, self._is_wanted)
         except GitError as error:
             raise UsageError(f"--since {ref}: {error}") from None
-        overlay = {path: _source(path, data) for path, data in older.items() if data is not None or _is_config(path)}
-        self._changed = frozenset(path for path in older if not _is_config(path))
-        self._files = (self._present - self._changed) | self._changed.intersection(overlay)
+        overlay = {path: _source(path, data) for path, data in older.items() if data is not None}
+        self._changed = frozenset(path for path in older if not path.endswith(YAML_SUFFIXES))
+        self._files = self._present.difference(older).union(overlay)
         self._request = replace(request, project_files=tuple(sorted(self._files)), overlay=overlay)
         self._texts = Texts(overlay)
         self._analyses: dict[frozenset[str], Analysis] = {}
@@ -115,23 +114,17 @@ class Past:
             self._analyses[targets] = analyze(replace(self._request, targets=tuple(sorted(targets))))
         return self._analyses[targets]
 
-    def _configs(self) -> list[str]:
-        return files_named(self._root, *(f"*{suffix}" for suffix in YAML_SUFFIXES))
-
     def _is_wanted(self, path: str) -> bool:
-        if path in self._present or _is_config(path):
+        """Of a file that has been deleted: whether it would be listed if it were still there."""
+        if path in self._present:
             return True
-        if not path.lower().endswith(SUFFIXES) or os.path.lexists(path) or self._is_excluded(path):
+        if not path.lower().endswith(SUFFIXES + YAML_SUFFIXES) or os.path.lexists(path) or self._is_excluded(path):
             return False
         return not any(map(is_tool_folder, takewhile(lambda folder: folder != self._root, folders_above(path))))
 
 
-def _is_config(path: str) -> bool:
-    return path.endswith(YAML_SUFFIXES)
-
-
-def _source(path: str, data: bytes | None) -> Source:
+def _source(path: str, data: bytes) -> Source:
     try:
-        return source_from_bytes(path, data or b"")
+        return source_from_bytes(path, data)
     except SourceError:
         return Source(path, "")

@@ -26,7 +26,12 @@ class Project:
     root: str
     targets: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
+    configs: set[str] = field(default_factory=set)
     source_roots: tuple[str, ...] = ()
+
+    def add(self, listing: Listing) -> None:
+        self.files.update(listing.files)
+        self.configs.update(listing.configs)
 
 
 class Targets:
@@ -55,9 +60,14 @@ class Targets:
             elif not is_utf8(path):
                 self.errors.append(FileError(path, 1, UNDECODABLE_NAME))
             else:
-                listing = self._list(path, root) if is_folder else Listing([path], [], [])
-                projects.setdefault(root, Project(root)).targets.update(listing.files)
-                self.errors += listing.errors
+                project = projects.setdefault(root, Project(root))
+                if is_folder:
+                    listing = self._list(path, root)
+                    project.add(listing)
+                    project.targets.update(listing.files)
+                    self.errors += listing.errors
+                else:
+                    project.targets.add(path)
         self.projects = [self._complete(project) for _, project in sorted(projects.items()) if project.targets]
         self.files = frozenset(path for project in self.projects for path in project.targets)
         self.notices = [notice for listing in self._listings.values() for notice in listing.notices]
@@ -80,7 +90,7 @@ class Targets:
         used_clones = []
         if not is_shared(project.root):
             if is_project(project.root) or project.root in self._listings:
-                project.files.update(self._list(project.root, project.root).files)
+                project.add(self._list(project.root, project.root))
             else:
                 used_clones = self._add_loose_files(project)
         configured = self._settings.of_folder(project.root).source_roots
@@ -103,7 +113,7 @@ class Targets:
             return True
 
         respect_gitignore = self._settings.of_folder(project.root).respect_gitignore
-        project.files.update(discover(project.root, project.root, is_left_out, respect_gitignore).files)
+        project.add(discover(project.root, project.root, is_left_out, respect_gitignore))
         if not clones:
             return []
         words = {word for path in project.files for word in _WORD.findall(text_of(path, {}))}

@@ -43,10 +43,10 @@ class Workspace:
         return str(self.root / name)
 
     def request(self, *targets, cached=False, **options):
-        files = tuple(sorted(str(path) for path in self.root.rglob("*") if path.suffix in (".py", ".ipynb")))
+        files = tuple(sorted(str(path) for path in self.root.rglob("*") if path.suffix in (".py", ".ipynb", ".yaml")))
         options = {"jobs": 1, "codes": frozenset({"IPL101", "IPL106"}), **options}
         cache_dir = str(self.cache) if cached else None
-        paths = tuple(map(self.path, targets)) or files
+        paths = tuple(map(self.path, targets)) or tuple(path for path in files if not path.endswith(".yaml"))
         return Request(paths, root=str(self.root), project_files=files, cache_dir=cache_dir, **options)
 
     def check(self, *targets, **options):

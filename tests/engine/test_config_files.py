@@ -1,6 +1,7 @@
 """Config files as people write them. OmegaConf and Hydra are the oracles."""
 
 import random
+from glob import glob
 
 import pytest
 import yaml
@@ -66,7 +67,7 @@ def check(workspace, files, target="", **options):
     "files",
     [
         {"conf/a.yaml": WHOLE + "---\n"},
-        {"conf/a.yaml": "seed: 1\n---\n" + WHOLE},
+        {"any/where/a.yaml": "seed: 1\n---\n" + WHOLE},
         {"conf/a.yaml": WHOLE + "  eps: 1e-8"},
         {"conf/a.yaml": "model:\n  " + WHOLE.replace("\n", "\n  ") + "\nnames:\n" + "- a_long_name\n" * 21_841},
         {**HEADS, "conf/model/net.yaml": "defaults:\n- head: shift\n" + NET},
@@ -121,10 +122,12 @@ def test_a_config_that_cannot_be_read_is_named_on_every_run(workspace, text, rea
         assert (result.exit_status, {gap.kind for gap in result.gaps}) == (0, {"config"})
 
 
-def test_too_many_files_are_reported(workspace, monkeypatch):
-    monkeypatch.setattr(config_files, "MAX_FILES", 1)
-    (notice,) = check(workspace, {"conf/a.yaml": WHOLE, "conf/b.yaml": WHOLE}).notices
-    assert notice.startswith("conf/b.yaml: this config and later ones are not followed")
+@pytest.mark.parametrize(("limit", "unread"), [("MAX_FILES", "a/1.yaml"), ("MAX_STRAY_CHARACTERS", "a/2.yaml")])
+def test_too_much_yaml_is_reported_until_it_is_excluded(workspace, monkeypatch, limit, unread):
+    monkeypatch.setattr(config_files, limit, 1)
+    result = check(workspace, {"conf/a.yaml": WHOLE, "a/1.yaml": "label: 1", "a/2.yaml": "label: 2"})
+    assert (len(result.findings), result.notices[0].partition(",")[0]) == (1, f"{unread}: too much YAML")
+    assert not check(workspace, {"pyproject.toml": "[tool.inplace-lint]\nexclude = ['a']"}).notices
 
 
 def test_templates_and_other_yaml_get_no_warning(workspace):
@@ -201,4 +204,4 @@ def test_a_config_is_put_together_as_hydra_does_it(workspace, seed):
 
 def everything(root):
     names = ("Main", "Base", *(group + option for group in "ABC" for option in ("one", "two")))
-    return Configurations((), [root], root, {}).of(names)
+    return Configurations(glob(f"{root}/**/*.yaml", recursive=True), root, {}).of(names)
