@@ -102,6 +102,16 @@ class Finding(Struct, frozen=True):
             return None
         return "pattern" if self.assumptions else self.verdict.shown
 
+    @property
+    def verdict_heading(self) -> str:
+        verdict = self.verdict
+        if verdict.status == "unverified":
+            return verdict.status
+        torch = f"torch {verdict.torch_version}" if verdict.torch_version else "torch"
+        if verdict.device:
+            torch += f" on {verdict.device}"
+        return f"this pattern, in {torch}" if self.evidence == "pattern" else f"{verdict.status} by {torch}"
+
 
 class FileError(Struct, frozen=True):
     """A file that could not be checked. An `internal` error is our fault, not the file's."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Level, Role
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.witness import Witness
+from inplace_lint.witness import OTHER_RUNS, Witness
 
 if TYPE_CHECKING:
     from inplace_lint.tape.events import Site
@@ -79,11 +79,10 @@ class Draft(Struct, frozen=True):
         return replace(self, remedy=self.remedy and self.remedy.joined(other))
 
     def with_other_runs(self) -> Draft:
-        """Another entry point has the hazard too, so the run that this one's transcript shows is not the only one."""
-        if self.witness is None or self.witness.transcript is None:
+        """Another entry point has the hazard too, so the run that this one's witness shows is not the only one."""
+        if self.witness is None or not self.witness.run:
             return self
-        transcript = replace(self.witness.transcript, other_runs=True)
-        return replace(self, witness=replace(self.witness, transcript=transcript))
+        return replace(self, witness=replace(self.witness, doubt=OTHER_RUNS))
 
     def with_calls_of(self, labels: Iterable[DraftLabel]) -> Draft:
         """Add the other calls that lead to this cause."""

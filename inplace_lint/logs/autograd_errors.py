@@ -57,9 +57,9 @@ def _clues(finding: Finding, scene: Scene) -> Iterator[Clue]:
     else:
         yield from _of_backward(finding, scene)
         yield from _of_forward(finding, scene)
-    if finding.witness and finding.witness.steps and failure.kind in (Kind.MODIFIED, Kind.FREED):
+    if finding.witness and finding.witness.pattern and failure.kind in (Kind.MODIFIED, Kind.FREED):
         yield Clue((finding.witness.expects == "freed_error") == (failure.kind is Kind.FREED))
-        if not any(isinstance(step, witness.Backward) for step in finding.witness.steps):
+        if not any(step.name.endswith(".backward") for step in finding.witness.pattern):
             raise _CannotExplain  # torch refuses this write at once
     if failure.kind is Kind.MODIFIED:
         yield from _of_tensor(finding, failure)
@@ -135,16 +135,16 @@ def _of_forward(finding: Finding, scene: Scene) -> Iterator[Clue]:
 
 
 def _of_tensor(finding: Finding, failure: Failure) -> Iterator[Clue]:
-    steps = finding.witness.steps if finding.witness else ()
-    calls = [step for step in steps if isinstance(step, witness.Call)]
-    is_weights = finding.code == "IPL201" or any(isinstance(step, witness.Update) for step in steps)
-    saver = next((call for call in calls if call.remark == "the save"), None)
-    is_result = saver is not None and nodes.saves_only_its_result(saver.op)
-    if failure.detected_in and saver and nodes.is_node_of(failure.detected_in, saver.op):
+    steps = finding.witness.pattern if finding.witness else ()
+    calls = [step for step in steps if step.action == "call" and step.form is not None]
+    is_weights = finding.code == "IPL201" or any(step.name in ("step", "load_state", "set_data") for step in steps)
+    saver = next((call for call in calls if call.remark == witness.THE_SAVE), None)
+    is_result = saver is not None and nodes.saves_only_its_result(saver.name)
+    if failure.detected_in and saver and nodes.is_node_of(failure.detected_in, saver.name):
         yield Clue(2, f"`{failure.detected_in}` is the backward of the op that saved")
     if failure.dtype.lower() in _INTEGERS and (is_weights or is_result):
         raise _CannotExplain
-    if any(nodes.is_node_of(failure.node, call.op) for call in calls) and not is_weights:
+    if any(nodes.is_node_of(failure.node, call.name) for call in calls) and not is_weights:
         yield Clue(3, f"the tensor is an output of `{failure.node}`, which is one of its ops")
     elif failure.node and not nodes.is_view(failure.node):
         if nodes.saves_only_its_result(nodes.op_of(failure.node)):

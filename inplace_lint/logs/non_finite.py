@@ -68,6 +68,6 @@ def _of_frames(finding: Finding, scene: Scene) -> Iterator[Clue]:
         yield Clue(1, "the traceback ends in this function")
     if node and finding.code in _ONLY_IN_THE_GRADIENT:
         yield Clue(1, "the NaN arose in the backward")
-    ops = [getattr(step, "kind", "") for step in finding.witness.steps if step.place] if finding.witness else []
+    ops = [step.name for step in finding.witness.pattern if step.place] if finding.witness else []
     if any(nodes.is_node_of(node, op) for op in ops):
         yield Clue(5, f"`{node}` is the backward of its op")

@@ -78,23 +78,13 @@ def footnotes(finding: Finding) -> Iterator[tuple[str, str]]:
     """The heading and text of each line under a diagnostic."""
     verdict = finding.verdict
     if verdict.status != "unverified" or verdict.torch_version:  # otherwise torch was not asked
-        yield _verdict_heading(finding), verdict.detail
+        yield finding.verdict_heading, verdict.detail
     for note in verdict.notes:
         yield "note", note
     for guess in finding.assumptions:
         yield "assumes", f"{guess.message} ({os.path.basename(guess.location.path)}:{guess.location.line})"
     if finding.help:
         yield "help", finding.help
-
-
-def _verdict_heading(finding: Finding) -> str:
-    verdict = finding.verdict
-    if verdict.status == "unverified":
-        return verdict.status
-    torch = f"torch {verdict.torch_version}" if verdict.torch_version else "torch"
-    if verdict.device:
-        torch += f" on {verdict.device}"
-    return f"this pattern, in {torch}" if finding.evidence == "pattern" else f"{verdict.status} by {torch}"
 
 
 def file_line(where: Location | FileError) -> int:

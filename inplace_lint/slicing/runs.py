@@ -1,35 +1,74 @@
-"""Choose one run of a tape in which a hazard happens, and the events of it that the hazard can depend on."""
+"""Settle on one run of a tape in which a hazard happens."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
-from inplace_lint.ops.table import row
-from inplace_lint.rules.rule import Hazard
+from inplace_lint.rules import wording
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import shared
-from inplace_lint.tape.events import DATA, OPTIMIZER_STEP, Backward, Op, Storage, Tape, Tensor, Write
-from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.guesses import LibraryCall
-from inplace_lint.tape.operands import Choice, Items, Symbol, Value
-
-MAX_EVENTS = 160
-
-Event: TypeAlias = Op | LibraryCall | Backward
+from inplace_lint.tape.events import Op, Storage, Tape, Tensor, Write
+from inplace_lint.tape.guards import Guard, Guards
+from inplace_lint.tape.operands import ABSENT, Choice, Items, Symbol, Value
 
 
-class NotShown(Exception):
-    """The source does not show all of the run, or the run is too large to replay."""
+class Run:
+    """Each question that could go either way is answered yes, and from then on the run `has_rivals`."""
+
+    def __init__(self, guard: Guard, guards: Guards) -> None:
+        self._guard = guard
+        self._guards = guards
+        self.has_rivals = False
+
+    def holds(self, guard: Guard) -> bool:
+        narrowed = self._guards.both(self._guard, guard)
+        if narrowed and narrowed != self._guard:
+            self.has_rivals = True
+            self._guard = narrowed
+        return bool(narrowed)
+
+    def must_hold(self, guard: Guard) -> bool:
+        return not self.holds(self._guards.negate(guard))
+
+    def chosen(self, value: Value) -> Value:
+        """What a value is in this run."""
+        if isinstance(value, Choice):
+            return next((self.chosen(option) for guard, option in value.options if self.holds(guard)), ABSENT)
+        return value.tensor if isinstance(value, Symbol) and value.tensor is not None else value
+
+    def tensors_in(self, *values: Value) -> Iterator[Tensor]:
+        for value in map(self.chosen, values):
+            if isinstance(value, Tensor):
+                yield value
+            elif isinstance(value, Symbol) and value.describes is not None:
+                yield value.describes[0]
+            elif isinstance(value, Items):
+                yield from self.tensors_in(*value.items)
 
 
-def time_of(event: Event) -> int:
-    return event.start if isinstance(event, LibraryCall) else event.time
+def no_ops_before(write: Write, tape: Tape) -> list[Op]:
+    """The calls such as `y.contiguous()` that were taken to return the written tensor, and so have no handle."""
+    return [op for op in _no_ops(tape)[0].get(write.tensor.storage, ()) if op.time < write.time]
+
+
+def is_written_through(op: Op, write: Write) -> bool:
+    """Whether a write is to a no-op's result, as in `z = y.contiguous(); z += 1`. Only the source shows that."""
+    is_same_call = (op.site.caller, op.site.function) == (write.op.site.caller, write.op.site.function)
+    if not is_same_call or op.inputs[0].tensor is not write.tensor:
+        return False
+    written = wording.written_node(write)
+    while isinstance(written, ir.Subscript):
+        written = written.value
+    match op.site.statement, written:
+        case ir.Assign(targets=(ir.Name(id=name),), value=value), ir.Name(id=used) if name == used:
+            return value is op.site.node
+    return written is not None and op.site.node in walk(written)
 
 
 @shared
-def _without_handles(tape: Tape) -> Iterator[dict[Storage, list[Op]]]:
-    """Each storage's casts and the like that have no handle, since they were taken to return their argument."""
+def _no_ops(tape: Tape) -> Iterator[dict[Storage, list[Op]]]:
     makers = {edge.tensor.made_by for op in tape.ops for edge in op.inputs}
     found: dict[Storage, list[Op]] = {}
     for op in tape.ops:
@@ -37,86 +76,3 @@ def _without_handles(tape: Tape) -> Iterator[dict[Storage, list[Op]]]:
         if is_no_op and op.inputs and op not in makers:
             found.setdefault(op.inputs[0].tensor.storage, []).append(op)
     yield found
-
-
-def _handing_back(write: Write, tape: Tape) -> list[Op]:
-    return [op for op in _without_handles(tape)[0].get(write.tensor.storage, ()) if op.time < write.time]
-
-
-class Run:
-    """`has_rivals` once a question has had to settle on one of several runs."""
-
-    def __init__(self, hazard: Hazard, tape: Tape) -> None:
-        self._hazard, self._tape, self._guard = hazard, tape, hazard.guard
-        self.has_rivals = False
-        self.handing_back = _handing_back(hazard.write, tape) if hazard.write else []
-
-    def holds(self, guard: Guard) -> bool:
-        narrowed = self._tape.guards.both(self._guard, guard)
-        self.has_rivals |= bool(narrowed) and narrowed != self._guard
-        self._guard = narrowed or self._guard
-        return bool(narrowed)
-
-    def chosen(self, value: Value) -> Value:
-        """What a value is in this run."""
-        if isinstance(value, Choice):
-            for guard, option in value.options:
-                if self.holds(guard):
-                    return self.chosen(option)
-            raise NotShown
-        return value.tensor if isinstance(value, Symbol) and value.tensor is not None else value
-
-    def tensors_in(self, value: Value) -> Iterator[Tensor]:
-        value = self.chosen(value)
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, Symbol) and value.describes is not None:
-            yield value.describes[0]
-        elif isinstance(value, Items):
-            for item in value.items:
-                yield from self.tensors_in(item)
-
-    def events(self) -> list[Event]:
-        """All backwards and all runs of the write, since a finding stands for each, and whatever leads to them."""
-        hazard, tape = self._hazard, self._tape
-        found: dict[Event, None] = {}
-        storages: set[Storage] = set()
-        pending: list[Event | None] = [*tape.backwards, hazard.op, hazard.read.op if hazard.read else None]
-        pending += self.handing_back
-        pending += (event.op for event in (hazard.save, hazard.write) if event)
-        pending += (write.op for write in tape.writes if self.is_the_write(write.op))
-        while pending:
-            event = pending.pop()
-            event = tape.guesses.call_around(event) or event if isinstance(event, Op) else event
-            if event is None or event in found or not self.holds(event.guard):
-                continue
-            found[event] = None
-            if len(found) > MAX_EVENTS:
-                raise NotShown
-            for tensor in self._operands(event, pending):
-                pending.append(tensor.made_by)
-                if tensor.storage not in storages:
-                    storages.add(tensor.storage)
-                    pending += (write.op for write in tensor.storage.writes)
-        return sorted(found, key=time_of)
-
-    def is_the_write(self, op: Op) -> bool:
-        write = self._hazard.write
-        return write is not None and op.site.node is write.op.site.node and op.layer_site is write.op.layer_site
-
-    def _operands(self, event: Event, needed: list[Event | None]) -> list[Tensor]:
-        """An event's tensors. The other events that it needs are added to `needed`."""
-        if isinstance(event, LibraryCall):
-            if event.receiver is not None:
-                calls = self._tape.guesses.library_calls
-                needed += (call for call in calls if call.receiver is event.receiver and call.start < event.start)
-            return list(self.tensors_in(Items((*event.args, *event.keywords.values()))))
-        if isinstance(event, Backward):
-            edges = [edge for edge in (*event.roots, *(event.targets or ())) if self.holds(edge.guard)]
-            needed += (edge.source for edge in edges)
-            return [edge.tensor for edge in edges]
-        is_known = event.name in (DATA, OPTIMIZER_STEP) or row(event.name) is not None
-        if not is_known or any(save.unchecked for save in event.saves):
-            raise NotShown
-        needed += (edge.source for edge in event.inputs if edge.flows)
-        return list(self.tensors_in(Items(tuple(event.args.values()))))

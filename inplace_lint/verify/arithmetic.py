@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from typing import get_args
 
-from inplace_lint.verify.program import Program, Unreplayable, literal
-from inplace_lint.verify.tensors import name_of
-from inplace_lint.witness import Arithmetic, Dtype
+from inplace_lint.verify.literals import Unreplayable
+from inplace_lint.witness import Dtype
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**",
@@ -39,14 +38,8 @@ TEMPLATES = {
 }
 
 
-def write_arithmetic(program: Program, step: Arithmetic) -> None:
-    if step.kind == "number":
-        text = literal(step.value)
-        program.names[step.result] = f"({text})" if text.startswith("-") else text
-        return
-    template = TEMPLATES.get(step.kind)
-    if template is None or f"{{{len(step.operands)}}}" in template:
+def expression(kind: str, operands: list[str]) -> str:
+    template = TEMPLATES.get(kind)
+    if template is None or f"{{{len(operands)}}}" in template:
         raise Unreplayable("there is no recipe for this arithmetic")
-    operands = [name_of(program, operand) for operand in step.operands]
-    program.comment(step.place, step.remark)
-    program.names[step.result] = program.assign("y", template.format(*operands))
+    return template.format(*(f"({text})" if text.startswith("-") else text for text in operands))

@@ -18,7 +18,6 @@ DEVICE_FAILURE = re.compile(
 class Device:
     name: str
     model: str = ""
-    cudnn: bool = False
 
 
 CPU = Device("cpu")
@@ -47,7 +46,7 @@ def choose_device(wanted: str, worker: Worker, torch: Installation, notices: lis
         worker.hide_gpus()
         notices.append(fallback_notice(name, str(error)))
         return CPU
-    return Device(name, facts.model, facts.cudnn)
+    return Device(name, facts.model)
 
 
 def fallback_notice(device: str, cause: str) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
-from inplace_lint.findings import Status
+from msgspec import Struct
+
+from inplace_lint.verify.script import Plan
 from inplace_lint.verify.worker import Outcome, Trial
-from inplace_lint.witness import Expectation, Observe, Witness
+from inplace_lint.witness import Expectation
 
 WRITE_ERROR = re.compile(
     r"modified by an inplace operation"
@@ -28,55 +31,45 @@ EXPECTED_ERRORS: dict[Expectation, re.Pattern[str]] = {
 DEPRECATION = re.compile(r".*This overload of \w+ is deprecated")
 
 
-def accident(witness: Witness, trial: Trial) -> Outcome | None:
+class Replay(Struct, frozen=True):
+    """What some steps showed under `plan`. One that "fails" has the hazard, and its control does not."""
+
+    result: Literal["fails", "quiet", "inconclusive"]
+    detail: str
+    numbers: str = ""
+    notes: tuple[str, ...] = ()
+    plan: Plan = Plan()
+
+
+def accident(trial: Trial, expects: Expectation) -> Outcome | None:
     """The run that failed for a reason other than the hazard, such as a shape that does not fit."""
     if trial.control.error:
         return trial.control
-    expected = EXPECTED_ERRORS.get(witness.expects)
+    expected = EXPECTED_ERRORS.get(expects)
     if trial.hazard.error and not (expected and expected.search(trial.hazard.error)):
         return trial.hazard
     return None
 
 
-def judge(witness: Witness, trial: Trial) -> tuple[Status, str, str]:
-    """The status, what torch did, and the numbers that show it."""
-    status, detail = _judge(witness, trial)
-    shows_numbers = trial.hazard.shown and status != "unverified"
-    numbers = f"[{trial.hazard.shown}, ...] where the control has [{trial.control.shown}, ...]"
-    return status, detail, numbers if shows_numbers else ""
-
-
-def _judge(witness: Witness, trial: Trial) -> tuple[Status, str]:
+def judge(trial: Trial, expects: Expectation, observed: str) -> Replay:
     control, hazard = trial.control, trial.hazard
-    if failed := accident(witness, trial):
+    if failed := accident(trial, expects):
         subject = "the control fails too" if failed is control else "the replay fails for another reason"
-        return "unverified", f"{subject}: {_first_sentence(failed.error)}"
+        return Replay("inconclusive", f"{subject}: {_first_sentence(failed.error)}")
     if hazard.error:
-        return "confirmed", f"the replay raises {_first_sentence(hazard.error)}"
-    if witness.expects == "deprecation":
-        warning = next(filter(None, map(DEPRECATION.match, hazard.warnings)), None)
-        if warning and not any(map(DEPRECATION.match, control.warnings)):
-            return "confirmed", f"the replay gives {warning.group()}"
-        return "refuted", "the replay gives no deprecation warning"
-    if witness.expects not in ("difference", "non_finite") or not hazard.shown:
-        return "refuted", "the replay runs without an error"
-    subject = _observed(witness)
+        return Replay("fails", f"the replay raises {_first_sentence(hazard.error)}")
+    if expects == "deprecation" and (warning := next(filter(None, map(DEPRECATION.match, hazard.warnings)), None)):
+        return Replay("fails", f"the replay gives {warning.group()}")
+    if not hazard.shown:
+        return Replay("quiet", "the replay runs without an error")
     if not control.finite:
-        return "unverified", f"the control's {subject} is not finite"
-    if witness.expects == "non_finite":
-        if hazard.finite:
-            return "refuted", f"the replay's {subject} stays finite"
-        return "confirmed", f"the replay's {subject} is not finite"
-    if trial.differ:
-        return "confirmed", f"the write changes the replay's {subject}"
-    return "refuted", f"the write leaves the replay's {subject} as it was"
-
-
-def _observed(witness: Witness) -> str:
-    last = witness.steps[-1]
-    if isinstance(last, Observe) and last.gradients:
-        return "value or gradient" if last.values else "gradient"
-    return "value"
+        return Replay("inconclusive", f"the control's {observed} is not finite")
+    numbers = f"[{hazard.shown}, ...] where the control has [{control.shown}, ...]"
+    if expects == "non_finite" and not hazard.finite:
+        return Replay("fails", f"the replay's {observed} is not finite", numbers)
+    if expects == "difference" and trial.differ:
+        return Replay("fails", f"the write changes the replay's {observed}", numbers)
+    return Replay("quiet", f"the replay's {observed} is as sound as the control's", numbers)
 
 
 def _first_sentence(error: str) -> str:

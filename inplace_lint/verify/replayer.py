@@ -80,10 +80,7 @@ def try_device(device: str) -> dict[str, Any]:
     loss: Any = (weight @ weight).sum()
     loss.backward()
     loss.item()
-    if not device.startswith("cuda"):
-        return {}
-    cudnn: Any = torch.backends.cudnn
-    return {"model": torch.cuda.get_device_name(device), "cudnn": bool(cudnn.is_available() and cudnn.enabled)}
+    return {"model": torch.cuda.get_device_name(device) if device.startswith("cuda") else ""}
 
 
 def describe(error: BaseException) -> str:

@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from inplace_lint.findings import Finding, Location
+from inplace_lint.verify.literals import Unreplayable
 from inplace_lint.verify.options import VerifyError
-from inplace_lint.verify.program import Plan, Unreplayable
-from inplace_lint.verify.script import SIGNATURE, build_script
-from inplace_lint.verify.transcripts import transcript_script
-from inplace_lint.witness import Place
+from inplace_lint.verify.script import SIGNATURE, Plan, build_script
+from inplace_lint.witness import Place, Steps
 
 
 class ReproFolder:
@@ -26,23 +25,15 @@ class ReproFolder:
         except OSError as error:
             raise VerifyError(f"--repro-dir {path}: {error.strerror or error}") from None
 
-    def write(self, finding: Finding, plan: Plan | None) -> None:
-        """Without a plan, the script is the finding's transcript."""
-        if (witness := finding.witness) is None:
-            return
+    def write(self, finding: Finding, steps: Steps, plan: Plan) -> None:
         verdict = finding.verdict
-        by = f" by torch {verdict.torch_version} on {verdict.device}" * (verdict.status != "unverified")
         heading = [
             f"{self._spell(finding.location)}: {finding.code} {finding.name}: {finding.message}",
-            f"{verdict.status.capitalize()}{by}: {verdict.detail}",
+            f"{finding.verdict_heading}: {verdict.detail}",
             *(f"Note: {note}." for note in verdict.notes),
         ]
         try:
-            if plan is None:
-                assert witness.transcript is not None
-                text = transcript_script(witness.transcript, heading)
-            else:
-                text = build_script(witness, plan, verdict.device or "cpu", heading, partial(self._find, finding)).text
+            text = build_script(steps, plan, verdict.device or "cpu", heading, partial(self._find, finding)).text
         except Unreplayable:
             return  # the verdict gives the reason
         try:

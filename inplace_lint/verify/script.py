@@ -1,17 +1,25 @@
-"""Turn a witness into a script that needs only torch."""
+"""Turn steps into a script that needs only torch."""
 
 from __future__ import annotations
 
+import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inplace_lint.verify.program import Plan, Program, Unreplayable, literal
-from inplace_lint.verify.steps import write_steps
-from inplace_lint.witness import Place, Witness
+from msgspec import Struct
+
+from inplace_lint.verify.helpers import HELPERS
+from inplace_lint.verify.samples import FITS, SPREADS
+from inplace_lint.verify.statements import Statement
+from inplace_lint.witness import Place, Steps
 
 # Python looks for an encoding declaration in the first two lines, so no text of the user's may stand there.
 SIGNATURE = "# A replay written by inplace-lint. It needs only torch.\n#\n"
+OPENING = """
+def replay(control):
+    torch.manual_seed(0)"""
 MAIN = """
 
 if __name__ == "__main__":
@@ -24,48 +32,67 @@ if __name__ == "__main__":
 """
 
 
+class Plan(Struct, frozen=True):
+    """What a pattern leaves open: the number of each step's fit, and that of the spread of made-up values."""
+
+    fits: tuple[int, ...] = ()
+    spread: int = 0
+
+
 @dataclass(frozen=True)
 class Script:
-    """`steps` maps line numbers to step numbers. `replaced` lists the ops that lost some of the user's literals."""
+    """`steps` maps line numbers to step numbers."""
 
     text: str
     steps: dict[int, int]
-    replaced: tuple[str, ...]
 
 
 def build_script(
-    witness: Witness,
+    steps: Steps,
     plan: Plan,
     device: str,
     heading: Sequence[str] = (),
     where: Callable[[Place], str] = lambda place: "",
 ) -> Script:
     """`heading` and `where` add comments, and never change the code."""
-    if witness.obstacle or not witness.steps:
-        raise Unreplayable(witness.obstacle or "the witness is empty")
-    program = Program(witness, plan)
-    write_steps(program, witness.steps)
+    body: list[tuple[int, str]] = []
+    depth = 1
+    for number, step in enumerate(steps):
+        depth -= step.action == "end"
+        fit = FITS[plan.fits[number] if number < len(plan.fits) else 0]
+        lines = Statement(steps, number, fit, SPREADS[plan.spread]).lines()
+        if comment := ": ".join(filter(None, (where(step.place) if step.place else "", step.remark))):
+            lines.insert(0, f"# {_printable(comment)}")
+        body += ((number, "    " * depth + line) for line in lines)
+        depth += step.action == "define"
+    code = _without_unused_variables("\n".join(line for _, line in body))
+    preamble = _preamble(heading, code, device)
+    numbers = {place: number for place, (number, _) in enumerate(body, preamble.count("\n") + 2)}
+    return Script(f"{preamble}\n{code}\n{MAIN}", numbers)
 
-    lines = preamble([*heading, f"The control {witness.control}." * bool(witness.control)], program.imports, device)
-    steps = {}
-    for line in program.lines:
-        comment = ": ".join(filter(None, (where(line.place) if line.place else "", line.remark)))
-        if line.code or comment:
-            lines.append("    " * line.depth + (line.code or f"# {_printable(comment)}"))
-            steps[len(lines)] = line.step
-    return Script("\n".join(lines) + "\n" + MAIN, steps, tuple(dict.fromkeys(program.replaced)))
+
+def _without_unused_variables(code: str) -> str:
+    uses = Counter(re.findall(r"\bt\d+\b", _without_comments(code)))
+    return re.sub(r"(?m)^( +)(t\d+) = ", lambda found: found[0] if uses[found[2]] > 1 else found[1], code)
 
 
-def preamble(heading: Sequence[str], imports: set[str], device: str) -> list[str]:
-    """A script's lines up to the first step of its `replay`."""
+def _without_comments(code: str) -> str:
+    return re.sub(r"#.*", "", code)
+
+
+def _preamble(heading: Sequence[str], code: str, device: str) -> str:
     lines = SIGNATURE.splitlines()
     for paragraph in heading:
         lines += (f"# {line}" for line in textwrap.wrap(_printable(paragraph), 110, break_long_words=False))
-    kind, _, index = device.partition(":")
-    arguments = [literal(kind), *[literal(int(index or 0))] * bool(index)]
-    lines += sorted({"import torch", *imports}, key=lambda line: (line.startswith("from"), line))
-    lines += ["", f"device = torch.device({', '.join(arguments)})", "", ""]
-    return [*lines, "def replay(control):", "    torch.manual_seed(0)"]
+    called = set(re.findall(r"(?<![\w.])([\w.]+)\(", _without_comments(code)))
+    if any(name.startswith("einops.") for name in called):
+        lines.append("import einops")
+    lines += ["import torch", "", f"device = torch.device({device!r})", ""]
+    lines += (source for name, source in HELPERS.items() if name in called)
+    lines.append(OPENING)
+    if "observed" in called:
+        lines.append("    leaves.clear()")
+    return "\n".join(lines)
 
 
 def _printable(text: str) -> str:

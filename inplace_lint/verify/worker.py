@@ -40,7 +40,6 @@ class Hardware(Struct, frozen=True):
 
 class DeviceFacts(Struct, frozen=True):
     model: str = ""
-    cudnn: bool = False
 
 
 class Outcome(Struct, frozen=True):

@@ -7,9 +7,9 @@ import pytest
 from verify_support import finding_with, findings_of, overwritten, run_here
 
 from inplace_lint.torchmodel import aliasing
-from inplace_lint.verify import VerifyError, VerifyOptions, session, verify_findings
+from inplace_lint.verify import VerifyError, VerifyOptions, running, verify_findings
 from inplace_lint.verify.worker import DeviceFacts, Hardware, Installation, Outcome, Trial, WorkerError
-from inplace_lint.witness import Call, Witness
+from inplace_lint.witness import Step, Witness
 
 OUT_OF_MEMORY = "OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 MiB"
 
@@ -37,11 +37,11 @@ class PretendWorker:
     def try_device(self, device):
         if self.is_full:
             raise WorkerError(OUT_OF_MEMORY)
-        return DeviceFacts("a model", cudnn=device.startswith("cuda"))
+        return DeviceFacts("a model")
 
     def run(self, script):
         self.runs += 1
-        on_cpu = re.sub(r"torch\.device\(.*\)", 'torch.device("cpu")', script)
+        on_cpu = re.sub(r"torch\.device\(.*\)", "torch.device('cpu')", script)
         if on_cpu != script and self.gpu_hazard is not None:
             return Trial(Outcome(), self.gpu_hazard)
         error = self.gpu_errors.pop(0) if on_cpu != script and self.gpu_errors else None
@@ -59,7 +59,7 @@ class PretendWorker:
 @pytest.fixture
 def worker(monkeypatch):
     pretend = PretendWorker()
-    monkeypatch.setattr(session, "Worker", lambda python, checked: pretend)
+    monkeypatch.setattr(running, "Worker", lambda python, checked: pretend)
     return pretend
 
 
@@ -162,7 +162,8 @@ def test_a_quiet_run_on_the_cpu_does_not_overrule_a_failure_on_the_gpu(worker):
 
 
 def test_an_op_without_a_recipe_is_unverified_with_the_reason(worker):
-    verdicts, _ = verify(Witness((Call("torch.no_such_op"),)), Witness(obstacle="too tangled"), None, overwritten())
+    unknown = Witness((Step("call", "torch.no_such_op"),))
+    verdicts, _ = verify(unknown, Witness(obstacle="too tangled"), None, overwritten())
     assert [verdict.status for verdict in verdicts] == [*["unverified"] * 3, "confirmed"]
     assert [verdict.detail for verdict in verdicts[:2]] == ["there is no recipe for torch.no_such_op", "too tangled"]
 

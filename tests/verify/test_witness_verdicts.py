@@ -1,4 +1,4 @@
-"""From a program to its verdict: true findings are confirmed, and a witness that is made wrong is refuted."""
+"""From a program to its verdict: torch fails on the pattern of a true finding, and not on one made wrong."""
 
 import msgspec
 import pytest
@@ -8,7 +8,7 @@ from verify_support import PROGRAMS, RECURRENT_PROGRAM, finding_of, findings_of,
 
 from inplace_lint.verify.judging import accident
 from inplace_lint.verify.script import build_script
-from inplace_lint.witness import Backward, Call, Checkpoint, Function, Observe, Source, Update, Witness
+from inplace_lint.witness import BACKWARD, THE_SAVE, Result, Sample, Step, Witness
 
 
 @pytest.fixture(autouse=True)
@@ -21,38 +21,26 @@ def warn_always():
 
 def script_of(name):
     witness = finding_of(name).witness
-    return build_script(witness, replay_here(witness).plan, "cpu").text
-
-
-def is_write(step):
-    return isinstance(step, Call | Update) and step.remark == "the write"
-
-
-# These witnesses have a stand-in, or leave out an op that could be the hazard.
-UNFAITHFUL = {"IPL201 unknown", "IPL203 freed", "IPL204 grad", "IPL301 checkpoint", "IPL303 forward", "IPL303 backward"}
-
-
-def assert_quiet(name, witness):
-    """A quiet replay refutes a finding only if it is faithful."""
-    result = replay_here(witness)
-    expected = ("unverified", True) if name in UNFAITHFUL else ("refuted", False)
-    assert (result.status, "not faithful" in result.detail) == expected, result.detail
+    return build_script(witness.pattern, replay_here(witness).plan, "cpu").text
 
 
 def rewritten(witness, change):
-    def walk(steps):
-        nested = (replace(s, body=walk(s.body)) if isinstance(s, Checkpoint | Function) else s for s in steps)
-        return tuple(map(change, nested))
+    wrong = replace(witness, pattern=tuple(map(change, witness.pattern)))
+    assert wrong != witness
+    return wrong
 
-    return replace(witness, steps=walk(witness.steps))
+
+def assert_quiet(witness):
+    result = replay_here(witness)
+    assert result.result == "quiet", result.detail
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_true_finding_is_confirmed(name):
+def test_a_true_finding_fails_in_torch(name):
     witness = finding_of(name).witness
     assert msgspec.json.decode(msgspec.json.encode(witness), type=Witness) == witness
     result = replay_here(witness)
-    assert result.status == "confirmed", result.detail
+    assert result.result == "fails", result.detail
 
 
 SAVES_WRITES_AND_BACKWARDS = [
@@ -68,63 +56,59 @@ SAVES_WRITES_AND_BACKWARDS = [
 )
 def test_a_saving_op_replaced_by_one_that_saves_nothing_is_quiet(name):
     def saves_nothing(step):
-        if not isinstance(step, Call) or not step.remark.startswith(("the save", "the first", "the next", "stands in")):
+        if step.remark != THE_SAVE:
             return step
-        tensors = [tensor for _, tensor in step.inputs]
-        inputs = (("input", tensors[0]), ("other", tensors[1] if tensors[1:] else tensors[0]))
-        return Call("torch.add", inputs, step.results, mode=step.mode)
+        return Step("sample", "torch.sin", keywords=(("input", Sample("computed")),), form=0)
 
-    witness = finding_of(name).witness
-    wrong = rewritten(witness, saves_nothing)
-    assert wrong != witness
-    assert_quiet(name, wrong)
+    assert_quiet(rewritten(finding_of(name).witness, saves_nothing))
 
 
 @pytest.mark.parametrize("name", SAVES_WRITES_AND_BACKWARDS)
 def test_a_write_moved_after_the_backward_is_quiet(name):
     witness = finding_of(name).witness
-    (write,) = filter(is_write, witness.steps)
-    steps = [step for step in witness.steps if step is not write]
-    steps.insert(max(index for index, step in enumerate(steps) if isinstance(step, Backward)) + 1, write)
-    assert_quiet(name, replace(witness, steps=tuple(steps)))
+    steps = list(witness.pattern)
+    write = next(place for place, step in enumerate(steps) if step.remark == "the write")
+    backward = max(place for place, step in enumerate(steps) if step.name == BACKWARD)
+    steps[write], steps[backward] = steps[backward], steps[write]
+    assert_quiet(replace(witness, pattern=tuple(steps)))
 
 
 @pytest.mark.parametrize("name", ["IPL103 view", "IPL104 chunk", "IPL104 iteration", "IPL104 hook", "IPL104 base"])
-def test_a_forbidden_write_to_a_tensor_that_needs_no_gradient_is_refuted(name):
-    wrong = rewritten(finding_of(name).witness, lambda s: replace(s, kind="constant") if isinstance(s, Source) else s)
-    assert replay_here(wrong).status == "refuted"
+def test_a_forbidden_write_to_a_tensor_that_needs_no_gradient_is_quiet(name):
+    def constant(step):
+        return replace(step, keywords=((step.keywords[0][0], Sample()),)) if step.action == "sample" else step
+
+    assert_quiet(rewritten(finding_of(name).witness, constant))
 
 
 @pytest.mark.parametrize("name", ["IPL302 skip", "IPL303 forward", "IPL303 backward", "IPL104 expand"])
 def test_a_write_replaced_by_an_op_that_writes_nothing_is_quiet(name):
     def reads_only(step):
-        return (
-            Call("Tensor.neg", (("self", step.inputs[0][1]),), step.results, copied="self") if is_write(step) else step
-        )
+        return Step("call", "Tensor.neg", step.keywords[0][1].items) if step.remark == "the write" else step
 
-    assert_quiet(name, rewritten(finding_of(name).witness, reads_only))
+    assert_quiet(rewritten(finding_of(name).witness, reads_only))
 
 
 @pytest.mark.parametrize("name", ["IPL203 freed", "IPL204 grad"])
 def test_a_first_backward_that_retains_the_graph_is_quiet(name):
-    wrong = rewritten(finding_of(name).witness, lambda s: replace(s, retain=True) if isinstance(s, Backward) else s)
-    assert_quiet(name, wrong)
+    def retains(step):
+        return replace(step, keywords=(("retain_graph", True),)) if step.name == BACKWARD else step
+
+    assert_quiet(rewritten(finding_of(name).witness, retains))
 
 
 @pytest.mark.parametrize(
     ("name", "fragments"),
     [
-        ("IPL101 views", [".t()", "torch.sin(", ".view((-1,))"]),
+        ("IPL101 views", [".t()", "torch.sin(", ".view("]),
         ("IPL101 conv", ["torch.nn.Conv2d(", ".detach()", ".clamp_(0)"]),
-        ("IPL102 dropout", ["torch.nn.Sigmoid()", "torch.nn.Dropout(0.2, inplace=True)"]),
-        ("IPL104 chunk", [".chunk(2, dim=-1)", ".mul_(0.5)"]),
-        ("IPL201 adam", ["torch.optim.Adam(", "lr=0,", "foreach=True"]),
+        ("IPL102 dropout", ["torch.nn.Sigmoid()", "torch.nn.Dropout(0.2, True)"]),
+        ("IPL104 chunk", [".chunk(2, -1)", ".mul_(0.5)"]),
+        ("IPL201 adam", ["step(torch.optim.Adam,", "lr=0)", "foreach=True"]),
         ("IPL202 average", ["with torch.no_grad():", ".mul_(0.99)"]),
-        ("IPL203 stepped", ["# the next pass", "retain_graph=True", ".detach() if control"]),
-        ("IPL204 grad", ["torch.autograd.grad("]),
+        ("IPL203 stepped", ["retain_graph=True", "step(torch.optim.SGD,"]),
         ("IPL301 item", [".mul_("]),
-        ("IPL101 route", ["torch.nn.Softplus(", ".mse_loss(", ".requires_grad and "]),
-        ("IPL301 fused", ["torch.optim.AdamW(", "fused=True"]),
+        ("IPL301 fused", ["step(torch.optim.AdamW,", "fused=True"]),
     ],
 )
 def test_the_script_holds_the_users_own_ops_and_arguments(name, fragments):
@@ -133,9 +117,18 @@ def test_the_script_holds_the_users_own_ops_and_arguments(name, fragments):
 
 
 @pytest.mark.parametrize("name", ["IPL501 add", "IPL501 addcmul"])
-def test_a_call_without_a_positional_number_is_refuted(name):
-    wrong = rewritten(finding_of(name).witness, lambda step: replace(step, positional=step.positional - 1))
-    assert replay_here(wrong).status == "refuted"
+def test_a_call_without_a_positional_number_is_quiet(name):
+    def without_numbers(step):
+        return replace(step, args=tuple(each for each in step.args if isinstance(each, Result)))
+
+    assert_quiet(rewritten(finding_of(name).witness, without_numbers))
+
+
+@pytest.mark.parametrize("use_reentrant", [True, False])
+def test_a_write_to_the_argument_of_a_checkpoint_is_replayed_with_one(use_reentrant):
+    program = f"h = net(x)\nh += checkpoint(net, h, use_reentrant={use_reentrant})\nh.sum().backward()"
+    witness = findings_of(program, "IPL101")[0].witness
+    assert (replay_here(witness).result, witness.notes) == ("fails", ("`sin` stands in for the checkpointed function",))
 
 
 def test_the_users_sizes_stay_out_of_the_script():
@@ -155,10 +148,10 @@ def test_a_silent_hazard_shows_both_results(name, subject):
     assert hazard != control
 
 
-def test_the_output_of_a_gru_is_marked_as_depending_on_cudnn():
+def test_the_output_of_a_gru_is_marked_as_needing_a_gpu():
     gru, lstm = gru_finding().witness, findings_of(RECURRENT_PROGRAM, "IPL101")[0].witness
-    assert (gru.needs_gpu, replay_here(gru).status) == (True, "refuted")
-    assert (lstm.needs_gpu, replay_here(lstm).status) == (False, "confirmed")
+    assert (gru.needs_gpu, replay_here(gru).result) == (True, "quiet")
+    assert (lstm.needs_gpu, replay_here(lstm).result) == (False, "fails")
 
 
 def test_a_needless_retain_graph_says_why_it_is_not_replayed():
@@ -179,9 +172,9 @@ class StrayTensors(torch.overrides.TorchFunctionMode):
 def on_meta(name, edit=str):
     witness = finding_of(name).witness
     plan = replay_here(witness).plan
-    witness = replace(witness, steps=tuple(step for step in witness.steps if not isinstance(step, Observe)))
+    steps = tuple(step for step in witness.pattern if step.action != "observe")
     with StrayTensors():
-        return accident(witness, run_here(edit(build_script(witness, plan, "meta").text)))
+        return accident(run_here(edit(build_script(steps, plan, "meta").text)), witness.expects)
 
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name.split()[1] not in ("fused", "max_norm")])
@@ -191,14 +184,14 @@ def test_every_tensor_is_made_on_the_chosen_device(name):
 
 
 def test_a_stray_tensor_is_noticed():
-    failed = on_meta("IPL101 result", lambda script: script.replace("torch.rand_like(y)", "torch.rand(y.shape)"))
+    failed = on_meta("IPL101 result", lambda script: script.replace("torch.rand_like(x)", "torch.rand(x.shape)"))
     assert "another device" in failed.error
 
 
-def test_a_silent_write_of_made_up_values_is_not_refuted():
-    """Scaling ReLU's result by a positive number changes no gradient, but the program's factor is negative."""
-    program = "y = torch.relu(net(x))\ny.data.mul_(-x)\ny.sum().backward()"
-    assert replay_here(findings_of(program, "IPL301")[0].witness).status == "unverified"
+@pytest.mark.parametrize(("bound", "result"), [("20", "fails"), ("1e30", "quiet")])
+def test_a_silent_clamp_is_tried_on_values_that_it_changes(bound, result):
+    program = f"h = net(x)\ny = h * h\nh.data.clamp_(-{bound}, {bound})\ny.sum().backward()"
+    assert replay_here(findings_of(program, "IPL301")[0].witness).result == result
 
 
 @pytest.mark.parametrize(
@@ -214,6 +207,6 @@ def test_a_limit_is_replayed_as_it_is_written(limit, call):
     program = f"h = net(x)\n({limit} ** (1 / 3)).sum().backward()"
     witness = findings_of(program, "IPL401")[0].witness
     result, variables = replay_here(witness), {"torch": torch, "h": torch.zeros(2, requires_grad=True)}
-    assert call in build_script(witness, result.plan, "cpu").text
+    assert call in build_script(witness.pattern, result.plan, "cpu").text
     (eval(limit, variables) ** (1 / 3)).sum().backward()
-    assert result.status == ("refuted" if variables["h"].grad.isfinite().all() else "confirmed")
+    assert result.result == ("quiet" if variables["h"].grad.isfinite().all() else "fails")

@@ -1,11 +1,11 @@
-"""A wrong row of the op table gives a false finding on a program that runs, and the replay refutes it."""
+"""A wrong row of the op table gives a false finding on a program that runs, and a replay of that program refutes it."""
 
 import textwrap
 from unittest import mock
 
 import msgspec
 import pytest
-from verify_support import PRELUDE, findings_of, replay_here
+from verify_support import PRELUDE, findings_of, verified
 
 from inplace_lint.ops import records, table
 from inplace_lint.torchmodel import layers
@@ -35,7 +35,7 @@ WRONG = {
     ),
     "a view of a weight": (
         "Tensor.triu", {"result": "view"}, "IPL103",
-        "net[0].weight.triu().mul_(2)",
+        "net(x)\nnet[0].weight.triu().mul_(2)\nnet(x).sum().backward()",
     ),
     "the argument itself": (
         "Tensor.clone", {"result": "same"}, "IPL101",
@@ -61,10 +61,6 @@ WRONG = {
         "Tensor.sort", {"constant_outputs": []}, "IPL101",
         "y = net(x).exp()\nz = y.sort()[1]\ny += 1\n(net(x) + z).sum().backward()",
     ),
-    "a path to the loss, behind .data": (
-        "Tensor.argmax", DIFFERENTIABLE, "IPL301",
-        "y = net(x).exp()\nz = y.argmax()\ny.data += 1\n(z * net(x)).sum().backward()",
-    ),
     "a path from the weights": (
         "Tensor.argmax", DIFFERENTIABLE, "IPL101",
         "t = x + 1\ny = net(x).argmax() * t\nt += 1\n(y + net(x)).sum().backward()",
@@ -82,7 +78,7 @@ def findings_with_wrong_row(name, fields, code, program):
     try:
         with mock.patch.dict(records.lines_by_name(table.DATA_FILE), {name: line}):
             forget_rows()
-            return [(each, replay_here(each.witness)) for each in findings_of.__wrapped__(program, code)]
+            return verified(findings_of.__wrapped__(program, code))
     finally:
         forget_rows()
 
@@ -97,24 +93,25 @@ def test_the_false_finding_is_refuted(fault):
     *_, code, program = WRONG[fault]
     exec(PRELUDE + textwrap.dedent(program), {})
     assert findings_of(program, code) == ()
-    verdicts = [(replay.status, replay.detail) for _, replay in findings_with_wrong_row(*WRONG[fault])]
-    assert [status for status, _ in verdicts] == ["refuted"], verdicts
+    (finding,) = findings_with_wrong_row(*WRONG[fault])
+    # No replay of a silent write refutes, since its values are made up.
+    assert (finding.verdict.status == "refuted") == (code != "IPL301"), finding.verdict
 
 
 @pytest.mark.parametrize(
-    ("name", "fields", "program", "status"),
+    ("name", "fields", "program"),
     [
         (  # the save that is named is false, but `exp` saves the tensor too
             "Tensor.cumsum", {"saves": {"self": ["self"]}},
-            "y = net(x).exp()\nz = y.cumsum(0)\ny += 1\nz.sum().backward()", "unverified",
+            "y = net(x).exp()\nz = y.cumsum(0)\ny += 1\nz.sum().backward()",
         ),
         (  # one route is false, but there is another
             "Tensor.argmax", DIFFERENTIABLE,
-            "y = net(x).exp()\nz = y.argmax() + y.sum()\ny += 1\nz.backward()", "confirmed",
+            "y = net(x).exp()\nz = y.argmax() + y.sum()\ny += 1\nz.backward()",
         ),
     ],
 )  # fmt: skip
-def test_a_true_hazard_that_is_told_wrongly_is_not_refuted(name, fields, program, status):
+def test_a_true_hazard_that_is_told_wrongly_is_not_refuted(name, fields, program):
     with pytest.raises(RuntimeError, match="inplace operation"):
         exec(PRELUDE + program, {})
-    assert [replay.status for _, replay in findings_with_wrong_row(name, fields, "IPL101", program)] == [status]
+    assert [each.verdict.status for each in findings_with_wrong_row(name, fields, "IPL101", program)] == ["confirmed"]

@@ -12,10 +12,10 @@ import torch
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import Finding, Location
-from inplace_lint.verify import VerifyOptions, replayer, session, verify_findings
+from inplace_lint.verify import VerifyOptions, replayer, running, verify_findings
 from inplace_lint.verify.search import search
 from inplace_lint.verify.worker import Hardware, Installation, Trial
-from inplace_lint.witness import Backward, Call, Loss, Source, Witness
+from inplace_lint.witness import Place, Result, Sample, Step, Witness, operands
 
 torch.set_num_threads(1)  # as in the replay process
 
@@ -372,25 +372,23 @@ class WorkerHere:
 
 
 def verified(findings, **options):
-    with mock.patch.object(session, "Worker", lambda python, checked: WorkerHere()):
+    with mock.patch.object(running, "Worker", lambda python, checked: WorkerHere()):
         return verify_findings(findings, VerifyOptions(**options)).findings
 
 
 def replay_here(witness):
-    return search(witness, "cpu", run_here)
+    return search(witness.pattern, witness.expects, run_here)
 
 
 def overwritten(saver="torch.relu", amount=1):
     """`y = saver(x); y += amount`. Each amount gives another witness."""
     return Witness(
         (
-            Source(0, "leaf"),
-            Call(saver, (("input", 0),), ((0, 1),)),
-            Loss(2, (1,)),
-            Call("Tensor.__iadd__", (("self", 1),), literals=(("other", amount),), copied="self"),
-            Backward(2),
-        ),
-        control="writes to a copy",
+            Step("call", saver, keywords=(("input", operands(Sample("leaf"))),), form=-1, place=Place("saved")),
+            Step("call", "total", (Result(0),)),
+            Step("call", "Tensor.add_", (Result(0, copied=True), amount), place=Place("primary")),
+            Step("call", "Tensor.backward", (Result(1),)),
+        )
     )
 
 

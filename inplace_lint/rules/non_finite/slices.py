@@ -10,7 +10,7 @@ from inplace_lint.numerics.reaching import Point
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CLAMPS, CONSTANTS, EITHER, Term, below, dependence, unmoved
 from inplace_lint.ops.arithmetic import kind_of, plain_name
-from inplace_lint.witness import Arithmetic, Backward, Loss, Observe, Place, Source, Step, Value, Witness
+from inplace_lint.witness import Argument, Constant, Either, Place, Result, Step, Witness, number, sequence
 
 _ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
 _OF_PAIRS = frozenset(("softmax", "var", "std", "spread"))
@@ -101,46 +101,48 @@ class Slice:
         control = self._control()
         if control is None:
             return Witness(obstacle="no input was found at which the expression is finite")
-        numbers: dict[Term, int] = {}
+        results: dict[Term, Argument] = {}
         steps: list[Step] = []
-        leaves = []
+
+        def add(step: Step) -> Result:
+            steps.append(step)
+            return Result(len(steps) - 1)
+
         for term in self._order:
-            number = len(steps)
             if term in self._inputs or term in self.ordinary:
-                steps.append(self._source(term, number, control, of_gradient))
-                leaves.append(number)
+                results[term] = add(self._source(term, control))
+                if of_gradient and (term.tracked or self.sink.term.library == "TensorFlow"):
+                    add(Step("leaf", args=(results[term],)))
             elif term.kind in CONSTANTS:
-                steps.append(Arithmetic(number, "number", value=_stored(term.low)))
+                results[term] = number(term.low)
             elif term in self.choices or term.kind in ("view", "part"):
-                number = numbers[self._operands(term)[0]]
+                results[term] = results[self._operands(term)[0]]
             else:
                 place = Place("primary") if term is self.sink.term else None
-                steps.append(Arithmetic(number, _own_kind(term), tuple(numbers[o] for o in term.operands), place=place))
-            numbers[term] = number
-        root, loss = numbers[self.root], len(steps)
+                operands = tuple(results[operand] for operand in term.operands)
+                results[term] = add(Step("arithmetic", _own_kind(term), operands, place=place))
         if of_gradient:
-            steps += [Loss(loss, (root,)), Backward(loss), Observe(gradients=tuple(leaves))]
+            loss = add(Step("call", "Tensor.sum", (results[self.root],)))
+            steps += [Step("call", "Tensor.backward", (loss,)), Step("observe", "gradient")]
         else:
-            steps.append(Observe(values=(root,)))
-        change = "unmasks one element" if self.sink.family == "softmax" else "takes an ordinary input"
-        left_out = "an ordinary number stands in for a part of the expression" * any(t.operands for t in self.ordinary)
-        return Witness(tuple(steps), "non_finite", change, notes, left_out)
+            steps.append(Step("observe", "value", (results[self.root],)))
+        return Witness(pattern=tuple(steps), expects="non_finite", notes=notes)
 
-    def _source(self, term: Term, number: int, control: Mapping[Term, float], needs_grad: bool) -> Source:
+    def _source(self, term: Term, control: Mapping[Term, float]) -> Step:
         """A row of two equal elements, or of one beside a zero for an op that compares them."""
         sink, kinds = self.sink, {cause.kind for cause in self.point.causes if cause.subject is term}
-        dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
-        if "single" in kinds:
-            return Source(number, "constant", (1.0,), (1.0, 2.0), (1, -1), dtype)
         value = float(self._inputs[term] if term in self._inputs else self.ordinary[term])
         mild = float(control.get(term, value))
-        if kinds & _OF_PAIRS:
-            values, controls = (value, 0.0), (mild, 0.0)
+        if "single" in kinds:
+            values, controls = [1.0], [1.0, 2.0]
+        elif kinds & _OF_PAIRS:
+            values, controls = [value, 0.0], [mild, 0.0]
         else:
-            values, controls = (value, value), (mild, value if sink.family == "softmax" else mild)
-        is_variable = needs_grad and (term.tracked or sink.term.library == "TensorFlow")
-        changed = controls if controls != values else ()
-        return Source(number, "leaf" if is_variable else "constant", values, changed, (1, 2), dtype)
+            values, controls = [value, value], [mild, value if sink.family == "softmax" else mild]
+        data, control_data = (sequence(sequence(*map(number, row))) for row in (values, controls))
+        dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
+        keywords = (("dtype", Constant(dtype)), ("device", Constant("device")))
+        return Step("call", "torch.tensor", (data if data == control_data else Either(data, control_data),), keywords)
 
     def _control(self) -> dict[Term, float] | None:
         sink = self.sink
@@ -171,7 +173,3 @@ def _absorbs(term: Term) -> bool:
     while term.kind in ("mul", "div") and term.operands[1].kind in CONSTANTS:
         term = unmoved(term.operands[0])
     return term.op is not None and (term.kind in _ABSORBING or plain_name(term.op.name) in _ABSORBING)
-
-
-def _stored(value: float) -> Value:
-    return value if math.isfinite(value) else str(value)

@@ -3,14 +3,10 @@
 from unittest import mock
 
 import pytest
-from msgspec.structs import replace
-from verify_support import PRELUDE, findings_of, replay_here, run_here, verified
+from verify_support import PRELUDE, findings_of, verified
 
 from inplace_lint.syntax.parse import parse
 from inplace_lint.torchmodel import aliasing, einops, externals
-from inplace_lint.transcript import Constant, Instruction, Transcript
-from inplace_lint.verify.program import Unreplayable
-from inplace_lint.verify.transcripts import replay_transcript, transcript_script
 
 
 def verdicts(program, code):
@@ -77,12 +73,14 @@ def test_a_false_finding_is_refuted_by_the_programs_own_ops(fault):
         ("IPL101", "y = net(x).exp()\ny.view(y.size(0), -1)[:, 1:].add_(1)\ny.sum().backward()"),
         ("IPL101", f"{NORMAL}normal.log_prob(x).exp().add_(1).sum().backward()"),
         ("IPL103", "net[0].weight.mul_(2)\nnet(x)"),
+        ("IPL103", "w = nn.Parameter(net.forward(x) * 2)\nw.mul_(2)"),
         ("IPL204", "y = net(x)\ny.sum().backward()\ny.mean().backward(inputs=[net[0].weight])"),
     ],
 )
 def test_a_true_finding_is_confirmed_by_them(code, program):
     (finding,) = findings_of(program, code)
-    assert replay_transcript(finding.witness, run_here).status == "confirmed"
+    (finding,) = verified([finding])
+    assert (finding.verdict.status, finding.verdict.shown) == ("confirmed", "program")
 
 
 def test_one_quiet_run_of_several_refutes_nothing():
@@ -94,23 +92,16 @@ def test_one_quiet_run_of_several_refutes_nothing():
 
 
 @pytest.mark.parametrize("source", ["lib.load()", "x.to(lib.device)", "torch.rand(4096, 4096, 4)"])
-def test_a_run_that_is_not_shown_or_is_large_has_no_transcript(source):
+def test_a_run_that_is_not_shown_or_is_large_is_not_replayed(source):
     (finding,) = findings_of(f"import lib\ny = net({source}).exp()\ny += 1\ny.sum().backward()", "IPL101")
-    assert finding.witness.transcript is None
-
-
-@pytest.mark.parametrize("use_reentrant", [True, False])
-def test_a_write_to_the_argument_of_a_checkpoint_is_replayed_with_one(use_reentrant):
-    program = f"h = net(x)\nh += checkpoint(net, h, use_reentrant={use_reentrant})\nh.sum().backward()"
-    (finding,) = findings_of(program, "IPL101")
-    result = replay_here(finding.witness)
-    assert (result.status, finding.witness.notes) == ("confirmed", ("`sin` stands in for the checkpointed function",))
+    assert finding.witness.run == ()
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"name": "print"}, {"args": ('"); print("',)}, {"keywords": (("a=print()", 1),)}, {"args": (Constant("load"),)}],
+    "detour", ["y = y[y.sum(1) > 0]", "y = y[y.sum(1).nonzero()[:, 0]]", "y = nn.GRUCell(4, 4)(y, x).exp()"]
 )
-def test_only_known_calls_and_plain_literals_become_code(change):
-    with pytest.raises(Unreplayable):
-        transcript_script(Transcript((replace(Instruction("call", "torch.rand", (2,)), **change),)))
+def test_a_run_that_depends_on_values_or_on_the_device_refutes_nothing(detour):
+    corrupted, code, _ = WRONG["strides"]
+    program = f"y = net(x).exp()\n{detour}\ny = y.exp()\ny[:, :2].reshape(-1).add_(1)\ny.sum().backward()"
+    with corrupted():
+        assert verdicts(program, code) == [("unverified", "warning")]
