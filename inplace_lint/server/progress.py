@@ -36,6 +36,9 @@ async def showing_progress(server: LanguageServer, title: str) -> AsyncIterator[
     showing = asyncio.create_task(show())
     try:
         yield report
+    except asyncio.CancelledError:  # the server is ending, and its output is closed
+        is_shown = False
+        raise
     finally:
         showing.cancel()
         if is_shown:

@@ -25,7 +25,10 @@ def refuse_other_code(event, arguments):
         if not (path.startswith(("<", *standard)) or "-packages" + os.sep in path):
             raise ImportError(path)
 
-sys.addaudithook(refuse_other_code)
+if sys.version_info >= (3, 8):
+    sys.addaudithook(refuse_other_code)
+else:
+    site.addpackage = site.execsitecustomize = site.execusercustomize = lambda *_: None
 site.main()
 print()
 print("folders:", ascii([folder for folder in sys.path if folder not in standard]))

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.cache import Cache
@@ -22,7 +21,7 @@ from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.sources.texts import Texts
 from inplace_lint.verify.environment import package_folders
 from inplace_lint.verify.versions import under_installed_torch
-from inplace_lint.workflow.baseline import UNPARSABLE, Item, can_be_accepted, new_items, read_baseline, write_baseline
+from inplace_lint.workflow.accepting import Accepting
 from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
 from inplace_lint.workflow.options import Options
@@ -32,9 +31,6 @@ from inplace_lint.workflow.settings import SettingsTree
 from inplace_lint.workflow.suppression import Suppressions
 from inplace_lint.workflow.targets import Project, Targets
 from inplace_lint.workflow.usage import UsageError, shown
-
-if TYPE_CHECKING:
-    from inplace_lint.workflow.since import Past
 
 CACHE_FOLDER = ".inplace_lint_cache"
 
@@ -61,10 +57,8 @@ class Check:
         }
         self._input_errors = tuple(self._errors)
         self.texts = Texts(self._overlay)
-        # Read before the analysis, so that a wrong path does not cost a long wait.
-        named = {self._settings.of_file(path).baseline for path in self._targets.files}
-        self._baselines = {} if options.write_baseline else {path: read_baseline(path) for path in named if path}
-        self._pasts = [] if options.since is None else self._read_pasts(options.since)
+        requests = (self._request(project, {}, None) for project in self._targets.projects)
+        self._accepting = Accepting(options, self._settings, self._targets.files, requests)
 
     def fixes(self, path: str) -> bool:
         """Whether fixing is on for a file."""
@@ -165,20 +159,14 @@ class Check:
         found, gaps, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]
-        wanted = under_installed_torch(list(filter(self._is_wanted, unsilenced)), self.package_folders)
+        wanted = [finding for finding in unsilenced if self._is_wanted(finding)]
+        if any(finding.before_torch for finding in wanted):
+            wanted = under_installed_torch(wanted, self.package_folders)
         unused = self._unused_ignores(suppressions) if options.report_unused_ignores else []
         self._notices += [f"{shown(fault.path)}:{_line(fault)}: {fault.message}" for fault in suppressions.faults]
-        unparsable = [error for error in dict.fromkeys(self._errors) if can_be_accepted(error, self.texts)]
-        if options.write_baseline:
-            self._write_baseline([*wanted, *unparsable], os.path.abspath(options.write_baseline))
-        new = sorted(self._not_in_baselines(wanted), key=reading_order)
-        accepted = set(unparsable) - set(self._not_in_baselines(unparsable))
-        self._errors = [error for error in self._errors if error not in accepted]
-        older = {id(finding) for past in self._pasts for finding in past.had(wanted, self.texts)}
-        recent = [finding for finding in new if id(finding) not in older]
-        old_errors = {error for past in self._pasts for error in past.had_errors(self._errors, self.texts)}
-        self._errors = [error for error in self._errors if error not in old_errors]
-        verified = self._verify(recent)
+        left = self._accepting.sift(wanted, self._errors, self.texts)
+        self._errors = left.errors
+        verified = self._verify(sorted(left.findings, key=reading_order))
         standing = one_for_each_cause([finding for finding in verified if finding.verdict.status != "refuted"])
         if not self._targets.files and not self._errors:
             self._notices.append("no Python files or notebooks to check under the given paths")
@@ -190,20 +178,14 @@ class Check:
             notices=tuple(dict.fromkeys(self._notices)),
             files=len(self._targets.files),
             suppressed=len(found) - len(unsilenced),
-            baselined=len(wanted) - len(new) + len(accepted),
-            older=len(new) - len(recent) + len(old_errors),
+            baselined=left.baselined,
+            older=left.older,
             statistics=statistics,
             gaps=gaps,
             exit_status=self._exit_status([], [])
             if options.diff or options.fix_only
             else self._exit_status(standing, unused),
         )
-
-    def _read_pasts(self, ref: str) -> list[Past]:
-        from inplace_lint.workflow.since import Past
-
-        requests = (self._request(project, {}, None) for project in self._targets.projects)
-        return [Past(ref, request, self._settings.excludes_with_folders) for request in requests]
 
     def _decode(self, path: str, data: bytes) -> Source:
         try:
@@ -263,35 +245,8 @@ class Check:
         return finding.code in self._settings.of_file(path).codes_for(path)
 
     def _unused_ignores(self, suppressions: Suppressions) -> list[FileError]:
-        paths = sorted(self._fully_checked())
+        paths = sorted(self._targets.files - {error.path for error in self._errors})
         return [unused for path in paths for unused in suppressions.unused(path, self._settings.of_file(path).codes)]
-
-    def _fully_checked(self) -> frozenset[str]:
-        return self._targets.files - {error.path for error in self._errors}
-
-    def _write_baseline(self, items: list[Finding | FileError], baseline: str) -> None:
-        checked = self._fully_checked()
-
-        def was_checked(path: str, code: str) -> bool:
-            if code == UNPARSABLE:
-                return path in self._targets.files
-            return path in checked and code in self._settings.of_file(path).codes
-
-        write_baseline(items, baseline, self.texts, was_checked)
-
-    def _not_in_baselines(self, items: list[Item]) -> list[Item]:
-        if self._options.write_baseline:
-            return []
-        groups: dict[str | None, list[Item]] = {}
-        for item in items:
-            file = item.location.path if isinstance(item, Finding) else item.path
-            groups.setdefault(self._settings.of_file(file).baseline, []).append(item)
-        new = groups.pop(None, [])
-        for path, group in groups.items():
-            assert path is not None
-            accepted = self._baselines[path] if path in self._baselines else read_baseline(path)
-            new += new_items(group, accepted, os.path.dirname(path), self.texts)
-        return new
 
     def _verify(self, findings: list[Finding]) -> Sequence[Finding]:
         options = self._options

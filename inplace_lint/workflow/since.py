@@ -115,7 +115,7 @@ class Past:
         return self._analyses[targets]
 
     def _is_wanted(self, path: str) -> bool:
-        """Of a file that has been deleted: whether it would be listed if it were still there."""
+        """A file of the commit counts if it is listed today, or has been deleted and would be."""
         if path in self._present:
             return True
         if not path.lower().endswith(SUFFIXES + YAML_SUFFIXES) or os.path.lexists(path) or self._is_excluded(path):

@@ -262,7 +262,7 @@ def test_a_hazard_of_older_torch_is_told_only_if_nothing_else_explains_the_log(p
 PACKAGE = {
     "lm/__init__.py": "",
     "lm/losses.py": "import torch\ndef norm_loss(a):\n    return torch.sqrt((a * a).sum())\n",
-    "lm/trainer.py": "from .losses import norm_loss\ndef fit():\n    print('fitted')\n",
+    "lm/trainer.py": "import lm\ndef fit():\n    print('fitted')\ndef step():\n    from .losses import norm_loss\n",
     "tests/test_fit.py": "from lm.losses import norm_loss",
 }
 MAIN = "from lm.trainer import fit\nif __name__ == '__main__':\n    fit()\n"

@@ -228,8 +228,7 @@ def test_the_verdict_comes_later_and_is_remembered(project):
             editor.type("a.py", "\n" + HAZARD)
             (moved,) = await editor.until("a.py")
             assert (moved.range.start.line, "confirmed by torch" in moved.message) == (5, True)
-            reports = list(editor.client.progress_reports.values())
-            assert "inplace-lint: replaying with torch" in [each[0].title for each in reports]
-            assert {each[-1].kind for each in reports} == {"end"}
+            reports = editor.client.progress_reports.values()
+            assert any(each and "replaying" in each[0].title and each[-1].kind == "end" for each in reports)
 
     asyncio.run(session())
