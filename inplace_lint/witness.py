@@ -22,7 +22,9 @@ Expectation = Literal[
 ]
 
 BACKWARD = "torch.autograd.backward"
-THE_SAVE = "the save"  # a remark
+# Remarks.
+THE_SAVE = "the save"
+THE_WRITE = "the write"
 # The names from `torch` that an argument may be.
 TORCH_CONSTANTS = frozenset((
     "bfloat16", "bool", "channels_last", "complex64", "contiguous_format", "double", "float", "float16", "float32",

@@ -36,7 +36,7 @@ class MadeUpScribe(Scribe):
         step = Step("sample", "torch.sin", keywords=((param, sample),), form=0, mode=mode)
         return self.add(replace(step, name=op.name, form=_form_number(op)) if op else step)
 
-    def dressed(self, step: Step, op: Op) -> Step:
+    def in_context(self, step: Step, op: Op) -> Step:
         mode = step.mode
         if step.action == "layer":
             holds_it = self.storage is not None and self.storage.role in ("parameter", "buffer")
@@ -89,7 +89,8 @@ class MadeUpScribe(Scribe):
         if tensor in self.tensors or tensor in self.owners:
             handle = self.tensor(tensor)
         else:
-            handle = self.tensors[tensor] = self.first_handle = self.first_handle or self._source(tensor)
+            self.first_handle = self.first_handle or self._source(tensor)
+            handle = self.tensors[tensor] = self.first_handle
             if tensor.protection is not None:
                 chain.append(tensor)  # a view of something that the tape does not show
         for link in reversed(chain):
@@ -107,11 +108,14 @@ class MadeUpScribe(Scribe):
         """The storage's first tensor has the shape that the saving op wants, or else the write."""
         mode = self._mode_of_making()
         sample = self._gradient_of(tensor) if mode == "grad" else Sample()
-        for op in (self.saver, self.hazard.write.op if self.hazard.write else None):
-            for edge in op.inputs if op and op.form else ():
-                if edge.tensor.storage is self.storage:
-                    return self.sample(sample, op, edge.param, mode)
-        return self.sample(sample, mode=mode)
+        ops = [op for op in (self.saver, self.hazard.write.op if self.hazard.write else None) if op and op.form]
+        uses = ((op, edge.param) for op in ops for edge in op.inputs if edge.tensor.storage is self.storage)
+        op, param = next(uses, (None, "input"))
+        if op and (found := row(op.name)) and found.layer and param in found.layer.weights:
+            # A weight that is computed, as by `weight_norm(conv)`. Only a layer knows its shape.
+            layer = self.add(Step("layer", op.name, form=_form_number(op)))
+            return self.call("Tensor.clone", self.add(Step("get", param, (layer,))))
+        return self.sample(sample, op, param, mode)
 
     def _mode_of_making(self) -> Mode:
         is_inference = self.storage is not None and self.run.must_hold(self.storage.inference)

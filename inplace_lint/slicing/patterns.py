@@ -17,7 +17,7 @@ from inplace_lint.slicing.scribe import NotShown
 from inplace_lint.syntax import ir
 from inplace_lint.tape import events
 from inplace_lint.tape.events import Backward, FunctionCall, Op, Read, Tape, Write
-from inplace_lint.witness import THE_SAVE, Argument, Expectation, Result, Sample, Step, Witness, operands
+from inplace_lint.witness import THE_SAVE, THE_WRITE, Argument, Expectation, Result, Sample, Step, Witness, operands
 
 _UNSEEN = {
     events.UNKNOWN_MODULE: "a module that the analysis cannot see",
@@ -29,8 +29,9 @@ _UPDATES = {events.LOAD_STATE: "load_state", events.SET_DATA: "set_data"}
 
 def pattern_of(code: str, hazard: Hazard, tape: Tape) -> Witness | None:
     pattern = _Pattern(hazard, tape, is_silent=code in ("IPL301", "IPL302", "IPL303"))
-    write, saver = hazard.write and _real_write(hazard.write), pattern.saver
-    expects: Expectation = "difference" if pattern.is_silent else "write_error" if write else "freed_error"
+    write = _real_write(hazard.write) if hazard.write else None
+    saver = pattern.saver
+    expects: Expectation = "difference" if pattern.is_silent else "write_error"
     if code == "IPL501" and saver:
         pattern.deprecated_call(saver)
         expects = "deprecation"
@@ -40,9 +41,9 @@ def pattern_of(code: str, hazard: Hazard, tape: Tape) -> Witness | None:
         pattern.use_after_write(write, hazard.read)
     elif saver and hazard.backward and (write or hazard.earlier_backward):
         pattern.broken_backward(saver, write, hazard.backward)
+        expects = expects if write else "freed_error"
     elif hazard.save:
         pattern.save(hazard.save.op)
-        expects = "write_error"
     elif write:
         pattern.forbidden_write(write)
     else:
@@ -110,9 +111,8 @@ class _Pattern(MadeUpScribe):
             self.add(Step("observe", "value", (argument,), remark="what the caller still holds"))
         else:
             remark = "a skip connection, which shares the incoming gradient"
-            self.call(
-                "Tensor.backward", self._loss(self.add(Step("call", "torch.add", (result, argument), remark=remark)))
-            )
+            joined = self.add(Step("call", "torch.add", (result, argument), remark=remark))
+            self.call("Tensor.backward", self._loss(joined))
             self.add(Step("observe", "gradient"))
 
     def deprecated_call(self, op: Op) -> None:
@@ -122,9 +122,10 @@ class _Pattern(MadeUpScribe):
             raise NotShown("the call's positional arguments are not written out")
         is_method = op.name.startswith("Tensor.")
         first, *rest = (self.sample(Sample(), op, param) for param in found.tensors if param != "out")
-        numbers = [0.5] * min(len(node.args) + is_method - 1 - len(rest), 2)
-        leads = "beta" in found.defaults and not is_method
-        args: list[Argument] = [*numbers[:1], first, *numbers[1:]] if leads else [first, *numbers]
+        after_first = len(node.args) if is_method else len(node.args) - 1
+        numbers = [0.5] * min(after_first - len(rest), 2)
+        beta_leads = "beta" in found.defaults and not is_method
+        args: list[Argument] = [*numbers[:1], first, *numbers[1:]] if beta_leads else [first, *numbers]
         self.add(Step("call", op.name, (*args, *rest), skipped_by_control=True, place=self.place(op.site)))
 
     def save(self, op: Op) -> Result:
@@ -159,9 +160,6 @@ class _Pattern(MadeUpScribe):
     def write(self, write: Write) -> Result:
         """Gives the tensor that was written: in the control, a copy."""
         op = write.op
-        if op.layer_site is not None and write.kind == "state":
-            self.first_handle = self.tensor(write.tensor)
-            return self.op(op)
         target = self.tensor(write.tensor)
         if op.name == events.OPTIMIZER_STEP:
             optimizer = str(op.args.get("optimizer")).removeprefix("torch.optim.")
@@ -169,10 +167,8 @@ class _Pattern(MadeUpScribe):
                 self.notes.append("SGD stands in for an optimizer that is not one of torch's, or is unknown")
             self.optimizer_step(op, optimizer if optimizer in OPTIMIZERS else "SGD", [target])
         elif op.name in _UPDATES:
-            place = self.place(op.site)
-            self.add(
-                Step("call", _UPDATES[op.name], (target,), skipped_by_control=True, place=place, remark="the write")
-            )
+            update = Step("call", _UPDATES[op.name], (target,), place=self.place(op.site), remark=THE_WRITE)
+            self.add(replace(update, skipped_by_control=True))
         else:
             no_ops = [each for each in no_ops_before(write, self.tape) if is_written_through(each, write)]
             if no_ops and not is_cast(no_ops[-1]):

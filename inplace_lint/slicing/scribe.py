@@ -16,6 +16,7 @@ from inplace_lint.tape.operands import ABSENT
 from inplace_lint.witness import (
     BACKWARD,
     THE_SAVE,
+    THE_WRITE,
     Argument,
     Constant,
     Either,
@@ -61,8 +62,8 @@ class Scribe(ABC):
         """These arguments of an op."""
 
     @abstractmethod
-    def dressed(self, step: Step, op: Op) -> Step:
-        """A step that calls an op or builds its layer, with what else this kind of replay needs."""
+    def in_context(self, step: Step, op: Op) -> Step:
+        """A step that calls an op or builds its layer, with the modes and the recipe that it runs under."""
 
     def add(self, step: Step) -> Result:
         self.steps.append(step)
@@ -98,9 +99,9 @@ class Scribe(ABC):
             mode=self.mode(op),
             skipped_by_control=is_write and not written,  # a layer writes to its own state
             place=self.place(op.site),
-            remark=THE_SAVE if op is self.saver else "the write" if is_write else "",
+            remark=THE_SAVE if op is self.saver else THE_WRITE if is_write else "",
         )
-        return self.add(self.dressed(step, op))
+        return self.add(self.in_context(step, op))
 
     def layer(self, op: Op, found: Row) -> Result:
         """The layer that an op calls."""
@@ -115,7 +116,7 @@ class Scribe(ABC):
         identity = (op.name, *options.items(), is_training, *tensors.values())
         if identity not in self._layers:
             step = Step("layer", op.name, keywords=tuple(options.items()))
-            layer = self._layers[identity] = self.add(self.dressed(step, op))
+            layer = self._layers[identity] = self.add(self.in_context(step, op))
             if not is_training:
                 self.add(Step("method", "eval", (layer,)))
             for name, tensor in tensors.items():
@@ -173,7 +174,7 @@ class Scribe(ABC):
             keywords=tuple(options.items()),
             skipped_by_control=self.is_the_write(op) or self.hazard.earlier_backward is not None,
             place=self.place(op.site),
-            remark="the write" if self.is_the_write(op) else "",
+            remark=THE_WRITE if self.is_the_write(op) else "",
         )
         self.add(step)
 

@@ -158,7 +158,7 @@ class _WholeRun(Scribe):
         else:
             raise NotShown
         step = replace(step, mode="grad" if self.run.holds(call.grad_mode) else "no_grad")
-        result = self.add(self.dressed(step, inner[0]) if inner else step)
+        result = self.add(self.in_context(step, inner[0]) if inner else step)
         if call.method == "__init__":
             self._receivers[call.receiver] = result
         elif isinstance(returned := self.run.chosen(call.result), Tensor) and returned not in given:
@@ -188,7 +188,7 @@ class _WholeRun(Scribe):
     def exists_outside_layer(self, weight: Tensor) -> bool:
         return weight in self.tensors or weight.made_by is not None
 
-    def dressed(self, step: Step, op: Op) -> Step:
+    def in_context(self, step: Step, op: Op) -> Step:
         if step.action == "layer" or op.cast is None or not self.run.holds(op.autocast):
             return step
         if op.cast.device != "cpu":  # a GPU casts other ops

@@ -58,13 +58,15 @@ def build_script(
     body: list[tuple[int, str]] = []
     depth = 1
     for number, step in enumerate(steps):
-        depth -= step.action == "end"
+        if step.action == "end":
+            depth -= 1
         fit = FITS[plan.fits[number] if number < len(plan.fits) else 0]
         lines = Statement(steps, number, fit, SPREADS[plan.spread]).lines()
         if comment := ": ".join(filter(None, (where(step.place) if step.place else "", step.remark))):
             lines.insert(0, f"# {_printable(comment)}")
         body += ((number, "    " * depth + line) for line in lines)
-        depth += step.action == "define"
+        if step.action == "define":
+            depth += 1
     code = _without_unused_variables("\n".join(line for _, line in body))
     preamble = _preamble(heading, code, device)
     numbers = {place: number for place, (number, _) in enumerate(body, preamble.count("\n") + 2)}

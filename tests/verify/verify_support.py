@@ -47,6 +47,12 @@ PROGRAMS = {
         h.detach().clamp_(min=0)
         y.sum().backward()
     """,
+    "IPL101 computed weight": """
+        conv = nn.utils.weight_norm(nn.Conv1d(4, 4, 3))
+        y = conv(net(x))
+        conv.weight.mul_(2)
+        y.sum().backward()
+    """,
     "IPL101 self": """
         h = net(x)
         h *= h

@@ -1,4 +1,9 @@
-"""The guesses that a hazard rests on. A replay proves that some ops fail, and these say why they may never run so."""
+"""The guesses that a hazard rests on. A replay proves that some ops fail, and these say why they may never run so.
+
+They are worked out after a rule has fired, from its events and guard, so code with no hazard pays nothing. `callers`
+asks how the entry point is used, `routes` what the gradient passes through, `storage` whether the write reaches what
+was saved, and `branches` which tests must go which way. A weak guess makes the finding a warning.
+"""
 
 from __future__ import annotations
 
