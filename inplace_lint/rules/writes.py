@@ -8,8 +8,8 @@ from typing import Literal
 
 from inplace_lint.findings import CHANGED_TOO
 from inplace_lint.rules import messages, wording
-from inplace_lint.rules.clash import clash_of
 from inplace_lint.rules.rule import Hazard, Label
+from inplace_lint.rules.ways_out.clash import clash_of
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
 from inplace_lint.tape.events import Backward, Read, Save, Site, Tape, Write

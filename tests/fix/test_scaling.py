@@ -12,6 +12,7 @@ from pathlib import Path
 import inplace_lint
 
 PACKAGE = Path(inplace_lint.__file__).parent
+PARTS = ("fix", "rules/ways_out", "slicing")
 FEW = int(os.environ.get("INPLACE_LINT_FEW_FINDINGS", "5"))
 PRELUDE = (
     "import torch\nfrom torch import nn\nw = torch.rand(4, 4, requires_grad=True)\ndef same(t):\n    return t * 1\n"
@@ -31,7 +32,7 @@ def lines_run(folder, copies):
     (folder / "main.py").write_text(PRELUDE + "".join(HAZARDS) * copies)
     counts, places = (
         Counter(),
-        {str(path): part for part in ("fix", "slicing") for path in (PACKAGE / part).rglob("*.py")},
+        {str(path): part for part in PARTS for path in (PACKAGE / part).rglob("*.py")},
     )
 
     def count(frame, event, _):
@@ -55,4 +56,4 @@ def lines_run(folder, copies):
 def test_the_work_is_linear_in_the_findings(tmp_path):
     few, many = (lines_run(tmp_path.resolve() / str(copies), copies) for copies in (FEW, 10 * FEW))
     print(dict(few), dict(many))
-    assert all(0 < many[part] <= 12 * few[part] for part in ("fix", "slicing"))
+    assert all(0 < many[part] <= 12 * few[part] for part in PARTS)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies import calls, carried, overwrites, ways_out
+from inplace_lint.fix.remedies import calls, carried, overwrites
 from inplace_lint.fix.remedies.imports import with_imports
 from inplace_lint.fix.remedies.tape_index import TapeIndex
-from inplace_lint.rules import wording
+from inplace_lint.rules import ways_out, wording
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.tape.guards import OutOfBudget
@@ -19,10 +19,10 @@ __all__ = ["TapeIndex", "remedy_for"]
 _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
     **dict.fromkeys(("IPL101", "IPL102", "IPL103", "IPL104", "IPL105"), overwrites.for_rejected),
     **dict.fromkeys(("IPL106", "IPL151"), overwrites.for_rejected),
-    "IPL201": ways_out.for_step,
+    "IPL201": lambda index, hazard: ways_out.for_step(index.tape, index.project, hazard),
     "IPL202": overwrites.for_state,
     "IPL203": carried.detach,
-    "IPL204": ways_out.for_freed,
+    "IPL204": lambda index, hazard: ways_out.for_freed(index.tape, index.project, hazard),
     "IPL301": overwrites.for_unchecked,
     "IPL302": overwrites.for_clobbered,
     "IPL303": overwrites.for_clobbered,

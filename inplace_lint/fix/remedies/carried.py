@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies import carried_kinds
-from inplace_lint.fix.remedies.source_index import dotted
 from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
 from inplace_lint.rules import editing, wording
 from inplace_lint.rules.remedy import Change, Insert, Remedy
 from inplace_lint.rules.rule import Hazard
+from inplace_lint.rules.ways_out import carrying
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import dotted
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import Backward, Binding, Op, Site
@@ -28,9 +28,9 @@ def detach(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     if not kept or earlier is None:
         return None
     bindings = [binding for _, binding in kept.values()]
-    if help := carried_kinds.help_if_no_state(index.tape, hazard, bindings):
+    if help := carrying.help_if_no_state(index.tape, hazard, bindings):
         return Remedy(help=help)
-    if carried_kinds.is_list(bindings[0]):
+    if carrying.is_list(bindings[0]):
         return _detach_appended(site, bindings[0].target)
     ordered = sorted(kept, key=lambda node: node.at)
     found = [_detach_one(index, *kept[node], earlier) for node in ordered]
@@ -69,11 +69,19 @@ def _detach_one(index: TapeIndex, op: Op, binding: Binding, earlier: Backward) -
     if _feeds(index, binding, earlier) and _runs_before(site, earlier):
         if change := _after_backward(index, op, binding, earlier, form):
             return [change]
-        return _detach_old_value(index, site, statement.value, target) if form == _TENSOR else []
+        can_cut_here = form == _TENSOR and _runs_once_a_step(index, binding, earlier)
+        return _detach_old_value(index, site, statement.value, target) if can_cut_here else []
     if isinstance(statement, ir.Assign) and statement.targets == (target,) and form == _TENSOR:
         return [editing.with_method(site, statement.value, "detach")]
     before, after = form.split("{}")
     return [Insert(site.path, statement.at, (target.at, f" = {before}", target.at, after), after=True)]
+
+
+def _runs_once_a_step(index: TapeIndex, binding: Binding, backward: Backward) -> bool:
+    """A cut in a statement that each time step runs would also stop the gradient between those."""
+    reached = graph.reached(index.tape.guards, backward)
+    runs = (other.site for op, other in _bindings(index)[binding.site.statement] if op in reached)
+    return len({(site.caller, site.loop_pass) for site in runs}) == 1
 
 
 def _detach_old_value(index: TapeIndex, site: Site, value: ir.Node, target: ir.Node) -> list[Change]:

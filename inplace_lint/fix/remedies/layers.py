@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inplace_lint.fix.remedies.source_index import SourceIndex, source_of
 from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import SourceIndex, source_of
 from inplace_lint.syntax.walk import dotted_name, last_name
 
 _MOVES = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")  # a module's methods that return it

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 from inplace_lint.fix.remedies import inplace_flags, unshared
-from inplace_lint.fix.remedies.source_index import root_name
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.rules import editing, wording
 from inplace_lint.rules.remedy import AssignResult, Change, Insert, Remedy, Unaugment
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import root_name
 from inplace_lint.syntax.unparse import needs_parentheses
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes

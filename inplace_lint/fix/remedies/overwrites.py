@@ -6,15 +6,15 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies import saved_copy, ways_out
+from inplace_lint.fix.remedies import saved_copy
 from inplace_lint.fix.remedies.onlookers import is_seen_elsewhere
 from inplace_lint.fix.remedies.out_of_place import is_own_parameter, out_of_place
-from inplace_lint.fix.remedies.source_index import source_of
 from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
-from inplace_lint.rules import editing, wording
+from inplace_lint.rules import editing, ways_out, wording
 from inplace_lint.rules.remedy import Enclose, Remedy
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import source_of
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import BROADCAST, Write
 
@@ -28,7 +28,7 @@ def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
         copied = saved_copy.clone_saved(index, [hazard.save]) if hazard.save else None
         return copied and replace(copied, help="")
     if hazard.save is not None:
-        return _for_overwritten(index, write)
+        return for_state(index, hazard) if _is_update(write) else _for_overwritten(index, write)
     if write.tensor.protection == "expanded":
         return _for_expanded(index, write)
     if index.tape.guards.both(write.leaf, write.op.grad_mode):
@@ -45,7 +45,7 @@ def for_state(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     copied = saved_copy.clone_saved(index, saved_copy.broken_saves(index, write))
     if write.op.args.get("max_norm") is not None:
         return copied and replace(copied, help="")
-    later = ways_out.for_update(index, hazard)
+    later = ways_out.for_update(index.tape, index.project, hazard)
     return later if copied is None else replace(copied, help=f"{copied.help}; or {later.help}")
 
 
@@ -54,8 +54,8 @@ def for_unchecked(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     write = hazard.write
     assert write is not None
     if write.kind == "step":
-        return ways_out.for_step(index, hazard)
-    if write.tensor.storage.role in ("parameter", "buffer"):
+        return ways_out.for_step(index.tape, index.project, hazard)
+    if _is_update(write):
         return _unsafe(for_state(index, hazard))
     remedy = _for_overwritten(index, write)
     if write.unchecked == "data":
@@ -64,7 +64,12 @@ def for_unchecked(index: TapeIndex, hazard: Hazard) -> Remedy | None:
 
 
 def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:
-    return _unsafe(out_of_place(index, hazard.write)) if hazard.write else None
+    respelled = out_of_place(index, hazard.write) if hazard.write else None
+    return respelled and replace(respelled, safe=False, help="")
+
+
+def _is_update(write: Write) -> bool:
+    return write.kind == "state" or write.tensor.storage.role in ("parameter", "buffer")
 
 
 def _unsafe(remedy: Remedy | None) -> Remedy | None:
@@ -74,14 +79,13 @@ def _unsafe(remedy: Remedy | None) -> Remedy | None:
 def _for_overwritten(index: TapeIndex, write: Write) -> Remedy:
     saves = saved_copy.broken_saves(index, write)
     copied = saved_copy.clone_saved(index, saves)
-    role = write.tensor.storage.role
-    rewritten = None if role in ("parameter", "buffer") else out_of_place(index, write)
+    rewritten = out_of_place(index, write)
     if rewritten is not None and rewritten.safe:
         return rewritten
     if rewritten is None or is_seen_elsewhere(index, write):
         return copied or Remedy(help=saved_copy.help_for(saves) if saves else "")
     # A write to an argument is better gone, since it also changes the tensors of callers that are out of sight.
-    is_argument = role == "foreign" and write.tensor.storage_maker is None
+    is_argument = write.tensor.storage.role == "foreign" and write.tensor.storage_maker is None
     if copied is None or not copied.safe or is_argument or len(copied.changes) > MAX_CLONES:
         return rewritten
     return replace(copied, help=f"{copied.help}; or, if no other code counts on the write, {rewritten.help}")

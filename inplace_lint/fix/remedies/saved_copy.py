@@ -86,9 +86,8 @@ def _place_in_list(save: Save) -> int:
 
 def _clone_changes_nothing(index: TapeIndex, save: Save, cloned: ir.Node) -> Unless:
     op, path = save.op, save.op.site.path
-    is_state = save.tensor.storage.role in ("parameter", "buffer")
     takes_tensors = isinstance(op.site.node, ir.Call) and last_name(op.site.node) in _OF_TENSORS_ONLY
-    if not (is_state or takes_tensors or unshared.is_always_tensor(index, path, cloned)):
+    if not takes_tensors and not unshared.is_always_tensor(index, path, cloned):
         return None
     if save.slot == RESULT:
         return unshared.is_unshared(index, path, cloned)
@@ -130,7 +129,7 @@ def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
     op = save.op
     if op.name == CUSTOM_FUNCTION:
         return _given_to_function(save)
-    if op.form is None or save.slot in op.form.writes or not _is_spelled_out(index, op):
+    if op.form is None or not _is_spelled_out(index, op) or _may_write_to(op, save.slot):
         return None
     if op.chained and (maker := save.tensor.storage_maker) and _in_one_call(maker, op):
         return None  # an earlier layer of the `Sequential` made it
@@ -144,6 +143,13 @@ def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
     if len(candidates) != len(tensors) or any(isinstance(item, ir.Starred) for item in items):
         return None
     return candidates[tensors.index(save.tensor)] if save.tensor in tensors else None
+
+
+def _may_write_to(op: Op, slot: str) -> bool:
+    """As `F.embedding` does under `max_norm`, and `F.batch_norm` to its statistics. A clone would take that write."""
+    row = table.row(op.name)
+    forms = [form for form in row.forms if form is op.form or "inplace" not in form.when] if row else []
+    return slot.startswith("running_") or any(slot in form.writes for form in forms)
 
 
 def _given_to_function(save: Save) -> ir.Node | None:

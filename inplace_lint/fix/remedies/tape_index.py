@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from typing import TypeVar, cast
 
-from inplace_lint.fix.remedies.source_index import SourceIndex, source_index
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.source_index import SourceIndex, source_index
 from inplace_lint.tape.events import Op, Site, Tape, Write
 
 K = TypeVar("K")
@@ -41,13 +41,11 @@ class TapeIndex:
     def __init__(self, tape: Tape, project: Project) -> None:
         self.tape = tape
         self.answers: dict[object, object] = {}
-        self._project = project
+        self.project = project
 
     @remembered
     def source(self, path: str) -> SourceIndex:
-        module = self._project.module(path)
-        assert module is not None, "its code is on the tape"
-        return source_index(module)
+        return source_index(self.project, path)
 
     def ops_at(self, node: ir.Node) -> list[Op]:
         """On every run of the node."""

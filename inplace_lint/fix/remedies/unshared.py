@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from inplace_lint.fix.remedies.layers import bindings_of, layers_of
-from inplace_lint.fix.remedies.source_index import SourceIndex, root_name
 from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Row
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import SourceIndex, root_name
 from inplace_lint.syntax.walk import last_name, walk
 
 Unless: TypeAlias = frozenset[str] | None
@@ -165,14 +165,16 @@ def is_always_tensor(index: TapeIndex, path: str, node: ir.Node, depth: int = 0)
         case ir.Call(func=ir.Attribute(value=subject, attr=method)) if _OF_ARRAYS.fullmatch(method):
             parts = [subject, *node.args[:1]]
         case ir.Call():
-            return bool(index.ops_at(node) or index.runs_user_code(node))
+            return bool(index.ops_at(node)) or last_name(node) == "Parameter"
         case ir.Subscript() | ir.Attribute() if index.ops_at(node):
             parts = [node.value]
         case ir.Compare() | ir.UnaryOp():
             parts = [node.left if isinstance(node, ir.Compare) else node.operand]
         case ir.Name() | ir.Attribute():
             bindings = bindings_of(index, path, node)
-            return bool(bindings) and _holds_tensors(index, path, bindings[0], depth)
+            if bindings:
+                return _holds_tensors(index, path, bindings[0], depth)
+            return isinstance(node, ir.Attribute) and node.attr in _registered(index, path)
         case _:
             return False
     return any(is_always_tensor(index, path, part, depth + 1) for part in parts)
@@ -190,6 +192,14 @@ def _holds_tensors(index: TapeIndex, path: str, variable: ir.Node, depth: int) -
         if not (is_declared or is_unset or (value and is_always_tensor(index, path, value, depth + 1))):
             return False
     return True
+
+
+@remembered
+def _registered(index: TapeIndex, path: str) -> set[object]:
+    """The names of weights and buffers that no assignment in a file shows."""
+    calls = (node for node in index.source(path).start if isinstance(node, ir.Call) and node.args)
+    names = (call.args[0] for call in calls if last_name(call) in ("register_buffer", "register_parameter"))
+    return {"weight", "bias", *(name.value for name in names if isinstance(name, ir.Const))}
 
 
 def _takes_only_tensors(index: TapeIndex, source: SourceIndex, node: ir.Node) -> bool:

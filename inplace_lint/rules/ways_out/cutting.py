@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex
-from inplace_lint.fix.remedies.ways_out import mixing, places
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.clash import Clash, leaves
 from inplace_lint.rules.remedy import Change, Enclose, Remedy
+from inplace_lint.rules.ways_out import mixing, places
+from inplace_lint.rules.ways_out.clash import Clash, leaves
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.source_index import source_index
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import dotted_name, last_name, walk
 from inplace_lint.tape import graph
@@ -20,7 +21,7 @@ Cut = dict[Input, Op]  # each edge, with the op that it goes into
 _COMBINING = frozenset(("add", "sub", "rsub", "neg", "mul", "div"))
 
 
-def spare(index: TapeIndex, clash: Clash, backward: Backward) -> Remedy | None:
+def spare(project: Project, clash: Clash, backward: Backward) -> Remedy | None:
     """Keep a backward out of the broken ops, if nothing that it trains lies behind them."""
     trained, ops = clash.trained_by(backward), clash.reached(backward)
     if trained is None:
@@ -41,7 +42,7 @@ def spare(index: TapeIndex, clash: Clash, backward: Backward) -> Remedy | None:
         return None
     loss = places.loss(backward, clash.op.site)
     effect = ", which changes no gradient that the step after that loss uses"
-    if others.isdisjoint(spared) and (constant := _constant(index, clash, cut, effect)).changes:
+    if others.isdisjoint(spared) and (constant := _constant(project, clash, cut, effect)).changes:
         return mixing.checked(clash, constant, {backward: cut})
     if others.isdisjoint(cut.values()) and (way := _detached(cut, others, loss, effect)):
         return mixing.checked(clash, way, {backward: cut})
@@ -50,7 +51,7 @@ def spare(index: TapeIndex, clash: Clash, backward: Backward) -> Remedy | None:
     return None
 
 
-def reference(index: TapeIndex, clash: Clash) -> Remedy | None:
+def reference(project: Project, clash: Clash) -> Remedy | None:
     """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
 
     Computing it again would compare it with its own copy. So is a target that the same network gave, as in Q-learning.
@@ -70,7 +71,7 @@ def reference(index: TapeIndex, clash: Clash) -> Remedy | None:
         return None
     if _makes_a_term_constant(clash.backward, cut, trained) or _run_by_others(clash, clash.backward) & old:
         return None
-    way = _constant(index, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+    way = _constant(project, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
     is_of_a_part = any(edge.tensor.partial for op in twins for edge in op.inputs if not edge.flows)
     return (
         way
@@ -147,7 +148,7 @@ def _run_by_others(clash: Clash, backward: Backward) -> set[Op]:
     return {op for other in others for op in graph.reached(clash.tape.guards, other)}
 
 
-def _constant(index: TapeIndex, clash: Clash, cut: Cut, effect: str) -> Remedy:
+def _constant(project: Project, clash: Clash, cut: Cut, effect: str) -> Remedy:
     pairs = [places.side_by_side(edge.source.site, op.site) for edge, op in cut.items() if edge.source]
     sources = [edge.source for edge in cut if edge.source]
     made = places.statements(maker for maker, _ in pairs)
@@ -162,15 +163,15 @@ def _constant(index: TapeIndex, clash: Clash, cut: Cut, effect: str) -> Remedy:
         for site in wording.chain(op.site)
         if site.statement in wanted
     )
-    return Remedy(title, _without_grad(index, made) if is_apart else (), title + effect)
+    return Remedy(title, _without_grad(project, made) if is_apart else (), title + effect)
 
 
-def _without_grad(index: TapeIndex, sites: tuple[Site, ...]) -> tuple[Change, ...]:
+def _without_grad(project: Project, sites: tuple[Site, ...]) -> tuple[Change, ...]:
     """Neighbours share one block."""
     blocks: dict[ir.Node, Enclose] = {}  # by their last statement
     for site in sorted(sites, key=lambda each: each.statement.at):
         statement = site.statement
-        block = index.source(site.path).block(statement)
+        block = source_index(project, site.path).block(statement)
         if not block or not isinstance(statement, (ir.Assign, ir.Declare, ir.Evaluate)):
             return ()
         before = blocks.pop(block[block.index(statement) - 1], statement)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import children
 
 _SCOPES = (ir.Function, ir.ClassDef, ir.Module)
@@ -172,7 +173,13 @@ class SourceIndex:
         return parent.value if isinstance(parent, ir.Assign) and parent.targets == (target,) else None
 
 
+def source_index(project: Project, path: str) -> SourceIndex:
+    module = project.module(path)
+    assert module is not None, "its code has run"
+    return _indexed(module)
+
+
 @lru_cache(maxsize=32)
-def source_index(module: ir.Module) -> SourceIndex:
+def _indexed(module: ir.Module) -> SourceIndex:
     """The entry points of a file share it."""
     return SourceIndex(module)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from inplace_lint.fix.remedies.source_index import SourceIndex, dotted
-from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules.remedy import Change, Move
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.source_index import SourceIndex, dotted, source_index
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Site
 
@@ -49,9 +49,9 @@ def _between(source: SourceIndex, first: ir.Node, end: int) -> list[ir.Node]:
     return found
 
 
-def repeat(index: TapeIndex, sites: Sequence[Site], place: Site, loop: ir.Node | None = None) -> tuple[Change, ...]:
+def repeat(project: Project, sites: Sequence[Site], place: Site, loop: ir.Node | None = None) -> tuple[Change, ...]:
     """Run statements again after a `place`, or before it if it is in a `loop`. Those that nothing else needs move."""
-    source = index.source(place.path)
+    source = source_index(project, place.path)
     if any(site.path != place.path or not source.block(site.statement) for site in (place, *sites)):
         return ()
     statements = sorted((site.statement for site in sites), key=source.start.__getitem__)
@@ -115,9 +115,9 @@ def _may_leave(statements: Iterable[ir.Node]) -> bool:
     return any(isinstance(node, _EXITS) for statement in statements for node in walk(statement))
 
 
-def postpone(index: TapeIndex, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
+def postpone(project: Project, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
     """Calls that are statements go after a later one of their block."""
-    source, statements = index.source(place.path), [site.statement for site in sites]
+    source, statements = source_index(project, place.path), [site.statement for site in sites]
     block = source.block(statements[0])
     anchor = _in_block(source, place.statement, block) if place.statement in source.parent else None
     if anchor is None or not all(
@@ -130,9 +130,9 @@ def postpone(index: TapeIndex, sites: Sequence[Site], place: Site) -> tuple[Chan
     return (Move(place.path, anchor.at, _ordinals(statements), _ordinals(statements), after=True),)
 
 
-def advance(index: TapeIndex, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
+def advance(project: Project, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
     """A run of statements goes before an earlier one, in the innermost block that holds them all."""
-    source = index.source(place.path)
+    source = source_index(project, place.path)
     if any(site.statement not in source.parent for site in (place, *sites)):
         return ()
     for anchor in (place.statement, *source.ancestors(place.statement)):

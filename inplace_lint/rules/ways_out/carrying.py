@@ -1,17 +1,20 @@
 """Tell a recurrent state, which `detach` cures, from what only looks like one.
 
-A state is renewed in each step, is an input of that step's work, and starts from nothing that is trained. After a
-`detach` of anything else the program would run, and train something else than its author meant.
+Each step computes a state from its old value, and the first value comes from nothing that is trained. After a `detach`
+of anything else the program would run, and might train something else than its author meant.
 """
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.clash import Clash, clash_of, leaves
 from inplace_lint.rules.lost import telling
 from inplace_lint.rules.rule import Hazard
+from inplace_lint.rules.ways_out.clash import Clash, clash_of, leaves
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name
+from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import Backward, Binding, Input, Op, Tape
 
 _JOINS = frozenset(("stack", "cat", "concat"))
@@ -31,7 +34,7 @@ def help_if_no_state(tape: Tape, hazard: Hazard, kept: list[Binding]) -> str | N
         return advice.for_total(name)
     if is_list(kept[0]) and _takes_new_items_too(clash, uses, targets, earlier):
         return advice.for_total(name)
-    if not _is_renewed(clash, kept[0], earlier):
+    if not is_list(kept[0]) and not _is_recurrent(clash, uses, kept[0], earlier):
         return (
             f"compute {name} again in each step, so that it goes on training the weights behind it; or `detach()` it, "
             "if it is meant as a constant"
@@ -94,11 +97,14 @@ def _takes_new_items_too(clash: Clash, uses: dict[Input, Op], targets: set[ir.No
     return any(edge not in uses and _is_bound_to(edge.source, targets) for edge in edges)
 
 
-def _is_renewed(clash: Clash, kept: Binding, earlier: Backward) -> bool:
-    """Whether the later step assigns to it too, unlike `if self.edge is None: self.edge = net(border)`."""
-    ops = (op for op in clash.tape.ops if op.bindings and _is_of_a_later_step(op, earlier))
-    own = (op for op in ops if not _is_of_a_later_step(op, clash.backward) and clash.holds(op.guard))
-    return any(dotted_name(it.target) == dotted_name(kept.target) for op in own for it in op.bindings or ())
+def _is_recurrent(clash: Clash, uses: dict[Input, Op], kept: Binding, earlier: Backward) -> bool:
+    """Unlike `last = prediction`, and `if self.edge is None: self.edge = net(border)`."""
+    start = min((op.time for op in uses.values()), default=clash.backward.time)
+    before = passes(earlier.site)
+    own = {each for run, each in passes(clash.backward.site).items() if run in before and before[run] is not each}
+    step = list(takewhile(lambda op: not own.isdisjoint(passes(op.site).values()), clash.ops_from(start)))
+    bindings = (binding for op in clash.built_on(uses.values(), step) for binding in op.bindings or ())
+    return any(dotted_name(binding.target) == dotted_name(kept.target) for binding in bindings)
 
 
 def _starved(clash: Clash, uses: dict[Input, Op]) -> str | None:

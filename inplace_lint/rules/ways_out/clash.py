@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -55,7 +55,14 @@ class Clash:
 
     def backwards(self, start: int, end: float = float("inf")) -> Iterator[Backward]:
         """Those that run between two times."""
-        return (it for it in self.tape.backwards if start < it.time < end and self.holds(it.guard))
+        every = self.tape.backwards
+        places = range(bisect_right(every, start, key=_time), bisect_left(every, end, key=_time))
+        return (every[place] for place in places if self.holds(every[place].guard))
+
+    def ops_from(self, start: int) -> Iterator[Op]:
+        every = self.tape.ops
+        places = range(bisect_left(every, start, key=_time), len(every))
+        return (every[place] for place in places if self.holds(every[place].guard))
 
     def actions(self, start: int, end: float = float("inf")) -> Iterator[Action]:
         actions = self.tape.training.actions

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex
-from inplace_lint.fix.remedies.ways_out import places, reordering
 from inplace_lint.rules import wording
-from inplace_lint.rules.clash import Clash, leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.ways_out import places, reordering
+from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import Backward, Op, Site
 
 _DRAWS = frozenset(("multinomial", "bernoulli", "randint", "randperm"))
 _AT_OLD_WEIGHTS = ", to take both gradients at the old weights"
 
 
-def compute_again(index: TapeIndex, clash: Clash) -> Remedy:
+def compute_again(project: Project, clash: Clash) -> Remedy:
     event, backward = clash.last_event, clash.backward
     after, user, *made = places.side_by_side(event.site, backward.site, *(op.site for op in clash.stale))
     statements = places.statements(made)
@@ -33,10 +33,10 @@ def compute_again(index: TapeIndex, clash: Clash) -> Remedy:
     if _draws(clash, statements):
         effect += ", and keep the samples that were drawn"
     title = f"compute {names} again after {when}"
-    return Remedy(title, reordering.repeat(index, statements, after) if can_repeat else (), title + effect)
+    return Remedy(title, reordering.repeat(project, statements, after) if can_repeat else (), title + effect)
 
 
-def compute_in_loop(index: TapeIndex, clash: Clash) -> Remedy:
+def compute_in_loop(project: Project, clash: Clash) -> Remedy:
     assert clash.loop is not None
     old = set(clash.stale)
     users = [op.site for op in clash.ops if op not in old and any(edge.source in old for edge in op.inputs)]
@@ -54,7 +54,7 @@ def compute_in_loop(index: TapeIndex, clash: Clash) -> Remedy:
         effect += ", and keep the samples that were drawn"
     names = _names(clash, statements) if can_repeat else _inner_names(clash)
     title = f"compute {names} again inside this loop"
-    return Remedy(title, reordering.repeat(index, statements, user, loop.node) if can_repeat else (), title + effect)
+    return Remedy(title, reordering.repeat(project, statements, user, loop.node) if can_repeat else (), title + effect)
 
 
 def compute_in_forward(clash: Clash) -> Remedy | None:
@@ -68,6 +68,19 @@ def compute_in_forward(clash: Clash) -> Remedy | None:
         help=f"compute {places.values(named, (), clash.stale)} in `forward` and not in `__init__`, so that it follows "
         "the weights; or `detach()` it there, if it should keep its first value"
     )
+
+
+def start_afresh(clash: Clash) -> Remedy | None:
+    """For `losses[k] = loss` into a tensor that outlives the step. Writing to it again leaves the old graph in it."""
+    used = {edge.source for op in clash.ops if op.time > clash.last_event.time for edge in op.inputs}
+    old = {op for op in clash.stale if op in used and wording.when_later(clash.backward, op.site)}
+    for write in (write for write in clash.tape.writes if write.op in old):
+        if any(again.op in clash.ops and again.time > clash.last_event.time for again in write.tensor.storage.writes):
+            return Remedy(
+                help=f"make {wording.written(write)} anew for each step, since it holds the graph of all that was "
+                "written to it; or `detach()` it between steps, to keep its old values as constants"
+            )
+    return None
 
 
 def _names(clash: Clash, statements: tuple[Site, ...]) -> str:
@@ -110,7 +123,7 @@ def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
     return not _draws(clash, statements) and not any(_stands_in(site, statements) for site in events)
 
 
-def step_later(index: TapeIndex, clash: Clash) -> Remedy | None:
+def step_later(project: Project, clash: Clash) -> Remedy | None:
     """Only where the later backward adds nothing to the gradients of the stepped weights."""
     backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
     actions = list(clash.actions(first.time - 2, backward.time))
@@ -128,11 +141,11 @@ def step_later(index: TapeIndex, clash: Clash) -> Remedy | None:
         for site, write in zip(steps, clash.writes, strict=True)
     )
     title = f"step after the backward of {places.loss(backward, first.site)}"
-    changes = reordering.postpone(index, places.statements(steps), after) if are_plain else ()
+    changes = reordering.postpone(project, places.statements(steps), after) if are_plain else ()
     return Remedy(title, changes, title + _AT_OLD_WEIGHTS)
 
 
-def update_later(index: TapeIndex, clash: Clash, update: Site, action: str) -> Remedy:
+def update_later(project: Project, clash: Clash, update: Site, action: str) -> Remedy:
     """A moving average, a clipping or a load goes after the step, where it is meant to see the new weights."""
     backward = clash.backward
     steps = clash.steps_for(backward)
@@ -145,11 +158,11 @@ def update_later(index: TapeIndex, clash: Clash, update: Site, action: str) -> R
         and not wording.when_later(backward, update)
     )
     title = f"{action} after the backward of {places.loss(backward, update)}{' and its step' * bool(steps)}"
-    changes = reordering.postpone(index, [own], after) if can_move else ()
+    changes = reordering.postpone(project, [own], after) if can_move else ()
     return Remedy(title, changes, f"{title}, to take the gradient at the old values")
 
 
-def swap_updates(index: TapeIndex, clash: Clash) -> Remedy | None:
+def swap_updates(project: Project, clash: Clash) -> Remedy | None:
     """Let the later loss have its whole update first, if that breaks nothing of the earlier one."""
     backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
     earlier = next(reversed(list(clash.backwards(0, first.time))), None)
@@ -170,5 +183,5 @@ def swap_updates(index: TapeIndex, clash: Clash) -> Remedy | None:
     before, *moved = places.side_by_side(clears[0].site if clears else earlier.site, backward.site, *own)
     title = f"make the whole update for {places.loss(backward, first.site)} first"
     is_apart = all(site.statement is not before.statement for site in moved)
-    changes = reordering.advance(index, places.statements(moved), before) if is_apart else ()
+    changes = reordering.advance(project, places.statements(moved), before) if is_apart else ()
     return Remedy(title, changes, title + _AT_OLD_WEIGHTS)

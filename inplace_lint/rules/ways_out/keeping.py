@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex
-from inplace_lint.fix.remedies.ways_out import places
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.clash import Clash
 from inplace_lint.rules.remedy import Move, Remedy
+from inplace_lint.rules.ways_out import places
+from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.source_index import source_index
 from inplace_lint.tape.events import GRADIENT, Backward, Input, Op, Site
 
 _FLAT = frozenset(("sign", "sgn", "round", "floor", "ceil"))
@@ -48,7 +49,7 @@ def _is_made_from_gradient(roots: list[Input], since: int, call: ir.Node) -> boo
     return False
 
 
-def once(index: TapeIndex, clash: Clash, earlier: Backward) -> Remedy | None:
+def once(project: Project, clash: Clash, earlier: Backward) -> Remedy | None:
     backward = clash.backward
     is_same = {root.tensor for root in earlier.roots} == {root.tensor for root in backward.roots}
     is_plain = earlier.targets is None and backward.targets is None and not backward.assumed
@@ -57,7 +58,7 @@ def once(index: TapeIndex, clash: Clash, earlier: Backward) -> Remedy | None:
     site = places.side_by_side(backward.site, earlier.site)[0]
     always_first = clash.tape.guards.implies(backward.guard, earlier.guard)
     is_call = isinstance(site.statement, ir.Evaluate) and site.statement.value is site.node
-    has_neighbours = len(index.source(site.path).block(site.statement)) > 1
+    has_neighbours = len(source_index(project, site.path).block(site.statement)) > 1
     can_drop = always_first and is_call and has_neighbours and _only_backpropagates(site, backward.site)
     changes = (Move(site.path, site.statement.at, taken=(site.statement.at,)),) if can_drop else ()
     title = f"call `backward` on {places.loss(backward, earlier.site)} only once"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import combinations
 
-from inplace_lint.fix.remedies.ways_out import places
 from inplace_lint.rules import wording
-from inplace_lint.rules.clash import Clash, leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
+from inplace_lint.rules.ways_out import places
+from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
 from inplace_lint.tape.events import Backward, History, Input
 from inplace_lint.tape.training import Action
 
@@ -47,11 +47,15 @@ def _foreign_step(clash: Clash, backward: Backward, weights: set[History]) -> Ac
     """A step that follows another backward, and finds what this one gave some weights not yet cleared."""
     own = {step.optimizer for step in clash.steps_for(backward)}
     left = set(weights)
+    is_untouched = True
     for action in clash.actions(backward.time):
         if action.kind == "zero":
             left -= left if action.weights is None else weights_of(action)
-        elif action.kind == "step" and action.optimizer not in own and not left.isdisjoint(weights_of(action)):
-            return action
+            is_untouched = False
+        elif action.kind == "step" and action.optimizer not in own:
+            finds_it = is_untouched if action.weights is None else not left.isdisjoint(weights_of(action))
+            if finds_it:
+                return action
     return None
 
 
