@@ -3,6 +3,7 @@
     python tools/trace_benchmark.py [--rounds N] [--memory-steps N] [--device cuda]
 
 The modes take turns, in a shuffled order, within each round, so that a busy machine affects all of them alike.
+Each turn is as long as the check-up, whose judgement it includes.
 """
 
 from __future__ import annotations
@@ -16,18 +17,30 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
 
 from inplace_lint.trace import watch
+from inplace_lint.trace.checkup import WATCHED_STEPS
+
+
+@contextlib.contextmanager
+def past_the_checkup(*, non_finite: bool) -> Iterator[None]:
+    with watch(non_finite=non_finite, quiet=True):
+        optimizer = torch.optim.SGD([torch.ones(1)])
+        for _ in range(WATCHED_STEPS):
+            optimizer.step()
+        yield
+
 
 MODES: dict[str, Callable[[], contextlib.AbstractContextManager[object]]] = {
     "plain": contextlib.nullcontext,
     "anomaly mode": lambda: torch.autograd.set_detect_anomaly(True),
-    "tracer": watch,
-    "--non-finite": lambda: watch(non_finite=True),
+    "during the check-up": lambda: watch(quiet=True),
+    "after it": lambda: past_the_checkup(non_finite=False),
+    "--non-finite": lambda: past_the_checkup(non_finite=True),
 }
 
 
@@ -56,6 +69,11 @@ def resnet18() -> nn.Module:
     for before, after in ((64, 64), (64, 128), (128, 256), (256, 512)):
         layers += [Block(before, after, 1 if before == after else 2), Block(after, after, 1)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
+
+
+def transformer() -> nn.Module:
+    layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    return nn.Sequential(nn.TransformerEncoder(layer, 4), nn.Flatten(), nn.Linear(32 * 128, 10))
 
 
 def mlp() -> nn.Module:
@@ -87,17 +105,17 @@ def seconds(device: str) -> float:
     return time.perf_counter()
 
 
-def compare(title: str, step: Callable[[], object], steps: int, rounds: int, device: str) -> None:
+def compare(title: str, step: Callable[[], object], rounds: int, device: str) -> None:
     times: dict[str, list[float]] = {name: [] for name in MODES}
     order = random.Random(0)
+    step()
     for _ in range(rounds):
         for name in order.sample(list(MODES), len(MODES)):
             with MODES[name]():
-                step()
                 start = seconds(device)
-                for _ in range(steps):
+                for _ in range(WATCHED_STEPS):
                     step()
-                times[name].append((seconds(device) - start) / steps)
+                times[name].append((seconds(device) - start) / WATCHED_STEPS)
     plain, *others = (statistics.median(each) for each in times.values())
     print(f"| {title} | {plain * 1000:.2f} ms | " + " | ".join(f"{each / plain:.2f}x" for each in others) + " |")
 
@@ -106,7 +124,7 @@ def measure_memory(steps: int, device: str, *, keeps_graphs: bool) -> None:
     print("with `total = total + loss`:" if keeps_graphs else "with no graph kept:")
     total = torch.zeros((), device=device)
     step = training_step(mlp(), (32, 32), "Adam", device)
-    with watch():
+    with watch(quiet=True):
         for done in range(1, steps + 1):
             loss = step()
             total = total + loss if keeps_graphs else total
@@ -120,7 +138,7 @@ def measure_memory(steps: int, device: str, *, keeps_graphs: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--memory-steps", type=int, default=10_000)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
@@ -130,12 +148,12 @@ def main() -> None:
     for keeps_graphs in (False, True):
         measure_memory(options.memory_steps, options.device, keeps_graphs=keeps_graphs)
     print("| model | " + " | ".join(MODES) + " |\n" + "| --- " * (len(MODES) + 1) + "|")
-    for title, model, shape, optimizer, steps in (
-        ("MLP, SGD", mlp, (32, 32), "SGD", 50),
-        ("MLP, Adam", mlp, (32, 32), "Adam", 50),
-        ("ResNet-18, SGD", resnet18, (8, 3, 64, 64), "SGD", 1),
+    for title, model, shape, optimizer in (
+        ("MLP, Adam", mlp, (32, 32), "Adam"),
+        ("4-layer transformer, AdamW", transformer, (8, 32, 128), "AdamW"),
+        ("ResNet-18, SGD", resnet18, (8, 3, 64, 64), "SGD"),
     ):
-        compare(title, training_step(model(), shape, optimizer, options.device), steps, options.rounds, options.device)
+        compare(title, training_step(model(), shape, optimizer, options.device), options.rounds, options.device)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ class _Row(NamedTuple):
 
 def tree(report: Report) -> str:
     training = report.training or Training()
-    rows = _merged(list(_rows([(_path(each), each) for each in training.weights], 0)), str.isdigit)
+    rows = _merged(list(_rows(list(zip(_paths(training), training.weights, strict=True)), 0)), str.isdigit)
     if len(rows) > _MOST_ROWS:
         rows = _merged(rows, bool)
     if len(rows) > _MOST_ROWS:
@@ -105,10 +105,15 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _path(weight: WeightState) -> list[str]:
-    """The layers of a `Sequential` have only numbers, which say little without the model."""
-    path = weight.name.split(".")
-    return [weight.model, *path] if path[0].isdigit() else path
+def _paths(training: Training) -> list[list[str]]:
+    """Without what wrappers put before every name, such as DDP's `module`. A layer's bare number gets its model."""
+    paths = [weight.name.split(".") for weight in training.weights]
+    while len({path[0] for path in paths}) == 1 and all(len(path) > 2 and not path[1].isdigit() for path in paths):
+        paths = [path[1:] for path in paths]
+    return [
+        [weight.model, *path] if path[0].isdigit() else path
+        for weight, path in zip(training.weights, paths, strict=True)
+    ]
 
 
 def _rows(weights: list[tuple[list[str], WeightState]], depth: int) -> Iterator[_Row]:

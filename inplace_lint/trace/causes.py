@@ -121,11 +121,13 @@ class Names:
 
 
 def _variable_of(model: Model) -> str | None:
-    if model.called is None:
+    codes = model.called.codes if model.called else ()
+    outermost = max((depth for depth, code in enumerate(codes) if code is MODULE_CALL), default=len(codes))
+    caller = next((depth for depth in range(outermost, len(codes)) if not is_torch(codes[depth])), None)
+    if model.called is None or caller is None:
         return None
-    calls = [depth for depth, code in enumerate(model.called.codes) if code is MODULE_CALL]
-    site = innermost_site(model.called.from_depth(calls[-1] + 2)) if calls else None
-    return clues.name_of(clues.callee(site)) if site and not site.is_library else None
+    site = innermost_site(model.called.from_depth(caller))
+    return None if site.is_library else clues.name_of(clues.callee(site))
 
 
 def constant_loss(error: RuntimeError, roots: Sequence[object], flow: Flow, backward: Stack) -> Finding | None:

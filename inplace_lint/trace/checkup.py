@@ -13,14 +13,14 @@ import torch
 from inplace_lint.findings import Finding
 from inplace_lint.report.training import Training
 from inplace_lint.trace import explain_training, graph
-from inplace_lint.trace.diagnosis import FEWEST_STEPS, Diagnosis
+from inplace_lint.trace.diagnosis import Diagnosis
 from inplace_lint.trace.flow import Flow, Values
 from inplace_lint.trace.graph import Backward, Node
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.storages import Histories
 from inplace_lint.trace.tensors import tensors_in
-from inplace_lint.trace.updates import MOVES_ENOUGH, Pass, Step, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, MOVES_ENOUGH, Pass, Step, Updates
 from inplace_lint.trace.weights import Origins, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 

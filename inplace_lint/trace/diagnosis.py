@@ -16,11 +16,10 @@ from inplace_lint.trace import causes, clues, measures
 from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow
 from inplace_lint.trace.stacks import sites_of
-from inplace_lint.trace.updates import MOVES_ENOUGH, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, MOVES_ENOUGH, Updates
 from inplace_lint.trace.weights import Optimizer, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed
 
-FEWEST_STEPS = 3  # for a finding
 _LONGEST_TURN = 10  # steps of one optimizer before the next has its turn, as the critic of a GAN may take
 
 # A mask, a gate or a factor of zero switches a part off on purpose: an idle expert, or a loss that starts later.
@@ -294,9 +293,9 @@ class Diagnosis:
 
 def _takes_part(weight: Weight) -> bool:
     """Leaves out a model that was built and dropped, as when a notebook's cell is run again."""
-    return bool(
-        weight.used or (weight.optimizer and weight.optimizer.steps) or (weight.model and weight.model.first_used)
-    )
+    if weight.arrived or (weight.optimizer and (weight.optimizer.steps or weight.used)):
+        return True
+    return bool(weight.model and weight.model.first_used)
 
 
 def _is_copy(weight: Weight, original: Weight) -> bool:

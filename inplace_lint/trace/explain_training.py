@@ -9,10 +9,9 @@ from inplace_lint.findings import Finding
 from inplace_lint.rules import messages
 from inplace_lint.trace import causes, clues
 from inplace_lint.trace.causes import Names, Place
-from inplace_lint.trace.diagnosis import FEWEST_STEPS
 from inplace_lint.trace.flow import Cut, Flow, Term
 from inplace_lint.trace.stacks import Stack
-from inplace_lint.trace.updates import Pass, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, Pass, Updates
 from inplace_lint.trace.weights import Weight
 
 _GRAPHS_THAT_SHOW_A_LEAK = 8

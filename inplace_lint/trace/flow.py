@@ -163,6 +163,10 @@ class Flow:
         outputs = tensors_in((call.args[0] if name == "setitem" else call.result,))
         if not outputs and name not in _EXITS:
             return
+        if name == "DDPSink":  # DDP passes copies of a model's results on, and one of them may be the loss
+            for output, source in zip(outputs, call.sources, strict=False):
+                self._store(output, source, 0, call)
+            return
         needs_grad = torch.is_grad_enabled() and any(output.requires_grad for output in outputs)
         for index, operand in enumerate(call.operands[: len(call.sources)] if needs_grad else ()):
             if call.sources[index] is _NOT_USED_YET and operand is not outputs[0]:

@@ -180,6 +180,17 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
 
         _patch(undo, module, name, hidden(update_at_once))
 
+    def blindly(gather: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(gather)
+        def gather_unseen(*args: Any, **kwargs: Any) -> Any:
+            with _blind(recorder):
+                return gather(*args, **kwargs)
+
+        return hidden(gather_unseen)
+
+    for kind in (getattr(torch.optim, name, object) for name in OPTIMIZERS):
+        if "_init_group" in vars(kind):  # it only lists the weights, their gradients and their state
+            _patch(undo, kind, "_init_group", blindly(vars(kind)["_init_group"]))
     for name in map(str.lower, OPTIMIZERS):
         if hasattr(module := sys.modules.get(f"torch.optim.{name}"), name):
             patch(module, name)
@@ -223,14 +234,25 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
 
     _patch(undo, torch.optim.Optimizer, "add_param_group", hidden(add_and_note))
     _patch(undo, torch.optim.lr_scheduler.LRScheduler, "__init__", hidden(make_and_note))
-    for register, note in (
-        (nn.modules.module.register_module_parameter_registration_hook, checkup.note_parameter),
-        (nn.modules.module.register_module_module_registration_hook, checkup.note_module),
-        (register_optimizer_step_pre_hook, checkup.before_step),
-        (register_optimizer_step_post_hook, after_step),
+    for handle in (
+        nn.modules.module.register_module_parameter_registration_hook(quietly(checkup.note_parameter)),
+        nn.modules.module.register_module_module_registration_hook(quietly(checkup.note_module)),
+        register_optimizer_step_pre_hook(_uncompiled(quietly(checkup.before_step))),
+        register_optimizer_step_post_hook(_uncompiled(quietly(after_step))),
     ):
-        undo.callback(register(quietly(note)).remove)
+        undo.callback(handle.remove)
     undo.callback(session.conclude)
+
+
+def _uncompiled(hook: Callable[..., None]) -> Any:
+    """A compiled step would leave its hooks out. Torch breaks the graph around every step anyway."""
+
+    def call_outside_graph(*args: Any) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break()
+        hook(*args)
+
+    return _never_compile(call_outside_graph)
 
 
 def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:

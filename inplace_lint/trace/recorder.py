@@ -39,6 +39,9 @@ _EXPANDS = frozenset({"expand", "expand_as", "broadcast_to", "broadcast_tensors"
 _MAX_NORM_OPS = frozenset({"embedding", "embedding_bag"})
 _DATA = vars(torch._C.TensorBase)["data"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
+_PLAIN_ATTRIBUTES = frozenset(  # which never warn, and give no tensor
+    vars(torch._C.TensorBase)[name] for name in ("shape", "ndim", "dtype", "device", "requires_grad", "is_sparse")
+)
 
 # One clock for the process, because a graph and its notes can outlive a session.
 _ticks = itertools.count(1)
@@ -85,18 +88,26 @@ class Recorder(TorchFunctionMode):
         if op != "__get__" and op != "__set__":
             return self.run(op, func, args, kwargs)
         attribute = getattr(func, "__self__", None)
+        if attribute in _PLAIN_ATTRIBUTES:
+            return func(*args)
+        if attribute is _GRAD:
+            return self._grad(func, *args)
         if attribute is _DATA:
             with self.session.shielded(), _without_overrides():
                 self._note_data(*args)
-        elif attribute is _GRAD and self.checkup.is_watching:
-            with self.session.shielded(), _without_overrides():
-                self._note_grad(sys._getframe(2), *args)
         result = call_as_program(func, args, kwargs)
-        if self.checkup.is_following and isinstance(result, torch.Tensor) and attribute is not _GRAD:
+        if self.checkup.is_following and isinstance(result, torch.Tensor):
             with self.session.shielded(), _without_overrides():
                 sources = [self.checkup.flow.source(args[0])]
                 self.checkup.flow.note_op(Call(getattr(attribute, "__name__", op), args, [args[0]], sources, result))
         return result
+
+    def _grad(self, access: Callable[..., Any], *args: Any) -> Any:
+        """Torch warns if the tensor is no leaf."""
+        if self.checkup.is_watching:
+            with self.session.shielded(), _without_overrides():
+                self._note_grad(sys._getframe(3), *args)
+        return access(*args) if type(args[0]) is torch.nn.Parameter else call_as_program(access, args, {})
 
     def _note_grad(self, reader: FrameType, tensor: torch.Tensor, *assigned: object) -> None:
         if not tensor.is_leaf and not tensor.retains_grad:

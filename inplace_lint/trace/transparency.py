@@ -19,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def is_tracer(code: CodeType) -> bool:
-    return code.co_name == _STAND_IN_NAME or code.co_filename.startswith(_TRACER)
+    return code.co_filename.startswith(_TRACER) or code.co_name == _STAND_IN_NAME
 
 
 def call_as_program(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -17,8 +17,11 @@ from inplace_lint.trace.flow import Values
 from inplace_lint.trace.graph import Backward
 from inplace_lint.trace.stacks import Stack, is_torch
 from inplace_lint.trace.storages import Histories
+from inplace_lint.trace.tensors import is_readable
 from inplace_lint.trace.weights import Weight, Weights
 
+FEWEST_STEPS = 3  # for a finding
+_LARGE = 1 << 14  # elements
 MOVES_ENOUGH = 0.25  # of a weight's values, in one step
 _NO_REAL_LIMIT = 1000  # a clip to more than this only measures the norm, or allows for the scale
 
@@ -175,6 +178,9 @@ class Step:
         for weight, tensor, _, before in self.entries:
             if (gradient := tensor.grad) is not None:
                 sample = None if before is None else measures.sample_of(gradient)
+                is_settled = weight.moved >= MOVES_ENOUGH and weight.steps_with_gradient >= FEWEST_STEPS
+                if is_settled and gradient.numel() > _LARGE and (part := measures.sample_of(gradient)) is not None:
+                    gradient = part  # only a NaN is left to look for, and that soon spreads
                 self.measured[weight] = _Measured(measures.extremes_of(gradient), sample)
 
     def conclude(self) -> None:
@@ -186,7 +192,7 @@ class Step:
                 after = None if before is None else measures.sample_of(tensor)
                 is_sampled = before is not None and after is not None and gradient is not None
                 moved = measures.share_moved(before, after, gradient) if is_sampled else math.nan  # type: ignore[arg-type]
-                figures[weight] = [*(extremes or (1.0, 1.0)), moved, math.nan if rate is None else rate]
+                figures[weight] = [*(extremes or (1.0, 1.0)), moved, _measurable(rate)]
         numbers = iter(measures.fetched([each for row in figures.values() for each in row if torch.is_tensor(each)]))
         rows = {
             weight: [next(numbers) if torch.is_tensor(each) else each for each in row]
@@ -196,6 +202,13 @@ class Step:
             return
         for weight, row in rows.items():
             _record(weight, *row)
+
+
+def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:
+    """Adafactor may have no rate, and one that is a tensor cannot be read while a CUDA graph is captured."""
+    if isinstance(rate, torch.Tensor):
+        return rate.reshape(()) if is_readable(rate) else math.nan
+    return math.nan if rate is None else rate
 
 
 def _record(weight: Weight, low: float, high: float, moved: float, rate: float) -> None:

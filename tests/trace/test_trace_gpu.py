@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
 from trace_programs import HARMLESS, NON_FINITE, RAISING, SILENT
 
 from inplace_lint.trace import NonFiniteError, graph, watch
+from inplace_lint.trace.checkup import WATCHED_STEPS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_cudnn = pytest.mark.skipif(not torch.backends.cudnn.is_available(), reason="needs cuDNN")
@@ -102,18 +104,20 @@ def test_peak_memory_is_unchanged():
         assert peak() <= plain
 
 
-def test_a_step_does_not_wait_for_the_gpu(capsys):
+def test_only_the_steps_of_the_checkup_wait_for_the_gpu():
     weight = torch.ones(4, 4, device="cuda", requires_grad=True)
-    optimizer = torch.optim.SGD([weight], lr=0.1)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        with watch():
-            for _ in range(2):
+    optimizer = torch.optim.SGD([weight], lr=0.001)
+    with warnings.catch_warnings(record=True) as caught, watch(quiet=True):
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            for _ in range(WATCHED_STEPS + 5):
+                optimizer.zero_grad()
                 (weight * 2).relu_().sum().backward()
                 optimizer.step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert "the tracer failed" not in capsys.readouterr().err  # which is where its own waiting would show
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(each.message) for each in caught) == WATCHED_STEPS
 
 
 @pytest.mark.parametrize("non_finite", [False, True])
