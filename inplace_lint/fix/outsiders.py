@@ -30,33 +30,32 @@ class Outsiders:
         self._root = root
         self._paths = paths
         self._overlay = overlay
+        self._alone: dict[str, bool] = {}
         self._matches: dict[tuple[str, str | None], bool] = {}
 
     def judged(self, remedy: Remedy) -> Remedy:
-        if any(self._occurs(pattern, remedy.script) for pattern in remedy.unless):
+        if any(self._occurs(pattern, remedy.script) for pattern in sorted(remedy.unless)):
             return replace(remedy, safe=False)
         return remedy
 
     def _occurs(self, pattern: str, script: str | None) -> bool:
         if (pattern, script) not in self._matches:
             search = re.compile(pattern).search
-            texts = [self._texts[script]] if script and self._stands_alone(script) else self._texts.values()
+            texts = list(self._texts.values())
+            if script is not None and script in self._texts and self._stands_alone(script):
+                texts = [self._texts[script]]
             self._matches[pattern, script] = any(search(text) and search(without_prose(text)) for text in texts)
         return self._matches[pattern, script]
 
     def _stands_alone(self, script: str) -> bool:
         """Whether a script neither imports a file of the project nor is imported by one."""
-        if script not in self._imported:
-            return False
-        others = [path for path in self._imported if path != script]
-        names = {name for path in others for name in (PurePath(path).stem, PurePath(path).parent.name)}
-        is_imported = any(PurePath(script).stem in self._imported[path] for path in others)
-        return not is_imported and names.isdisjoint(self._imported[script])
-
-    @cached_property
-    def _imported(self) -> dict[str, set[str]]:
-        """The words in the imports of each file."""
-        return {path: set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)))) for path, text in self._texts.items()}
+        if script not in self._alone:
+            stem = PurePath(script).stem
+            others = {PurePath(path): text for path, text in self._texts.items() if path != script}
+            names = {name for path in others for name in (path.stem, path.parent.name)}
+            is_imported = any(stem in text and stem in _imported(text) for text in others.values())
+            self._alone[script] = not is_imported and names.isdisjoint(_imported(self._texts[script]))
+        return self._alone[script]
 
     @cached_property
     def _texts(self) -> dict[str, str]:
@@ -66,3 +65,8 @@ class Outsiders:
             with suppress(SourceError):  # what cannot be read cannot be run either
                 found[path] = (self._overlay.get(path) or source_from_bytes(path, read_bytes(path))).text
         return found
+
+
+def _imported(text: str) -> set[str]:
+    """The words in a file's imports."""
+    return set(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))

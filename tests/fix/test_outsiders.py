@@ -14,7 +14,7 @@ class Net(nn.Module):
         self.act = nn.Sigmoid()
 
     def forward(self, x):
-        h = {}(x)
+        h = {}(x + 1)
         h += x
         return h
 """
@@ -23,6 +23,7 @@ OUTSIDERS = (
     "net.act.register_forward_hook(keep)",
     "torch.nn.modules.module.register_module_forward_hook(keep)",
     "net.act = Identity()",
+    "net.act, size = Identity(), 4",
     "setattr(net, name, Identity())",
     "net._modules[name] = Identity()",
     "class Plain(model.Net): ...",
@@ -43,6 +44,10 @@ def test_an_excluded_file_counts_for_a_layer_and_not_for_a_function(tmp_path, ot
     assert not is_safe(tmp_path, model=MODEL.format("self.act"), train=train, other=other)
     assert is_safe(tmp_path, other=f"# {other}")
     assert is_safe(tmp_path, model=MODEL.format("torch.sigmoid"), other=other)
+
+
+def test_an_activation_whose_input_lives_on_is_never_safe_to_clone(tmp_path):
+    assert not is_safe(tmp_path, model=MODEL.format("self.act").replace("x + 1", "x") + TRAIN)
 
 
 def test_a_script_is_judged_alone_until_an_import_joins_it_to_the_project(tmp_path):

@@ -58,7 +58,7 @@ def is_fed_by_neighbour(index: TapeIndex, write: Write, edited: ir.Call | None) 
         return None
     for row in layers.options:
         if edited in row and unshared.ends_in_new(row[: row.index(edited)]):
-            return layers.unless | {layers.taken_apart}
+            return layers.unless | layers.taken_apart
     return None
 
 

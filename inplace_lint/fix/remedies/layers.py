@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,9 +12,16 @@ from inplace_lint.syntax.walk import dotted_name, last_name
 
 _MOVES = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval")  # a module's methods that return it
 _INERT = "|".join((*_MOVES, "parameters", "named_parameters", "state_dict", "load_state_dict", "zero_grad"))
+# Each pattern starts with plain text, which `re` finds many times faster than `\b` or a choice.
 _HOOKS_OR_REPLACES_ANY = (
-    r"register_\w*forward_\w*hook|setattr|\._modules\b|(add|register|set_sub|fuse)_?module"
-    r"|\.(inplace|forward|__class__)\s*=(?!=)"
+    r"forward_\w*hook",
+    r"register_module",
+    r"setattr",
+    r"_modules\b(?<!\w_modules)",
+    r"add_module",
+    r"set_submodule",
+    r"fuse_modules",
+    r"\.(inplace|forward|__class__)\s*=(?!=)",
 )
 
 
@@ -27,9 +33,9 @@ class Layers(NamedTuple):
     unless: frozenset[str]
 
     @property
-    def taken_apart(self) -> str:
+    def taken_apart(self) -> set[str]:
         """Code that may run only some layers of a `Sequential`, such as `net.features[:4]`."""
-        return rf"\b{self.name}\b(?!\s*(\(|=(?!=)|\.({_INERT})\b))|children\(|modules\("
+        return {rf"{_word(self.name)}(?!\s*(\(|=(?!=)|\.({_INERT})\b))", r"children\(", r"modules\("}
 
 
 def layers_of(index: TapeIndex, path: str, callee: ir.Node) -> Layers | None:
@@ -44,20 +50,25 @@ def layers_of(index: TapeIndex, path: str, callee: ir.Node) -> Layers | None:
         return None
     name = last_name(holder)
     unless = {
-        _HOOKS_OR_REPLACES_ANY,
-        rf"\.{name}\b(?<!\bself\.{name})\s*=(?!=)",
-        rf"\b{name}\s*(\[.*\]\s*=(?!=)|\+=|\.(append|insert|extend|pop)\b)|\bdel\b.*\b{name}\[",
+        *_HOOKS_OR_REPLACES_ANY,
+        rf"\.{name}\b(?<!\bself\.{name})\s*([,:][^=(\n]*)?=(?!=)",
+        rf"{_word(name)}\s*(\[.*\]\s*=(?!=)|\+=|\.(append|insert|extend|pop)\b)",
+        rf"del .*\b{name}\[",
     }
     if isinstance(holder, ir.Attribute) and (owner := _class_of(source, holder)):
-        unless.add(rf"class\s+\w+\s*\([^:]*\b{re.escape(owner.name)}\b|\b{re.escape(owner.name)}\s+as\b")
+        unless |= {rf"class\s+\w+\s*\([^:]*\b{owner.name}\b", rf"{_word(owner.name)}\s+as\b"}
     options = [value] if holder is callee else _members(_unmoved(value))
     return Layers(name, [_row(option) for option in options], frozenset(unless)) if options else None
+
+
+def _word(name: str) -> str:
+    return rf"{name}(?<!\w{name})\b"
 
 
 def bindings_of(index: TapeIndex, path: str, node: ir.Node) -> list[ir.Node]:
     """Where a variable is assigned to; or an attribute of `self`, in its class and in the bases that its file has."""
     source = index.source(path)
-    if isinstance(node, ir.Name):
+    if not isinstance(node, ir.Attribute):
         return source.bindings(node)
     owners = list(filter(None, [_class_of(source, node)]))
     for owner in owners:

@@ -57,12 +57,14 @@ def is_unshared(index: TapeIndex, path: str, node: ir.Node | None, depth: int = 
         return None
     if (unless := makes_new(index, path, node)) is not None:
         return unless
-    # `self.relu(self.conv(x))` is unshared even if the ReLU works in place, and so returns what it was given.
+    # `self.relu(self.conv(x))` is unshared even if the ReLU works in place, or is replaced by a layer that does.
     ops = index.ops_at(node)
-    if not node.args or not ops or not all(op.form and "input" in op.form.writes for op in ops):
-        return None
-    layers = layers_of(index, path, node.func)
-    if layers and not all(_layer_row(each) for row in layers.options for each in row):
+    if layers := layers_of(index, path, node.func):
+        are_of_torch = all(_layer_row(each) for row in layers.options for each in row)
+        passes_on = are_of_torch and all(op.form and op.form.result in ("fresh", "same") for op in ops)
+    else:
+        passes_on = all(op.form and "input" in op.form.writes for op in ops)
+    if not node.args or not passes_on:
         return None
     return all_of([_is_fixed(index, path, node), is_unshared(index, path, node.args[0], depth + 1)])
 
@@ -102,11 +104,17 @@ def makes_new(index: TapeIndex, path: str, call: ir.Call, *, at_once: bool = Fal
 
 
 def ends_in_new(constructors: Iterable[ir.Node]) -> bool:
-    """Whether layers that run in a row give a tensor that one of them made."""
+    """Whether layers that run in a row give a tensor that one with weights made.
+
+    An activation does not count, since those are often swapped for others that work in place.
+    """
     is_new = False
     for call in constructors:
         row = _layer_row(call)
-        is_new = isinstance(call, ir.Call) and row is not None and (is_new or _is_fresh(row, call))
+        if row is None or row.layer is None or not isinstance(call, ir.Call):
+            is_new = False
+        elif row.layer.weights and _is_fresh(row, call):
+            is_new = True
     return is_new
 
 
