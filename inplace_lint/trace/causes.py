@@ -93,7 +93,7 @@ class Names:
         if weight.model:
             return f"{self.models[weight.model]}.{weight.name}" if len(self.models) > 1 else weight.name
         if weight.optimizer is None:
-            return "(unnamed)"
+            return "(no module)"
         siblings = [each for each in self._weights.all if each.bit & weight.optimizer.bits]
         made = weight.optimizer.made
         listed = clues.listed_names(sites_of(made.stack)[0]) if made and len(siblings) < 10 else []

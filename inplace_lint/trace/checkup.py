@@ -25,7 +25,7 @@ from inplace_lint.trace.weights import Origins, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 
 WATCHED_STEPS = 20
-_MOST_BACKWARDS_A_STEP = 256  # beyond any real accumulation
+_MOST_BACKWARDS_A_STEP = 1024  # beyond any real accumulation
 _MOST_OPS_A_BACKWARD = 100_000
 
 
@@ -88,7 +88,7 @@ class CheckUp:
             updates=self.updates,
             zeroed=self._window.zeroed,
             steps=self._watched_steps,
-            is_cut_short=self._watched_steps == self._session.steps,
+            is_cut_short=self._watched_steps == self._session.steps or self._session.has_failed,
         )
 
     def conclude(self) -> None:
@@ -192,7 +192,7 @@ class CheckUp:
         if self.is_open:
             self.weights.note_optimizer(optimizer)
         if self.is_open or self._doubted:
-            step = self.updates.begin_step(optimizer, None if self.is_open else self._due())
+            step = self.updates.begin_step(optimizer, None if self.is_open else self._due(optimizer))
             if not any(map(callable, (*args[1:], *kwargs.values()))):
                 step.measure_gradients()
         else:
@@ -200,10 +200,12 @@ class CheckUp:
         self._steps[id(optimizer)] = step
         self.is_updating = True
 
-    def _due(self) -> set[Weight]:
+    def _due(self, optimizer: Any) -> set[Weight]:
         """Measuring a gradient may wait for the GPU, so those that have been measured before are seldom due."""
         is_seldom = self.steps % WATCHED_STEPS == 0
-        return {weight for weights in self._doubted.values() for weight in weights if is_seldom or not weight.rates}
+        has_rate = any(type(rate := group.get("lr")) is float and rate for group in optimizer.param_groups)
+        doubted = (weight for weights in self._doubted.values() for weight in weights)
+        return {each for each in doubted if is_seldom or not each.rates or (has_rate and each.steps_at_rate_zero)}
 
     def after_step(self, optimizer: Any, *_: object) -> None:
         """A subclass that calls `super().step()` comes by twice for one step."""
@@ -234,6 +236,8 @@ class CheckUp:
 
     def _withdraw(self) -> None:
         for finding, weights in list(self._doubted.items()):
-            if all(weight.moved >= MOVES_ENOUGH and not weight.is_non_finite for weight in weights):
+            if all(
+                each.moved >= MOVES_ENOUGH and not (each.is_non_finite or each.steps_at_rate_zero) for each in weights
+            ):
                 del self._doubted[finding]
                 self._session.withdraw(finding)

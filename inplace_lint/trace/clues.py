@@ -60,6 +60,13 @@ def is_conditional(site: Site) -> bool:
     return any(isinstance(each, ast.If) and [site.statement] in (each.body, each.orelse) for each in site.statements)
 
 
+def leads_to(first: Site, second: Site) -> bool:
+    """Whether the second statement is the first, or is computed from what that assigns."""
+    if second.statement is None:
+        return False
+    return first.statement is second.statement or ast.unparse(second.statement) in first.later_uses()
+
+
 def reads_a_gradient(site: Site) -> bool:
     return site.statement is not None and "grad" in map(name_of, ast.walk(site.statement))
 

@@ -6,25 +6,30 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import takewhile
+from operator import or_
 from typing import NamedTuple
 
 from inplace_lint.findings import Finding, Location
 from inplace_lint.report.training import State, WeightState
-from inplace_lint.rules import advice, messages
+from inplace_lint.rules import messages
 from inplace_lint.rules.messages import Words
-from inplace_lint.trace import causes, clues, measures
+from inplace_lint.trace import causes, clues, measures, wording
 from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow
-from inplace_lint.trace.stacks import sites_of
+from inplace_lint.trace.stacks import Stack, is_torch, sites_of
+from inplace_lint.trace.transparency import is_tracer
 from inplace_lint.trace.updates import FEWEST_STEPS, MOVES_ENOUGH, Updates
 from inplace_lint.trace.weights import Optimizer, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed
 
-_LONGEST_TURN = 10  # steps of one optimizer before the next has its turn, as the critic of a GAN may take
+_PATIENCE = 10  # steps that a program may mean to wait, as a generator does for its critic
+_MOST_SKIPS = 20  # by then a GradScaler has halved its usual scale to below 1
 
 # A mask, a gate or a factor of zero switches a part off on purpose: an idle expert, or a loss that starts later.
 _SELECTS = re.compile(
-    r"Mul|Where|Masked|Index|Gather|Scatter|Select|Slice|Split|Unbind|Bmm|Max|Min|Topk|Cat|Stack|Compiled"
+    r"Mul|Where|Masked|Index|Gather|Scatter|Select|Slice|Split|Unbind|Bmm|Max|Min|Topk|Cat|Stack|Nll|Compiled"
 )
 
 
@@ -45,7 +50,7 @@ _ELSEWHERE = Outcome("updated-elsewhere", "updated without an optimizer")
 
 @dataclass
 class Diagnosis:
-    """`is_cut_short` says that `--steps` ended the program."""
+    """`is_cut_short` says that `--steps` or an error ended the program."""
 
     weights: Weights
     flow: Flow
@@ -56,7 +61,9 @@ class Diagnosis:
 
     def __post_init__(self) -> None:
         self.names = Names(self.weights)
-        self._trained = [weight for weight in self.weights.all if weight.moved]
+        self._trained = [weight for weight in self.weights.all if weight.steps_with_gradient]
+        terms = (term for backward in self.updates.passes for term in backward.loss.terms)
+        self._in_constant_terms = reduce(or_, (term.cuts for term in terms if not term.weights), 0)
         self._swaps = {one: self._swapped(one, other) for one, other in self._swapped_pairs()}
         self._mistakes = {cut for cut in self.flow.cuts.values() if self._is_mistake(cut)}
         self._outcomes = {weight: self._outcome(weight) for weight in self.weights.all if _takes_part(weight)}
@@ -64,7 +71,7 @@ class Diagnosis:
     def states(self, relocate: Callable[[Location], Location]) -> tuple[WeightState, ...]:
         places = {outcome.place for outcome in self._outcomes.values()}
         locations = {place: relocate(place.location) for place in places if place}
-        order = {model: index for index, model in enumerate(self.names.models)}
+        order = [*self.names.models, None]
         return tuple(
             WeightState(
                 name=self.names.of(weight),
@@ -73,7 +80,7 @@ class Diagnosis:
                 reason=outcome.reason,
                 location=locations[outcome.place] if outcome.place else None,
             )
-            for weight, outcome in sorted(self._outcomes.items(), key=lambda item: order.get(item[0].model, len(order)))  # type: ignore[arg-type]
+            for weight, outcome in sorted(self._outcomes.items(), key=lambda item: order.index(item[0].model))
         )
 
     def findings(self) -> Iterator[tuple[Finding, list[Weight]]]:
@@ -117,7 +124,9 @@ class Diagnosis:
         if optimizer is None:
             return self._not_held(weight)
         if weight.is_skipped:
-            return Outcome("skipped", "the GradScaler skipped every step")
+            outcome = Outcome("skipped", "the GradScaler skipped every step", Place(weight.arrived.stack, "backward"))
+            skips = sum(backward.is_read and bool(backward.reached & weight.bit) for backward in self.updates.passes)
+            return outcome._replace(words=wording.always_skipped) if skips >= _MOST_SKIPS else outcome
         if not optimizer.steps:
             return self._never_stepped(weight, optimizer)
         return _cleared(weight, optimizer)
@@ -134,7 +143,7 @@ class Diagnosis:
         if cut is None:
             if cuts and cuts[0].bit & flow.in_losses:
                 return Outcome("frozen", "frozen: used without gradients", causes.place_of(cuts[0]))
-            return Outcome("no-gradient", "used, but not for a loss")
+            return Outcome("no-gradient", "used, but not for a loss", Place(weight.used) if weight.used else None)
         if causes.is_meant(cut) or optimizer.steps < FEWEST_STEPS:
             return Outcome("no-gradient", "no gradient has arrived yet", causes.place_of(cut))
 
@@ -150,10 +159,9 @@ class Diagnosis:
             return True
         if not cut.bit & flow.in_losses:
             return cut.op != "no_grad"
-        is_a_term = any(
-            cut.bit & term.cuts and not term.weights for each in self.updates.passes for term in each.loss.terms
-        )
-        return is_a_term or bool(cut.bit & flow.in_layers) or causes.kind_of(cut) not in ("no_grad", "detach", "data")
+        if cut.bit & (self._in_constant_terms | flow.in_layers):
+            return True
+        return causes.kind_of(cut) not in ("no_grad", "detach", "data") and not cut.bit & flow.targets.cuts
 
     def _is_fixed(self, weight: Weight) -> bool:
         """A network whose input is what trains, one in eval mode, or a copy such as a target network."""
@@ -164,13 +172,14 @@ class Diagnosis:
         return any(_is_copy(weight, each) for each in self._trained if each.model is not weight.model)
 
     def _not_held(self, weight: Weight) -> Outcome:
-        if self._is_fixed(weight):
+        siblings = weight.model.weights.values() if weight.model else ()
+        is_teacher = weight.bit & self.flow.targets.weights and not any(each.optimizer for each in siblings)
+        if is_teacher or self._is_fixed(weight):
             return Outcome("frozen", "frozen: a fixed network that gets gradients")
         outcome = Outcome("no-optimizer", "gradients arrive, but no optimizer holds them")
         stepping = [each for each in self.weights.optimizers if each.steps]
         if not stepping:
             return outcome
-        siblings = weight.model.weights.values() if weight.model else ()
         own = [each for each in stepping if any(sibling.optimizer is each for sibling in siblings)] or stepping
         made = weight.made
         if weight.hidden_in and (stack := made.stack if made else weight.used):
@@ -178,18 +187,19 @@ class Diagnosis:
             assigned = next(filter(None, (clues.assignment_of({attribute}, site) for site in sites_of(stack))), None)
             words = messages.unregistered(attribute, container, registered)
             return outcome._replace(place=Place(stack, instead=assigned), words=lambda names: words)
-        if made and all(each.made and each.made.number < made.number for each in own):
-            in_forward = made.stack.is_in_forward
+        earlier = [each.made for each in own if made and each.made and each.made.number < made.number]
+        if made and len(earlier) == len(own):
+            if made.stack.is_in_forward:
+                return outcome._replace(place=Place(made.stack), words=wording.made_in_forward)
             return outcome._replace(
-                place=Place(made.stack), words=_made_in_forward if in_forward else messages.made_too_late
+                place=Place(_outside_constructors(made.stack, earlier[0].stack)), words=messages.made_too_late
             )
         stack = own[0].made.stack if own[0].made else own[0].stepped_at
-        return outcome._replace(place=Place(stack) if stack else None, words=_left_out)
+        return outcome._replace(place=Place(stack) if stack else None, words=wording.left_out)
 
     def _never_stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
-        """Until a gradient is thrown away or another optimizer steps, it may only be accumulating."""
         outcome = Outcome("never-stepped", "gradients arrive, but their optimizer never steps")
-        is_overdue = self.steps >= (_LONGEST_TURN if self.is_cut_short else 1) or (not self.steps and weight.cleared)
+        is_overdue = self.steps >= _PATIENCE or not self.is_cut_short
         if optimizer.made is None or not is_overdue:
             return outcome
         return outcome._replace(place=Place(optimizer.made.stack), words=messages.never_stepped)
@@ -197,37 +207,46 @@ class Diagnosis:
     def _stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
         assert optimizer.stepped_at
         step = Place(optimizer.stepped_at, "step")
+        made = Place(optimizer.made.stack) if optimizer.made else step
         backward = Place(weight.arrived.stack, "backward") if weight.arrived else step
         if weight.is_non_finite:
-            return Outcome("non-finite-gradient", "the gradient is not finite", backward, _not_finite)
+            return Outcome("non-finite-gradient", "the gradient is not finite", backward, wording.not_finite)
         if not weight.is_parameter and weight.steps_with_gradient == 1 and optimizer.steps >= FEWEST_STEPS:
             cuts = [cut for cut in self.flow.cuts_among(self.flow.in_losses) if cut.weights & weight.bit]
             if cuts:
-                return Outcome("no-gradient", "only the first step updates it", causes.place_of(cuts[0]), _rebound)
+                return Outcome(
+                    "no-gradient", "only the first step updates it", causes.place_of(cuts[0]), wording.rebound
+                )
+        if weight.steps_at_rate_zero >= max(_PATIENCE, optimizer.steps / 2):
+            return self._at_rate_zero(optimizer, made)
         if weight.moved >= MOVES_ENOUGH or (weight.moved and weight.dtype.itemsize > 2):
             return _TRAINING
         if weight.rates[0] < weight.rates[-1] or (self.steps == 1 and optimizer.scheduled_at):
             return Outcome("warming-up", "warming up: the rate is still rising")
         if weight.rates[-1] == 0:
-            return self._at_rate_zero(optimizer, step)
+            return self._at_rate_zero(optimizer, made)
         if weight.steps_with_gradient:
-            return self._rounded(weight, optimizer, step)
+            return self._rounded(weight, optimizer, made)
         if weight.cleared and not any(each.stepped & weight.bit for each in self.updates.passes):
             return _cleared(weight, optimizer)
         return self._with_zeros(weight, backward)
 
-    def _at_rate_zero(self, optimizer: Optimizer, step: Place) -> Outcome:
-        """A rate of 0 for one group is a way to freeze it, and a schedule may begin with a stretch of zeros."""
+    def _at_rate_zero(self, optimizer: Optimizer, made: Place) -> Outcome:
+        """A rate of 0 for one group is a way to freeze it, and one part's schedule may wait for another's."""
         outcome = Outcome("zero-rate", "the learning rate is zero")
-        if optimizer.scheduled_at and optimizer.is_schedule_running:
-            return Outcome("warming-up", "warming up: the rate is still zero", Place(optimizer.scheduled_at))
-        if any(each.optimizer is optimizer for each in self._trained):
+        moving = [each for each in self._trained if each.moved and not each.steps_at_rate_zero]
+        if any(each.optimizer is optimizer for each in moving):
             return outcome
-        if optimizer.scheduled_at:
-            return outcome._replace(place=Place(optimizer.scheduled_at), words=_unscheduled)
-        return outcome._replace(place=Place(optimizer.made.stack) if optimizer.made else step, words=_rate_of_zero)
+        if optimizer.scheduled_at is None:
+            return outcome._replace(place=made, words=wording.rate_of_zero)
+        place = Place(optimizer.scheduled_at)
+        if not optimizer.is_schedule_running:
+            return outcome._replace(place=place, words=wording.unscheduled)
+        if moving or optimizer.steps < _PATIENCE:
+            return Outcome("warming-up", "warming up: the rate is still zero", place)
+        return outcome._replace(place=place, words=wording.scheduled_to_zero)
 
-    def _rounded(self, weight: Weight, optimizer: Optimizer, step: Place) -> Outcome:
+    def _rounded(self, weight: Weight, optimizer: Optimizer, made: Place) -> Outcome:
         """In full precision, a few weights with next to no gradient are usual, such as a bias before a norm.
 
         An optimizer that is not torch's may carry what is rounded off over to its next step.
@@ -235,32 +254,24 @@ class Diagnosis:
         dtype = str(weight.dtype).removeprefix("torch.")
         outcome = Outcome("rounded", f"{'most' if weight.moved else 'the'} updates are lost to rounding in {dtype}")
         is_half = weight.dtype.itemsize <= 2 and optimizer.kind.__module__.startswith("torch.")
-        if not is_half and any(each.optimizer is optimizer for each in self._trained):
+        if not is_half and any(each.optimizer is optimizer and each.moved for each in self._trained):
             return outcome
-        rate = weight.rates[-1]
-
-        def words(names: str) -> Words:
-            message = f"at a rate of {rate:g}, the updates of {names} are too small for {dtype}, and are rounded away"
-            in_float32 = "keep the weights in float32, and use `torch.autocast` to compute in half precision"
-            return Words(
-                message, "the rate is set here", in_float32 if is_half else "raise the rate, or the scale of the loss"
-            )
-
-        return outcome._replace(place=Place(optimizer.made.stack) if optimizer.made else step, words=words)
+        words = partial(wording.rounded, rate=weight.rates[-1], dtype=dtype, is_half=is_half)
+        return outcome._replace(place=made, words=words)
 
     def _with_zeros(self, weight: Weight, backward: Place) -> Outcome:
         """A critic's last bias has no effect on `critic(real) - critic(fake)`, and its layer trains all the same."""
         outcome = Outcome("zero-gradient", "the gradient is always zero")
         culprit = self.zeroed.get(weight)
         if culprit is None:
-            return outcome if self._trained else outcome._replace(place=backward, words=_zeros)
+            return outcome if self._trained else outcome._replace(place=backward, words=wording.zeros)
         place = Place(culprit.built.stack, culprit.built.op)
         layer = weight.name.rpartition(".")[0]
         is_alone = any(each.model is weight.model and each.name.rpartition(".")[0] == layer for each in self._trained)
         is_switched_off = not culprit.cancels and _SELECTS.match(culprit.kind)
         if self._trained and (is_alone or is_switched_off):
             return outcome._replace(place=place)
-        return outcome._replace(place=place, words=_cancelled if culprit.cancels else _zeros)
+        return outcome._replace(place=place, words=wording.cancelled if culprit.cancels else wording.zeros)
 
     def _swapped_pairs(self) -> Iterator[tuple[Optimizer, Optimizer]]:
         """Each always steps after a backward for the other's weights, and one after a backward for none of its own."""
@@ -276,19 +287,16 @@ class Diagnosis:
         assert first.stepped_at and second.stepped_at
         sites = [sites_of(each, "step")[0] for each in (first.stepped_at, second.stepped_at)]
         variables = [clues.receiver(site) for site in sites]
-        quoted = [
-            f"`{name}`" if name else fallback
-            for name, fallback in zip(variables, ("one optimizer", "the other"), strict=True)
-        ]
-        held = [self.names.quoted(each.bits) for each in (first, second)]
-        words = Words(
-            f"{quoted[0]} and {quoted[1]} are swapped: they hold {held[0]} and {held[1]}, "
-            "but each steps after the loss of the other's weights",
-            "named here",
-            advice.for_swapped(*quoted),
-        )
+        words = wording.swapped(variables, [self.names.quoted(each.bits) for each in (first, second)])
         place = Place(first.stepped_at, "step", clues.assignment_of(set(variables), sites[0]))
         return Outcome("swapped", "their optimizer steps after another's loss", place, lambda names: words, "IPL601")
+
+
+def _outside_constructors(made: Stack, optimizer: Stack) -> Stack:
+    """The `model = Net()` that comes after the optimizer, and not each layer in `Net.__init__`."""
+    own = takewhile(lambda code: code not in optimizer.codes or is_tracer(code) or is_torch(code), made.codes)
+    depths = [depth + 1 for depth, code in enumerate(own) if code.co_name == "__init__"]
+    return made.from_depth(depths[-1]) if depths else made
 
 
 def _takes_part(weight: Weight) -> bool:
@@ -309,48 +317,5 @@ def _is_copy(weight: Weight, original: Weight) -> bool:
 def _cleared(weight: Weight, optimizer: Optimizer) -> Outcome:
     if weight.cleared is None or optimizer.steps < FEWEST_STEPS:
         return Outcome("never-stepped", "no step has used their gradients yet")
-
-    def words(names: str) -> Words:
-        return messages.cleared_too_soon(f"the gradients of {names}")
-
     place = Place(weight.cleared, "zero_grad")
-    return Outcome("cleared", "the gradients are cleared before the step", place, words, "IPL604")
-
-
-def _left_out(names: str) -> Words:
-    message = f"the weights of {names} get gradients, but no optimizer holds them"
-    help = "give them to this optimizer; `parameters()` is a generator, so call it anew for each pass over it"
-    return Words(message, "they are left out here", help + messages.OR_FREEZE)
-
-
-def _made_in_forward(names: str) -> Words:
-    return messages.made_anew(names, "make the weights once, in `__init__`, and let `forward` only compute with them")
-
-
-def _rebound(names: str) -> Words:
-    return messages.made_anew(names, messages.IN_PLACE)
-
-
-def _not_finite(names: str) -> Words:
-    message = f"the gradients of {names} are NaN or infinite, and the step uses them"
-    return Words(message, "computed here", "`inplace-lint run --non-finite` stops at the op that is the cause")
-
-
-def _unscheduled(names: str) -> Words:
-    message = f"this scheduler is never stepped, so the learning rate stays 0 and {names} cannot train"
-    return Words(message, "it starts at a rate of 0", "call its `step()` after each step of the optimizer")
-
-
-def _rate_of_zero(names: str) -> Words:
-    message = f"the learning rate is 0 at every step, so {names} cannot train"
-    return Words(message, "this optimizer has a rate of 0", "set `lr` above 0, here and wherever it is changed")
-
-
-def _zeros(names: str) -> Words:
-    help = "look for a factor of zero, or an op that is flat at these values, such as `round` or a dead ReLU"
-    return Words(f"the gradients of {names} are always zero", "only zeros come back from here", help)
-
-
-def _cancelled(names: str) -> Words:
-    message = f"the gradients of {names} cancel, because this takes a value from itself"
-    return Words(message, "both sides get a gradient", "`detach()` the side that is the fixed reference")
+    return Outcome("cleared", "the gradients are cleared before the step", place, wording.cleared, "IPL604")

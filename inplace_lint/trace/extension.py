@@ -39,6 +39,7 @@ def load(shell: Any) -> None:
     def before_cell(info: Any) -> None:
         cells.note_start(info.raw_cell)
         session.may_restart = True
+        session.has_failed = False
 
     def show_findings() -> None:
         if session.has_news:

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from inplace_lint.trace import graph, measures
+from inplace_lint.trace import clues, graph, measures
 from inplace_lint.trace.progress import running_modules
-from inplace_lint.trace.stacks import Stack
+from inplace_lint.trace.stacks import Stack, sites_of
 from inplace_lint.trace.tensors import storage_of, tensors_in
 from inplace_lint.trace.weights import Weights
 
@@ -27,6 +27,7 @@ _SUBTRACTS = frozenset({"sub", "isub", "subtract"})
 _SUMS = frozenset({"add", "radd", "iadd", "rsub", "stack"}) | _SUBTRACTS
 _SCALES = frozenset({"mul", "rmul", "imul", "div", "truediv", "itruediv"})
 _LINEAR = frozenset({"neg", "mean", "sum", "to", "float", "clone"}) | _SUMS | _SCALES
+_COMPARES = frozenset({"kl_div", "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "sub"})
 _FROM_NUMBERS = frozenset({"tensor", "as_tensor"})
 _MOST_TERMS = 64
 
@@ -100,9 +101,11 @@ class Flow:
     in_losses: int = 0  # the cuts and totals whose values reached a loss
     in_layers: int = 0  # those whose values were the input of a trainable weight
     in_numbers: int = 0  # those whose values went on outside torch
+    targets: Values = _NOTHING  # what the targets of losses came from
     _values: weakref.WeakKeyDictionary[Any, Values] = field(default_factory=weakref.WeakKeyDictionary)
     _exits: deque[tuple[int, float | None]] = field(default_factory=lambda: deque(maxlen=_MOST_TERMS))
     _numbers: dict[object, tuple[float, dict[int, float | None]]] = field(default_factory=dict)
+    _leads: dict[tuple[Cut, object], bool] = field(default_factory=dict)
     _grad_off: Stack | None = None
     _is_evaluating: bool = False
     _backwards: int = 0
@@ -176,6 +179,8 @@ class Flow:
             cuts |= self._cuts_behind(call.args[0])
         if needs_grad and cuts and any(isinstance(each, nn.Parameter) and each.requires_grad for each in call.operands):
             self.in_layers |= cuts
+        if needs_grad and len(call.sources) > 1 and (name in _COMPARES or name.endswith("_loss")):
+            self._note_target(*call.sources[:2])
         cut = self._cut(call, weights) if weights and not needs_grad else 0
         if not outputs:
             self.in_numbers |= cuts | cut
@@ -187,6 +192,12 @@ class Flow:
             values = self._through_linear_op(name, call, values)
         for output in outputs if needs_grad or values.cuts else ():
             self._store(output, values, cut, call)
+
+    def _note_target(self, prediction: Values, target: Values) -> None:
+        """The `teacher(x)` of `mse_loss(student(x), teacher(x))`."""
+        if prediction.weights and not prediction.weights & target.weights:
+            weights, cuts = _joined([self.targets, target])
+            self.targets = Values(weights=weights, cuts=cuts)
 
     def _store(self, output: torch.Tensor, values: Values, cut: int, call: Call) -> None:
         if (storage := storage_of(output)) is None:
@@ -285,7 +296,8 @@ class Flow:
 
     def _cuts_behind(self, number: Any) -> int:
         """A Python number has no identity to follow. One that changes from step to step is taken to come from a value
-        that left torch in this pass: the one that it keeps in proportion to, or else the last."""
+        that left torch in this pass, if it keeps in proportion to that, or if the source leads from one to the other.
+        """
         if isinstance(number, list) and number:
             number = number[0]
         if not isinstance(number, Real) or isinstance(number, Integral):
@@ -293,7 +305,8 @@ class Flow:
         exits = {cuts: value for cuts, value in self._exits if cuts}
         if not exits:
             return 0
-        key = self.stack().key
+        stack = self.stack()
+        key = stack.key
         before, exits_before = self._numbers.get(key, (float(number), {}))
         self._numbers[key] = float(number), exits
         if number == before:
@@ -302,7 +315,12 @@ class Flow:
             earlier = exits_before.get(cuts)
             if value and earlier and math.isclose(float(number) / value, before / earlier, rel_tol=1e-5):
                 return cuts
-        return list(exits)[-1]
+        for cut in (cut for cuts in reversed(exits) for cut in self.cuts_among(cuts)[:1]):
+            if (cut, key) not in self._leads:
+                self._leads[cut, key] = clues.leads_to(sites_of(cut.stack, cut.op)[0], sites_of(stack)[0])
+            if self._leads[cut, key]:
+                return cut.bit
+        return 0
 
     def _with_total(self, call: Call, values: Values) -> Values:
         if values.last_pass == self._passes:

@@ -64,7 +64,7 @@ def fetched(scalars: list[torch.Tensor]) -> list[float]:
         return []
     with unobserved():
         device = scalars[0].device
-        return torch.stack([each.to(device, torch.float32) for each in scalars]).tolist()
+        return torch.stack([each.to(device) for each in scalars]).tolist()
 
 
 def are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -54,6 +54,7 @@ class Session:
         self.non_finite = non_finite
         self.steps = steps
         self.is_stopped = False
+        self.has_failed = False
         self.checkup: CheckUp | None = None  # once torch is imported
         self.childs_training: Training | None = None
         self.on_conclusion: Callable[[], None] = lambda: None
@@ -91,6 +92,7 @@ class Session:
     def explain_failure(self, error: BaseException) -> None:
         """For an error that ends the program, a test or a cell."""
         untraced_traceback(error)
+        self.has_failed = not isinstance(error, SystemExit)
         if self.checkup:
             from inplace_lint.trace.explain_refusals import failed_compilation  # it imports torch
 

@@ -40,6 +40,7 @@ class TracedTests:
         if call.when == "call":
             self._session.conclude()
         elif call.when == "teardown" and self._session.checkup:
+            self._session.has_failed = False
             self._session.checkup.restart()
         self._add_findings((yield).get_result(), call.excinfo.value if call.excinfo else None)
 

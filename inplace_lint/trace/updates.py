@@ -103,6 +103,8 @@ class Updates:
     def note_read(self, tensor: torch.Tensor, reader: FrameType) -> None:
         """Clearing, clipping and unscaling all begin by reading `.grad`, and the `reader` tells them apart."""
         weight = self._weights.by_id.get(id(tensor))
+        if weight is None and self.passes:  # an attack reads its input's gradient, and drops those of the weights
+            self.passes[-1].is_read |= not isinstance(tensor, torch.nn.Parameter) and tensor.grad is not None
         if weight is None or weight.arrived is None:
             return
         gradient = self.gradients[weight]
@@ -213,6 +215,7 @@ def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:
 
 def _record(weight: Weight, low: float, high: float, moved: float, rate: float) -> None:
     weight.rates = [*weight.rates[-1:], rate]
+    weight.steps_at_rate_zero = 0 if rate else weight.steps_at_rate_zero + 1
     weight.is_trainable = True
     weight.is_non_finite = not math.isfinite(low + high)
     if low == high == 0:

@@ -88,6 +88,7 @@ class Weight:
     is_skipped: bool = False  # a GradScaler had the gradient, and may have skipped the step
     steps_with_gradient: int = 0  # finite, and not zero
     steps_with_zeros: int = 0
+    steps_at_rate_zero: int = 0  # in a row, up to the last
     is_non_finite: bool = False
     moved: float = 0  # the largest share of its values that one step changed
     rates: list[float] = field(default_factory=list)  # of its last two steps
@@ -143,9 +144,15 @@ class Weights:
         return weight
 
     def record_of(self, optimizer: Any) -> Optimizer:
+        """One that a loop makes anew for the same weights is still the same."""
         own: Optimizer | None = self.live_optimizers.get(optimizer)
         if own is None:
-            own = self.live_optimizers[optimizer] = Optimizer(type(optimizer), self.origins.optimizers.get(optimizer))
+            made = self.origins.optimizers.get(optimizer)
+            first = self.by_id.get(id(next(parameters_of(optimizer), None)))
+            own = first.optimizer if first else None
+            if not (own and own.made and made and own.made.stack.key == made.stack.key):
+                own = Optimizer(type(optimizer), made)
+            self.live_optimizers[optimizer] = own
         return own
 
     def note_optimizer(self, optimizer: Any) -> None:
@@ -179,6 +186,7 @@ class Weights:
                 weight.hidden_in, weight.name = hidden
         weight = self.of(tensor)
         weight.used = weight.used or stack
+        weight.is_trainable = tensor.requires_grad  # it may have been frozen after the optimizer was made
         return weight
 
     def name_the_rest(self, optimizer: Any) -> None:

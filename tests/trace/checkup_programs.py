@@ -181,6 +181,44 @@ FAULTS = {
         "optimizer.step()",
         "optimizer.step(); plan.step()",
     ),
+    "a schedule that ends too soon": Fault(
+        loop(
+            f"optimizer.zero_grad(); {PLAIN}; optimizer.step(); plan.step()",
+            before=f"{SGD}\nplan = torch.optim.lr_scheduler.PolynomialLR(optimizer, total_iters=2)  # IPL603",
+            steps=12,
+        ),
+        "zero-rate",
+        "its number of steps",
+        "iters=2",
+        "iters=12",
+    ),
+    "a scaler that never steps": Fault(
+        loop(
+            "optimizer.zero_grad()",
+            f"{SCALED}  # IPL603",
+            "scaler.unscale_(optimizer); scaler.update()",
+            before=SCALER,
+            steps=20,
+        ),
+        "skipped",
+        "`scaler.step(optimizer)`",
+        "scaler.unscale_",
+        "scaler.step",
+    ),
+    "a model that is made again": Fault(
+        training(PLAIN, before=f"{SGD}\nmodel = Net()  # IPL603"),
+        "no-optimizer",
+        "build the optimizer",
+        "  # IPL603",
+        f"; {SGD}",
+    ),
+    "a term as a number with a changing factor": Fault(
+        training(FIT, "size = out.abs().mean().item()  # IPL602", "(fit + (1 + step) * size).backward()"),
+        None,
+        "keep the tensor for the loss",
+        "mean().item()",
+        "mean()",
+    ),
     "rounded": Fault(
         training(
             "with torch.autocast('cpu'): out = model(data)",
@@ -370,7 +408,38 @@ NORMAL = {
         {"zero-rate"},
     ),
     "accumulation": (loop(PLAIN, f"if step % 2: {CLIP}; optimizer.step(); optimizer.zero_grad()", steps=8), set()),
-    "accumulation that has not ended": (loop(PLAIN), {"never-stepped"}),
+    "frozen after the optimizer is made": (
+        training(PLAIN, before=f"{SGD}\nmodel.body.requires_grad_(False)"),
+        {"frozen"},
+    ),
+    "a teacher that gets gradients": (training("target = net(data)", DISTILS), {"frozen"}),
+    "a teacher's labels": (
+        training(
+            "F.cross_entropy(model.body(data), net(data).argmax(1)).backward()", before=f"model.teacher = net\n{SGD}"
+        ),
+        {"frozen", "unused"},
+    ),
+    "an attack before each step": (
+        loop(
+            "for _ in range(2):",
+            "    optimizer.zero_grad(); model(x).sum().backward(); x.grad.sign()",
+            "optimizer.step()",
+        ),
+        set(),
+    ),
+    "a number that has nothing to do with the weights": (
+        training(FIT, "fit.item()", "(fit + step / 9).backward()"),
+        set(),
+    ),
+    "a schedule by epochs": (
+        training(
+            PLAIN,
+            "if step == 21: plan.step()",
+            before=f"{SGD}\nplan = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: epoch / 9)",
+            steps=23,
+        ),
+        set(),
+    ),
     "a batch that is dropped": (loop("optimizer.zero_grad()", PLAIN, "if step != 2: optimizer.step()", steps=6), set()),
     "cleared by hand": (loop(PLAIN, "optimizer.step()", "for p in model.parameters(): p.grad.data.zero_()"), set()),
     "a norm that is only measured": (training(PLAIN) + "    " + CLIP.replace("0.1", "float('inf')"), set()),

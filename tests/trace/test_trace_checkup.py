@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checkup_programs import FAULTS, MODEL, NORMAL, PLAIN, training
+from checkup_programs import FAULTS, MODEL, NORMAL, PLAIN, SGD, loop, training
 from torch import nn
 
 from inplace_lint.report import Report
@@ -56,6 +56,21 @@ def test_a_computed_tensor_that_the_optimizer_refuses(trace):
 @pytest.mark.filterwarnings("ignore")
 def test_an_update_that_rebinds_its_weight(trace):
     trace("x.sum().backward()\nx = x - x.grad  # IPL603\nx.sum().backward()\nx.grad  # read").assert_as_marked()
+
+
+def test_a_program_that_fails_while_accumulating_is_not_told_to_step():
+    weight = nn.Linear(1, 1)
+    with pytest.raises(ZeroDivisionError), watch(quiet=True) as watched:
+        optimizer = torch.optim.SGD(weight.parameters())
+        for left in (3, 2, 1, 0):
+            (weight(torch.ones(1)) * (1 / left)).backward()
+        optimizer.step()
+    assert (watched.findings, {each.state for each in watched.training.weights}) == ((), {"never-stepped"})
+
+
+def test_an_optimizer_that_is_made_for_each_step_counts_as_one(trace):
+    record = trace(loop(SGD, "optimizer.zero_grad()", PLAIN, "optimizer.step()", before="")).training
+    assert (record.steps, record.optimizers) == (4, 1)
 
 
 def test_a_comment_accepts_a_finding(trace):
