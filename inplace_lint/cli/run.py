@@ -76,7 +76,8 @@ def run(
         with contextlib.suppress(OSError):  # the last write reports it
             if path and not is_stream(path):  # a pipe takes only one report
                 write_report(session.report(base), output_format, path)
-            if silent:
+            is_at_the_end = session.has_ended or (session.checkup and session.checkup.steps == steps)
+            if silent and not is_at_the_end:
                 place = Report(base=base).place(finding.location)
                 write_text(sys.__stderr__, f"inplace-lint: {finding.code} at {place}: {printable(finding.message)}\n")
 

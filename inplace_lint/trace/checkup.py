@@ -25,6 +25,7 @@ from inplace_lint.trace.weights import Origins, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 
 WATCHED_STEPS = 20
+_MOST_WATCHED_STEPS = 1000
 _MOST_BACKWARDS_A_STEP = 1024  # beyond any real accumulation
 _MOST_OPS_A_BACKWARD = 100_000
 
@@ -229,7 +230,7 @@ class CheckUp:
                 self.weights.name_the_rest(optimizer)
             self._window.backwards_left = _MOST_BACKWARDS_A_STEP
             self._watched_steps = self.steps
-            if self.steps >= (self._session.steps or WATCHED_STEPS):
+            if self.steps >= min(self._session.steps or WATCHED_STEPS, _MOST_WATCHED_STEPS):
                 self.conclude()
         elif step.measured:
             self._withdraw()

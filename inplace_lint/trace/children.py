@@ -36,7 +36,7 @@ class Children:
 
     def stop_if_they_did(self) -> None:
         """What follows in the parent would look for the results of a whole run."""
-        steps, training = self._session.steps, self._session.childs_training
+        steps, training = self._session.steps, self._session.training_of_children
         if steps and training and training.steps >= steps:
             self._session.stop()
 
@@ -54,8 +54,8 @@ class Children:
                 os.replace(os.path.join(self._folder, name), taken)
                 with open(taken, "rb") as file:
                     findings, errors, training = msgspec.json.decode(file.read(), type=_Sent)
-                self._session.childs_training = max(
-                    training, self._session.childs_training or training, key=lambda each: each.steps
+                self._session.training_of_children = max(
+                    training, self._session.training_of_children or training, key=lambda each: each.steps
                 )
                 for finding in findings:
                     self._session.add(finding)

@@ -102,7 +102,7 @@ class Diagnosis:
                 words(self.names.quoted(group)),
                 f"in {self.steps} steps, {reason}",
                 ("saved", "the weights are used here", first.used),
-                ("backward", "and get gradients here", first.arrived.stack if first.arrived else None),
+                ("backward", "they get gradients here", first.arrived.stack if first.arrived else None),
                 ("defined", "their optimizer is made here", made.stack if made else None),
             )
             yield finding, group
@@ -119,6 +119,8 @@ class Diagnosis:
             return self._stepped(weight, optimizer)
         if len(weight.samples) == 2 and not measures.are_equal(*weight.samples):
             return _ELSEWHERE
+        if weight.used and not self.updates.passes:
+            return Outcome("no-gradient", "no backward pass has run")
         if weight.arrived is None:
             return self._without_gradient(weight) if weight.used else _UNUSED
         if optimizer is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
+import io
 import multiprocessing
 import os
 import subprocess
@@ -41,10 +42,12 @@ def exit_with_workers(status: int) -> NoReturn:
         if not worker.daemon:
             worker.terminate()
     atexit._run_exitfuncs()
-    for each in gc.get_objects():  # such as the other ranks, which Lightning starts itself
-        if issubclass(type(each), subprocess.Popen):
-            with contextlib.suppress(OSError):
+    for each in gc.get_objects():
+        with contextlib.suppress(OSError, ValueError):
+            if issubclass(type(each), subprocess.Popen):  # such as the other ranks, which Lightning starts itself
                 each.kill()
+            elif type(each) in (io.TextIOWrapper, io.BufferedWriter) and each.writable():
+                each.flush()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()

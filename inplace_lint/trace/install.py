@@ -268,17 +268,25 @@ def _patch_threads(undo: ExitStack, recorder: Recorder) -> None:
 
 def _patch_spawn(undo: ExitStack, recorder: Recorder) -> None:
     module = sys.modules["torch.multiprocessing.spawn"]  # the attribute of that name is a function
-    start, children = module.start_processes, Children(recorder.session, installed)
+    start = module.start_processes
+    join = module.ProcessContext.join
+    children = Children(recorder.session, installed)
 
     @functools.wraps(start)
     def start_traced(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+        return start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+
+    @functools.wraps(join)
+    def join_and_collect(*args: Any, **kwargs: Any) -> Any:
         try:
-            context = start(children.traced(fn) if recorder.is_on else fn, *args, **kwargs)
+            have_ended = join(*args, **kwargs)
         finally:
             children.collect()
-        children.stop_if_they_did()
-        return context
+        if have_ended:
+            children.stop_if_they_did()
+        return have_ended
 
+    _patch(undo, module.ProcessContext, "join", hidden(join_and_collect))
     undo.callback(children.close)
     for owner in (module, torch.multiprocessing):
         _patch(undo, owner, "start_processes", hidden(start_traced))

@@ -30,6 +30,7 @@ def run_program(session: Session, start: Callable[[], int], report: Callable[[in
     undo = ExitStack()
 
     def finish(status: int) -> int:
+        session.has_ended = True
         undo.close()
         return report(status)
 

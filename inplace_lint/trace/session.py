@@ -55,8 +55,9 @@ class Session:
         self.steps = steps
         self.is_stopped = False
         self.has_failed = False
+        self.has_ended = False
         self.checkup: CheckUp | None = None  # once torch is imported
-        self.childs_training: Training | None = None
+        self.training_of_children: Training | None = None
         self.on_conclusion: Callable[[], None] = lambda: None
         self.may_restart = False
         self.relocate: Callable[[Location], Location] = lambda location: location
@@ -81,7 +82,7 @@ class Session:
         training = Training()
         with self.shielded():
             training = self.checkup.training() if self.checkup else training
-        return training if training.steps else self.childs_training or training
+        return training if training.steps else self.training_of_children or training
 
     def conclude(self) -> None:
         """End the check-up, if its steps have not run out, and add its findings."""

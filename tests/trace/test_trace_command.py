@@ -198,8 +198,18 @@ def test_a_program_that_never_steps_is_told_so(run_command, tmp_path):
         "import multiprocessing, time\nmultiprocessing.Process(target=time.sleep, args=(99,)).start()\ntrain()",
         "for _ in torch.utils.data.DataLoader(range(9), num_workers=1, persistent_workers=True): train()",
         "torch.multiprocessing.start_processes(train, start_method='fork')\nprint('went on')",
+        "torch.multiprocessing.start_processes(train, join=False, start_method='fork').join()\nprint('went on')",
     ],
-    ids=["plain", "caught", "in a thread", "beside a thread", "beside a process", "data loader", "spawned"],
+    ids=[
+        "plain",
+        "caught",
+        "in a thread",
+        "beside a thread",
+        "beside a process",
+        "data loader",
+        "spawned",
+        "joined later",
+    ],
 )
 def test_steps_ends_the_program(run_command, tmp_path, start):
     (tmp_path / "main.py").write_text(f"{ENDLESS}{start}\n")
@@ -214,9 +224,9 @@ def test_steps_ends_the_program(run_command, tmp_path, start):
 
 def test_steps_ends_a_subprocess_and_obeys_fail_on(run_command, tmp_path):
     child = "import subprocess, sys\nprint(subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)']).pid)"
-    (tmp_path / "main.py").write_text(f"{ENDLESS}{child}\ntrain()\n")
+    (tmp_path / "main.py").write_text(f"{ENDLESS}{child}\nlog = open('log', 'w')\nlog.write('kept')\ntrain()\n")
     done = run_command("--steps=3", "--fail-on=warning", "main.py")
-    assert done.returncode == 1
+    assert (done.returncode, (tmp_path / "log").read_text()) == (1, "kept")
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(int(done.stdout.split()[0]))
         while process.status() != psutil.STATUS_ZOMBIE:

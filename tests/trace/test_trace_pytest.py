@@ -71,7 +71,7 @@ def test_a_switch_fails_the_tests_that_have_findings(tmp_path):
     (tmp_path / "test_model.py").write_text(TESTS)
     done = run_pytest(tmp_path, "--inplace-lint-fail", "-k", "trains or expects_it and not otherwise")
     assert "1 failed, 3 passed" in done.stdout
-    assert "the learning rate is 0" in done.stdout
+    assert "the learning rate stays at 0" in done.stdout
 
 
 def test_without_the_flag_only_the_flag_is_loaded(tmp_path):
