@@ -11,7 +11,6 @@ FORWARD = re.compile(r"(^|_)forward(_|$)")
 PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
 QUERY_METHOD = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
 DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")
-TRAINING_CALL = re.compile(r"(backward|step|zero_grad|manual_backward)$|train_|update")
 BUILDER = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
 

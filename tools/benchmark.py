@@ -41,9 +41,10 @@ LIBRARIES = (
 )
 PEERS = {"torchfix==0.7.0": ("torchfix", "-j", "1"), "torch-preflight==0.5.0": ("torch-preflight", "check", "-j", "1")}
 BARE_PARSE = """
-import pathlib, libcst
+import contextlib, pathlib, libcst
 for path in sorted(pathlib.Path().rglob("*.py")):
-    libcst.parse_module(path.read_bytes())
+    with contextlib.suppress(libcst.ParserSyntaxError, SyntaxError, UnicodeError):
+        libcst.parse_module(path.read_bytes())
 """
 
 
@@ -87,13 +88,7 @@ class Bench:
 
     def tree(self, pin: str) -> Path:
         """A copy of the library's Python files, as a project of its own."""
-        tree, unpacked = self.scratch / pin, self.options.work / "libraries" / pin.replace("==", "-")
-        if not unpacked.exists():
-            wheels = self.scratch / "wheels" / pin
-            pip(sys.executable, "download", "--no-deps", "--only-binary=:all:", "--dest", str(wheels), pin)
-            with zipfile.ZipFile(next(wheels.glob("*.whl"))) as wheel:
-                wheel.extractall(wheels / "files", [name for name in wheel.namelist() if name.endswith(".py")])
-            shutil.move(wheels / "files", unpacked)
+        tree, unpacked = self.scratch / pin, unpacked_wheel(pin, self.options.work)
         if not tree.exists():
             shutil.copytree(unpacked, tree, ignore=shutil.ignore_patterns(".*"))
             (tree / "pyproject.toml").write_text("[tool.inplace-lint]\n")
@@ -137,6 +132,18 @@ class Bench:
 
     def bare_parse(self, tree: Path) -> Run:
         return self.measure(f"{tree.name}, bare parse", [sys.executable, "-c", BARE_PARSE], tree)
+
+
+def unpacked_wheel(pin: str, work: Path) -> Path:
+    """The Python files of a library's wheel, which is downloaded on first use."""
+    folder = work / "libraries" / pin.replace("==", "-")
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            pip(sys.executable, "download", "--no-deps", "--only-binary=:all:", "--dest", scratch, pin)
+            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+                wheel.extractall(Path(scratch, "files"), [name for name in wheel.namelist() if name.endswith(".py")])
+            shutil.move(Path(scratch, "files"), folder)
+    return folder
 
 
 def pip(python: str, *arguments: str) -> None:

@@ -113,6 +113,9 @@ def check(
     statistics: Annotated[
         bool, _in("Output", "--statistics", help="Count findings by rule, and show how much was analysed.")
     ] = False,
+    why: Annotated[
+        str | None, _in("Output", metavar="FILE:LINE", help="Say why each suspect on this line is safe, or is not.")
+    ] = None,
     color: Annotated[Color, _in("Output", metavar="WHEN", help="auto (default), always or never.")] = Color.AUTO,
     quiet: Annotated[bool, _in("Output", "--quiet", "-q", help="Print findings and errors, and nothing else.")] = False,
     quiet_if_clean: Annotated[
@@ -178,7 +181,13 @@ def check(
                 "--diff prints a diff instead of a report, so it takes no --output-file or --output-format"
             )
         presentation.protect_sources()
-        if traceback is not None:
+        if why is not None:
+            if paths or traceback or options.fix or diff or write_baseline or not output_format.is_for_people:
+                raise UsageError("--why explains one line in words, so it takes no path, log, fix or output format")
+            from inplace_lint.cli.why import explain_line
+
+            status = explain_line(why, options, presentation)
+        elif traceback is not None:
             if STDIN in (paths or ()) or stdin_filename is not None:
                 raise UsageError("--traceback compares a log with files on disk, so standard input can only be the log")
             from inplace_lint.cli.from_log import check_against_log

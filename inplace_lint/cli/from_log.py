@@ -57,7 +57,7 @@ def _summary(explanation: Explanation) -> str:
     count, files = len(result.findings), f"{result.files} file{'s' * (result.files != 1)} checked"
     order = ", the likeliest first" * (count > 1)
     if gaps := len(result.gaps):
-        files += f" (cut short in {gaps} place{'s' * (gaps > 1)}; see --statistics)"
+        files += f" ({gaps} line{'s' * (gaps > 1)} could not be judged; see --statistics)"
     if not count:
         refuted = f"; {len(result.refuted)} refuted by torch" * bool(result.refuted)
         opening = f"Nothing in {files} matches the log{refuted}."

@@ -91,4 +91,7 @@ def _figures(result: Result) -> dict[str, int]:
         "files_cached": statistics.cached,
         "entry_points": statistics.entry_points,
         "budgets_exhausted": statistics.exhausted,
+        "calls_left": statistics.left_calls,
+        "steps": statistics.steps,
+        "saving_ops_trained": statistics.saving_ops,
     }

@@ -33,7 +33,7 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (len(result.unused_ignores), _count(len(result.unused_ignores), "unused ignore")),
         (unchecked, f"{_count(unchecked, 'file')} could not be read or parsed"),
         (broken_cells, f"{_count(broken_cells, 'cell')} could not be parsed"),
-        (len(result.gaps), f"analysis cut short in {_count(len(result.gaps), 'place')} (see --statistics)"),
+        (len(result.gaps), f"{_count(len(result.gaps), 'line')} could not be judged (see --statistics)"),
         (internal, _count(internal, "internal failure")),
         (0 if result.unwritten else result.fixable, f"{result.fixable} fixable with --fix"),
         (result.unsafely_fixable, f"{result.unsafely_fixable} fixable with --fix --unsafe-fixes"),

@@ -13,8 +13,9 @@ from inplace_lint.engine.files import Files
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.locations import borne_out, fixes_for, locate
 from inplace_lint.engine.pool import Pool
-from inplace_lint.engine.request import Analysis, Request, Statistics
+from inplace_lint.engine.request import Analysis, Request, Statistics, SuspectReport
 from inplace_lint.engine.tasks import Problem, Setup
+from inplace_lint.fates import Fate
 from inplace_lint.findings import MAX_LOCATIONS, FileError, Finding, Fix, Location, Note, Related
 from inplace_lint.rules.remedy import ordinals
 from inplace_lint.sources.source import SourceError
@@ -54,6 +55,8 @@ def analyze(request: Request) -> Analysis:
     gaps = dict.fromkeys(gap for path in sorted(targets) for gap in results[path].gaps)
     spots += [note.spot for note in (*gaps, *(note for draft in drafts for note in draft.assumptions))]
     spots += [Spot(change.path, at) for change in changes for at in ordinals(change)]
+    fates = [(path, fate) for path in sorted(targets) for fate in results[path].fates if request.lists_suspects]
+    spots += [Spot(path, fate.at) for path, fate in fates]
     locations, errors = locate(spots, files, cache, pool)
     fixes = fixes_for([draft.remedy for draft in drafts], locations, files)
     findings = [_finding(draft, fix, locations) for draft, fix in zip(drafts, fixes, strict=True)]
@@ -69,8 +72,11 @@ def analyze(request: Request) -> Analysis:
         files=len(targets),
         parsed=len(checker.modules.parsed),
         cached=len(checker.cached & targets),
-        entry_points=sum(results[path].entry_points for path in targets),
-        exhausted=sum(results[path].exhausted for path in targets),
+        entry_points=sum(results[path].work.entry_points for path in targets),
+        exhausted=sum(results[path].work.exhausted for path in targets),
+        left_calls=sum(results[path].work.left_calls for path in targets),
+        steps=sum(result.work.steps for result in results.values()),
+        saving_ops=len({spot for result in results.values() for spot in result.work.saving_ops}),
     )
     return Analysis(
         tuple(sorted(findings, key=_finding_order)),
@@ -78,7 +84,17 @@ def analyze(request: Request) -> Analysis:
         statistics,
         {change.path: files.digest(change.path) for change in changes},
         tuple(Note(gap.kind, gap.message, locations[gap.spot]) for gap in gaps),
+        tuple(_suspect_reports(fates, results, locations)),
     )
+
+
+def _suspect_reports(
+    fates: list[tuple[str, Fate]], results: Mapping[str, FileResult], locations: Mapping[Spot, Location]
+) -> Iterator[SuspectReport]:
+    entered = {path: {*it.called, *it.called_without_grad} for path, it in results.items()} if fates else {}
+    for path, fate in fates:
+        others = (other for other, spots in entered.items() if other != path and Spot(path, fate.holder) in spots)
+        yield SuspectReport(locations[Spot(path, fate.at)], fate, tuple(others))
 
 
 def _with_agreed_remedies(drafts: list[Draft], results: Mapping[str, FileResult]) -> list[Draft]:

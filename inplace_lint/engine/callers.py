@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from inplace_lint.engine.drafts import DraftNote
+from inplace_lint.entries.candidates import is_made_for_training
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
@@ -30,6 +31,24 @@ def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | N
     if last <= outcome.entered_at or rule.code == "IPL501" or (outcome.tape.kind == "forward" and not speculative):
         return None, False
     return Spot(outcome.method[0], outcome.method[1].at), speculative
+
+
+def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
+    """The functions of which a run is a real caller, each with whether gradients were on.
+
+    A script that never trains, such as a smoke test, says nothing about a trainer out of sight. Nor does a plain
+    function that passes through with values that need no gradient.
+    """
+    tape = outcome.tape
+    trains = any(backward.roots for backward in tape.backwards)
+    with_gradients = {op.site.function for op in tape.ops if op.tracked} if tape.kind == "function" else None
+    for (path, function), has_grad in () if outcome.entry.is_alone else outcome.called.items():
+        if has_grad:
+            settles = trains and (with_gradients is None or function in with_gradients)
+        else:
+            settles = bool(tape.backwards) or not is_made_for_training(function)
+        if settles:
+            yield Spot(path, function.at), has_grad
 
 
 def condition(tape: Tape, hazard: Hazard) -> str:
@@ -78,7 +97,7 @@ def _detached_functions(tape: Tape) -> set[Spot]:
     detached = _functions_around(edge.source for cut in cuts for edge in cut.inputs if edge.source)
     if not (writing := detached & _functions_around(write.op for write in tape.writes)):
         return set()
-    tape.budget.grant(tape.budget.size)
+    tape.budget.allow(tape.budget.size)
     try:
         return writing - _functions_around(op for it in tape.backwards for op in graph.reached(tape.guards, it))
     except OutOfBudget:
@@ -119,7 +138,12 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
             yield DraftNote("caller", f"`{name}` needs a gradient", entered)
     for guard, text in tape.defaults.items():
         if not tape.guards.both(hazard.guard, guard):
-            yield DraftNote("flag", text, entered)
+            is_weak = guard in tape.guesses.for_inference
+            yield DraftNote("flag", f"{text}, in training too" if is_weak else text, entered, is_weak)
+    if outcome.entry.was_passed_over:
+        yield DraftNote("caller", "a caller out of sight makes this line run", entered, is_weak=True)
+    if tape.guards.rests_on_stand_in(hazard.guard):
+        yield DraftNote("tests", "the tests that lead here, too many to follow, can all hold", entered, is_weak=True)
     yield from _about_failures(hazard, tape)
 
 

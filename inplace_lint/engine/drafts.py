@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from inplace_lint.fates import Fate
 from inplace_lint.findings import MAX_LOCATIONS, REACHED_THROUGH, Level, Role
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax.spot import Spot
@@ -96,7 +97,17 @@ class Failure(Struct, frozen=True):
     message: str
 
 
-class FileResult(Struct, frozen=True):
+class Work(Struct):
+    """What the check of a file did. `saving_ops` are those that its runs with a real backward came to."""
+
+    entry_points: int = 0
+    exhausted: int = 0  # entry points that were cut short
+    left_calls: int = 0
+    steps: int = 0  # with the trials that this file was the first to need
+    saving_ops: tuple[Spot, ...] = ()
+
+
+class FileResult(Struct, frozen=True, kw_only=True):
     """All that the entry points of one file gave. It depends only on what they asked of the `Project`.
 
     `called` and `called_without_grad` list the functions that they reached with gradients on and off, and
@@ -108,8 +119,7 @@ class FileResult(Struct, frozen=True):
     called_without_grad: tuple[Spot, ...] = ()
     failures: tuple[Failure, ...] = ()
     gaps: tuple[DraftNote, ...] = ()
-    entry_points: int = 0
-    exhausted: int = 0  # entry points with a gap
-    steps: int = 0
+    fates: tuple[Fate, ...] = ()
+    work: Work = field(default_factory=Work)
     autocast: tuple[Spot, ...] = ()
     inference_writes: tuple[Spot, ...] = ()

@@ -25,7 +25,7 @@ from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
 if TYPE_CHECKING:
-    from inplace_lint.engine.drafting import Effort
+    from inplace_lint.engine.file_check import Effort
     from inplace_lint.syntax.parse import Parsed
 
 T = TypeVar("T")
@@ -34,10 +34,6 @@ _HAS_CODE = re.compile(r"\w\(|[-+*/]=")  # a file with no definition, call or wr
 _BUDGETS_FOR_A_SUSPECT = 4
 _KEPT_IR_BYTES = 24 * 2**20  # as encoded; in memory it takes a few times that
 _KEPT_TREE_CHARACTERS = 200_000  # lets a small run locate its findings without parsing again
-
-# Trees and tapes are large and short-lived, so Python's usual thresholds spend their time on objects still in use.
-# They are collected between files, when they are all garbage.
-_GC_THRESHOLDS = (1_000_000, 5, 10)
 
 
 class LocalWorker:
@@ -70,13 +66,13 @@ class LocalWorker:
 
     def check(self, path: str, fetch: Fetch) -> Checked:
         def work() -> Checked:
-            from inplace_lint.engine.drafting import Effort
+            from inplace_lint.engine.file_check import Effort
             from inplace_lint.engine.package_check import check_with_packages
 
             project = RecordingProject(self._resolver, self._packages, lambda other: self._decode(other, fetch)[0])
             efforts = self._efforts = self._efforts or [Effort(), Effort()]
             if path in self._suspected:
-                efforts = [replace(effort, steps=_BUDGETS_FOR_A_SUSPECT * effort.steps) for effort in efforts]
+                efforts = [replace(effort, limits=effort.limits.times(_BUDGETS_FOR_A_SUSPECT)) for effort in efforts]
             return Checked(check_with_packages(path, project, self._codes, *efforts), project.questions())
 
         return _perform(work)
@@ -103,13 +99,17 @@ def _decoder() -> msgspec.msgpack.Decoder[ir.Module]:
 
 
 def _perform(work: Callable[[], T]) -> T:
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*_GC_THRESHOLDS)
+    """Trees and tapes are large and short-lived, so Python's collector would spend its time on objects in use.
+
+    It runs only between tasks and between entry points, when nearly all that is new is garbage.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         return on_deep_stack(work)
     except Exception as error:
         raise WorkerError(f"{type(error).__name__}: {error}".partition("\n")[0]) from error
     finally:
-        if gc.get_count()[0] > thresholds[0]:
-            gc.collect(0)
-        gc.set_threshold(*thresholds)
+        gc.collect(1)
+        if was_enabled:
+            gc.enable()

@@ -12,18 +12,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from inplace_lint.engine.configurations import UNREAD_CONFIG
-from inplace_lint.engine.drafting import Effort, check_file
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, FileResult
+from inplace_lint.engine.file_check import Effort, FileCheck
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.recording import RecordingProject
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.entries.outcome import Outcome
-from inplace_lint.entries.run import Runner
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE
-from inplace_lint.torchmodel.summaries.memo import Reuse
 
 _PARTS_OF_A_HAZARD = ("saved", "write", "defined", "read")
 
@@ -40,30 +38,34 @@ def check_with_packages(
     path: str, project: RecordingProject, codes: frozenset[str], without: Effort, within: Effort
 ) -> FileResult:
     """The two efforts share no summary, since a procedure does other things once its callees are in sight."""
+    module = project.module(path)
+    if module is None:
+        return FileResult()
     unknown_calls: list[_Again] = []
 
-    def noting(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
-        for outcome in runner.outcomes(reuse):
-            unknown = (op for op in outcome.tape.ops if op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and op.tracked)
-            # One that ran out has its gap, and would get less far with more to follow.
-            if project.names_a_package and not outcome.ran_out and (op := next(unknown, None)):
-                unknown_calls.append(_Again(outcome.entry, outcome.refused, Spot(op.site.path, op.site.node.at)))
-            yield outcome
-            project.names_a_package = False
+    def note(outcome: Outcome) -> None:
+        unknown = (op for op in outcome.tape.ops if op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and op.tracked)
+        # One that had to hurry would get less far with more to follow.
+        is_worth_it = project.names_a_package and not (outcome.was_hurried or outcome.entry.is_alone)
+        if is_worth_it and (op := next(unknown, None)):
+            unknown_calls.append(_Again(outcome.entry, outcome.refused, Spot(op.site.path, op.site.node.at)))
+        project.names_a_package = False
 
-    def repeating(runner: Runner, reuse: Reuse) -> Iterator[Outcome]:
-        return filter(None, (runner.run(it.entry, reuse, it.refused) for it in unknown_calls))
-
-    first = check_file(path, project, codes, without, noting)
+    check = FileCheck(path, module, project, codes, without)
+    check.on_outcome = note
+    first = check.run_all()
     first = replace(first, gaps=(*first.gaps, *_unread_configs(path, project)))
     if not unknown_calls:
         return first
     project.reads_packages = True
-    second, packages = check_file(path, project, codes, within, repeating), project.packages
+    check = FileCheck(path, module, project, codes, within)
+    for again in unknown_calls:
+        check.run(again.entry, again.refused)
+    second, packages = check.result(), project.packages
     doubts = {(draft.code, draft.cause) for draft in first.drafts if draft.is_doubtful}
     added = (_told_to_the_user(draft, packages, (draft.code, draft.cause) in doubts) for draft in second.drafts)
     gaps = first.gaps
-    if second.failures or project.has_skipped_source or not set(second.gaps) <= set(gaps):
+    if second.failures or project.has_skipped_source:
         message = "the code of installed packages was not followed to its end"
         gaps += (DraftNote("fuel", message, unknown_calls[0].call),)
     return replace(
@@ -71,7 +73,7 @@ def check_with_packages(
         drafts=(*first.drafts, *filter(None, added)),
         called=(*first.called, *(spot for spot in second.called if packages.name_of(spot.path))),
         gaps=gaps,
-        steps=first.steps + second.steps,
+        work=replace(first.work, steps=first.work.steps + second.work.steps),
     )
 
 

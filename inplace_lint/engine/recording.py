@@ -10,6 +10,7 @@ from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.tasks import Questions
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.bindings import statements_by_name
 from inplace_lint.syntax.project import Configuration
 
 MAX_PACKAGE_BYTES = 1_500_000  # of installed source for one file's check; parsing does not draw on the budget
@@ -46,6 +47,10 @@ class RecordingProject:
             self._modules[path] = self._load(path)
         return self._modules[path]
 
+    def bindings(self, path: str, name: str) -> tuple[ir.Stmt, ...]:
+        module = self.module(path)
+        return statements_by_name(module).get(name, ()) if module else ()
+
     def resolve(self, importer: str, module: str, level: int) -> str | None:
         if self.reads_packages and self.packages.name_of(importer):
             return self.packages.relative(importer, module, level)
@@ -68,6 +73,13 @@ class RecordingProject:
         path = self.packages.find(module)
         self.names_a_package |= path is not None
         return path if self.reads_packages else None
+
+    def is_installed(self, module: str) -> bool:
+        name = module.partition(".")[0]
+        if name in _NEVER_READ:
+            return False
+        self._installed.setdefault(name, False)
+        return self.packages.find(name) is not None
 
     def installed_defining(self, path: str, name: str) -> tuple[str, ...] | None:
         package = self.packages.name_of(path) if self.reads_packages else None

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from inplace_lint.findings import FileError, Finding, Note
+from inplace_lint.fates import Fate
+from inplace_lint.findings import FileError, Finding, Location, Note
 from inplace_lint.sources.source import Source
 
 
@@ -32,6 +33,7 @@ class Request:
     suspected: frozenset[str] | None = None
     skips_callers: bool = False  # only the entry points of the targets are run
     package_folders: tuple[str, ...] = ()  # where the installed packages are whose source may be read
+    lists_suspects: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,18 @@ class Statistics:
     cached: int = 0
     entry_points: int = 0
     exhausted: int = 0
+    left_calls: int = 0
+    steps: int = 0
+    saving_ops: int = 0  # that runs with a real backward came to
+
+
+@dataclass(frozen=True)
+class SuspectReport:
+    """A suspect's fate in its own file, and the other files whose runs entered its function."""
+
+    location: Location
+    fate: Fate
+    other_files: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -52,3 +66,4 @@ class Analysis:
     statistics: Statistics
     digests: Mapping[str, bytes] = field(default_factory=dict)
     gaps: tuple[Note, ...] = ()
+    suspects: tuple[SuspectReport, ...] = ()

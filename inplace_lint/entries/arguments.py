@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from inplace_lint import conventions
-from inplace_lint.entries.candidates import is_flag
+from inplace_lint.entries.candidates import Entry, is_flag
 from inplace_lint.interp import calls, conditions, scopes
 from inplace_lint.interp.values import Args, Class, Unknown, alternatives
 from inplace_lint.syntax import ir
@@ -33,16 +33,22 @@ def option(m: TorchMachine, param: ir.Param, is_varied: bool) -> Value:
         return ABSENT
     default = param.default.value
     value = Unknown(param.name, scalar=is_scalar or default is not None, default=default)
-    m.tape.defaults[conditions.equality(m, value, default)] = f"`{param.name}` is not {default!r}"
+    as_default = conditions.equality(m, value, default)
+    m.tape.defaults[as_default] = f"`{param.name}` is not {default!r}"
+    if param.name != "inplace" and conventions.FOR_INFERENCE.search(param.name):
+        m.tape.guesses.for_inference.add(as_default)
     return value
 
 
-def argument(m: TorchMachine, param: ir.Param, unknown_defaults: bool = False) -> Value:
+def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
     annotation, default = param.annotation or "", param.default
-    if default is not None and conventions.FOR_INFERENCE.search(param.name):
-        return _cache(m, annotation) if unknown_defaults else ABSENT
+    varies_flags = entry.varies_flags or entry.is_alone
+    if param.name == "inplace" and default is not None:  # as in torch, a caller who passes it asks for the write
+        return ABSENT
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
-        return option(m, param, unknown_defaults and is_flag(param))
+        return option(m, param, varies_flags and is_flag(param))
+    if default is not None and conventions.FOR_INFERENCE.search(param.name) and not entry.is_alone:
+        return _cache(m, annotation) if varies_flags else ABSENT
     if conventions.SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
     value = Unknown(param.name, maybe_needs_grad=not conventions.NEVER_DIFFERENTIABLE.search(param.name))
@@ -118,6 +124,6 @@ def forget_data(holder: Unknown, *, with_results: bool, depth: int = 0) -> None:
 def keeps_default_flag(param: ir.Param) -> bool:
     """Whether `argument` gives a parameter another value when defaults are unknown."""
     is_none = isinstance(param.default, ir.Const) and param.default.value is None
-    if conventions.FOR_INFERENCE.search(param.name):
-        return is_none and param.annotation is not None and "Tensor" not in param.annotation
-    return is_flag(param) and not is_none
+    if is_none and conventions.FOR_INFERENCE.search(param.name):
+        return param.annotation is not None and "Tensor" not in param.annotation
+    return is_flag(param) and not is_none and param.name != "inplace"

@@ -30,41 +30,46 @@ def call_entry(
     is_method: bool,
     first_call: Callable[[Args], Value] | None = None,
 ) -> bool:
-    outcome.method, outcome.entered_at = (path, node), m.time
-    kind, entry = m.tape.kind, outcome.entry
-    make = partial(
-        arguments.named, node.params[is_method:], lambda it: arguments.argument(m, it, entry.unknown_defaults)
-    )
-    given, run = make(), object()
-    if kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
+    """Call a function once, and again if it trains or keeps a graph, since its callers would."""
+    outcome.method, outcome.entered_at, m.entered = (path, node), m.time, node
+    entry, run = outcome.entry, object()
+    make = partial(arguments.named, node.params[is_method:], partial(arguments.argument, m, entry=entry))
+    given = make()
+    if m.tape.kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
         arguments.assume_a_prediction(given)
-    repeats = kind == "training" or (kind == "forward" and (entry.repeats or bool(node.assigned_attributes)))
     anchor = node if path == m.home else entry.node  # an inherited method has no place in this file
-    for number in range(2 if repeats else 1):
-        m.loop_pass, m.last_return = Pass(run, None, number, None) if repeats else None, None
+    for number in range(2):
+        m.loop_pass, m.last_return = Pass(run, None, number, None), None
         m.node = m.frame.statement = anchor
         earlier = len(m.tape.backwards)
         result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(given)
         own = m.tape.backwards[earlier:]
+        if entry.kind == "function" and number == 0:
+            m.tape.kind = "training" if any(event.api == "backward" for event in own) else "function"
+        kind, has_run_twice = m.tape.kind, number == 1
         if kind == "forward":
             _admit_input(m, given)
         if kind == "function" and isinstance(result, Instance) and result.cls is modules.SEQUENTIAL:
-            result = call_stack(m, result, anchor)
+            result, has_run_twice = call_stack(m, result, anchor), True
         elif kind == "forward" and not own and (state := _returned_state(m, given, result)):
             outcome.repeated_at, m.node, m.frame.statement = m.time, anchor, anchor
             following = calls.call(m, callee, Args([], {**make().keywords, **state}))
-            result, repeats = Seq("tuple", [result, following]), False
+            result, has_run_twice = Seq("tuple", [result, following]), True
         if not own or (kind != "training" and own[-1].api == "grad") or _trains_itself(m, own, result):
             backward.assume_backward(m, result, replace(m.last_return or m.site(anchor), loop_pass=m.loop_pass))
         elif any(event.site.loop_pass is not m.loop_pass for event in own):
             break  # it has its own loop
-        if not repeats:
-            outcome.keeps_graph = kind == "forward" and outcome.repeated_at is None and _keeps_graph(m, callee)
+        if has_run_twice or entry.is_alone or not _is_called_again(m, node, callee):
             break
-        if number == 0:
-            outcome.repeated_at = m.time
-            given = _for_next_call(m, given, make(), own)
+        outcome.repeated_at = m.time
+        given = _for_next_call(m, given, make(), own)
     return True
+
+
+def _is_called_again(m: TorchMachine, node: ir.Function, callee: Value) -> bool:
+    if m.tape.kind == "forward":
+        return not m.is_hurried and (bool(node.assigned_attributes) or _keeps_graph(m, callee))
+    return m.tape.kind == "training"
 
 
 def call_stack(m: TorchMachine, stack: Instance, node: ir.Node) -> Value:

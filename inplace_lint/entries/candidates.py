@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from inplace_lint import conventions
-from inplace_lint.interp import scopes
-from inplace_lint.syntax import ir
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.facts.vocabulary import trains
+from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Configuration
 from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape.events import EntryKind
-from inplace_lint.torchmodel.effects import trains
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,34 @@ class Entry:
     kind: EntryKind
     owner: ir.ClassDef | None = None
     within: tuple[ir.ClassDef | ir.Function, ...] = ()
-    unknown_defaults: bool = False
-    repeats: bool = False
+    varies_flags: bool = False  # they are unknown, and not their defaults
     configuration: Configuration | None = None
+    may_train: bool = False  # code nearby does, so it starts as a training function
+    builds_owner: bool = True  # otherwise every attribute of `self` is unknown
+    is_alone: bool = False  # every argument is unknown, and no call is followed
+    was_passed_over: bool = False  # a fuller run took no path to the suspects that this one is for
+
+    @property
+    def title(self) -> str:
+        if isinstance(self.node, ir.Module):
+            return "the script"
+        is_method = self.owner is not None and self.owner is not self.node
+        name = f"`{self.owner.name}.{self.node.name}`" if is_method and self.owner else f"`{self.node.name}`"
+        if self.configuration is not None:
+            return f"{name}, as a config file builds it"
+        return f"{name} alone" if self.is_alone else name
 
 
 def entries_of(module: ir.Module) -> list[Entry]:
     """The script, the classes, the training functions and then the other functions, each after its callers."""
-    found = [Entry(module, "script")] if any(map(_does_work, module.body)) else []
+    is_script = facts_of(module).live or any(map(_does_work, module.body))
+    found = [Entry(module, "script")] if is_script else []
     functions: list[Entry] = []
     for node, within in _definitions(module, ()):
         owner = within[-1] if within and isinstance(within[-1], ir.ClassDef) else None
         if isinstance(node, ir.ClassDef):
             found += [Entry(node, "forward", node, within), Entry(node, "training", node, within)]
-        elif (node.calls or node.writes or node.operators) and not (owner and node.name == "forward"):
+        elif node.calls or node.writes or node.operators:
             functions.append(Entry(node, _kind_of(node, owner is not None), owner, within[:-1] if owner else within))
     ordered = _callers_first(functions)
     return found + sorted(ordered, key=lambda entry: (entry.kind != "training", bool(entry.within)))
@@ -58,7 +72,7 @@ def _definitions(
 
 def _does_work(statement: ir.Stmt) -> bool:
     if isinstance(statement, ir.If):
-        return scopes.is_main_guard(statement) or any(map(_does_work, statement.body + statement.orelse))
+        return bindings.is_main_guard(statement) or any(map(_does_work, statement.body + statement.orelse))
     if isinstance(statement, ir.Try):
         return any(map(_does_work, statement.body))
     if isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Subscript):
@@ -73,10 +87,17 @@ def methods_of(cls: ir.ClassDef) -> list[ir.Function]:
 def _kind_of(function: ir.Function, is_method: bool) -> EntryKind:
     if trains(function):
         return "training"
-    is_trained_on = conventions.LOSS.search(function.name) or (
+    if is_method and function.name == "forward":
+        return "forward"
+    is_named_so = conventions.LOSS.search(function.name) or (
         not is_method and conventions.FORWARD.search(function.name)
     )
-    return "loss" if is_trained_on else "function"
+    return "loss" if is_named_so or (function.name == "__call__" and facts_of(function).reduces) else "function"
+
+
+def is_made_for_training(function: ir.Function) -> bool:
+    """A `forward` or a loss. That a script only evaluates one says nothing about how it is trained."""
+    return _kind_of(function, is_method=True) in ("forward", "loss")
 
 
 def _callers_first(entries: list[Entry]) -> list[Entry]:

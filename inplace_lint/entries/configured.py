@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from inplace_lint.interp import calls, imports
 from inplace_lint.interp.values import Dict, Seq, Unknown
+from inplace_lint.limits import Limits
 from inplace_lint.syntax.project import Configuration
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import externals
 from inplace_lint.torchmodel.state import TorchMachine
 
-MAX_CONFIGURATIONS = 3  # of one class
 
-
-def chosen(configurations: list[Configuration], name: str) -> tuple[list[Configuration], bool]:
-    """Those of a class that each bring in the most other classes. The flag says that some class is left out."""
+def chosen(configurations: list[Configuration], name: str, limits: Limits) -> list[Configuration]:
+    """Those of a class that each bring in the most other classes."""
     own = [it for it in configurations if it.classes[0] == name]
     picked: list[Configuration] = []
     seen = {name}
-    while own := [it for it in own if not seen.issuperset(it.classes)]:
-        if len(picked) == MAX_CONFIGURATIONS:
-            return picked, True
+    while len(picked) < limits.configurations and (own := [it for it in own if not seen.issuperset(it.classes)]):
         picked.append(max(own, key=lambda it: len(set(it.classes) - seen)))
         seen.update(picked[-1].classes)
-    return picked, False
+    return picked
 
 
 def arguments(m: TorchMachine, configuration: Configuration) -> dict[str, Value]:

@@ -10,16 +10,19 @@ from inplace_lint.entries import arguments, configured
 from inplace_lint.entries.calling import call_entry, call_stack
 from inplace_lint.entries.candidates import Entry, methods_of, switches_of
 from inplace_lint.entries.outcome import Outcome
+from inplace_lint.facts.names import Definition
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.facts.vocabulary import trains
 from inplace_lint.interp import attributes, calls, definitions, scopes
 from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import backward, externals, functions, holders, modules
-from inplace_lint.torchmodel.effects import trains
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, forwards
-from inplace_lint.torchmodel.summaries.memo import OTHER, Model, Reuse
+from inplace_lint.torchmodel.summaries.library import Reuse
+from inplace_lint.torchmodel.summaries.records import OTHER, Model
 
 
 def enter(m: TorchMachine, outcome: Outcome) -> bool:
@@ -32,14 +35,15 @@ def enter(m: TorchMachine, outcome: Outcome) -> bool:
     cls = _define(m, entry, entry.owner)
     if not isinstance(cls, Class) or cls.node is not entry.owner:
         return False
-    if functions.FUNCTION in cls.mro:
-        return entry.kind == "forward" and _enter_function_class(m, cls)
+    if functions.FUNCTION in cls.mro and not entry.is_alone:
+        return entry.kind == "forward" and _enter_function_class(m, entry, cls)
     if isinstance(node, ir.Function):
         return _enter_method(m, outcome, cls, node.name)
     if entry.kind == "forward":
         if modules.SEQUENTIAL in cls.mro and not _find_method(cls, "forward"):
             return _enter_stack(m, outcome, cls)
-        is_callable_loss = conventions.LOSS.search(cls.name) and _find_method(cls, "__call__")
+        call = _find_method(cls, "__call__")
+        is_callable_loss = call and (conventions.LOSS.search(cls.name) or facts_of(call[1]).reduces)
         return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
     if "manual_backward" in _model_names(cls) and (found := _find_method(cls, "training_step")):
         instance = _build(m, cls, outcome)
@@ -65,8 +69,8 @@ def _define(m: TorchMachine, entry: Entry, node: ir.ClassDef | ir.Function) -> V
     """A definition's value. A nested one sees its neighbours and the imports around it, and unknowns for all else."""
     scope = m.frame.scope
     for outer in entry.within:
-        parent, bound = definitions.enclosing(scope), scopes.statements_by_name(outer)
-        pending = {name: group for name, group in bound.items() if all(map(scopes.is_definition, group))}
+        parent, bound = definitions.enclosing(scope), bindings.statements_by_name(outer)
+        pending = {name: group for name, group in bound.items() if all(map(bindings.is_definition, group))}
         hidden = [*(bound.keys() - pending), *(param.name for param in getattr(outer, "params", ()))]
         scope = Scope(scope.path, parent, {name: Unknown(name) for name in hidden}, pending=pending)
     if node not in (scope.pending or {}).get(node.name, ())[-1:]:  # a later definition, or another branch, hides it
@@ -91,12 +95,12 @@ def _find_method(cls: Class, name: str) -> tuple[str, ir.Function] | None:
     return None
 
 
-def _enter_function_class(m: TorchMachine, cls: Class) -> bool:
+def _enter_function_class(m: TorchMachine, entry: Entry, cls: Class) -> bool:
     forward, reverse = _find_method(cls, "forward"), _find_method(cls, "backward")
     if forward is None or reverse is None:
         return False
     skipped = 0 if _find_method(cls, "setup_context") else 1
-    given = [arguments.argument(m, param) for param in forward[1].params[skipped:] if param.kind == "positional"]
+    given = [arguments.argument(m, param, entry) for param in forward[1].params[skipped:] if param.kind == "positional"]
     functions.run_alone(m, cls, given, max(len(reverse[1].params) - 1, 1))
     return True
 
@@ -116,11 +120,16 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
         return False
     path, method = found
     outcome.has_flags = any(map(arguments.keeps_default_flag, method.params))
-    receiver = cls if calls.is_static(method) else _build(m, cls, outcome, besides=method)
-    if name == "__init__":
-        return True
+    if calls.is_static(method):
+        receiver: Value = cls
+    elif outcome.entry.builds_owner or (name == "__init__" and not outcome.entry.is_alone):
+        receiver = _build(m, cls, outcome, besides=method)
+        if name == "__init__":
+            return True
+    else:
+        receiver = Instance(cls, m.path, m.site(cls.node), {"training": True} if cls.managed else {})
     if name == "forward" and not modules.is_module(receiver):
-        m.tape.kind = "loss" if conventions.LOSS.search(cls.name) else "function"
+        m.tape.kind = "loss" if conventions.LOSS.search(cls.name) or facts_of(method).reduces else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
     if m.tape.kind == "forward" and isinstance(receiver, Instance):
         holders.note_hidden(m, receiver)
@@ -130,7 +139,8 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     is_model = (
         m.tape.kind == "forward"
         and m.memo.reuse == Reuse.ALL
-        and not (outcome.entry.unknown_defaults or outcome.entry.configuration)
+        and not (outcome.entry.varies_flags and outcome.has_flags)
+        and not (outcome.entry.configuration or outcome.entry.is_alone)
     )
     first_call = (
         partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
@@ -165,35 +175,39 @@ def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function |
     switches = switches_of(constructor[1]) if constructor else frozenset()
     outcome.has_flags |= bool(switches)
     given = arguments.named(
-        params, lambda param: arguments.option(m, param, entry.unknown_defaults and param.name in switches)
+        params, lambda param: arguments.option(m, param, entry.varies_flags and param.name in switches)
     )
     if entry.configuration is not None:
         m.node = m.frame.statement = entry.node
         given.keywords.update(configured.arguments(m, entry.configuration))
     instance = constructors.build(m, cls, given, m.site(cls.node))
-    builders = [f for c in cls.mro if c.node and not _is_model(c) for f in methods_of(c.node) if _is_builder(f)]
+    builders = _builders(m, cls) if m.tape.kind == "training" else []
     m.managed_depth += 1
     for builder in builders:
         is_missing = any(name not in instance.attributes for name in builder.assigned_attributes)
         is_outermost = builder.name != "__init__" and not any(
             builder.name in other.calls for other in builders if other.name != builder.name
         )
-        if (
-            entry.kind == "training"
-            and is_missing
-            and is_outermost
-            and builder is not besides
-            and not _has_run(m, builder)
-        ):
+        if is_missing and is_outermost and builder is not besides and not _has_run(m, builder):
             method = attributes.get(m, instance, builder.name)
             calls.call(m, method, arguments.named(builder.params[1:], lambda param: arguments.option(m, param, False)))
     m.managed_depth -= 1
     return instance
 
 
-def _is_builder(method: ir.Function) -> bool:
-    """Whether a method finishes what `__init__` began, as `initialize` and `build_model` do."""
-    return bool(method.assigned_attributes and conventions.BUILDER.match(method.name)) and not trains(method)
+def _builders(m: TorchMachine, cls: Class) -> list[ir.Function]:
+    """The methods that finish what `__init__` began: they store layers or optimizers, or are named as if they did."""
+    graph = m.memo.library.graph
+    found = []
+    for ancestor in cls.mro:
+        if ancestor.node is None or ancestor.scope is None or _is_model(ancestor):
+            continue
+        for method in methods_of(ancestor.node):
+            if method.assigned_attributes and not trains(method) and method.name != "forward":
+                code = Definition(ancestor.scope.path, method)
+                if conventions.BUILDER.match(method.name) or graph.names_a_layer(code):
+                    found.append(method)
+    return found
 
 
 def _has_run(m: TorchMachine, method: ir.Function) -> bool:

@@ -6,24 +6,23 @@ from dataclasses import dataclass, field
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Tape
+from inplace_lint.tape.events import Gap, Tape
 
 
 @dataclass
 class Outcome:
-    """`method` is the function that was entered, with its file. `repeated_at` is when its second run began."""
-
     entry: Entry
     tape: Tape
-    steps: int = 0
-    called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)
-    method: tuple[str, ir.Function] | None = None
+    method: tuple[str, ir.Function] | None = None  # the function that was entered, with its file
     entered_at: int = 0
-    repeated_at: int | None = None
+    repeated_at: int | None = None  # when its second call began
     has_flags: bool = False
-    keeps_graph: bool = False  # a model that ran once still holds a part of a graph
-    is_summarised: bool = False
+    called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)  # with whether gradients were ever on
+    reached: set[ir.Node] = field(default_factory=set)  # statements, and the functions that were entered
+    was_hurried: bool = False
+    left_calls: int = 0
+    is_exact: bool = False  # it used no summary, and left no call that an exact run would follow
     approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
     refused: frozenset[object] = frozenset()
-    ran_out: bool = False
+    unjudged: list[Gap] = field(default_factory=list)  # where the rules could not finish
     failure: Exception | None = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from inplace_lint.interp import calls, conditions, containers, imports, registrations, scopes, strings, unknowns
-from inplace_lint.interp.machine import OBJECT, Machine
+from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.shared_state import OBJECT
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -121,7 +122,7 @@ def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
 def _of_instance(m: Machine, owner: Instance, name: str) -> Value:
     value = owner.attributes.get(name, ABSENT)
     if isinstance(value, (Choice, Deferred, Descriptor)):
-        value = value.resolve() if isinstance(value, Deferred) else m.narrow(value)
+        value = m.narrow(value.resolve() if isinstance(value, Deferred) else value)
         if isinstance(value, Descriptor):  # a model has given this one object a property
             return _bind(m, value, owner, owner.cls)
     if value is not ABSENT:
@@ -247,5 +248,6 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
                 value.home = cls.scope.path
     if owner.site.function is None and not owner.cls.managed and owner is not m.frame.receiver:
         m.note_global_store(owner.site.path, OBJECT)
-    value = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)
-    owner.attributes[name] = old if isinstance(old, Deferred) and isinstance(value, Choice) else value
+    if isinstance(old, Deferred) and not isinstance(value, Deferred) and m.path not in (owner.created_under, ALWAYS):
+        old = old.resolve()
+    owner.attributes[name] = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)

@@ -10,12 +10,11 @@ from inplace_lint.interp import (
     attributes,
     definitions,
     expressions,
-    narrowing,
+    leaving,
     scopes,
     statements,
     subscripts,
 )
-from inplace_lint.interp.idling import COSTLY_STEPS, Idle, is_vague, note_fruitless
 from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import (
     Args,
@@ -35,13 +34,10 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
-from inplace_lint.tape.guards import NEVER, OutOfBudget
+from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 
-MAX_DEPTH = 120
-MAX_RECURSION = 16
 RECURSION_ROUNDS = 2
-_IDLE = "`{}` runs for long without touching a tensor or a layer, and was not followed to its end"
 
 
 def call(m: Machine, callee: Value, args: Args) -> Value:
@@ -60,7 +56,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if isinstance(callee, Class):
         return instantiate(m, callee, args)
     if isinstance(callee, Choice):
-        return narrowing.call_each(m, _fitting(callee, args), lambda option: call(m, option, args))
+        return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
     if isinstance(callee, Instance) and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
         return call(m, method, args)
     if isinstance(callee, Context):
@@ -91,45 +87,34 @@ def call_method(m: Machine, receiver: Value, name: str, *arguments: Value) -> Va
 
 def call_function(m: Machine, function: Function, args: Args, on_yield: Callable[[Value], None] | None = None) -> Value:
     node, outer = function.node, function.scope
-    if len(m.active) >= MAX_DEPTH:
-        m.leave_gap("depth", f"calls nest more than {MAX_DEPTH} deep here", [*args.positional, *args.keywords.values()])
+    if len(m.active) >= m.limits.call_depth:
+        m.leave_gap("depth", f"calls nest more than {m.limits.call_depth} deep here", args.values)
         return m.host.opaque_call(m, args, node)
     if node in m.active and _repeats_itself(m, node, args):
         return m.host.opaque_call(m, args, node)
-    scope = Scope(outer.path, outer, bound_parameters(m, function, args), m.path, is_model=outer.is_model)
-    if node in m.idlers and is_vague(args):
-        return _left_idle(m, scope, function, args)
-    caller, path, applied, saved, first_step = m.frame, m.path, m.node, m.save(), m.budget.spent
+    path, caller = m.path, m.frame
+    scope = Scope(outer.path, outer, bound_parameters(m, function, args), path, is_model=outer.is_model)
     receiver = args.get(0, default=caller.receiver)
-    frame = m.frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, first_step)
-    frame.first_variable, frame.first_time = m.guards.variable_count, m.time
+    frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, m.time)
+    if node in m.left and leaving.skips(m, frame):
+        return leaving.result_of(m, frame)
+    position, m.frame = m.position(), frame
     if not outer.is_model:
         m.note_call(outer.path, node)
     m.active.append(node)
     try:
         statements.run_block(m, node.body)
-    except OutOfBudget:
-        if not m.gives_up(first_step, is_outermost=caller.outer is None and caller.function is None):
+    except leaving.Left as left:
+        if left.frame is not frame:
             raise
-        m.restore(saved)
-        return _given_up(m, scope, node, f"the budget ran out in `{node.name}`, and the rest of this call was skipped")
-    except Idle as idle:
-        if idle.frame is not frame:
-            raise
-        m.restore(saved)
-        if idle.is_endless:
-            m.is_short_of_steps = True
-            return _given_up(m, scope, node, f"`{node.name}` can build more than the budget allows, and was left early")
-        m.idlers.add(node)
-        return _left_idle(m, scope, function, args)
+        m.return_to(position)
+        return leaving.result_of(m, frame)
     m.active.pop()
     if m.path:
         frame.returns.append((m.path, None))
-    m.frame, m.path, m.node = caller, path, applied
+    m.frame, m.path, m.node = caller, path, position.node
     if frame.raised and m.catching:
         caller.raised = m.guards.either(caller.raised, frame.raised if not frame.returns else NEVER)
-    if m.time == frame.first_time and m.budget.spent - first_step > COSTLY_STEPS:
-        note_fruitless(m, frame)
     if len(frame.returns) == 1 and frame.returns[0][0] == path:
         return frame.returns[0][1]
     if frame.raised and not frame.returns and m.is_discarded() and not m.catching and _is_exit(function):
@@ -165,9 +150,10 @@ def _repeats_itself(m: Machine, node: ir.Function, args: Args) -> bool:
             same += list(filter(steers, earlier[first:])) == list(filter(steers, values[first:]))
         frame = frame.outer
     is_repeat = same >= (RECURSION_ROUNDS if any(map(m.host.owns, args.positional[:2])) else 1)
-    if not is_repeat and rounds >= MAX_RECURSION and not all(subscripts.is_plain_data(m, it) for it in values):
-        m.leave_gap("depth", f"`{node.name}` was followed for only {MAX_RECURSION} rounds", [*args.positional])
-    return is_repeat or rounds >= MAX_RECURSION
+    limit = m.limits.recursion_rounds
+    if not is_repeat and rounds >= limit and not all(subscripts.is_plain_data(m, it) for it in values):
+        m.leave_gap("depth", f"`{node.name}` was followed for only {limit} rounds", [*args.positional])
+    return is_repeat or rounds >= limit
 
 
 def _is_distinct(value: Value) -> bool:
@@ -180,23 +166,6 @@ def _has_structure(m: Machine, value: Value) -> bool:
     if isinstance(value, Dict):
         return any(type(key) is str for key in value.entries)
     return isinstance(value, (Instance, Class))
-
-
-def _left_idle(m: Machine, scope: Scope, function: Function, args: Args) -> Value:
-    loses_no_event = m.host.handles_only_data(m, function, args)
-    return _given_up(m, scope, function.node, "" if loses_no_event else _IDLE.format(function.node.name))
-
-
-def _given_up(m: Machine, scope: Scope, node: ir.Function, gap: str) -> Value:
-    """What the call has made so far may be part of its result, and the lists that it holds may have grown."""
-    held = list(scope.variables.values())
-    if gap:
-        m.leave_gap("fuel", gap, held)
-    for value in held:
-        if isinstance(grown := value.contents if isinstance(value, Instance) else value, Seq) and grown.kind == "list":
-            grown.items.append(Unknown())
-            grown.open = True
-    return m.host.opaque_call(m, Args(held), node)
 
 
 def is_static(node: ir.Function) -> bool:

@@ -17,7 +17,7 @@ from inplace_lint.interp.values import (
     Scope,
     Unknown,
 )
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.operands import Choice, External, Value
 
@@ -40,7 +40,7 @@ def make_function(m: Machine, node: ir.Function) -> Function:
 
 def define_function(m: Machine, node: ir.Function) -> None:
     value: Value = make_function(m, node)
-    for decorator in reversed(node.decorators) if m.runs_decorators else ():
+    for decorator in reversed(node.decorators):
         maker = decorator.func if isinstance(decorator, ir.Call) else decorator
         if not (isinstance(maker, ir.Name) and m.host.is_transparent(m, expressions.evaluate(m, maker))):
             value = _decorated(m, decorator, value)
@@ -76,7 +76,7 @@ def _register(m: Machine, scope: Scope, decorator: ir.Expr, value: Value) -> Non
 def define_class(m: Machine, node: ir.ClassDef) -> None:
     outer = m.frame.scope
     bases = [base for expression in node.bases if (base := registry.as_base(_base_value(m, expression)))]
-    pending = scopes.statements_by_name(node)
+    pending = bindings.statements_by_name(node)
     scope = Scope(
         outer.path, enclosing(outer), created_under=m.path, kind="class", pending=pending, is_model=outer.is_model
     )
@@ -91,7 +91,7 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
         conventions.RECORD_DECORATOR.search(dotted_name(decorator)) for decorator in node.decorators
     )
     scopes.store(m, node.name, cls)
-    if bases and outer.pending is None and m.runs_decorators:  # elsewhere, a search of a registry does it
+    if bases and outer.pending is None:  # elsewhere, a search of a registry does it
         announce(m, cls)
 
 

@@ -60,9 +60,8 @@ def test(m: Machine, node: ir.Expr) -> Guard:
     guard = conditions.truth(m, evaluate(m, node))
     if guard <= ALWAYS:
         return guard
-    if (here := m.guards.both(guard, m.path)) in (NEVER, m.path):
-        m.decided.append(guard)
-        return conditions.certain(here != NEVER)
+    if (answer := m.answer(guard)) is not None:
+        return conditions.certain(answer)
     guard = m.guards.simplified(guard, m.path)
     _note_open_test(m, node, guard)
     return guard

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Storage
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.operands import Value
+
+if TYPE_CHECKING:
+    from inplace_lint.interp.machine import Frame
 
 
 class Host(Protocol):
@@ -56,11 +59,17 @@ class Host(Protocol):
     def is_transparent(self, m: Any, decorator: Value) -> bool:
         """Whether a decorator, or what makes one, can be taken to leave a function as it is."""
 
-    def handles_only_data(self, m: Any, function: Function, args: Args) -> bool:
-        """Whether neither a call's code, at any distance, nor its arguments show one of the host's objects."""
+    def only_handles_data(self, m: Any, frame: Frame) -> bool:
+        """Whether a call is given none of the host's objects that matter, and shows no sign of making one."""
 
-    def is_endless(self, m: Any, function: Function, since: int) -> bool:
-        """Whether a call that began at some time is still setting things up, and is not likely to finish."""
+    def leads_to_training(self, m: Any, function: Function) -> bool: ...
+
+    def has_trained_since(self, m: Any, time: int) -> bool: ...
+
+    def has_an_optimizer(self, m: Any) -> bool: ...
+
+    def left_call(self, m: Any, frame: Frame, held: Args) -> Value:
+        """The result of a call that was left while it held some values."""
 
     def opaque_call(self, m: Any, args: Args, function: ir.Function | None = None) -> Unknown:
         """The result of code that is not interpreted."""
@@ -82,7 +91,7 @@ class Host(Protocol):
     def note_append(self, m: Any, owner: Seq, value: Value) -> None: ...
 
     def matters(self, m: Any, value: Value, *, much: bool = False) -> bool:
-        """Whether an event could be lost if a value were forgotten. With `much`, one that has happened already."""
+        """Whether forgetting a value could lose an event. With `much`, a new tensor counts only if an op saved it."""
 
     def blend(self, m: Any, options: list[tuple[Guard, Value]]) -> Unknown:
         """One unknown for several options."""

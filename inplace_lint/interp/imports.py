@@ -8,7 +8,7 @@ from pathlib import PurePath
 from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.operands import ABSENT, External, Value
 
@@ -24,7 +24,7 @@ def module_scope(m: Machine, path: str) -> Scope:
     scope = m.modules.get(path)
     if scope is None:
         module = m.project.module(path)
-        pending = scopes.statements_by_name(module) if module else None
+        pending = bindings.statements_by_name(module) if module else None
         scope = m.modules[path] = Scope(path, kind="module", pending=pending, variables={"__name__": IMPORTED})
     return scope
 
@@ -61,13 +61,12 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
 
 
 def from_stars(m: Machine, scope: Scope, name: str) -> Value:
-    module = None if scope.is_model else m.project.module(scope.path)
-    stars = scopes.statements_by_name(module).get(scopes.STAR, ()) if module else ()
+    stars = () if scope.is_model else m.project.bindings(scope.path, bindings.STAR)
     if not stars or name.startswith("_") or name in _BUILTIN_NAMES:
         return ABSENT
-    if (scopes.STAR, name) in scope.started:  # a cycle, or a search that has already failed
+    if (bindings.STAR, name) in scope.started:  # a cycle, or a search that has already failed
         return ABSENT
-    scope.started.add((scopes.STAR, name))
+    scope.started.add((bindings.STAR, name))
     for star in reversed(stars):
         if not isinstance(star, ir.ImportFrom):
             continue
@@ -126,7 +125,7 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
             return m.host.external(m, f"{node.module}.{node.name}")  # the folder only shares a library's name
         return Unknown(node.name) if value is ABSENT else value
 
-    if node.name != scopes.STAR:
+    if node.name != bindings.STAR:
         scopes.store(m, node.alias or node.name, Deferred(resolve))
 
 

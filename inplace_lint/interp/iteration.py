@@ -98,7 +98,7 @@ def present(m: Machine, items: list[Value]) -> list[Value]:
     return [
         guarded(m, ALWAYS, item, m.path)
         for item in items
-        if not isinstance(item, GuardedElement) or m.guards.both(item.guard, m.path)
+        if not isinstance(item, GuardedElement) or m.guards.meet(item.guard, m.path)
     ]
 
 

@@ -11,16 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
-from inplace_lint import conventions
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
 from inplace_lint.interp.machine import LoopExits, Machine
 from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass, Skipped
-from inplace_lint.tape.guards import ALWAYS, NEVER, OutOfBudget
+from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, Value
 
 MAX_EXACT_PASSES = 48
@@ -28,7 +26,8 @@ MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
 MAX_WHILE_ROUNDS = 8
 SEARCH_PASSES = 3
 MAX_TABLE_PASSES = 200
-COSTLY_LOOP_SHARE = 50
+HURRIED_ROUNDS = 2  # what a loop that trains still gets when the run has to hurry
+_TRAINING_CALLS = frozenset(("backward", "manual_backward", "step", "zero_grad"))
 
 
 class _Run:
@@ -44,39 +43,28 @@ class _Run:
         self.milestones: set[ir.Node] = set()
         self.found_new_milestone = False
         self.is_cut = False
-        self._first_step, self._grants = m.budget.spent, m.grants_left
 
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
-        if not self.is_cut and self.passes and self._must_save_steps():
-            m.is_short_of_steps = True
-            trains = self.milestones or _calls_training(self.node)
-            self._cut("runs" if self.has_like_passes and trains else "anything" if trains else "layers")
+        if m.is_hurried and self.passes and not self.is_cut:
+            self._cut_if_possible()
         if self.is_cut:
             return
-        saved, outer, seen, exits = m.save(), m.loop_pass, len(m.milestones), m.frame.loop
+        outer, seen = m.loop_pass, len(m.milestones)
         m.loop_pass = Pass(self, self.site, self.passes, outer)
-        try:
-            m.spend()
-            body()
-        except OutOfBudget:
-            if not m.gives_up(self._first_step):
-                raise
-            m.restore(saved)
-            m.frame.loop = exits
-            self._cut("runs" if self.has_like_passes and self.passes > 1 and self.milestones else "anything")
+        m.spend()
+        body()
         m.loop_pass = outer
         self.passes += 1
         reached = m.milestones[seen:]
         self.found_new_milestone = not self.milestones.issuperset(reached)
         self.milestones.update(reached)
 
-    def _must_save_steps(self) -> bool:
-        """Past a third of the budget, a costly inner loop ends early, so that the code after it is reached."""
-        m, budget = self.m, self.m.budget
-        is_costly = budget.spent - self._first_step > budget.size // COSTLY_LOOP_SHARE
-        is_inner = m.loop_pass is not None and not m.managed_depth
-        return m.grants_left < self._grants or (is_inner and is_costly and budget.spent > budget.size // 3)
+    def _cut_if_possible(self) -> None:
+        if not (self.milestones or _calls_training(self.node)):
+            self._cut("layers")
+        elif self.passes >= HURRIED_ROUNDS:
+            self._cut("runs" if self.has_like_passes else "anything")
 
     def _cut(self, skipped: Skipped) -> None:
         m, self.is_cut = self.m, True
@@ -104,7 +92,7 @@ def _has_schedule(loop: ir.Node) -> bool:
 
 
 def _calls_training(loop: ir.Node) -> bool:
-    return any(isinstance(it, ir.Attribute) and conventions.TRAINING_CALL.match(it.attr) for it in walk(loop))
+    return any(isinstance(it, ir.Attribute) and it.attr in _TRAINING_CALLS for it in walk(loop))
 
 
 def _is_threshold(node: ir.Node) -> bool:
@@ -122,7 +110,7 @@ def _counter(at_least: int) -> Unknown:
     return Unknown(scalar=True, known=SymbolicInfo(at_least=at_least, is_whole=True, is_counter=True))
 
 
-def note_counter(m: Machine, variables: dict[Any, Value], name: str, node: ir.AugAssign) -> None:
+def note_counter(m: Machine, variables: dict[str, Value], name: str, node: ir.AugAssign) -> None:
     if m.loop_pass is not None and node.op == "+" and type(variables.get(name)) is int:
         m.counters.append((variables, name))
 

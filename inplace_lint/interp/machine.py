@@ -1,14 +1,20 @@
-"""The state of one entry point's interpretation, and the handling of guarded values."""
+"""The state of one entry point's interpretation, and the handling of guarded values.
+
+The interpreter is a set of plain functions that take a `Machine`, always named `m`. Both sides of an unknown test run,
+one after the other, each under a guard: `m.path` says on which paths the running code is. A variable that the sides set
+differently holds a `Choice`. `narrow`, `join` and `fork` take choices apart and put them together.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.relations import Relations
+from inplace_lint.interp.shared_state import SharedState
 from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
+from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import (
@@ -22,13 +28,9 @@ from inplace_lint.tape.events import (
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 
-OBJECT = "<object>"
-MAX_OPTIONS = 32
 MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
-MAX_GRANTS = 5  # of more steps, each after giving up the call or loop that used the last ones
-GRANT_SHARE = 8
 
 
 def _is_count(value: Value) -> bool:
@@ -54,55 +56,77 @@ class Frame:
     on_yield: Callable[[Value], None] | None = None
     args: Args | None = None
     outer: Frame | None = None  # the caller's
-    first_step: int = 0
-    first_variable: int = 0
-    first_time: int = 0
+    began: int = 0  # on the tape's clock
+    first_effort: int | None = None  # see `leaving`
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     raised: Guard = NEVER
     unmatched: Guard = NEVER  # the paths on which no test of the latest `if`/`elif` chain held
     loop: LoopExits | None = None
 
 
-class Machine:
-    """`path` is the guard of the code that is running, and `node` is the expression being applied."""
+@dataclass(slots=True, eq=False)
+class Position:
+    """Where a machine is. It returns there after an import, or when a call is left early."""
 
-    def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node) -> None:
+    frame: Frame
+    path: Guard
+    node: ir.Node
+    loop_pass: Pass | None
+    managed_depth: int
+    catching: int
+    is_importing: bool
+    depth: int
+    of_host: object = None
+
+
+class Machine:
+    def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node, limits: Limits) -> None:
+        # What it runs against.
         self.host = host
-        self.home = scope.path
         self.project = project
+        self.limits = limits
+        self.home = scope.path  # the file of the entry point
+        self.entered: ir.Function | None = None  # its function
+
+        # What it writes.
         self.tape = tape
         self.guards = tape.guards
-        self.relations = Relations(tape.guards)
-        tape.consistent = self.relations.consistent
         self.budget = tape.budget
         self.spend = tape.budget.spend
-        self.grants_left = MAX_GRANTS
-        self.is_short_of_steps = False
-        self.path: Guard = ALWAYS
-        self.abandoned: Guard = NEVER  # paths that are not followed any further, to save steps
-        self.frame = Frame(scope, start, ALWAYS)
-        self.node: ir.Node = start
-        self.loop_pass: Pass | None = None
-        self.time = 0
-        self.modules: dict[str, Scope] = {scope.path: scope}
-        self.active: list[ir.Function] = []
-        self.externals = SymbolicInfo()
-        self.managed_depth = 0  # how many constructors and calls of managed objects are running
-        self.milestones: list[ir.Node] = []  # where the host saw a round of work end; loops follow them
-        self.counters: list[tuple[dict[Any, Value], object]] = []
-        self.global_stores: list[tuple[str, str]] = []
-        self.registered: list[Value] = []  # the values of those stores
-        self.configured: set[str] = set()  # modules whose settings have changed, as opposed to their caches
-        self.is_importing = False
-        self.runs_decorators = True
-        self.decided: list[Guard] = []  # conditions that the path has answered
-        self.idlers: set[ir.Function] = set()  # given up as idle, and not followed again
-        self.identities: dict[Value, int] = {}  # what `id` has given
-        self.catching = 0
-        self.last_return: Site | None = None
+        self.time = 0  # of the latest event
+        self.last_tracked = 0  # the time of the latest event that gradients can see
+        self.reached: set[ir.Node] = set()  # the statements that have run
+        self.last_return: Site | None = None  # of the entry point
 
-    def save(self) -> tuple[Any, ...]:
-        return (
+        # Where it is: see `Position`.
+        self.frame = Frame(scope, start, ALWAYS)
+        self.path: Guard = ALWAYS  # the guard of the running code
+        self.node: ir.Node = start  # the expression that is being applied
+        self.loop_pass: Pass | None = None
+        self.managed_depth = 0  # how many constructors and calls of the host's objects are running
+        self.catching = 0  # how many `try` bodies with handlers are running
+        self.is_importing = False
+        self.active: list[ir.Function] = []  # the running functions, outermost first
+
+        # What it knows of the program.
+        self.modules: dict[str, Scope] = {scope.path: scope}
+        self.shared_state = SharedState()
+        self.externals = SymbolicInfo()  # the answers to tests on what lies outside the project
+        self.relations = Relations(tape.guards)
+        tape.consistent = self.relations.consistent
+        self.decided: list[Guard] = []  # conditions that the path has answered
+
+        # What its loops go by.
+        self.milestones: list[ir.Node] = []  # where the host saw a round of work end: each backward
+        self.counters: list[tuple[dict[str, Value], str]] = []  # variables that a pass has counted up
+
+        # What it has given up: see `leaving`.
+        self.follows_calls = True  # those that the entered function makes
+        self.is_hurried = False
+        self.left: dict[ir.Function, str] = {}  # each with its gap, if it leaves one
+
+    def position(self) -> Position:
+        return Position(
             self.frame,
             self.path,
             self.node,
@@ -113,46 +137,32 @@ class Machine:
             len(self.active),
         )
 
-    def restore(self, saved: tuple[Any, ...]) -> None:
-        (
-            self.frame,
-            self.path,
-            self.node,
-            self.loop_pass,
-            self.managed_depth,
-            self.catching,
-            self.is_importing,
-            depth,
-        ) = saved
-        del self.active[depth:]
+    def return_to(self, position: Position) -> None:
+        self.frame = position.frame
+        self.path = position.path
+        self.node = position.node
+        self.loop_pass = position.loop_pass
+        self.managed_depth = position.managed_depth
+        self.catching = position.catching
+        self.is_importing = position.is_importing
+        del self.active[position.depth :]
 
     def reset_for_import(self) -> None:
-        self.loop_pass, self.managed_depth, self.catching, self.is_importing = None, 0, 0, True
+        self.loop_pass = None
+        self.managed_depth = 0
+        self.catching = 0
+        self.is_importing = True
+
+    def skips_calls(self) -> bool:
+        """The wrappers around a function that runs alone are still followed, since they may turn gradients off."""
+        return not (self.follows_calls or self.is_importing) and (self.entered is None or self.entered in self.active)
 
     def note_call(self, path: str, function: ir.Function) -> None:
         """A function of the project is about to run."""
 
     def note_global_store(self, path: str, name: str, value: Value = None) -> None:
-        """`name` is that of a module's variable, OBJECT, or empty when a container of the module takes a value."""
         if not self.is_importing:
-            self.global_stores.append((path, name))
-            self.registered.append(value)
-            if name == OBJECT or (name and (path != self.frame.scope.path or type(value) in (bool, str))):
-                self.configured.add(path)
-
-    def gives_up(self, first_step: int, *, is_outermost: bool = False) -> bool:
-        """When the budget has run out, whether to leave the call or loop that began at a step, and go on after it.
-
-        The innermost one that used most of the steps is left. The last grant is kept for the outermost call.
-        """
-        budget = self.budget
-        is_culprit = budget.spent - max(first_step, budget.granted_at) > (budget.limit - budget.granted_at) // 2
-        if self.grants_left < (1 if is_outermost else 2) or not (is_culprit or is_outermost):
-            return False
-        self.grants_left -= 1
-        self.is_short_of_steps = True
-        budget.grant(budget.size // GRANT_SHARE)
-        return True
+            self.shared_state.note(path, name, value, is_from_outside=path != self.frame.scope.path)
 
     def leave_gap(
         self,
@@ -199,8 +209,8 @@ class Machine:
         """A value without the options that the current path rules out."""
         if not isinstance(value, Choice):
             return value
-        both, path = self.guards.both, self.path
-        options = [option for option in value.options if both(option[0], path)]
+        meet, path = self.guards.meet, self.path
+        options = [option for option in value.options if meet(option[0], path)]
         if len(options) < len(value.options):
             self.decided.extend(guard for guard, _ in value.options)
         if not options:
@@ -209,7 +219,7 @@ class Machine:
             return options[0][1]
         return value if len(options) == len(value.options) else Choice(options)
 
-    def join(self, results: list[tuple[Guard, Value]], within: Guard) -> Value:
+    def join(self, results: list[tuple[Guard, Value]], within: Guard, *, keeps_guards: bool = False) -> Value:
         """One value from several with exclusive guards, for use on the paths `within`."""
         guards = self.guards
         options: list[tuple[Guard, Value]] = []
@@ -230,24 +240,41 @@ class Machine:
             return options[0][1]
         if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
             return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
-        if len(options) > MAX_PLAIN_OPTIONS or any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options):
+        is_tangled = any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options)
+        if len(options) > MAX_PLAIN_OPTIONS or is_tangled:
             if all(self.is_plain(value) for _, value in options):
                 return Unknown(scalar=all(_is_count(value) for _, value in options))
             if not any(self.host.matters(self, value) for _, value in options):
                 return self.host.blend(self, options)
             options = self._fewer(options)
-        return Choice(options)
+        return Choice(self._untangled(options, within) if is_tangled and not keeps_guards else options)
+
+    def _untangled(self, options: list[tuple[Guard, Value]], within: Guard) -> list[tuple[Guard, Value]]:
+        """New conditions choose between options whose own have grown large, since every use would pay for those.
+
+        The rules still know that an option is there only under its own.
+        """
+        guards = self.guards
+        options = [(guards.given(guard, within), value) for guard, value in options]
+        if not any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options):
+            return options
+        rest, simple = ALWAYS, []
+        for place, (guard, value) in enumerate(options):
+            chosen = rest if place == len(options) - 1 else guards.both(rest, guards.fresh())
+            rest = guards.without(rest, chosen)
+            simple.append((chosen, value))
+            guards.note_stand_in(chosen, guard, within)
+        return simple
 
     def _fewer(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
         """One unknown takes the place of all the options that have no part in a graph, and of any past the limit."""
         kept = [option for option in options if option[1] is None or self.host.matters(self, option[1])]
-        if len(kept) > MAX_OPTIONS:
+        limit = self.limits.alternatives
+        if len(kept) > limit:
             kept = [option for option in kept if option[1] is None or self.host.matters(self, option[1], much=True)]
-        if lost := [value for _, value in kept[MAX_OPTIONS:]]:
-            self.leave_gap(
-                "choices", f"this can be more than {MAX_OPTIONS} things, and the rest were not followed", lost
-            )
-        kept = kept[:MAX_OPTIONS]
+        if lost := [value for _, value in kept[limit:]]:
+            self.leave_gap("choices", f"this can be more than {limit} things, and the rest were not followed", lost)
+        kept = kept[:limit]
         staying = {guard for guard, _ in kept}
         rest = [option for option in options if option[0] not in staying]
         if len(rest) < 2:
@@ -262,7 +289,8 @@ class Machine:
         elsewhere = self.guards.without(within, path)
         if not elsewhere:
             return new
-        return self.join([(path, new), (elsewhere, old)], within)
+        # The old value must never show through on this path.
+        return self.join([(path, new), (elsewhere, old)], within, keeps_guards=True)
 
     def fork(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Apply an action to each option of a value, on that option's paths."""
@@ -291,10 +319,17 @@ class Machine:
         self.path = entry
         return result
 
+    def answer(self, guard: Guard) -> bool | None:
+        """Whether a guard holds here, if the path tells."""
+        may_hold = self.guards.meet(guard, self.path)
+        if may_hold and self.guards.meet(self.guards.negate(guard), self.path):
+            return None
+        self.decided.append(guard)
+        return may_hold
+
     def boolean(self, guard: Guard) -> Value:
-        if (here := self.guards.both(guard, self.path)) in (NEVER, self.path):
-            self.decided.append(guard)
-            return here != NEVER
+        if (answer := self.answer(guard)) is not None:
+            return answer
         return Choice([(guard, True), (self.guards.negate(guard), False)])
 
     def select(self, condition: Guard, new: Guard, old: Guard) -> Guard:

@@ -151,7 +151,8 @@ def _delattr(m: Machine, args: Args) -> Value:
 @implements("id")
 def _id(m: Machine, args: Args) -> Value:
     def identity(value: Value) -> Value:
-        return m.identities.setdefault(value, FIRST_IDENTITY + len(m.identities))
+        given = m.externals.derive("id").answers
+        return given.setdefault(value, FIRST_IDENTITY + len(given))
 
     return m.fork(args.get(0), identity)
 

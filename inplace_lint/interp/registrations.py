@@ -13,8 +13,6 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import last_name, walk
 
-MAX_MODULES = 150
-
 
 def fill(m: Machine, table: Dict, key: str) -> None:
     """Run whatever may put a key in a table that was made at import time."""
@@ -25,7 +23,7 @@ def fill(m: Machine, table: Dict, key: str) -> None:
         return
     searched.derive((key, "searched"))
     paths = chain(_installed_modules(m, key), _imported_modules(m))
-    for path in islice(paths, MAX_MODULES):
+    for path in islice(paths, m.limits.registry_modules):
         m.spend()
         module = m.project.module(path)
         for statement in _by_key(module).get(key.lower(), ()) if module else ():
@@ -74,7 +72,7 @@ def registered_in(owner: ir.Module | ir.ClassDef) -> frozenset[str]:
 def subclasses(m: Machine, cls: Class) -> Seq:
     found = Seq("list", [], m.path)
     paths = _imported_modules(m)
-    for path in islice(paths, MAX_MODULES):
+    for path in islice(paths, m.limits.registry_modules):
         m.spend()
         module = m.project.module(path)
         for node in module.body if module else ():

@@ -35,11 +35,10 @@ _IN_SETTINGS = (ir.Name, ir.Attribute, ir.Const, ir.UnaryOp, ir.BoolOp, ir.Compa
 def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
     frame = m.frame
     for statement in body:
-        if m.abandoned:
-            m.path = m.guards.without(m.path, m.abandoned)
         if not m.path:
             return
         m.spend()
+        m.reached.add(statement)
         frame.statement = m.node = statement
         _RUNNERS[type(statement)](m, statement)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from inplace_lint.interp import attributes, calls, conditions, iteration, registrations, unknowns
-from inplace_lint.interp.machine import MAX_OPTIONS, MAX_PLAIN_OPTIONS, Machine
+from inplace_lint.interp.machine import MAX_PLAIN_OPTIONS, Machine
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -194,8 +194,8 @@ def _representative_keys(m: Machine, table: Dict, keys: list[Any], default: Valu
     for key in sorted(keys, key=lambda key: key != default):
         if not is_plain_data(m, value := table.entries[key]):
             found.setdefault(m.host.behaviour(m, value), key)
-    if len(found) > MAX_OPTIONS:
-        message = f"this table has more than {MAX_OPTIONS} different entries, and its key is not known"
+    if len(found) > m.limits.alternatives:
+        message = f"this table has more than {m.limits.alternatives} different entries, and its key is not known"
         m.leave_gap("choices", message, [])
         return []
     return list(found.values())

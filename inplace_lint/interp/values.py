@@ -161,6 +161,10 @@ class Args:
             return value.value if isinstance(value, GuardedElement) else value
         return self.keywords.get(name, default)
 
+    @property
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.keywords.values()]
+
     def after(self, count: int) -> Args:
         return Args(self.positional[count:], self.keywords)
 

@@ -37,5 +37,5 @@ def statistics_table(report: Report, terminal: Terminal) -> str:
         for (code, name, level), count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     ]
     lines += [f"{count:>{width}}  {name.replace('_', ' ')}\n" for name, count in figures.items()]
-    lines += [f"{report.place(gap.location)}: cut short: {terminal.escape(gap.message)}\n" for gap in report.gaps]
+    lines += [f"{report.place(gap.location)}: not judged: {terminal.escape(gap.message)}\n" for gap in report.gaps]
     return "".join(lines)

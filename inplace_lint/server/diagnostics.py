@@ -60,7 +60,7 @@ def of_error(error: FileError, buffers: Buffers) -> tuple[str, types.Diagnostic]
 
 
 def of_gap(gap: Note, buffers: Buffers) -> tuple[str, types.Diagnostic]:
-    shown, message = buffers.locate(gap.location), f"analysis cut short: {gap.message}"
+    shown, message = buffers.locate(gap.location), f"could not be judged: {gap.message}"
     start = types.Range(shown.range.start, shown.range.start)
     return shown.uri, types.Diagnostic(start, message, types.DiagnosticSeverity.Hint, source=SOURCE)
 

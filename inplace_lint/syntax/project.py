@@ -22,6 +22,9 @@ class Project(Protocol):
     def module(self, path: str) -> ir.Module | None:
         """The IR of a file, or None if it cannot be parsed or is a folder."""
 
+    def bindings(self, path: str, name: str) -> tuple[ir.Stmt, ...]:
+        """The statements of a file's top level that bind or configure a name."""
+
     def resolve(self, importer: str, module: str, level: int) -> str | None:
         """The path that an import in `importer` names, or None if it is not part of the project.
 
@@ -34,6 +37,9 @@ class Project(Protocol):
 
     def installed(self, module: str) -> str | None:
         """The path of a module of an installed package whose source is to be read, or None."""
+
+    def is_installed(self, module: str) -> bool:
+        """Whether a module's package is one whose source can be read."""
 
     def installed_defining(self, path: str, name: str) -> tuple[str, ...] | None:
         """The files of the installed package around `path` that may define a name. None if it is the project's."""

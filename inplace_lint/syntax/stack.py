@@ -11,6 +11,18 @@ T = TypeVar("T")
 
 _STACK_BYTES = 255 * 2**20  # address space, touched only as far as it is used; Windows allows less than 256 MiB
 _RECURSION_LIMIT = 50_000
+_ROOMY_FRAME_SLOTS = 2**17  # 1 MB
+
+
+def _in_roomy_frame(function: Callable[[], None]) -> None:
+    """CPython maps a new 16 kB chunk for its frames whenever a call crosses the end of one, and unmaps it on return.
+
+    For a frame of just over 1 MB it maps 2 MB, so the calls below this one share the rest and map nothing.
+    """
+    function()
+
+
+_in_roomy_frame.__code__ = _in_roomy_frame.__code__.replace(co_stacksize=_ROOMY_FRAME_SLOTS)
 
 
 class _DeepThread(threading.Thread):
@@ -27,7 +39,7 @@ class _DeepThread(threading.Thread):
                 sys.setrecursionlimit(max(self.usual_limit, _RECURSION_LIMIT))
             _DeepThread.running += 1
         try:
-            super().run()
+            _in_roomy_frame(super().run)
         finally:
             with self.lock:
                 _DeepThread.running -= 1

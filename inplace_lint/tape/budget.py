@@ -1,4 +1,4 @@
-"""The one limit on the work of an entry point. It counts steps, not seconds, so results are the same on any machine."""
+"""Counts the work of an entry point in steps, not seconds, so results are the same on any machine."""
 
 from __future__ import annotations
 
@@ -6,42 +6,41 @@ from collections.abc import Callable
 
 from inplace_lint.tape.guards import Guards, OutOfBudget
 
-STEPS = 120_000
 _GUARD_WORK_PER_STEP = 4
-_REVIEW_STEPS = 200
+_STEPS_BETWEEN_REVIEWS = 64
 
 
 class Budget:
-    """Statements, calls, ops, the work of the guards and the rules' searches all draw on it."""
+    """Statements, calls, ops, the work of the guards and the rules' searches all draw on it.
 
-    def __init__(self, guards: Guards, size: int = STEPS) -> None:
+    `size` is what a run is meant to take. Past `limit`, spending raises `OutOfBudget`.
+    """
+
+    def __init__(self, guards: Guards, size: int) -> None:
         self.size = size
-        self.granted_at = self.limit = 0
+        self.limit = size
         self.on_review: Callable[[], None] | None = None
-        self.guards = guards
-        self._steps = self._next_review = 0
-        self.grant(size)
+        self._guards = guards
+        self._steps = 0
+        self._next_review = 0
+        guards.on_pause = self._review
 
     @property
     def spent(self) -> int:
-        return self._steps + self.guards.work // _GUARD_WORK_PER_STEP
+        return self._steps + self._guards.work // _GUARD_WORK_PER_STEP
 
-    def grant(self, steps: int) -> None:
+    def allow(self, steps: int) -> None:
         """Allow so many steps from now."""
-        self.granted_at = self.spent
-        self.limit = self.granted_at + steps
-        self._review()
+        self.limit = self.spent + steps
 
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > self._next_review:
             self._review()
-            if self.on_review is not None:
-                self.on_review()
 
     def _review(self) -> None:
-        left = self.limit - self.spent
-        if left < 0:
+        self._next_review = self._steps + _STEPS_BETWEEN_REVIEWS
+        if self.on_review is not None:
+            self.on_review()
+        if self.spent > self.limit:
             raise OutOfBudget
-        self._next_review = self._steps + min(left, _REVIEW_STEPS)
-        self.guards.allow(left * _GUARD_WORK_PER_STEP)

@@ -110,7 +110,7 @@ def stale_saves(tape: Tape) -> Iterator[Stale]:
 
 
 def _changed_defaults(tape: Tape, stale: Stale) -> int:
-    return sum(not tape.guards.both(stale.guard, default) for default in tape.defaults)
+    return sum(not tape.guards.meet(stale.guard, default) for default in tape.defaults)
 
 
 def _stale_saves(tape: Tape) -> Iterator[Stale]:
@@ -120,8 +120,9 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         place = (write.op.site.node, write.op.layer_site and write.op.layer_site.node, _caller_node(write.op.site))
         if not write.clobbers or not write.tensor.proven or place in explained:
             continue
-        tape.budget.spend(len(write.clobbers))
-        found = [stale for save in write.clobbers if (stale := _first_use(tape, save, write))]
+        tape.budget.spend(len(write.clobbers) // 8)
+        needed = (save for save in write.clobbers if _is_run_after(tape, save.op, write.time))
+        found = [stale for save in needed if (stale := _first_use(tape, save, write))]
         found = [stale for stale in found if stale.unchecked != "data" or not _keeps_saved_values(tape, stale)]
         if not found:
             continue
@@ -149,6 +150,11 @@ def _preference(tape: Tape, stale: Stale) -> tuple[int, ...]:
     """Lowest for the save that fails most surely, and then soonest."""
     needs_gpu = devices.needs_gpu(tape, stale.save, stale.guard)
     return not stale.certain, bool(stale.unchecked), needs_gpu, stale.backward.time, -stale.save.time
+
+
+def _is_run_after(tape: Tape, op: Op, time: int) -> bool:
+    runs = _runs_of(tape, op)
+    return bool(runs) and runs[-1][0].time > time
 
 
 def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
@@ -213,6 +219,8 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
             if not op.keeps:
                 continue
             for earlier_guard, earlier in freed.get(op, ()):
+                if not guards.meet(earlier_guard, reach):
+                    continue
                 tape.budget.spend()
                 pair = (earlier.site.node, backward.site.node, _caller_node(backward.site))
                 is_settled = pair in seen or _retains_until_the_end(tape, earlier, backward)

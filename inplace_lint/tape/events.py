@@ -336,6 +336,8 @@ class Tape:
 
     def _without_contradictions(self, guard: Guard) -> Guard:
         guards = self.guards
+        if guard > ALWAYS:
+            guard = guards.spelled_out(guard, MAX_RULED_OUT_NODES)
         if guard > ALWAYS and self.resolved:
             guard = guards.assuming(guard, self.resolved.get)
         if guard > ALWAYS and self.impossible:

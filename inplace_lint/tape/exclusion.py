@@ -19,7 +19,7 @@ def without_all(guards: Guards, guard: Guard, paths: list[Guard], is_kept: Calla
     for path in paths:  # those over the guard's own variables often leave little or nothing of it
         if guards.variables(path) <= own:
             guard = guards.without(guard, path)
-    paths = [path for path in paths if not guards.variables(path) <= own and guards.both(guard, path)]
+    paths = [path for path in paths if not guards.variables(path) <= own and guards.meet(guard, path)]
     uses = Counter(variable for path in paths for variable in guards.variables(path))
     for path in paths:
         uses.subtract(guards.variables(path))

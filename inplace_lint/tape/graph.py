@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 
-from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, History, Input, Op, Tensor
-from inplace_lint.tape.guards import NEVER, Guard, Guards
+from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Backward, History, Input, Op, Tensor
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
+
+_MAX_ROUTE_NODES = 64  # each branch between an op and the loss can double them
 
 
 def reached(guards: Guards, backward: Backward) -> dict[Op, Guard]:
@@ -46,24 +48,41 @@ def guessed_aliases(first: Tensor, second: Tensor | None = None) -> list[Op]:
 
 
 def _upstream(guards: Guards, backward: Backward) -> dict[Op, Guard]:
-    arriving: dict[Op, Guard] = {}
+    """A route holds only the choices on the way to an op. That the ops on it are tracked follows from the last."""
+    routes: dict[Op, Guard] = {}
     pending: list[tuple[int, Op]] = []  # times are unique, so ops are never compared
 
-    def follow(edges: list[Input], guard: Guard) -> None:
+    def small(guard: Guard) -> Guard:
+        return guards.abridged(guard, _MAX_ROUTE_NODES)
+
+    def follow(edges: list[Input], route: Guard, *, is_plain: bool) -> None:
         for edge in edges:
             source = edge.source
-            if source is not None and edge.flows and (path := guards.both(guard, edge.flows)):
-                if source not in arriving:
+            if source is None or not edge.flows:
+                continue
+            adds_only_a_choice = is_plain and edge.needs_grad == source.tracked and _is_plain(source)
+            if onward := guards.both(route, small(edge.guard if adds_only_a_choice else edge.flows)):
+                if source not in routes:
                     heapq.heappush(pending, (-source.time, source))
-                arriving[source] = guards.either(arriving.get(source, NEVER), path)
+                routes[source] = small(guards.either(routes.get(source, NEVER), small(onward)))
 
-    follow(backward.roots, backward.guard)
+    follow(backward.roots, ALWAYS, is_plain=False)
     found: dict[Op, Guard] = {}
     while pending:
         op = heapq.heappop(pending)[1]
-        found[op] = arriving[op]
-        follow(op.inputs, found[op])
+        route = routes[op]
+        reach = guards.both(route, backward.guard)
+        if reach := guards.both(reach, small(op.tracked)) if _is_plain(op) else reach:
+            found[op] = reach
+            follow(op.inputs, route, is_plain=_is_plain(op) and op.grad_mode == ALWAYS)
     return found
+
+
+def _is_plain(op: Op) -> bool:
+    """Whether gradients pass an op exactly when it is tracked. One that writes also links the paths that skip it."""
+    if op.form is None:
+        return op.name in (UNKNOWN_CALL, UNKNOWN_MODULE)
+    return not op.form.writes and op.args.get("out") is None
 
 
 def _hidden_links(found: dict[Op, Guard]) -> list[Input]:

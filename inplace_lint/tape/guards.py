@@ -7,7 +7,7 @@ so "can these events happen together?" is a conjunction and a comparison with `N
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 Guard: TypeAlias = int
 NEVER: Guard = 0
@@ -16,10 +16,18 @@ ALWAYS: Guard = 1
 MAX_CONDITION_NODES = 12
 _BRANCH_LEVELS = 2**24
 _GUARD_BITS = 24
+_WORK_BETWEEN_PAUSES = 1024
 
 
 class OutOfBudget(Exception):
     """An entry point has used all the work that it was given."""
+
+
+class _StandIn(NamedTuple):
+    variables: set[Guard]
+    guard: Guard
+    original: Guard
+    within: Guard
 
 
 class Guards:
@@ -29,21 +37,24 @@ class Guards:
     """
 
     def __init__(self) -> None:
-        self._nodes: list[tuple[int, Guard, Guard]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
+        # Three lists of integers give the garbage collector nothing to visit, where one list of tuples would.
+        self._levels = [-1, -1]
+        self._lows = [NEVER, ALWAYS]
+        self._highs = [NEVER, ALWAYS]
         self._tree_sizes = [0]  # a cheap upper bound on each node's diagram
+        self._floors = [-1]  # the lowest level in each node's diagram
         self._interned: dict[int, Guard] = {}
         self._conjunctions: dict[int, Guard] = {}  # one integer is a faster key than a tuple
+        self._meeting: set[int] = set()  # pairs that can hold together, and whose conjunction was not built
         self._variables: dict[int, Guard] = {}
         self._supports: dict[Guard, set[Guard]] = {}
         self._summaries: dict[Guard, Guard] = {}
         self._forgotten: dict[Guard, Guard] = {}
         self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
+        self._is_larger: dict[int, bool] = {}
         self._visits = 0
-        self._conjunction_limit = self._node_limit = 2**_GUARD_BITS // 4
-
-    def allow(self, work: int) -> None:
-        """Raise `OutOfBudget` after about so much more work, however much of it one operation wants."""
-        self._conjunction_limit, self._node_limit = len(self._conjunctions) + work, len(self._interned) + work
+        self._stand_ins: list[_StandIn] = []
+        self.on_pause: Callable[[], None] | None = None  # may raise, since one operation can want any amount of work
 
     def fresh(self, *, is_branch: bool = True) -> Guard:
         """A new condition, independent of all others.
@@ -65,10 +76,8 @@ class Guards:
         conjunctions, key = self._conjunctions, a << _GUARD_BITS | b
         known = conjunctions.get(key)
         if known is None:
-            if len(conjunctions) > self._conjunction_limit:
-                raise OutOfBudget
-            level, a_low, a_high = self._nodes[a]
-            b_level, b_low, b_high = self._nodes[b]
+            level, a_low, a_high = self._levels[a], self._lows[a], self._highs[a]
+            b_level, b_low, b_high = self._levels[b], self._lows[b], self._highs[b]
             if level > b_level:
                 b_low = b_high = b
             elif level < b_level:
@@ -76,7 +85,44 @@ class Guards:
             low = a_low and b_low and self.both(a_low, b_low)
             high = a_high and b_high and self.both(a_high, b_high)
             known = conjunctions[key] = low if low == high else self._node(level, low, high)
+            if not len(conjunctions) % _WORK_BETWEEN_PAUSES:
+                self._pause()
         return known
+
+    def meet(self, a: Guard, b: Guard) -> bool:
+        """Whether two guards can hold together. One way is enough, so this is far cheaper than `both`."""
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS:
+            return a == ALWAYS
+        if a >> 1 == b >> 1:
+            return a == b
+        level, a_low, a_high = self._levels[a], self._lows[a], self._highs[a]
+        b_level, b_low, b_high = self._levels[b], self._lows[b], self._highs[b]
+        if level > b_level:
+            if self._floors[a >> 1] > b_level:
+                return True
+            b_low = b_high = b
+        elif level < b_level:
+            if self._floors[b >> 1] > level:
+                return True
+            a_low = a_high = a
+        key = a << _GUARD_BITS | b
+        if key in self._meeting:
+            return True
+        if (known := self._conjunctions.get(key)) is not None:
+            return known != NEVER
+        if (a_low and b_low and self.meet(a_low, b_low)) or (a_high and b_high and self.meet(a_high, b_high)):
+            self._meeting.add(key)
+            return True
+        self._conjunctions[key] = NEVER
+        if not len(self._conjunctions) % _WORK_BETWEEN_PAUSES:
+            self._pause()
+        return False
+
+    def _pause(self) -> None:
+        if self.on_pause is not None:
+            self.on_pause()
 
     def negate(self, guard: Guard) -> Guard:
         return guard ^ 1
@@ -88,7 +134,7 @@ class Guards:
         return self.both(a, b ^ 1)
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return not self.both(a, b ^ 1)
+        return not self.meet(a, b ^ 1)
 
     def all_of(self, *guards: Guard) -> Guard:
         result = ALWAYS
@@ -97,7 +143,10 @@ class Guards:
         return result
 
     def any_of(self, guards: Iterable[Guard]) -> Guard:
-        return self.all_of(*(guard ^ 1 for guard in guards)) ^ 1
+        none = ALWAYS
+        for guard in guards:
+            none = self.both(none, guard ^ 1)
+        return none ^ 1
 
     def given(self, guard: Guard, known: Guard) -> Guard:
         """A guard that agrees with `guard` wherever `known` holds, and is usually smaller."""
@@ -107,8 +156,10 @@ class Guards:
             return int(guard == known)
         result = self._restrictions.get((guard, known))
         if result is None:
-            level, low, high = self._nodes[guard]
-            known_level, known_low, known_high = self._nodes[known]
+            level, low, high = self._levels[guard], self._lows[guard], self._highs[guard]
+            known_level, known_low, known_high = self._levels[known], self._lows[known], self._highs[known]
+            if self._floors[guard >> 1] > known_level or self._floors[known >> 1] > level:
+                return guard
             if known_level > level:
                 result = self.given(guard, self.either(known_low, known_high))
             elif known_level < level:
@@ -123,7 +174,42 @@ class Guards:
         return result
 
     def is_larger(self, guard: Guard, nodes: int) -> bool:
-        return self._tree_sizes[guard >> 1] > nodes and len(self._below(guard, nodes)) > nodes
+        if self._tree_sizes[guard >> 1] <= nodes:
+            return False
+        key = nodes << _GUARD_BITS | guard >> 1
+        if key not in self._is_larger:
+            self._is_larger[key] = len(self._below(guard, nodes)) > nodes
+        return self._is_larger[key]
+
+    def abridged(self, guard: Guard, nodes: int) -> Guard:
+        """A guard, or a stand-in for it if it is large."""
+        if not self.is_larger(guard, nodes):
+            return guard
+        if guard not in self._forgotten:
+            self.note_stand_in(self.forgetting_branches(guard), guard)
+        return self._forgotten[guard]
+
+    def note_stand_in(self, stand_in: Guard, original: Guard, within: Guard = ALWAYS) -> None:
+        """On the paths `within`, a guard with new variables is to hold only where a larger one does."""
+        new = {variable for variable in self.variables(stand_in) if variable > max(original, within)}
+        self._stand_ins.append(_StandIn(new, stand_in, original, within))
+
+    def spelled_out(self, guard: Guard, nodes: int) -> Guard:
+        """A guard with the conditions behind the stand-ins that it mentions, for as long as it stays small."""
+        for stand_in in reversed(self._stand_ins):
+            if not stand_in.variables.isdisjoint(self.variables(guard)):
+                if self.is_larger(guard, nodes):
+                    break
+                guard = self.without(guard, self._broken(stand_in))
+        return guard
+
+    def rests_on_stand_in(self, guard: Guard) -> bool:
+        """Whether a guard was too large to be spelled out in full."""
+        mentioned = (it for it in self._stand_ins if not it.variables.isdisjoint(self.variables(guard)))
+        return any(self.meet(guard, self._broken(stand_in)) for stand_in in mentioned)
+
+    def _broken(self, stand_in: _StandIn) -> Guard:
+        return self.all_of(stand_in.within, self.negate(stand_in.original), stand_in.guard)
 
     def simplified(self, guard: Guard, known: Guard) -> Guard:
         """A small substitute for a guard, on the paths `known`.
@@ -155,11 +241,11 @@ class Guards:
         seen, pending = set(), [guard]
         while pending:
             current = pending.pop()
-            if self._nodes[current][0] < _BRANCH_LEVELS:
+            if self._levels[current] < _BRANCH_LEVELS:
                 below_branches.add(current)
             elif current not in seen:
                 seen.add(current)
-                pending += self._nodes[current][1:]
+                pending += (self._lows[current], self._highs[current])
         return below_branches
 
     @property
@@ -168,20 +254,20 @@ class Guards:
 
     @property
     def work(self) -> int:
-        return len(self._conjunctions) + len(self._restrictions) + self._visits // 2
+        return len(self._conjunctions) + len(self._restrictions) + (len(self._meeting) + self._visits) // 2
 
     def variables(self, guard: Guard) -> set[Guard]:
         """The variables that a guard depends on."""
         if guard not in self._supports:
-            nodes = self._below(guard, len(self._nodes))
-            self._supports[guard] = {self._variables[self._nodes[node][0]] for node in nodes}
+            nodes = self._below(guard, len(self._levels))
+            self._supports[guard] = {self._variables[self._levels[node]] for node in nodes}
         return self._supports[guard]
 
     def leading_literals(self, guard: Guard) -> list[Guard]:
         """Some variables or negated variables that a guard implies: those that the top of its diagram shows."""
         found = []
         while guard > ALWAYS:
-            level, low, high = self._nodes[guard]
+            level, low, high = self._levels[guard], self._lows[guard], self._highs[guard]
             if low and high:
                 break
             found.append(self._variables[level] ^ (not high))
@@ -194,7 +280,7 @@ class Guards:
 
         def visit(current: Guard) -> Guard:
             if current not in done:
-                level, low, high = self._nodes[current]
+                level, low, high = self._levels[current], self._lows[current], self._highs[current]
                 value = value_of(self._variables[level])
                 if value is None:
                     done[current] = self._node(level, visit(low), visit(high))
@@ -213,7 +299,7 @@ class Guards:
             current = pending.pop() & ~1
             if current and current not in seen:
                 seen.add(current)
-                pending += self._nodes[current][1:]
+                pending += (self._lows[current], self._highs[current])
         self._visits += len(seen)
         return seen
 
@@ -225,9 +311,13 @@ class Guards:
         key = (level << _GUARD_BITS | low) << _GUARD_BITS | high
         node = self._interned.get(key)
         if node is None:
-            if len(self._interned) > self._node_limit:
-                raise OutOfBudget
-            node = self._interned[key] = len(self._nodes)
-            self._nodes += ((level, low, high), (level, low ^ 1, high ^ 1))
+            node = self._interned[key] = len(self._levels)
+            self._levels += (level, level)
+            self._lows += (low, low ^ 1)
+            self._highs += (high, high ^ 1)
             self._tree_sizes.append(1 + self._tree_sizes[low >> 1] + self._tree_sizes[high >> 1])
+            floor = self._floors[low >> 1] if low > ALWAYS else level
+            if high > ALWAYS and self._floors[high >> 1] < floor:
+                floor = self._floors[high >> 1]
+            self._floors.append(floor)
         return node ^ negated

@@ -67,6 +67,7 @@ class LibraryCall:
 class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    for_inference: set[Guard] = field(default_factory=set)  # the defaults of flags whose names suggest that
     escapes: list[Escape] = field(default_factory=list)
     library_calls: list[LibraryCall] = field(default_factory=list)  # in the order in which they end
 

@@ -159,7 +159,8 @@ def weights_of(m: TorchMachine, module: Unknown, is_certain: bool) -> Tensor:
 def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     owner = callee.parent
     training.note_unknown_method(m, callee)
-    m.memo.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)
+    if m.memo.is_trial:
+        m.memo.effects.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)
     if callee.name == "get" and len(args.positional) == 2 and isinstance(fallback := args.get(1), (Function, Class)):
         is_missing = m.guards.fresh()  # an unknown table of functions, with one in sight to fall back on
         return Choice([(is_missing, fallback), (m.guards.negate(is_missing), Unknown())])

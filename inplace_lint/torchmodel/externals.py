@@ -9,10 +9,12 @@ from functools import cache, partial
 from pathlib import Path
 
 from inplace_lint import conventions
+from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import calls, imports, registry, scopes
 from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown, is_number
 from inplace_lint.ops import spellings, table
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import bindings, ir
+from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, Value
 from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors, training
@@ -116,7 +118,7 @@ def _model_defining(name: str) -> str | None:
 def model_member(m: TorchMachine, model: str, name: str) -> Value:
     scope = m.modules.get(model)
     if scope is None:
-        pending = scopes.statements_by_name(_model_module(model))
+        pending = bindings.statements_by_name(_model_module(model))
         scope = m.modules[model] = Scope(model, kind="module", pending=pending, is_model=True)
     return scopes.member(m, scope, name)
 
@@ -124,6 +126,19 @@ def model_member(m: TorchMachine, model: str, name: str) -> Value:
 def is_modelled(name: str) -> bool:
     name = _canonical(name)
     return bool(name in registry.FUNCTIONS or name in registry.CLASSES or table.row(name) or _model_defining(name))
+
+
+def may_write(name: str) -> bool:
+    """Whether a library's layer is modelled by code with a write in it, as mmcv's `ConvModule` is."""
+    model = _model_defining(_canonical(name))
+    return model is not None and model not in ("torch", "stdlib") and _has_write(model, name.rpartition(".")[2])
+
+
+@cache
+def _has_write(model: str, name: str) -> bool:
+    definitions = bindings.statements_by_name(_model_module(model))[name]
+    functions = (node for it in definitions for node in walk(it) if isinstance(node, ir.Function))
+    return any(suspect.kind in ("write", "flag") for function in functions for suspect in facts_of(function).live)
 
 
 def prefers_model(name: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 
 from inplace_lint import conventions
+from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import (
     builtin_iterables,
     builtin_objects,
@@ -24,11 +25,11 @@ from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import (
     duck_typing,
-    effects,
     einops,
     externals,
     flags,
     functions,
+    left_calls,
     modes,
     module_calls,
     module_containers,
@@ -41,7 +42,7 @@ from inplace_lint.torchmodel import (
 )
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, procedures
-from inplace_lint.torchmodel.summaries.memo import MERGED
+from inplace_lint.torchmodel.summaries.omissions import MERGED
 
 # Importing these registers what they implement.
 _LIBRARIES = (
@@ -71,8 +72,11 @@ is_modelled = externals.is_modelled
 prefers_model = externals.prefers_model
 call_function = procedures.call
 is_transparent = procedures.is_transparent
-handles_only_data = procedures.handles_only_data
-is_endless = procedures.is_endless
+only_handles_data = left_calls.only_handles_data
+leads_to_training = left_calls.leads_to_training
+has_trained_since = left_calls.has_trained_since
+has_an_optimizer = left_calls.has_an_optimizer
+left_call = left_calls.left_call
 opaque_call = duck_typing.opaque_call
 instantiate = constructors.call
 implied_base = modules.implied_base
@@ -167,8 +171,8 @@ def behaviour(m: TorchMachine, value: Value) -> object:
     """
     if isinstance(value, Seq):
         return tuple(None if is_plain_data(m, item) else behaviour(m, item) for item in value.items)
-    if m.memo.allows(MERGED) and (code := _code_of(value)) and not any(map(effects.writes_to_arguments, code)):
-        m.memo.merged.update(code)
+    if m.memo.allows(MERGED) and (code := _code_of(value)) and not any(map(_writes_to_arguments, code)):
+        m.memo.omissions.merged.update(code)
         return type(value)
     if isinstance(value, Tensor) and not value.storage.saves:
         return value.storage.role, value.history.needs_grad
@@ -176,6 +180,10 @@ def behaviour(m: TorchMachine, value: Value) -> object:
     if (row := table.row(name)) is None:
         return value
     return row.layer is None, *((form.result, RESULT in form.saves, len(form.saves), form.writes) for form in row.forms)
+
+
+def _writes_to_arguments(function: ir.Function) -> bool:
+    return any(it.is_on_argument and it.kind != "domain" for it in facts_of(function).live)
 
 
 def _code_of(value: Value) -> list[ir.Function]:

@@ -19,7 +19,7 @@ from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.operands import ABSENT, SliceValue, Value
 from inplace_lint.torchmodel.modules import DICT, LIST, MODULE, SEQUENTIAL, adopt, children, method
 from inplace_lint.torchmodel.state import TorchMachine, role, submodule
-from inplace_lint.torchmodel.summaries.memo import ANY_SUBMODULE
+from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE
 
 _REGISTER = registry.external_class("collections.OrderedDict", containers.DICT)
 

@@ -22,7 +22,7 @@ from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, Value
 from inplace_lint.torchmodel import duck_typing, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
-from inplace_lint.torchmodel.summaries.memo import ANY_SUBMODULE
+from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE
 
 MODULE = registry.known_class("torch.nn.Module")
 MODULE.managed = True
@@ -125,7 +125,7 @@ def tree(m: TorchMachine, module: Instance) -> list[tuple[Guard, str, Instance]]
 
     def visit(guard: Guard, name: str, current: Instance) -> None:
         before, first_name = found.get(current, (0, name))
-        if m.guards.implies(guard, before) or not m.guards.both(guard, m.path):
+        if m.guards.implies(guard, before) or not m.guards.meet(guard, m.path):
             return
         m.spend()
         found[current] = m.guards.either(before, guard), first_name
@@ -190,10 +190,10 @@ method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False)
 def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
     mode = args.get(0, "mode", True)
     overriding: list[tuple[Guard, Instance]] = []
-    if module in m.memo.shared and module.attributes.get("training") is not mode:
+    if module in m.memo.omissions.shared and module.attributes.get("training") is not mode:
         m.memo.note_change(module)
-    m.memo.stored_in.append(module)
-    m.memo.changed.add("training")
+    m.memo.effects.stored_in.append(module)
+    m.memo.effects.changed.add("training")
     for guard, _, child in tree(m, module):
         m.under(guard, partial(_set_training, m, child, mode))
         if child is not module and any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
@@ -260,7 +260,7 @@ def _load_state_dict(m: TorchMachine, module: Instance, args: Args) -> Value:
 def _register(m: TorchMachine, module: Instance, args: Args) -> Value:
     name = args.get(0, "name")
     value = args.get(1, default=next((v for k, v in args.keywords.items() if k in ("tensor", "param", "module")), None))
-    for _, tensor in record.tensors_in(m, value, depth=record.MAX_NESTING):
+    for _, tensor in record.tensors_in(m, value, levels=0):
         if tensor.storage.role != "parameter":
             tensor.storage.role = "buffer"
     contents = module.contents

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from inplace_lint import conventions
+from inplace_lint.facts.vocabulary import TENSOR_COUNTS
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
@@ -34,10 +35,6 @@ ARITHMETIC = {
 }
 _REFLECTED = {"-": "__rsub__", "/": "__rtruediv__", "//": "__rfloordiv__", "%": "__rmod__", "**": "__rpow__"}
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-# Their scalars are keyword-only, so any further positional argument is the overload from before torch 1.5.
-_TENSOR_COUNTS = {"add": 2, "sub": 2} | dict.fromkeys(
-    ("addcmul", "addcdiv", "addmm", "addmv", "addr", "addbmm", "baddbmm"), 3
-)
 _SWITCHES = ("inplace", "training", "train")
 
 
@@ -113,7 +110,7 @@ def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
 def bind(row: Row, args: Args) -> dict[str, Value]:
     positional, params = args.positional, row.params
     bound: dict[str, Value] = {}
-    count = _TENSOR_COUNTS.get(row.name.rpartition(".")[2].rstrip("_"))
+    count = TENSOR_COUNTS.get(row.name.rpartition(".")[2].rstrip("_"))
     if count is not None and len(positional) > count:
         bound[LEGACY_OVERLOAD] = True
         first = 1 if is_number(positional[0]) else 0

@@ -37,7 +37,7 @@ for _name in OPTIMIZERS:
 
 def weights_in(m: TorchMachine, value: Value) -> Weights:
     """The tensors in a list of parameters or of parameter groups."""
-    return [(guard, tensor) for guard, tensor in record.tensors_in(m, value, depth=-1) if tensor.proven]
+    return [(guard, tensor) for guard, tensor in record.tensors_in(m, value) if tensor.proven]
 
 
 @registry.method(OPTIMIZER, "__init__")
@@ -248,7 +248,7 @@ def _write_all(
     op: Op | None = None
     m.spend(len(weights) // 4)
     for guard, weight in weights:
-        if weight.storage.was_saved and m.guards.both(guard, m.path):
+        if weight.storage.was_saved and m.guards.meet(guard, m.path):
             if op is None:
                 with m.without_grad():
                     op = record.record_op(m, name, None, args, [])

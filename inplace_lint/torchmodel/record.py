@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 
 from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq, Unknown
 from inplace_lint.ops.schema import Form
@@ -13,7 +13,7 @@ from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceValue, Symbol, Value
 from inplace_lint.torchmodel.state import TorchMachine
 
-MAX_NESTING = 3
+MAX_NESTING = 3  # of the lists that an op keeps as its arguments
 MAX_GRADIENT_NODES = 24
 _PARTS_PER_STEP = 64
 _OPERANDS = frozenset((*LITERALS, Tensor, Unknown, External, SliceValue, Spelling, type(Ellipsis)))
@@ -45,6 +45,7 @@ def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracke
 
 def new_weight(m: TorchMachine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
     storage = Storage("parameter", name)
+    m.last_tracked = m.tick()
     return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site(), since=m.time))
 
 
@@ -96,25 +97,29 @@ def _has_tensor_operand(op: Op) -> bool:
 
 
 def tensors_in(
-    m: TorchMachine, value: Value, *, assume: bool = False, guard: Guard = ALWAYS, depth: int = 0
-) -> Iterator[tuple[Guard, Tensor]]:
-    """The tensors that a value is or holds. With `assume`, any unknown that could be one counts."""
-    if isinstance(value, Tensor):
-        yield guard, value
-    elif isinstance(value, Unknown):
-        if may_be_tensor(value) or (assume and not value.scalar):
-            yield guard, as_tensor(m, value)
-    elif isinstance(value, (Choice, GuardedElement)):
-        for inner, option in value.options if isinstance(value, Choice) else [(value.guard, value.value)]:
-            if m.guards.both(both := m.guards.both(guard, inner), m.path):
-                yield from tensors_in(m, option, assume=assume, guard=both, depth=depth)
-    elif depth < MAX_NESTING:
-        parts = _parts(value)
-        if len(parts) > _PARTS_PER_STEP:
-            m.spend(len(parts) // _PARTS_PER_STEP)
-        for part in parts:
-            if type(part) not in LITERALS:
-                yield from tensors_in(m, part, assume=assume, guard=guard, depth=depth + 1)
+    m: TorchMachine, value: Value, *, assume: bool = False, levels: float = math.inf
+) -> list[tuple[Guard, Tensor]]:
+    """The tensors that a value is, or holds some `levels` down. With `assume`, an unknown that may be one counts."""
+    if type(value) is Tensor:
+        return [(ALWAYS, value)]
+    if type(value) is Unknown:
+        return [(ALWAYS, as_tensor(m, value))] if may_be_tensor(value) or (assume and not value.scalar) else []
+    found: list[tuple[Guard, Tensor]] = []
+    pending: list[tuple[Value, Guard, int]] = [(value, ALWAYS, 0)]
+    opened: set[tuple[int, Guard]] = set()  # a container may hold itself
+    while pending:
+        value, guard, level = pending.pop()
+        if isinstance(value, (Tensor, Unknown)):
+            found += ((guard, tensor) for _, tensor in tensors_in(m, value, assume=assume))
+        elif isinstance(value, (Choice, GuardedElement)):
+            for inner, option in reversed(value.options) if isinstance(value, Choice) else [(value.guard, value.value)]:
+                if type(option) not in LITERALS and m.guards.meet(both := m.guards.both(guard, inner), m.path):
+                    pending.append((option, both, level))
+        elif level < levels and (parts := _parts(value)) and (id(value), guard) not in opened:
+            opened.add((id(value), guard))
+            m.spend(len(parts) // _PARTS_PER_STEP + (level > MAX_NESTING))
+            pending += ((part, guard, level + 1) for part in reversed(parts) if type(part) not in LITERALS)
+    return found
 
 
 def _parts(value: Value) -> list[Value]:
@@ -183,6 +188,8 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
     op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
+    if needed:
+        m.last_tracked = op.time
     m.tape.ops.append(op)
     return op
 
@@ -230,11 +237,10 @@ def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard
     if tensor.history.doubt and storage.role == "parameter" and tensor.history not in m.stepped:
         write.leaf = NEVER  # unseen code may have frozen an unknown module, as it does an averaged copy
     m.spend(len(storage.saves) // 8)
-    write.clobbers = [save for save in storage.saves if both(save.guard, write.guard)]
+    write.clobbers = [save for save in storage.saves if m.guards.meet(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"
-    if m.memo.ops or m.memo.merged:
-        m.memo.note_write(write)
+    m.memo.omissions.check_write(write)
     storage.writes.append(write)
     m.tape.writes.append(write)
     return write
@@ -244,7 +250,7 @@ def continue_history(m: TorchMachine, op: Op, tensor: Tensor) -> None:
     """After a tracked write, gradients reach a tensor's old history through the op that wrote to it."""
     history, guards = tensor.history, m.guards
     active = guards.both(op.guard, op.grad_mode)
-    if not guards.both(active, op.tracked) or history.leaf == ALWAYS:
+    if not guards.meet(active, op.tracked) or history.leaf == ALWAYS:
         return
     if active != ALWAYS:
         # Where the write did not happen, the op must be a plain link to what was there before.
@@ -277,12 +283,14 @@ def alias(tensor: Tensor, op: Op, output: int = 0) -> Tensor:
 
 def note_binding(m: TorchMachine, value: Value, target: ir.Node, *, stored: bool) -> None:
     """Remember who keeps a graph inside a loop, in case it turns out to be carried into the next pass."""
-    if m.loop_pass is None or m.frame.scope.is_model or isinstance(value, (int, float, str, Instance)):
+    if m.loop_pass is None or (m.loop_pass.loop is None and not stored and m.tape.kind != "training"):
+        return  # from one call of a model to the next, only what is stored lasts
+    if m.frame.scope.is_model or isinstance(value, (int, float, str, Instance)):
         return
     if isinstance(value, Unknown) and value.tensor is None:
         sources = [value.origin]
     else:
-        sources = [tensor.history.op for _, tensor in tensors_in(m, value, depth=MAX_NESTING - 1)]
+        sources = [tensor.history.op for _, tensor in tensors_in(m, value, levels=1)]
     for op in sources:
         if op is not None:
             op.bindings = [*(op.bindings or ())[-6:], Binding(m.site(m.frame.statement), target, stored)]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import cast
 
 from inplace_lint.interp.host import Host
-from inplace_lint.interp.machine import Machine
+from inplace_lint.interp.machine import Machine, Position
 from inplace_lint.interp.values import Args, Instance, Scope, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -46,7 +46,7 @@ class Role:
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     kind: object = None  # equal for modules that were built alike
     arguments: Args | None = None  # of its constructor
-    built_at: int = 0  # as a length of `Memo.stored_in`
+    built_at: int = 0  # as a length of `Effects.stored_in`
 
 
 def role(value: Unknown | Instance) -> Role:
@@ -62,7 +62,7 @@ def submodule(name: str = "") -> Unknown:
 
 class TorchMachine(Machine):
     def __init__(self, host: Host, project: Project, tape: Tape, scope: Scope, start: ir.Node, memo: Memo) -> None:
-        super().__init__(host, project, tape, scope, start)
+        super().__init__(host, project, tape, scope, start, memo.library.limits)
         self.memo = memo
         self.modes = Modes()
         self.outer_module: Value = None
@@ -91,12 +91,14 @@ class TorchMachine(Machine):
         if not self.called.get((path, function)):
             self.called[path, function] = bool(self.guards.both(self.modes.grad, self.path))
 
-    def save(self) -> tuple[Any, ...]:
-        return self.modes, self.outer_module, super().save()
+    def position(self) -> Position:
+        position = super().position()
+        position.of_host = self.modes, self.outer_module
+        return position
 
-    def restore(self, saved: tuple[Any, ...]) -> None:
-        self.modes, self.outer_module, rest = saved
-        super().restore(rest)
+    def return_to(self, position: Position) -> None:
+        super().return_to(position)
+        self.modes, self.outer_module = cast("tuple[Modes, Value]", position.of_host)
 
     def reset_for_import(self) -> None:
         super().reset_for_import()

@@ -13,7 +13,7 @@ from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.request import Request, Statistics
+from inplace_lint.engine.request import Analysis, Request, Statistics
 from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.read import source_from_bytes
 from inplace_lint.sources.roots import is_shared
@@ -102,6 +102,11 @@ class Check:
         errors, notices = tuple(self._errors), tuple(dict.fromkeys([*self._targets.notices, *self._notices]))
         files, status = len(self._targets.files), self._exit_status([], [])
         return Result(tuple(found), (), errors, (), notices, files, 0, 0, statistics, status, gaps=gaps)
+
+    def suspects(self, progress: Progress | None = None) -> Analysis:
+        """Of a check of one file: the fate of each suspect, with the findings before any is silenced."""
+        (project,) = self._targets.projects
+        return analyze(replace(self._request(project, self._overlay, progress), lists_suspects=True))
 
     def verified(self, findings: list[Finding]) -> tuple[Sequence[Finding], list[str]]:
         """The findings with their verdicts, and the verifier's notices."""
@@ -197,7 +202,7 @@ class Check:
     def _analyze(
         self, overlay: Mapping[str, Source], progress: Progress | None
     ) -> tuple[list[Finding], tuple[Note, ...], Statistics]:
-        gaps: dict[tuple[str, int, int, str], Note] = {}
+        gaps: dict[tuple[str, int, int], Note] = {}
         findings: list[Finding] = []
         figures = [astuple(Statistics())]
         for project in self._targets.projects:
@@ -207,7 +212,7 @@ class Check:
             self._errors += analysis.errors
             self._notices += [gap.message for gap in analysis.gaps if gap.kind == UNREAD_CONFIG]
             for gap in analysis.gaps:
-                gaps.setdefault((gap.location.path, gap.location.cell or 0, gap.location.line, gap.kind), gap)
+                gaps.setdefault((gap.location.path, gap.location.cell or 0, gap.location.line), gap)
             figures.append(astuple(analysis.statistics))
         places = tuple(gaps[place] for place in sorted(gaps))
         return sorted(findings, key=reading_order), places, Statistics(*map(sum, zip(*figures, strict=True)))

@@ -19,7 +19,7 @@ class Result:
     `unwritten` are the files that had to be left as they were; `errors` says why.
     `unreported` counts the findings that `--fix-only` leaves out.
     `fixable` and `unsafely_fixable` count the findings whose fix `--fix` would try, and those that need more.
-    `gaps` are the places where the analysis was cut short.
+    `gaps` are the lines with a suspect that could not be judged.
     `exit_status` is what the command line would exit with.
     """
 

@@ -12,8 +12,8 @@ from flow_support import FIXTURES
 
 import inplace_lint
 from inplace_lint import conventions
-from inplace_lint.engine import drafting
-from inplace_lint.torchmodel.summaries.memo import Reuse
+from inplace_lint.engine import file_check
+from inplace_lint.torchmodel.summaries.library import Reuse
 
 PROGRAMS = {
     f"{folder.parent.name}_{folder.name}": {
@@ -81,5 +81,5 @@ def test_summaries_agree_with_inlining_everything(tmp_path, monkeypatch, script)
     programs = {name: disguises.padded(disguises.split(numbered(files), rng), rng) for name, files in half}
     programs = programs if script else {name: disguises.without_script(files) for name, files in programs.items()}
     summarised = findings(tmp_path / "summarised", programs, ["ALL"])
-    monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, reuse=Reuse.NONE))
+    monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, reuse=Reuse.NONE))
     assert findings(tmp_path / "exhaustive", programs, ["ALL"]) == summarised

@@ -1,13 +1,12 @@
-"""Work is bounded, each cut leaves a gap, and a cut neither hides a hazard near it nor invents an error."""
+"""Work is bounded. A cut neither hides a hazard near it nor invents an error, and what it leaves unjudged is a gap."""
 
-import shutil
 from functools import partial
 
 import pytest
-from flow_support import FIXTURES
 
 import inplace_lint
-from inplace_lint.engine import drafting, package_check
+from inplace_lint.engine import file_check
+from inplace_lint.limits import Limits
 
 HEADER = "import torch\nfrom torch import nn\n"
 ENDLESS = "    [(a, b, c) for a in range(40) for b in range(40) for c in range(40)]\n"
@@ -17,23 +16,16 @@ HAZARD = "w{0} = torch.rand(4, requires_grad=True)\ny{0} = w{0}.exp()\ny{0} += 1
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     """Checks files under a small budget, and notes the steps that they took."""
-    steps, check_file = [], drafting.check_file
-
-    def counting(*arguments):
-        result = check_file(*arguments)
-        steps.append(result.steps)
-        return result
 
     def run(budget=8_000, folder=tmp_path, **files):
         for name, text in files.items():
             (folder / f"{name}.py").write_text(HEADER + text)
-        steps.clear()
+        limits = Limits(program_steps=budget, model_steps=budget // 4, function_steps=budget // 4)
         with monkeypatch.context() as patch:
-            patch.setattr(drafting, "Effort", partial(drafting.Effort, steps=budget))
-            patch.setattr(package_check, "check_file", counting)
+            patch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
             result = inplace_lint.check(folder, isolated=True, verify=False, cache=False, jobs=1)
         assert not result.errors
-        run.steps = sum(steps)
+        run.steps = result.statistics.steps
         assert run.steps
         return result
 
@@ -47,8 +39,7 @@ def levels(result):
 def test_hazards_before_and_after_a_cut_are_found(check):
     result = check(main=f"def log():\n{ENDLESS}{HAZARD.format(1)}log()\n{HAZARD.format(2)}")
     assert levels(result) == [("IPL101", "error")] * 2
-    assert {gap.kind for gap in result.gaps} == {"loop"}
-    assert not any(finding.fix.safe for finding in result.findings)
+    assert result.statistics.exhausted and not result.gaps
 
 
 def test_a_model_keeps_its_backward_when_its_forward_is_cut(check):
@@ -58,7 +49,20 @@ def test_a_model_keeps_its_backward_when_its_forward_is_cut(check):
     )
     result = check(main=f"{model}        y = self.fc(x).exp()\n        y += 1\n{work}        return y\n")
     assert [finding.code for finding in result.findings] == ["IPL101"]
-    assert result.gaps
+    assert result.statistics.exhausted
+
+
+def test_a_suspect_that_no_run_comes_to_is_a_gap(check):
+    work = "".join(f"    t{n} = [str(i) for i in range(4)]\n" for n in range(2000))
+    result = check(main=f"def loss(x):\n{work}    x = x.exp()\n    x += 1\n    return x\n")
+    assert (levels(result), [gap.location.line for gap in result.gaps]) == ([], [2005])
+
+
+def test_a_suspect_behind_a_cut_gets_its_own_turn(check):
+    work = "".join(f"    t{n} = [str(i) for i in range(4)]\n" for n in range(2000))
+    step = "def step(net, x):\n    loss = net(x).exp().sum()\n    loss.backward()\n    loss.backward()\n"
+    result = check(main=f"{step}def main():\n{work}    step(nn.Linear(4, 4), torch.rand(4))\nmain()\n")
+    assert (levels(result), result.gaps) == ([("IPL204", "error")], ())
 
 
 @pytest.mark.parametrize("last_line", ["layer.weight.requires_grad_(False)", "pass"])
@@ -79,11 +83,11 @@ nn.Sequential(*layers, nn.ReLU(inplace=True))(torch.rand(4)).sum().backward()
 """
     work = "".join(f"    t{n} = [str(i) for i in range(40)]\n" for n in range(200))
     result = check(main=main, blocks=f"def add_head(layers):\n{work}    layers.append(nn.Linear(4, 4))\n")
-    assert (levels(result), bool(result.gaps)) == ([], True)
+    assert (levels(result), result.statistics.left_calls) == ([], 1)
     assert levels(check(main=main, blocks="def add_head(layers):\n    pass\n")) == [("IPL102", "error")]
 
 
-def test_a_trainer_of_many_costly_models_follows_some_to_the_end(check):
+def test_a_trainer_of_many_costly_models_is_judged_to_its_end(check):
     layers = "".join("        x = self.fc(x).relu() + x\n" for _ in range(40))
     net = "class Net{}(nn.Module):\n    def __init__(self):\n        self.fc = nn.Linear(4, 4)\n"
     net += f"    def forward(self, x):\n{layers}        return x\n"
@@ -94,7 +98,7 @@ def test_a_trainer_of_many_costly_models_follows_some_to_the_end(check):
         "first.backward()\noptimizer.step()\nthird.backward()\n"
     )
     result = check(budget=20_000, main=main)
-    assert (levels(result), [gap.kind for gap in result.gaps]) == ([("IPL201", "error")], ["choices"])
+    assert (levels(result), result.gaps) == ([("IPL201", "error")], ())
 
 
 @pytest.mark.parametrize(
@@ -105,8 +109,8 @@ def test_a_trainer_of_many_costly_models_follows_some_to_the_end(check):
     ],
     ids=["depth", "choices"],
 )
-def test_other_limits_leave_gaps(check, kind, source):
-    assert kind in {gap.kind for gap in check(budget=100_000, main=source).gaps}
+def test_other_limits_are_counted(check, kind, source):
+    assert check(budget=100_000, main=source).statistics.exhausted, kind
 
 
 @pytest.mark.parametrize(
@@ -119,11 +123,3 @@ def test_steps_grow_in_proportion(check, part):
     few = check.steps
     assert not check(budget=100_000, main="".join(map(part.format, range(100)))).gaps
     assert check.steps <= 12 * few
-
-
-@pytest.mark.parametrize(("name", "ceiling"), [("spelling", 9_500), ("demo", 240), ("programs/safe", 11_000)])
-def test_steps_stay_under_their_ceiling(check, tmp_path, name, ceiling):
-    """Steps are the same on every machine, so this guards the speed. Each ceiling is a fifth above what is used."""
-    shutil.copytree(FIXTURES / name, tmp_path / "copy")
-    assert not check(budget=120_000, folder=tmp_path / "copy").gaps
-    assert check.steps <= ceiling

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 import inplace_lint
-from inplace_lint.engine import drafting, package_check
-from inplace_lint.torchmodel.summaries.memo import Reuse
+from inplace_lint.engine import file_check
+from inplace_lint.torchmodel.summaries.library import Reuse
 
 HEADER = "import torch\nfrom torch import nn\nfrom library import *\n"
 LIBRARY = """import torch
@@ -132,18 +132,22 @@ CASES = {
 
 
 def check(folder, source):
+    return checked(folder, source).findings
+
+
+def checked(folder, source):
     (folder / "library.py").write_text(LIBRARY)
     (folder / "main.py").write_text(HEADER + source)
     result = inplace_lint.check(folder, isolated=True, verify=False, cache=False, jobs=1)
     assert not (result.errors or result.gaps)
-    return result.findings
+    return result
 
 
 @pytest.mark.parametrize(("source", "code"), CASES.values(), ids=CASES)
 def test_a_summary_gives_way(tmp_path, monkeypatch, source, code):
     findings = check(tmp_path, source)
     assert [finding.code for finding in findings] == [code] * bool(code)
-    monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, reuse=Reuse.NONE))
+    monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, reuse=Reuse.NONE))
     assert check(tmp_path, source) == findings
 
 
@@ -157,17 +161,12 @@ def test_a_summary_gives_way(tmp_path, monkeypatch, source, code):
     ids=["procedure", "helper", "modules"],
 )
 def test_a_summary_saves_steps(tmp_path, monkeypatch, source):
-    steps, check_file = {}, drafting.check_file
-
-    def compare(path, project, codes, *_):
-        for reuse in (Reuse.NONE, Reuse.ALL):
-            result = check_file(path, project, codes, drafting.Effort(reuse=reuse))
-            steps[path.endswith("main.py"), reuse] = result.steps
-        return result
-
-    monkeypatch.setattr(package_check, "check_file", compare)
-    assert not check(tmp_path, source)
-    assert 2 * steps[True, Reuse.ALL] < steps[True, Reuse.NONE]
+    steps = {}
+    for reuse in (Reuse.ALL, Reuse.NONE):
+        monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, reuse=reuse))
+        many = "".join(source.replace("Net", f"Net{n}").replace("return", "x[0] = 0; return") for n in range(6))
+        steps[reuse] = checked(tmp_path, many).statistics.steps
+    assert 2 * steps[Reuse.ALL] < steps[Reuse.NONE]
 
 
 def test_a_decorator_may_name_a_layer_that_its_file_builds(tmp_path):

@@ -9,11 +9,13 @@ import torch
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.entries.run import Runner
+from inplace_lint.facts.graph import Graph
+from inplace_lint.limits import Limits
 from inplace_lint.ops import autocast, table
 from inplace_lint.ops.recipes import recipe
 from inplace_lint.syntax.parse import parse
 from inplace_lint.tape import dtypes, graph, sizes
-from inplace_lint.torchmodel.summaries.memo import Library, Reuse, Shared
+from inplace_lint.torchmodel.summaries.library import Library, Reuse, Shared
 from tools.op_table.expressions import call_source, layer_source
 from tools.op_table.probe import STALE, evaluate, flatten, raises
 
@@ -21,12 +23,16 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 CHAINS = int(os.environ.get("INPLACE_LINT_CHAINS", "150"))
 HEADER = "import torch\nfrom torch import nn\nfrom einops import rearrange, repeat\n"
-ALONE = SimpleNamespace(module=lambda *_: None, resolve=lambda *_: None, submodule=lambda *_: None)
+ALONE = SimpleNamespace(
+    module=lambda *_: None, bindings=lambda *_: (), resolve=lambda *_: None, submodule=lambda *_: None
+)
 
 
 def tape_of(lines):
     module = parse(HEADER + "\n".join(lines)).module
-    outcome = Runner("main.py", module, ALONE, Library(Shared()), 10**6).run(Entry(module, "script"), Reuse.NONE)
+    outcome = Runner("main.py", module, ALONE, Library(Shared(), Graph(ALONE), Limits().times(100))).run(
+        Entry(module, "script"), Reuse.NONE
+    )
     assert outcome.failure is None, outcome.failure
     return outcome.tape
 

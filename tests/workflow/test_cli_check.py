@@ -4,7 +4,7 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, OPT_IN, WARNING
+from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, OPT_IN, OUT_OF_REACH, WARNING
 
 from inplace_lint import verify
 from inplace_lint.engine.request import Analysis
@@ -135,16 +135,73 @@ def test_statistics(project):
     assert "entry points" in project.lint("--statistics", "--output-format", "sarif").err
 
 
-def test_gaps_are_reported(project):
+def test_a_run_that_is_cut_short_says_nothing_if_every_suspect_is_judged(project):
     loops = "".join(f"{' ' * depth}for a{depth} in range(40):\n" for depth in range(4))
     project.write({"a.py": f"{loops}    print(a0)\n{HAZARD}"})
-    assert "; analysis cut short in " in project.lint().out
-    lines = project.lint("--statistics").out.splitlines()
-    assert ["1", "budgets", "exhausted"] in [line.split() for line in lines]
-    assert any(line.startswith("a.py:1:1: cut short: the budget ran out in this loop") for line in lines)
+    assert "judged" not in project.lint().out
+    assert ["1", "budgets", "exhausted"] in [line.split() for line in project.lint("--statistics").out.splitlines()]
     report = project.report()
-    assert {(gap["path"], gap["kind"]) for gap in report["gaps"]} == {("a.py", "loop")}
+    assert report["gaps"] == []
     assert [(finding["level"], finding["assumptions"]) for finding in report["findings"]] == [("error", [])]
+
+
+def test_gaps_are_reported(project):
+    project.write({"a.py": OUT_OF_REACH})
+    assert "; 1 line could not be judged (see --statistics)" in project.lint().out
+    lines = project.lint("--statistics").out.splitlines()
+    assert any(line.startswith("a.py:1003:5: not judged: the budget ran out") for line in lines)
+    assert [(gap["path"], gap["line"]) for gap in project.report()["gaps"]] == [("a.py", 1003)]
+    assert project.lint("--why", "a.py:1003").out.startswith("a.py:1003:5: write: open: the budget ran out")
+
+
+WHY = """import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        self.fc = nn.Linear(4, 4)
+
+    def forward(self, x):
+        h = self.fc(x)
+        h += 1
+        g = h * 2
+        g += 1
+        y = g.exp()
+        y += 1
+        return y
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (10, ["net.py:10:9: write: safe: gradients reach it", "  reached from: `Net`", "also runs from: train.py"]),
+        (12, ["net.py:12:9: write: safe: it changes a new tensor that nothing has used"]),
+        (14, ["net.py:14:9: write: hazard", "  IPL101 at net.py:14:9: "]),
+        (9, ["net.py:9: no suspect"]),
+    ],
+)
+def test_why_tells_the_fate_of_a_line(project, line, expected):
+    train = "import torch, net\nnet.Net()(torch.rand(4)).sum().backward()\n"
+    project.write({"net.py": WHY, "train.py": train, "pyproject.toml": ""})
+    outcome = project.lint("--why", f"net.py:{line}")
+    assert outcome.status == 0
+    assert all(text in outcome.out for text in expected), outcome.out
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["a.py"], "--why takes FILE:LINE"),
+        (["gone.py:3"], "gone.py: no such Python file"),
+        (["broken.py:1"], "broken.py:1"),
+        (["a.py:1", "--fix"], "--why explains one line"),
+    ],
+)
+def test_why_refuses_what_it_cannot_explain(project, words, complaint):
+    project.write({"a.py": HAZARD, "broken.py": "def (:\n"})
+    outcome = project.lint("--why", *words)
+    assert (outcome.status, complaint in outcome.err) == (2, True), outcome.err
 
 
 def test_output_file(project):

@@ -18,7 +18,8 @@ from rich.traceback import Traceback
 from workflow_support import HAZARD, notebook
 
 from inplace_lint.cli import from_log
-from inplace_lint.engine import drafting
+from inplace_lint.engine import file_check
+from inplace_lint.limits import Limits
 from inplace_lint.logs import text as log_text
 
 MODEL = """\
@@ -477,11 +478,13 @@ def test_a_hazard_with_a_backward_of_its_own_does_not_explain_another(project, p
 
 
 def test_the_files_of_the_log_get_a_larger_budget(project, monkeypatch):
-    padding = "".join(f"setting{number} = {number} + 1\n" for number in range(100))
+    padding = "".join(f"setting{number} = {number} + 1\n" for number in range(2000))
     project.write({"train.py": HAZARD.replace("out = ", f"{padding}out = ")})
-    monkeypatch.setattr(drafting, "Effort", partial(drafting.Effort, steps=60))
+    monkeypatch.setattr(
+        file_check, "Effort", partial(file_check.Effort, limits=Limits(program_steps=600, model_steps=600))
+    )
     message = MODIFIED.partition(": [")[0]  # too bare to guess from
     assert project.lint("--traceback", "-", stdin=message.encode()).out.startswith(
-        "Nothing in 1 file checked (cut short"
+        "Nothing in 1 file checked (2 lines could not be judged"
     )
-    assert explained(project, f"python train.py\n{message}") == ["train.py:105 IPL101"]
+    assert explained(project, f"python train.py\n{message}") == ["train.py:2005 IPL101"]

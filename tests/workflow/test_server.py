@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 import psutil
 from lsprotocol import types
 from pytest_lsp import client_capabilities, make_test_lsp_client
-from workflow_support import CALLEE, CALLER, CLEAN, HAZARD
+from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, OUT_OF_REACH
 
 SERVER = str(Path(sys.executable).with_name("inplace-lint-server"))
 
@@ -141,9 +141,8 @@ async def half_typed_text(editor):
     editor.type("a.py", HAZARD + "def (")
     (diagnostic,) = await editor.until("a.py")
     assert diagnostic.message.startswith("not checked: ")
-    deep = "def down(h, path):\n    return down(h.relu_() * 2, path + 'x') if len(path) < 400 else h\n"
-    editor.type("a.py", CLEAN.replace("out.sum()", f"{deep}down(out, '').sum()"))
-    assert (await editor.until("a.py"))[-1].message.startswith("analysis cut short: ")
+    editor.type("a.py", OUT_OF_REACH)
+    assert (await editor.until("a.py"))[-1].message.startswith("could not be judged: ")
 
 
 async def other_files(editor):

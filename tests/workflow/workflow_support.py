@@ -138,3 +138,7 @@ class Workspace:
 
     def flagged(self, *arguments, **options):
         return [finding.rpartition(":")[0] for finding in self.found(*arguments, **options)]
+
+
+_LONG_WORK = "    print(x, len([x] * 400), *map(str, range(40)))\n" * 1000
+OUT_OF_REACH = f"def loss(x):\n{_LONG_WORK}    x = x.exp()\n    x += 1\n    return x\n"  # no budget reaches the write

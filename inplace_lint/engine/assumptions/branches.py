@@ -103,7 +103,10 @@ def _may_be_related(first: _Answer, second: _Answer, tape: Tape) -> bool:
     types = [answer for answer in (first, second) if _asks_for_a_type(answer.site.node)]
     if len(types) == 1 or (types and not (first.value or second.value)):
         return False
-    shared = set(_variables(first.site.node)).intersection(_variables(second.site.node))
+    read = [set(_variables(answer.site.node)) for answer in (first, second)]
+    if read[0] - read[1] and read[1] - read[0] and all(type(it.site.node) is ir.Compare for it in (first, second)):
+        return False  # `len(a) < size` and `len(b) < size`
+    shared = read[0] & read[1]
     return any("." in name or first.site.function is second.site.function for name in shared)
 
 

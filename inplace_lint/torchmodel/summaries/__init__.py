@@ -1,5 +1,9 @@
 """Summaries: what a call was seen to do, applied in place of running it again.
 
-A summary keeps little. When the program goes on to depend on something that it left out, `Depended` is raised and
-the entry point runs again without it. So summaries save time, and never decide a finding.
+There are three sorts. `procedures` are tried once for the whole project, with unknown arguments (`trials`). A module's
+call is learned from an earlier one in the same file (`forwards`). Modules that a loop builds alike are built once
+(`constructors`). `library` keeps them, and `memo` is one run's use of them.
+
+A summary keeps little. `omissions` lists every way in which a program can come to depend on the rest; the entry point
+then runs again without that summary. Summaries exist so that a large model fits in a budget.
 """

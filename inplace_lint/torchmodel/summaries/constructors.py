@@ -8,15 +8,19 @@ from inplace_lint.tape.events import Site, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import reach
-from inplace_lint.torchmodel.state import TorchMachine, role
+from inplace_lint.torchmodel.state import Role, TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
-from inplace_lint.torchmodel.summaries.memo import SHARED, NotInert, Reuse
+from inplace_lint.torchmodel.summaries.library import Reuse
+from inplace_lint.torchmodel.summaries.memo import NotInert
+from inplace_lint.torchmodel.summaries.omissions import SHARED
 
 _GENERAL = "general"
 
 
-def call(m: TorchMachine, cls: Class, args: Args) -> Instance:
+def call(m: TorchMachine, cls: Class, args: Args) -> Value:
     memo = m.memo
+    if cls.scope is not None and not cls.scope.is_model and m.skips_calls():
+        return Unknown(cls.name, role=Role(is_module=True, in_module=True))
     if memo.is_trial:
         raise NotInert
     if memo.reuse < Reuse.ALL or cls.node is None:
@@ -39,11 +43,11 @@ def call(m: TorchMachine, cls: Class, args: Args) -> Instance:
             exact = shapes.of_arguments(args)
     if key not in alike:
         alike[key] = _build_of_kind(m, cls, args, exact)
-    elif memo.changed_at.get(alike[key], 0) > role(alike[key]).built_at:
+    elif memo.effects.changed_at.get(alike[key], 0) > role(alike[key]).built_at:
         return _build_of_kind(m, cls, args, exact)
-    elif alike[key] not in memo.shared:
+    elif alike[key] not in memo.omissions.shared:
         parts = reach.everything([alike[key]])
-        memo.shared.update(part.storage if isinstance(part, Tensor) else part for part in parts)
+        memo.omissions.shared.update(part.storage if isinstance(part, Tensor) else part for part in parts)
     return alike[key]
 
 
@@ -65,9 +69,10 @@ def _build_of_kind(m: TorchMachine, cls: Class, args: Args, exact: dict[object, 
     module = build(m, cls, args, m.site())
     if len(m.tape.gaps) == gaps:
         # Under a condition, the constructor may have left out branches that another entry point would take.
-        context = (m.memo, m.path) if m.has_relied_on_path(first_decision) else None
+        context = (m.memo.token, m.path) if m.has_relied_on_path(first_decision) else None
         role(module).arguments = args
-        role(module).kind, role(module).built_at = (cls.node, context, frozenset(exact.items())), len(m.memo.stored_in)
+        role(module).kind = cls.node, context, frozenset(exact.items())
+        role(module).built_at = len(m.memo.effects.stored_in)
     return module
 
 

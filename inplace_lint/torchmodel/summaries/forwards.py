@@ -26,7 +26,7 @@ from inplace_lint.tape.operands import LITERALS, External, Value
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
-from inplace_lint.torchmodel.summaries.memo import OTHER, Depended, Model, Output, Ran
+from inplace_lint.torchmodel.summaries.records import OTHER, Model, Output, Ran
 
 WORTHWHILE_STEPS = 25
 
@@ -40,16 +40,16 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     m.spend(len(parts) // 16)
     if (key := _key(m, module, parts, args)) is None:
         return _inline(m, module, args)
-    summary = known.get(key) or known.get((key, m.memo, m.path))
+    summary = known.get(key) or known.get((key, m.memo.token, m.path))
     if summary is None and general is not None and _covers(m, general, module, args):
-        m.memo.called_once.add(module)
+        m.memo.omissions.stateful.add(module)
         summary = general.ran
     if summary is not None:
         return apply(m, module.cls.node, summary, args, [part for part in parts if isinstance(part, Tensor)])
     first_decision = len(m.decided)
     result, summary, keeps_state = learn(m, [module], args, partial(_inline, m, module, args))
     if summary is not None and not keeps_state:
-        known[(key, m.memo, m.path) if m.has_relied_on_path(first_decision) else key] = summary
+        known[(key, m.memo.token, m.path) if m.has_relied_on_path(first_decision) else key] = summary
     elif m.modes.grad:
         known[kind] = None
     return result
@@ -62,7 +62,7 @@ def _inline(m: TorchMachine, module: Instance, args: Args) -> Value:
 def _key(m: TorchMachine, module: Instance, parts: list[Value], args: Args) -> object:
     modes, built_at = m.modes, role(module).built_at
     instances = [part for part in parts if isinstance(part, Instance)]
-    if not is_ordinary_mode(m) or any(m.memo.changed_at.get(instance, 0) > built_at for instance in instances):
+    if not is_ordinary_mode(m) or any(m.memo.effects.changed_at.get(instance, 0) > built_at for instance in instances):
         return None
     try:
         given = frozenset(shapes.of_arguments(args).items())
@@ -80,8 +80,8 @@ def is_ordinary_mode(m: TorchMachine) -> bool:
 
 def _covers(m: TorchMachine, model: Model, module: Instance, args: Args) -> bool:
     """Whether a model's own entry point, which ran once with unknowns, has seen all that this call can do."""
-    if model.keeps_state and module in m.memo.called_once:
-        raise Depended(module.cls.node)
+    if model.keeps_state:
+        m.memo.omissions.check_second_call(module)
     if model.keeps_state and m.tape.kind != "forward":
         return False
     built = role(module).arguments
@@ -107,14 +107,14 @@ def learn(
 ) -> tuple[Value, Ran | None, bool]:
     """Run a call. Gives its result, its summary if it leaves its caller alone, and whether the modules kept state."""
     tape, given = m.tape, [*args.positional, *args.keywords.values()]
-    first_store = len(m.memo.stored_in)
+    first_store = len(m.memo.effects.stored_in)
 
     def state_of(values: list[Value]) -> object:
         parts = reach.everything(values)
-        return set(filter(_was_computed, parts)), set(m.memo.stored_in[first_store:]).intersection(parts)
+        return set(filter(_was_computed, parts)), set(m.memo.effects.stored_in[first_store:]).intersection(parts)
 
     def world() -> object:
-        return state_of(given), m.modes, len(m.configured), len(tape.backwards), len(tape.gaps)
+        return state_of(given), m.modes, len(m.shared_state.configured), len(tape.backwards), len(tape.gaps)
 
     before, own_before = world(), state_of(modules)
     start, first_step, first_op, first_write = m.time, m.budget.spent, len(tape.ops), len(tape.writes)
@@ -159,7 +159,9 @@ def _outline(m: TorchMachine, value: Value, start: int) -> Value:
     if isinstance(value, Tensor):
         maker = value.storage_maker
         is_own = (
-            maker is not None and maker.time > start and (maker.form is not None or value.storage in m.memo.results)
+            maker is not None
+            and maker.time > start
+            and (maker.form is not None or value.storage in m.memo.omissions.results)
         )
         return Output(
             value.layout,
@@ -180,13 +182,12 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
     ]
-    if any(edge.tensor.superseded for edge in given):  # a summary does not say whether the changed values are read
-        raise Depended(name)
+    memo.omissions.check_inputs(name, given)
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
     op = record.record_op(m, UNKNOWN_MODULE, None, {}, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
-    memo.ops[op] = name
-    memo.guarded.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
+    memo.omissions.ops[op] = name
+    memo.omissions.aliased.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
     for edge in given if summary.saves_inputs else ():
         record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
     for tensor in held:
@@ -201,7 +202,7 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
         tensor = record.new_tensor(m, op, tracked=outline.needs_grad)
         tensor.layout = outline.layout
         if not outline.is_entangled:
-            memo.results.add(tensor.storage)
+            memo.omissions.results.add(tensor.storage)
         if outline.is_saved:
             record.record_save(m, op, RESULT, tensor, op.tracked)
         return tensor
@@ -210,10 +211,9 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
 
 
 def check_values(m: TorchMachine) -> None:
-    """A summary does not say what values a call gives, so no op with a limited domain may depend on them."""
-    ops = m.memo.ops
-    if ops and (sources := list(_sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in ops))):
-        raise Depended(*(ops[source.made_by] for source in sources))
+    if ops := m.memo.omissions.ops:
+        sources = _sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in ops)
+        m.memo.omissions.check_sources(list(sources))
 
 
 def _sources_of_limited_ops(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> Iterator[Tensor]:

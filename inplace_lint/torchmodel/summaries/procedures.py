@@ -6,11 +6,11 @@ which the procedure could call or change.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 
-from inplace_lint.interp import attributes, calls, imports
+from inplace_lint.interp import attributes, calls, imports, scopes
 from inplace_lint.interp.subscripts import is_plain_data
 from inplace_lint.interp.values import (
     Args,
@@ -28,22 +28,11 @@ from inplace_lint.interp.values import (
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
-from inplace_lint.torchmodel import guesses, reach
-from inplace_lint.torchmodel.effects import Signs
+from inplace_lint.torchmodel import guesses, left_calls, reach
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards, trials
-from inplace_lint.torchmodel.summaries.memo import (
-    ANY_NAME,
-    DATA,
-    OTHER,
-    SCALAR,
-    Argument,
-    Depended,
-    FunctionKey,
-    Inert,
-    Reuse,
-    Use,
-)
+from inplace_lint.torchmodel.summaries.library import Reuse
+from inplace_lint.torchmodel.summaries.records import ANY_NAME, DATA, OTHER, SCALAR, Argument, FunctionKey, Inert, Use
 
 COSTLY_STEPS = 300  # the same for one that takes tensors
 WORTHWHILE_STEPS = 40  # a cheaper procedure is inlined, which tells more
@@ -56,13 +45,15 @@ _READ_ONLY_METHODS = (
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
     if function.scope.path == "distributions":
         return guesses.call_distribution(m, function, args)
+    if function.scope.kind == "module" and not function.scope.is_model and m.skips_calls():
+        return left_calls.skipped_call(m, function, args)
     if m.memo.reuse and _is_remote(m, function) and (use := _use_for(m, args)):
         key = trials.key_of(function, use)
         summary = (
             None if key in m.memo.library.inlined or key in m.memo.refused else trials.summary_of(m, function, key)
         )
         if summary is not None and summary.steps >= (COSTLY_STEPS if summary.ran else WORTHWHILE_STEPS):
-            result = _apply(m, function, key, summary, calls.bound_parameters(m, function, args))
+            result = _apply(m, function, args, key, summary)
             if result is not ABSENT:
                 return forwards.apply(m, key, summary.ran, args, []) if summary.ran else result
     return calls.call_function(m, function, args)
@@ -90,32 +81,10 @@ def is_transparent(m: TorchMachine, decorator: Value) -> bool:
     """Whether a decorator from another file shows no sign of changing what autograd records."""
     if not (m.memo.reuse and isinstance(decorator, Function) and _is_remote(m, decorator)):
         return False
-    if trials.shows(m, decorator, Signs.AUTOGRAD):
+    if trials.switches_autograd(m, decorator):
         return False
     m.memo.skipped_decorators = True
     return True
-
-
-def handles_only_data(m: TorchMachine, function: Function, args: Args) -> bool:
-    if function.scope.kind != "module" or function.scope.is_model:
-        return False
-    for part in reach.everything([*args.positional, *args.keywords.values()]):
-        is_data = part.cls is function.owner or part.cls.is_record if isinstance(part, Instance) else True
-        if (
-            not is_data
-            or isinstance(part, (Tensor, Function, Partial))
-            or (type(part) is Unknown and m.host.carries(part))
-        ):
-            return False
-    return not trials.shows(m, function, Signs.TENSORS)
-
-
-def is_endless(m: TorchMachine, function: Function, since: int) -> bool:
-    if m.memo.library.is_for_trial or function.owner or not _is_remote(m, function):
-        return False
-    recent = takewhile(lambda op: op.time > since, reversed(m.tape.ops))
-    is_factory = not any(op.saves for op in recent) and not trials.shows(m, function, Signs.TRAINS)
-    return is_factory and trials.never_ends(m, function)
 
 
 def _is_remote(m: TorchMachine, function: Function) -> bool:
@@ -124,12 +93,17 @@ def _is_remote(m: TorchMachine, function: Function) -> bool:
     return scope.kind == "module" and not scope.is_model and scope.path != m.home
 
 
-def _apply(m: TorchMachine, function: Function, key: FunctionKey, summary: Inert, given: dict[str, Value]) -> Value:
+def _apply(m: TorchMachine, function: Function, args: Args, key: FunctionKey, summary: Inert) -> Value:
     """The result of a call, or ABSENT if these arguments could make the procedure do more."""
+    given = calls.bound_parameters(m, function, args)
     has_text = any(map(_may_name_a_layer, list(given.values())[bool(function.owner) :]))
     is_vague = summary.result is OTHER or (summary.result is DATA and has_text)
     is_needed = is_vague and not (summary.ran or m.is_discarded())
-    if is_needed or not m.configured.isdisjoint(summary.paths) or not _suits_arguments(function.node, summary, given):
+    if (
+        is_needed
+        or not m.shared_state.configured.isdisjoint(summary.paths)
+        or not _suits_arguments(function.node, summary, given)
+    ):
         return ABSENT
     parts = reach.everything(list(given.values()))
     instances = [part for part in parts if isinstance(part, Instance)]
@@ -143,25 +117,28 @@ def _apply(m: TorchMachine, function: Function, key: FunctionKey, summary: Inert
         weights = (part for part in parts if isinstance(part, Tensor) and part.storage.role == "parameter")
         if not all(weight.history.needs_grad for weight in weights):
             return ABSENT
-        m.memo.may_thaw = key
-    demand = Deferred(partial(_demand, key))
+        m.memo.omissions.may_thaw = None if m.memo.is_trial else key
+    late = _LateCall(m, function, args, instances)
 
     def filled(outline: Value) -> Value:
         if isinstance(outline, Argument):
             return given[outline.name]
         if outline is SCALAR or (outline is DATA and not has_text):
             return Unknown(scalar=outline is SCALAR)
-        return demand if outline in (DATA, OTHER) else outline
+        return ABSENT if outline in (DATA, OTHER) else outline
 
     for each_key, each in involved.items():
-        _record_use(m, each_key, each, demand)
+        _record_use(m, each_key, each, late)
     for instance in instances:
-        instance.attributes.update(
-            {name: _forgotten(instance, name, demand) for name in changed & instance.attributes.keys()}
-        )
+        for name in sorted(changed & instance.attributes.keys()):
+            if type(old := instance.attributes[name]) is bool:
+                instance.attributes[name] = Unknown(name, scalar=True)
+            elif isinstance(old, (*LITERALS, Seq, Dict)):
+                instance.attributes[name] = late.value_of(instance.attributes, name)
     if function.node.params and isinstance(receiver := given[function.node.params[0].name], Instance):
         for name, outline in summary.attributes.items():
-            attributes.store(m, receiver, name, filled(outline))
+            value = filled(outline)
+            attributes.store(m, receiver, name, late.value_of(receiver.attributes, name) if value is ABSENT else value)
     if summary.result not in (SCALAR, DATA):
         return None if summary.result is OTHER else filled(summary.result)
     # The same question gets the same answer.
@@ -169,15 +146,53 @@ def _apply(m: TorchMachine, function: Function, key: FunctionKey, summary: Inert
     return Unknown(scalar=summary.result is SCALAR, known=m.externals.derive((key, *question)))
 
 
-def _demand(key: FunctionKey) -> Value:
-    raise Depended(key)
+class _LateCall:
+    """A summary does not say what a procedure stored, so the procedure runs after all when that is first read.
+
+    It is inert, so only its objects have to be as they were.
+    """
+
+    def __init__(self, m: TorchMachine, function: Function, args: Args, instances: list[Instance]) -> None:
+        self._m = m
+        self._call = partial(calls.call_function, m, function, args)
+        self._position = m.position()
+        self._instances = instances
+        self._before: dict[int, tuple[dict[str, Value], dict[str, Value]]] = {}
+        self._after: dict[int, dict[str, Value]] | None = None
+
+    def value_of(self, variables: dict[str, Value], name: str) -> Deferred:
+        if id(variables) not in self._before:
+            self._before[id(variables)] = variables, dict(variables)
+        return Deferred(partial(self._read, variables, name))
+
+    def _read(self, variables: dict[str, Value], name: str) -> Value:
+        if self._after is None:
+            self._after = {}
+            self._run()
+        value = self._after.get(id(variables), {}).get(name, ABSENT)
+        return Unknown(name) if value is ABSENT else value.resolve() if isinstance(value, Deferred) else value
+
+    def _run(self) -> None:
+        m = self._m
+        here, active = m.position(), m.active[:]
+        now = [(it.attributes, dict(it.attributes)) for it in self._instances]
+        now += [(variables, dict(variables)) for variables, _ in self._before.values()]
+        _refill(self._before.values())
+        m.return_to(self._position)
+        m.active[:] = active
+        m.frame = replace(m.frame, outer=here.frame, args=None)  # its own caller may have returned long ago
+        try:
+            self._call()
+            self._after = {key: dict(variables) for key, (variables, _) in self._before.items()}
+        finally:
+            m.return_to(here)
+            _refill(now)
 
 
-def _forgotten(instance: Instance, name: str, demand: Deferred) -> Value:
-    old = instance.attributes[name]
-    return (
-        Unknown(name, scalar=True) if type(old) is bool else demand if isinstance(old, (*LITERALS, Seq, Dict)) else old
-    )
+def _refill(tables: Iterable[tuple[dict[str, Value], dict[str, Value]]]) -> None:
+    for variables, contents in tables:
+        variables.clear()
+        variables.update(contents)
 
 
 def _may_name_a_layer(value: Value) -> bool:
@@ -252,15 +267,15 @@ def _methods_called(m: TorchMachine, summary: Inert, classes: list[Class]) -> It
                 yield value
 
 
-def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, demand: Deferred) -> None:
+def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, late: _LateCall) -> None:
     memo = m.memo
     if key not in memo.applied:
         memo.applied[key] = summary
         trials.ask_again(m, key, summary.questions)
-    memo.changed |= summary.changed
-    memo.called |= summary.called
-    memo.called_with_grad |= summary.called_with_grad if m.modes.grad else set()
+    memo.effects.changed |= summary.changed
+    memo.effects.called |= summary.called
+    memo.effects.called_with_grad |= summary.called_with_grad if m.modes.grad else set()
     for path, name in summary.globals:
         scope = imports.module_scope(m, path)
-        scope.started.add(name)
-        scope.variables[name] = demand
+        scopes.member(m, scope, name)
+        scope.variables[name] = late.value_of(scope.variables, name)

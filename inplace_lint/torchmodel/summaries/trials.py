@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, idling, imports, scopes
-from inplace_lint.interp.machine import OBJECT
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.interp import attributes, calls, imports, leaving, scopes
+from inplace_lint.interp.shared_state import OBJECT
 from inplace_lint.interp.values import (
     Args,
     Class,
@@ -25,10 +25,13 @@ from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Tape, Tensor, Write
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
 from inplace_lint.tape.operands import ABSENT, LITERALS, Value
-from inplace_lint.torchmodel import effects, reach
+from inplace_lint.torchmodel import left_calls, reach
 from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
 from inplace_lint.torchmodel.summaries import forwards
-from inplace_lint.torchmodel.summaries.memo import (
+from inplace_lint.torchmodel.summaries.library import Library, Reuse
+from inplace_lint.torchmodel.summaries.memo import Memo, NotInert
+from inplace_lint.torchmodel.summaries.omissions import Depended
+from inplace_lint.torchmodel.summaries.records import (
     ANY_NAME,
     ANY_SUBMODULE,
     DATA,
@@ -36,18 +39,11 @@ from inplace_lint.torchmodel.summaries.memo import (
     SCALAR,
     SWITCHES,
     Argument,
-    Depended,
     FunctionKey,
     Inert,
-    Library,
-    Memo,
-    NotInert,
     Question,
-    Reuse,
     Use,
 )
-
-TRIAL_STEPS = 30_000
 
 
 def key_of(function: Function, use: Use = "body") -> FunctionKey:
@@ -93,27 +89,29 @@ def summary_of(m: TorchMachine, function: Function, key: FunctionKey) -> Inert |
     return library.shared.procedures[key]
 
 
-def _trial_machine(
-    caller: TorchMachine, project: _Listener, library: Library, budget: Budget, node: ir.Function
-) -> TorchMachine:
-    tape, memo = Tape("function", budget.guards, budget), Memo(library, Reuse.PROCEDURES, is_trial=True)
+def _trial_machine(caller: TorchMachine, project: _Listener, library: Library, node: ir.Function) -> TorchMachine:
+    guards = Guards()
+    tape = Tape("function", guards, Budget(guards, library.limits.trial_steps))
+    memo = Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
-    m.grants_left = 0
-    idling.Watch(m, library.idlers)
+    m.budget.on_review = leaving.Watch(m, leaves_idle_calls=True).review
+    m.budget.limit = m.budget.size  # a hurried trial would show nothing
     return m
 
 
 def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
-    listener, library = _Listener(caller.project), caller.memo.library.for_trial()
-    budget = Budget(Guards(), TRIAL_STEPS)
+    listener = _Listener(caller.project)
+    library = caller.memo.library.for_trial(listener)
     while True:
-        m = _trial_machine(caller, listener, library, budget, original.node)
+        m = _trial_machine(caller, listener, library, original.node)
         try:
             return _learn(m, original, listener, use)
         except (OutOfBudget, NotInert):
             return None
         except Depended as needed:
             library.inlined.update(needed.summaries)
+        finally:
+            library.shared.steps += m.budget.spent
 
 
 def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
@@ -152,19 +150,21 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
     stored = {name if type(name) is str else f"<{id(name)}>": value for name, value in stored.items()}  # by `__dict__`
     if m.modes != modes or not _is_harmless(m, stored) or (ran is None and any(map(_is_tracked, m.tape.writes))):
         return None
-    memo.called.update(name for name, value in given.items() if value in m.registered)
+    memo.effects.called.update(name for name, value in given.items() if value in m.shared_state.values)
     for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
         if (value := stored.pop(name)) is True or value in given.values():
-            memo.changed.add(ANY_NAME)
+            memo.effects.changed.add(ANY_NAME)
     names, inner = {id(value): name for name, value in given.items()}, memo.applied.values()
     return Inert(
         _outline(m, result, names),
         {name: _outline(m, value, names) for name, value in stored.items()},
-        frozenset(memo.changed),
-        frozenset(memo.called).union(function.name for _, function in m.called),
-        frozenset(memo.called_with_grad).union(function.name for (_, function), is_on in m.called.items() if is_on),
+        frozenset(memo.effects.changed),
+        frozenset(memo.effects.called).union(function.name for _, function in m.called),
+        frozenset(memo.effects.called_with_grad).union(
+            function.name for (_, function), is_on in m.called.items() if is_on
+        ),
         frozenset((path, function.at) for path, function in m.called).union(*(each.functions for each in inner)),
-        frozenset((path, name) for path, name in m.global_stores if name.isidentifier()),
+        frozenset((path, name) for path, name in m.shared_state.stores if name.isidentifier()),
         ran,
         m.budget.spent + sum(each.steps for each in inner),
         frozenset(listener.questions),
@@ -193,11 +193,13 @@ def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
     return not (
         tape.backwards
         or tape.gaps
-        or any(name == OBJECT for _, name in m.global_stores)
-        or any(isinstance(value, Class) for value in m.registered)
-        or any(effects.computes(hook.node) for hook in m.memo.hooks)
+        or any(name == OBJECT for _, name in m.shared_state.stores)
+        or any(isinstance(value, Class) for value in m.shared_state.values)
+        or any(
+            facts_of(hook.node).uses_tensors or hook.node.writes or hook.node.operators for hook in m.memo.effects.hooks
+        )
         or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
-        or SWITCHES.intersection((*stored, *m.memo.changed))
+        or SWITCHES.intersection((*stored, *m.memo.effects.changed))
     )
 
 
@@ -227,38 +229,14 @@ def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> 
     return m.is_plain(value)
 
 
-def _fact(m: TorchMachine, function: Function, about: object, find: Callable[[TorchMachine], bool]) -> bool:
-    library, key = m.memo.library, (key_of(function), about)
-    if key not in library.shared.facts:
+def switches_autograd(m: TorchMachine, function: Function) -> bool:
+    """Whether a function, or code near it, shows a sign of changing what autograd records."""
+    library, key = m.memo.library, key_of(function)
+    if key not in library.shared.switches:
         listener = _Listener(m.project)
-        answer = find(_trial_machine(m, listener, library.for_trial(), Budget(Guards(), TRIAL_STEPS), function.node))
-        library.shared.facts[key] = answer, frozenset(listener.questions)
-    answer, questions = library.shared.facts[key]
-    ask_again(m, key, questions)
+        lookup = _trial_machine(m, listener, library.for_trial(listener), function.node)
+        answer = any(map(lookup.memo.library.graph.switches_autograd, left_calls.code_around(lookup, function)))
+        library.shared.switches[key] = answer, frozenset(listener.questions)
+    answer, questions = library.shared.switches[key]
+    ask_again(m, (key, "switches"), questions)
     return answer
-
-
-def shows(m: TorchMachine, function: Function, signs: effects.Signs) -> bool:
-    def search(lookup: TorchMachine) -> bool:
-        lookup.budget.on_review, lookup.memo.is_trial = None, False  # a name may stand for a layer
-        owner = function.owner.node if function.owner else None
-        return effects.Effects(lookup).shows(signs, function.scope.path, function.node, owner)
-
-    return _fact(m, function, signs, search)
-
-
-def never_ends(m: TorchMachine, function: Function) -> bool:
-    """Whether a function runs out of steps before its first forward, with its defaults and unknown arguments."""
-
-    def run(trial: TorchMachine) -> bool:
-        trial.memo.is_trial, trial.memo.reuse = False, Reuse.ALL
-        scope = imports.module_scope(trial, function.scope.path)
-        try:
-            calls.call_function(trial, Function(function.node, scope), Args([]))
-        except OutOfBudget:
-            return not any(op.saves for op in trial.tape.ops)
-        except Depended:
-            pass
-        return False
-
-    return _fact(m, function, "never ends", run)

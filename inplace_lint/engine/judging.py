@@ -1,0 +1,84 @@
+"""Ask the rules about a run. A hazard that may be the fault of a summary is looked for again without it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from inplace_lint.entries.outcome import Outcome
+from inplace_lint.entries.run import Runner
+from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape.events import Gap
+from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.torchmodel.summaries.library import Reuse
+
+Found: TypeAlias = list[tuple[Rule, Hazard]]
+
+MAX_REFINEMENTS = 2
+RULE_STEPS = 100_000  # for all the rules on one tape, and again for the telling of each hazard
+
+
+def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[Outcome, Found]]:
+    """A hazard is told from an exact run, or if that is too long, from one without the summaries that it involves.
+
+    The last run is the one that stands for the entry point.
+    """
+    found = _hazards(first, rules)
+    if not found or first.is_exact:
+        yield first, found
+        return
+    of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
+    exact = runner.run(first.entry, Reuse.NONE) if of_absences or not first.was_hurried else None
+    if exact is not None and not exact.was_hurried:
+        yield exact, _hazards(exact, rules)
+        return
+    if exact is not None and of_absences:
+        yield exact, _hazards(exact, of_absences)
+    yield _refined(runner, first, found, rules)
+
+
+def _refined(runner: Runner, first: Outcome, found: Found, rules: list[Rule]) -> tuple[Outcome, Found]:
+    outcome, found = first, _without_absences(found)
+    for _ in range(MAX_REFINEMENTS):
+        involved = {summary for _, hazard in found for summary in _summaries_in(outcome, hazard)}
+        if not involved or (refined := runner.run(first.entry, Reuse.ALL, outcome.refused | involved)) is None:
+            break
+        outcome, found = refined, _hazards(refined, rules)
+        found = found if refined.is_exact else _without_absences(found)
+    certain = []
+    for rule, hazard in found:
+        if _summaries_in(outcome, hazard):
+            message = "the budget ran out before a possible hazard here could be checked"
+            outcome.unjudged.append(Gap(0, hazard.site, "fuel", message))
+        else:
+            certain.append((rule, hazard))
+    return outcome, certain
+
+
+def _without_absences(found: Found) -> Found:
+    return [(rule, hazard) for rule, hazard in found if not hazard.needs_exact_run]
+
+
+def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
+    events = [event for event in (hazard.save, hazard.write) if event]
+    parts = (hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events))
+    return [outcome.approximated[part] for part in parts if part in outcome.approximated]
+
+
+def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:
+    tape, found = outcome.tape, []
+    if outcome.failure is not None or not (tape.ops or tape.backwards):
+        return []
+    tape.budget.allow(RULE_STEPS)
+    known_gaps = len(tape.gaps)
+    for rule in rules:
+        try:
+            for hazard in rule.check(tape):
+                if hazard.needs is None or any(other.code == hazard.needs for other in rules):
+                    found.append((rule, hazard))
+        except OutOfBudget:
+            site = tape.backwards[-1].site if tape.backwards else tape.ops[-1].site
+            tape.gaps.append(Gap(0, site, "fuel", f"the budget ran out while {rule.code} looked for hazards"))
+            tape.budget.allow(RULE_STEPS // len(rules))
+    outcome.unjudged += tape.gaps[known_gaps:]
+    return _without_absences(found) if outcome.entry.is_alone else found

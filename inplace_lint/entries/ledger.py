@@ -1,0 +1,145 @@
+"""The account of a file's suspects: which runs reached each, and whether any could judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from inplace_lint.entries.outcome import Outcome
+from inplace_lint.facts.records import Suspect
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.fates import Fate
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Backward, Gap, Input, Op, Storage, Tape
+
+MAX_RUNS_NAMED = 4
+_NOT_BY_ITSELF = {
+    "flag": "no run in this file builds this layer; it is judged where a model calls it",
+    "unrecorded write": "autograd does not record it, so it matters only where training calls it before a backward",
+    "store": "it matters only where a model or a training loop calls it",
+    "step": "it matters only where training calls it",
+    "cut": "it matters only where a model or a loss calls it",
+}
+
+
+@dataclass(slots=True)
+class _Account:
+    suspect: Suspect
+    holder: ir.Node
+    runs: list[str] = field(default_factory=list)
+    verdict: str = ""  # why it is safe, once a run has judged it
+    gap: Gap | None = None  # what kept the last run from judging it
+
+
+class Ledger:
+    def __init__(self, holders: list[ir.Node], *, with_opt_in: bool) -> None:
+        self._with_opt_in = with_opt_in
+        self._accounts = {it: [_Account(suspect, it) for suspect in facts_of(it).suspects] for it in holders}
+        self._live: dict[ir.Node, list[_Account]] = {}
+        for accounts in self._accounts.values():
+            for account in filter(self._is_live, accounts):
+                self._live.setdefault(account.suspect.statement, []).append(account)
+        self.entered: set[ir.Function] = set()  # by any run
+        self.trained: set[ir.Function] = set()  # by a run that backpropagates, or stands for a model or a loss
+        self._run_in_full: set[ir.Node] = set()
+
+    def _is_live(self, account: _Account) -> bool:
+        return not account.suspect.cleared and (self._with_opt_in or not account.suspect.is_opt_in)
+
+    def unjudged(self, holder: ir.Node) -> list[Suspect]:
+        return [it.suspect for it in self._accounts.get(holder, ()) if self._is_live(it) and not it.verdict]
+
+    def was_run_in_full(self, holder: ir.Node) -> bool:
+        return holder in self._run_in_full
+
+    def note(self, outcome: Outcome) -> None:
+        tape, entry = outcome.tape, outcome.entry
+        entered = {function for _, function in outcome.called}
+        if outcome.method is not None:
+            entered.add(outcome.method[1])
+        self.entered |= entered
+        if tape.kind in ("forward", "loss") or any(not backward.assumed for backward in tape.backwards):
+            self.trained |= entered
+        ran = entered | {entry.node}
+        if not tape.gaps:
+            self._run_in_full |= ran
+        operands = _operands(tape, self._live) if self._live else {}
+        for statement in self._live.keys() & outcome.reached:
+            for account in self._live[statement]:
+                account.runs.append(entry.title)
+                if not account.verdict:
+                    _judge(account, outcome, operands.get(statement))
+        for holder in self._accounts.keys() & ran if tape.gaps else ():
+            for account in self._accounts[holder]:
+                account.gap = account.gap or tape.gaps[0]
+
+    def fates(self) -> Iterator[Fate]:
+        for accounts in self._accounts.values():
+            for account in accounts:
+                suspect, gap = account.suspect, account.gap
+                reason = suspect.cleared or account.verdict or self._why_not_judged(account)
+                yield Fate(
+                    at=suspect.node.at,
+                    holder=account.holder.at,
+                    kind=suspect.kind,
+                    reason=reason or (gap.message if gap else ""),
+                    gap=gap.kind if gap and not reason else "",
+                    runs=tuple(dict.fromkeys(account.runs))[:MAX_RUNS_NAMED],
+                )
+
+    def _why_not_judged(self, account: _Account) -> str:
+        """Why a suspect is safe although no run judged it. It is open if there is no such reason."""
+        if not self._is_live(account):
+            return "only rules that are not selected report it"
+        if account.suspect.kind in _NOT_BY_ITSELF:
+            return _NOT_BY_ITSELF[account.suspect.kind]
+        if account.gap is not None and (account.runs or account.holder not in self._run_in_full):
+            return ""
+        if account.runs:
+            return "nothing shows that its operand is a tensor"
+        if account.holder in self._run_in_full:
+            return "no path reaches it in training"
+        return "neither its function nor any near it shows a tensor; it is judged where a caller passes one"
+
+
+@dataclass(slots=True)
+class _Operands:
+    """What the ops and backwards of one statement took."""
+
+    edges: list[Input] = field(default_factory=list)
+    has_grad_mode: bool = False
+    last_time: int = 0
+
+
+def _operands(tape: Tape, statements: dict[ir.Node, list[_Account]]) -> dict[ir.Node, _Operands]:
+    found: dict[ir.Node, _Operands] = {}
+    events: list[tuple[Op | Backward, list[Input], bool]] = []
+    events += ((op, op.inputs, bool(op.grad_mode)) for op in tape.ops if op.site.statement in statements)
+    events += ((backward, backward.roots, True) for backward in tape.backwards if not backward.assumed)
+    for event, edges, has_grad_mode in events:
+        operands = found.setdefault(event.site.statement, _Operands())
+        operands.edges += edges
+        operands.has_grad_mode |= has_grad_mode
+        operands.last_time = event.time
+    return found
+
+
+def _judge(account: _Account, outcome: Outcome, operands: _Operands | None) -> None:
+    """A run that only passes through, with values of which it knows nothing, leaves the suspect its own turn."""
+    kind, entry = account.suspect.kind, outcome.entry
+    is_own_run = account.holder is entry.node or (outcome.method is not None and account.holder is outcome.method[1])
+    storages = {edge.tensor.storage for edge in operands.edges} if operands else set[Storage]()
+    last_time = operands.last_time if operands else 0
+    gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
+    if kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
+        account.verdict = "no run that reached it has a hazard there"
+    elif gap is not None:
+        account.gap = gap
+    elif operands is None:
+        account.verdict = "its operands are not tensors" if is_own_run or outcome.tape.kind != "function" else ""
+    elif not operands.has_grad_mode:
+        account.verdict = "gradients are off"
+    elif any(edge.needs_grad for edge in operands.edges):
+        account.verdict = "gradients reach it, and no run has a hazard there"
+    elif entry.is_alone or any(storage.role != "foreign" for storage in storages):
+        account.verdict = "nothing that it takes needs a gradient"

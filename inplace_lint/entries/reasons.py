@@ -1,0 +1,188 @@
+"""Why an entry point is worth running.
+
+Its own code holds a suspect; or it hands values to code whose suspects depend on them; or it joins a model to training
+in a way that is new in its file. Anything else could only repeat what another entry point shows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from inplace_lint.entries.candidates import Entry
+from inplace_lint.facts.graph import CALLED, Graph
+from inplace_lint.facts.names import Definition, Lineage, Target
+from inplace_lint.facts.records import DATA, DERIVED, GIVEN, REPEATED, Suspect
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.limits import Limits
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+from inplace_lint.torchmodel import externals
+
+# The kinds of suspect that a function can show to be a hazard with no model around it and no training.
+SELF_CONTAINED = frozenset(("write", "flag", "domain", "overload", "inference", "backward"))
+_FED = frozenset(("write", "flag", "domain"))  # the layers before and after decide these
+_PHASES = frozenset(("fit", "validate", "test", "predict", "train", "evaluate"))  # of the libraries' trainers
+_EXTENDED = ("Module", "Sequential", "Model", "Callback")  # the libraries' base classes
+
+
+class Reasons:
+    def __init__(self, path: str, project: Project, graph: Graph, limits: Limits, *, with_opt_in: bool) -> None:
+        self._path = path
+        self._project = project
+        self._graph = graph
+        self._hops = limits.hops
+        self._with_opt_in = with_opt_in
+        self._joins: set[frozenset[object]] = set()
+        self._bears: dict[tuple[ir.Node, bool], bool] = {}
+
+    def suspects(self, code: ir.Node) -> list[Suspect]:
+        return [suspect for suspect in facts_of(code).live if self._with_opt_in or not suspect.is_opt_in]
+
+    def code_of_model(self, cls: ir.ClassDef) -> list[Definition]:
+        """The class's own methods that building and calling it runs."""
+        return [code for code in self._graph.methods(self._lineage(cls), ("__init__", *CALLED)) if _is_in(cls, code)]
+
+    def for_script(self, entry: Entry) -> Entry:
+        """A script always runs, since only a run shows what its registries and configs put together."""
+        code = self._graph.around([Definition(self._path, entry.node)], None, hops=2 * self._hops)
+        return replace(entry, may_train=any(map(self._graph.trains, code)))
+
+    def for_model(self, entry: Entry) -> Entry | None:
+        cls = entry.node
+        assert isinstance(cls, ir.ClassDef)
+        lineage = self._lineage(cls)
+        if lineage.methods.keys().isdisjoint(CALLED) and not any("Sequential" in it for it in lineage.outside):
+            return None
+        running = self._graph.methods(lineage, CALLED)
+        building = [*lineage.classes, *self._graph.methods(lineage, ("__init__",))]
+        own = [it for code in (*running, *building) if _is_in(cls, code) for it in self.suspects(code.node)]
+        is_fed = (
+            any(suspect.kind in SELF_CONTAINED for suspect in own)
+            or self._calls_suspects(running, lineage)
+            or self._builds_suspects(building)
+        )
+        return replace(entry, varies_flags=is_fed) if is_fed or own else None
+
+    def for_function(self, entry: Entry) -> Entry | None:
+        code = Definition(self._path, entry.node)
+        lineage = self._lineage(entry.owner) if entry.owner else None
+        own = self.suspects(entry.node)
+        if any(suspect.kind in ("backward", "step") for suspect in own) and entry.kind == "training":
+            return entry
+        nearby = list(self._graph.around(self._with_methods(code, lineage), lineage, hops=self._hops))
+        if entry.kind == "training" or any(map(self._graph.trains, nearby)):
+            if self._is_new_join(code, lineage, nearby):
+                return replace(entry, may_train=entry.kind == "function")
+        elif entry.kind == "loss" and (own or self._calls_suspects(self._with_methods(code, lineage), lineage)):
+            return entry
+        is_module = lineage is not None and any(map(self._graph.builds, lineage.classes + self._constructor(lineage)))
+        is_module |= lineage is not None and any(name.endswith("Module") for name in lineage.outside)
+        if any(suspect.kind in SELF_CONTAINED for suspect in own):
+            is_wanted = is_module or any(map(self._graph.uses_tensors, nearby))
+            is_wanted |= any(suspect.kind == "domain" for suspect in own) and self._graph.uses_arrays(code)
+        else:
+            is_wanted = self._graph.runs_ops(code) and self._hands_over(code, lineage)
+        return replace(entry, builds_owner=is_module) if is_wanted else None
+
+    def _lineage(self, cls: ir.ClassDef) -> Lineage:
+        return self._graph.names.lineage(Definition(self._path, cls))
+
+    def _constructor(self, lineage: Lineage) -> tuple[Definition, ...]:
+        return tuple(self._graph.methods(lineage, ("__init__",)))
+
+    def _with_methods(self, code: Definition, lineage: Lineage | None) -> list[Definition]:
+        return [code, *(self._graph.methods(lineage, facts_of(code.node).members) if lineage else ())]
+
+    def _calls_suspects(self, running: list[Definition], lineage: Lineage | None) -> bool:
+        """A helper's suspects are errors only where its result is trained on, which its own run cannot show."""
+        return any(
+            suspect.kind in _FED or (suspect.is_on_argument and suspect.kind != "cut")
+            for code in self._graph.around(running, lineage, passing=DATA)
+            for suspect in self.suspects(code.node)
+        )
+
+    def _hands_over(self, code: Definition, lineage: Lineage | None) -> bool:
+        """Whether it passes tensors to code that writes to its arguments, or takes their root or their log."""
+        members = [name for name, passed in facts_of(code.node).members.items() if passed & DATA]
+        methods = self._graph.methods(lineage, members, GIVEN | DERIVED) if lineage else []
+        return self._depends_on_arguments([*methods, *self._graph.callees(code, lineage, DATA)])
+
+    def _depends_on_arguments(self, start: list[Definition]) -> bool:
+        return any(
+            suspect.is_on_argument and suspect.kind in SELF_CONTAINED
+            for code in self._graph.around(start, None, passing=GIVEN | DERIVED)
+            for suspect in self.suspects(code.node)
+        )
+
+    def _builds_suspects(self, building: Iterable[Definition], *, is_direct: bool = True) -> bool:
+        """Whether constructors make a layer whose suspects depend on its neighbours, or on the layers it is given."""
+        for code in self._factories(building):
+            if any(suspect.kind == "flag" for suspect in self.suspects(code.node)):
+                return True
+            for target, _ in self._graph.uses(code):
+                if isinstance(target, str):
+                    if externals.may_write(target) or self._project.is_installed(target):
+                        return True
+                elif isinstance(target.node, ir.ClassDef) and self._bears_on_holder(target, is_direct=is_direct):
+                    return True
+        return False
+
+    def _factories(self, building: Iterable[Definition]) -> Iterator[Definition]:
+        """Constructors, and the functions and tables near them."""
+        ring = list(building)
+        seen = set(ring)
+        for _ in range(self._hops + 1):
+            yield from ring
+            targets = (use.target for code in ring for use in self._graph.uses(code))
+            near = (it for it in targets if isinstance(it, Definition) and not isinstance(it.node, ir.ClassDef))
+            ring = [code for code in dict.fromkeys(near) if code not in seen]
+            seen.update(ring)
+
+    def _bears_on_holder(self, cls: Definition, *, is_direct: bool) -> bool:
+        key = cls.node, is_direct
+        if key not in self._bears:
+            self._bears[key] = False  # a model may hold another of its kind
+            lineage = self._graph.names.lineage(cls)
+            running = self._graph.methods(lineage, CALLED)
+            if running or any("Sequential" in name for name in lineage.outside):
+                self._bears[key] = (
+                    (is_direct and any(it.kind == "write" for code in running for it in self.suspects(code.node)))
+                    or self._depends_on_arguments(self._graph.methods(lineage, CALLED, GIVEN | DERIVED))
+                    or self._builds_suspects((*lineage.classes, *self._constructor(lineage)), is_direct=False)
+                )
+        return self._bears[key]
+
+    def _is_new_join(self, code: Definition, lineage: Lineage | None, nearby: list[Definition]) -> bool:
+        """Whether a function brings training something that the trainer's own run has not, nor one before it.
+
+        Ten tests that hand one model to one trainer are one join, and those that hand it none are no join.
+        """
+        graph, facts = self._graph, facts_of(code.node)
+        trainers = {it.node.name for it in nearby if isinstance(it.node, ir.Function) and graph.trains(it)}
+        calls_a_trainer = not trainers.isdisjoint((*facts.names, *facts.members))
+        if calls_a_trainer or any(suspect.kind in SELF_CONTAINED for suspect in self.suspects(code.node)):
+            return True
+        if lineage is not None and any(map(graph.trains, self._with_methods(code, lineage))):
+            return True
+        named = [target for target, _ in graph.uses(code) if self._may_be_part_of_a_model(target)]
+        methods = _PHASES.union(*(graph.names.lineage(cls).methods for cls in graph.classes(code)))
+        called = {name: sort & REPEATED for name, sort in facts.attributes.items() if name in methods}
+        holds_parts = lineage is not None and any(map(graph.names_a_layer, self._constructor(lineage)))
+        join = frozenset((*named, *graph.classes(code), *called.items(), *facts.members))
+        is_new = join not in self._joins
+        self._joins.add(join)
+        return is_new and bool(named or holds_parts)
+
+    def _may_be_part_of_a_model(self, target: Target) -> bool:
+        """A layer, a class that has a `forward` or a library's hooks, or a function that makes one."""
+        if isinstance(target, str):
+            return target.startswith("torch.nn.")
+        if not isinstance(target.node, ir.ClassDef):
+            return self._graph.names_a_layer(target)
+        lineage = self._graph.names.lineage(target)
+        return "forward" in lineage.methods or any(base.endswith(_EXTENDED) for base in lineage.outside)
+
+
+def _is_in(cls: ir.ClassDef, code: Definition) -> bool:
+    return code.node is cls or code.node in cls.body

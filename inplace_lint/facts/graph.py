@@ -1,0 +1,153 @@
+"""Questions about a definition together with those that it names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from inplace_lint.facts import vocabulary
+from inplace_lint.facts.names import Definition, Lineage, Names, Target
+from inplace_lint.facts.records import Facts, Sort
+from inplace_lint.facts.scan import facts_of
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
+
+CALLED = ("forward", "__call__", "backward")  # what runs when an object, or a custom Function, is applied
+
+
+class Use(NamedTuple):
+    """A definition names a `target`, and calls it with values of some sort."""
+
+    target: Target
+    passed: Sort
+
+
+class Graph:
+    def __init__(self, project: Project) -> None:
+        self.names = Names(project)
+        self._uses: dict[ir.Node, list[Use]] = {}
+
+    def uses(self, code: Definition) -> list[Use]:
+        if code.node not in self._uses:
+            facts, resolve = facts_of(code.node), self.names.resolve
+            self._uses[code.node] = [
+                Use(target, passed)
+                for name, passed in facts.names.items()
+                for target in resolve(code.path, name, facts.imports)
+            ]
+        return self._uses[code.node]
+
+    def methods(self, lineage: Lineage, first: Iterable[str], passing: Sort = 0) -> list[Definition]:
+        """Some methods of a class, and those that they call on the same object: with `passing`, with such a value."""
+        wanted = [name for name in first if name in lineage.methods]
+        seen, found = set(wanted), []
+        for name in wanted:
+            for method in lineage.methods[name]:
+                found.append(method)
+                for member, passed in facts_of(method.node).members.items():
+                    if member in lineage.methods and member not in seen and (passed & passing or not passing):
+                        seen.add(member)
+                        wanted.append(member)
+        return found
+
+    def callees(self, code: Definition, owner: Lineage | None, passing: Sort = 0) -> Iterator[Definition]:
+        """The functions and methods that some code may call: with `passing`, with such a value.
+
+        An attribute is matched with the methods of the classes that the code names, or that its constructor does.
+        """
+        facts = facts_of(code.node)
+        attributes = [name for name, passed in facts.attributes.items() if passed & passing or not passing]
+        for target, passed in self.uses(code):
+            if isinstance(target, str):
+                continue
+            if isinstance(target.node, ir.ClassDef):
+                entrances = CALLED if passing else ("__init__", *CALLED)
+                yield from self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
+            elif passed & passing or not passing or not isinstance(target.node, ir.Function):
+                yield target
+        for constructor in owner.methods.get("__init__", ()) if owner and attributes else ():
+            for field in self.classes(constructor):
+                yield from self.methods(self.names.lineage(field), attributes, passing)
+
+    def classes(self, code: Definition) -> Iterator[Definition]:
+        targets = (use.target for use in self.uses(code))
+        return (it for it in targets if isinstance(it, Definition) and isinstance(it.node, ir.ClassDef))
+
+    def around(
+        self, start: list[Definition], owner: Lineage | None, *, hops: int | None = None, passing: Sort = 0
+    ) -> Iterator[Definition]:
+        """Some code and all that it may call, nearest first."""
+        seen, ring, distance = set(start), start, 0
+        while ring:
+            yield from ring
+            if distance == hops:
+                return
+            callees = (it for code in ring for it in self.callees(code, None if distance else owner, passing))
+            ring = [callee for callee in dict.fromkeys(callees) if callee not in seen]
+            seen.update(ring)
+            distance += 1
+
+    def shows(self, code: Definition, own: Callable[[Facts], bool], outside: Callable[[str], bool]) -> bool:
+        """Whether some code passes a test of its facts, or names something from outside that passes another."""
+        if own(facts_of(code.node)):
+            return True
+        for target, _ in self.uses(code):
+            is_class = isinstance(target, Definition) and isinstance(target.node, ir.ClassDef)
+            names = self.names.lineage(target).outside if is_class else (target,)  # type: ignore[arg-type]
+            if any(isinstance(name, str) and outside(name) for name in names):
+                return True
+        return False
+
+    def trains(self, code: Definition) -> bool:
+        if isinstance(code.node, ir.Function) and vocabulary.trains(code.node):
+            return True
+        return self.shows(code, _has_backward, _is_trainer)
+
+    def builds(self, code: Definition) -> bool:
+        """Whether it may make a layer, a weight or an optimizer."""
+        return facts_of(code.node).calls_a_value or self.names_a_layer(code)
+
+    def names_a_layer(self, code: Definition) -> bool:
+        return self.shows(code, lambda _: False, _is_layer)
+
+    def uses_tensors(self, code: Definition) -> bool:
+        return self.shows(code, lambda facts: facts.uses_tensors, _is_torch)
+
+    def uses_arrays(self, code: Definition) -> bool:
+        return self.shows(code, lambda _: False, lambda name: name.startswith("numpy."))
+
+    def runs_ops(self, code: Definition) -> bool:
+        """Whether its own code computes with tensors, as opposed to only naming layers."""
+        names = (use.target for use in self.uses(code) if isinstance(use.target, str))
+        return facts_of(code.node).uses_tensors or any(_is_torch(name) and not _is_class(name) for name in names)
+
+    def switches_autograd(self, code: Definition) -> bool:
+        return self.trains(code) or self.shows(code, _switches, _is_switch)
+
+
+def _has_backward(facts: Facts) -> bool:
+    return any(suspect.kind == "backward" for suspect in facts.live)
+
+
+def _switches(facts: Facts) -> bool:
+    return any(name in vocabulary.SWITCHES or vocabulary.writes(name) for name in facts.attributes)
+
+
+def _is_switch(name: str) -> bool:
+    return _is_torch(name) and name.rpartition(".")[2] in vocabulary.SWITCHES
+
+
+def _is_trainer(name: str) -> bool:
+    return name.endswith("Trainer") and name.startswith(("lightning", "pytorch_lightning", "transformers"))
+
+
+def _is_torch(name: str) -> bool:
+    return name.startswith(("torch", "einops", "tensorflow", "lightning", "pytorch_lightning"))
+
+
+def _is_class(name: str) -> bool:
+    return name.rpartition(".")[2][:1].isupper()
+
+
+def _is_layer(name: str) -> bool:
+    return _is_class(name) and name.startswith(("torch.nn.", "torch.optim.", "lightning", "pytorch_lightning"))

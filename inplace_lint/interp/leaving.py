@@ -1,0 +1,149 @@
+"""When a call is left before its end. Its result is then that of unknown code.
+
+A call is left when it runs on without a tracked op, as one that logs or validates does. If it may be setting up a
+model, it gets far longer, and leaves a gap. Once a run has used its steps it has to hurry: it leaves every call but
+those that lead to training, so that the backward and the step are still reached.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inplace_lint.interp.machine import Frame, Machine
+from inplace_lint.interp.values import Args, Dict, Instance, Seq, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.tape.operands import LITERALS, Value
+
+_IDLE = "`{}` runs for long without touching a tensor or a layer, and was not followed to its end"
+_HURRIED = "the budget ran out, and `{}` was not followed to its end"
+_LAST_STEPS = 500  # to finish a run once its outermost call is left
+
+
+@dataclass(eq=False, repr=False)
+class Left(Exception):
+    frame: Frame
+
+
+class Watch:
+    """Looks at the running calls whenever the budget is reviewed."""
+
+    def __init__(self, m: Machine, *, leaves_idle_calls: bool) -> None:
+        self._m = m
+        self._leaves_idle_calls = leaves_idle_calls
+        self._only_handles_data: dict[Frame, bool] = {}
+        self._leads_to_training: dict[ir.Function, bool] = {}
+        self._resize(m.budget.size)
+
+    def _resize(self, steps: int) -> None:
+        m = self._m
+        self._last_step = int(steps * (1 + m.limits.reserve))
+        m.budget.size = steps
+        m.budget.limit = self._last_step + _LAST_STEPS
+
+    def review(self) -> None:
+        m = self._m
+        spent = m.budget.spent
+        if spent > m.budget.size and not m.is_hurried and self._has_turned_out_to_train():
+            self._resize(max(m.budget.size, m.limits.program_steps))
+        m.is_hurried = spent > m.budget.size
+        if m.is_hurried:
+            self._hurry(spent)
+        elif self._leaves_idle_calls:
+            self._leave_idle_call(spent + m.limits.steps_per_question * m.guards.variable_count)
+
+    def _has_turned_out_to_train(self) -> bool:
+        """As a script does that takes its trainer from a registry."""
+        m, frame = self._m, self._m.frame
+        if m.tape.kind not in ("script", "function") or not m.follows_calls:
+            return False
+        while frame.outer is not None and not (frame.function and m.host.leads_to_training(m, frame.function)):
+            frame = frame.outer
+        return frame.outer is not None or m.host.has_trained_since(m, 0) or m.host.has_an_optimizer(m)
+
+    def _leave_idle_call(self, effort: int) -> None:
+        m, frame = self._m, self._m.frame
+        while frame.outer is not None and frame.began >= m.last_tracked and not _is_import(frame):
+            if frame.first_effort is None:
+                frame.first_effort = effort
+            if effort - frame.first_effort > m.limits.idle_steps and self._can_leave(frame):
+                if frame not in self._only_handles_data:
+                    self._only_handles_data[frame] = m.host.only_handles_data(m, frame)
+                if self._only_handles_data[frame]:
+                    self._leave(frame, "")
+                if effort - frame.first_effort > m.limits.setup_steps and frame.began == m.time:
+                    self._leave(frame, _IDLE)
+            frame = frame.outer
+
+    def _hurry(self, spent: int) -> None:
+        m, frame = self._m, self._m.frame
+        outermost = None
+        while frame.outer is not None:
+            if frame.args is not None and frame.on_yield is None:
+                if spent <= self._last_step and self._is_needed(frame):
+                    break
+                outermost = frame
+            frame = frame.outer
+        if outermost is not None:
+            if outermost.first_effort is None:
+                outermost.first_effort = spent
+            if not 0 <= spent - outermost.first_effort <= m.limits.hurried_call_steps or spent > self._last_step:
+                self._leave(outermost, _HURRIED)
+
+    def _can_leave(self, frame: Frame) -> bool:
+        is_call = frame.args is not None and frame.on_yield is None and not frame.scope.is_model
+        return is_call and not self._is_entry(frame)
+
+    def _is_entry(self, frame: Frame) -> bool:
+        is_outermost = frame.outer is not None and frame.outer.outer is None and self._m.tape.kind != "script"
+        return is_outermost or (frame.function is not None and frame.function.node is self._m.entered)
+
+    def _is_needed(self, frame: Frame) -> bool:
+        m, function = self._m, frame.function
+        if function is None or self._is_entry(frame):
+            return True
+        if function.node not in self._leads_to_training:
+            self._leads_to_training[function.node] = m.host.leads_to_training(m, function)
+        return self._leads_to_training[function.node] or m.host.has_trained_since(m, frame.began)
+
+    def _leave(self, frame: Frame, gap: str) -> None:
+        assert frame.function is not None
+        self._m.left[frame.function.node] = gap.format(frame.function.node.name)
+        raise Left(frame)
+
+
+def _is_import(frame: Frame) -> bool:
+    return frame.function is None and frame.on_yield is None
+
+
+def skips(m: Machine, frame: Frame) -> bool:
+    """Whether a function that was left once is not worth entering with these arguments."""
+    assert frame.function is not None and frame.args is not None
+    if m.is_importing or frame.on_yield is not None:
+        return False
+    is_vague = not any(isinstance(value, (*LITERALS, Seq, Dict)) for value in frame.args.positional)
+    return m.is_hurried or (is_vague and not m.left[frame.function.node] and m.host.only_handles_data(m, frame))
+
+
+def result_of(m: Machine, frame: Frame) -> Value:
+    """What the call has made so far may be part of its result, and what it holds may have changed."""
+    assert frame.function is not None
+    node, held = frame.function.node, list(frame.scope.variables.values())
+    if gap := m.left[node]:
+        m.leave_gap("fuel", gap, held)
+    forget_contents(held)
+    if isinstance(owner := frame.receiver, Instance):
+        for name in sorted(node.assigned_attributes & owner.attributes.keys()):
+            if not isinstance(owner.attributes[name], Instance):
+                owner.attributes[name] = Unknown(name)
+    return m.host.left_call(m, frame, Args(held))
+
+
+def forget_contents(values: list[Value]) -> None:
+    """Code that was not followed may have added to these lists and dicts."""
+    for value in values:
+        contents = value.contents if isinstance(value, Instance) else value
+        if isinstance(contents, Seq) and contents.kind == "list":
+            contents.items.append(Unknown())
+            contents.open = True
+        elif isinstance(contents, Dict):
+            contents.open = True

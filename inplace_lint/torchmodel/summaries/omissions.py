@@ -1,0 +1,79 @@
+"""What the summaries in a run have left out, and every way in which the program can come to depend on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from inplace_lint.interp.values import Instance, Unknown
+from inplace_lint.syntax import ir
+from inplace_lint.tape.events import Input, Op, Site, Storage, Tensor, Write
+from inplace_lint.torchmodel.summaries.records import FunctionKey
+
+MERGED = "the functions of a large table"
+SHARED = "modules that were built alike"
+
+
+class Depended(Exception):
+    """The run must start again without some summaries: those of procedures or classes, or MERGED, or SHARED."""
+
+    def __init__(self, *summaries: object) -> None:
+        self.summaries = summaries
+
+
+@dataclass(slots=True, eq=False)
+class Omissions:
+    ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
+    aliased: dict[Storage, object] = field(default_factory=dict)  # arguments that such a call may have returned
+    results: set[Storage] = field(default_factory=set)  # its results that alias nothing
+    shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
+    merged: set[ir.Function] = field(default_factory=set)  # those of a large table, of which one stands for all
+    stateful: set[Instance] = field(default_factory=set)  # modules that keep state, and were summarised once
+    may_thaw: FunctionKey | None = None  # a procedure that sets `requires_grad`
+
+    def check_write(self, write: Write) -> None:
+        """`block(x).add_(1)`: only the block's own code can say who else holds that memory."""
+        tensor, maker = write.tensor, write.tensor.storage_maker
+        if maker in self.ops and tensor.storage not in self.results:
+            raise Depended(self.ops[maker])
+        if tensor.storage in self.aliased:
+            raise Depended(self.aliased[tensor.storage])
+        if self.ops and not tensor.proven and (write.clobbers or tensor.protection):  # the real code may prove it
+            raise Depended(next(reversed(self.ops.values())))
+        if maker is not None and self._is_merged(maker.site) and not self._is_merged(write.op.site):
+            raise Depended(MERGED)
+
+    def check_unknown_write(self, target: Unknown) -> None:
+        """`block(x)["logits"] += 1`"""
+        if target.origin in self.ops:
+            raise Depended(self.ops[target.origin])
+
+    def check_inputs(self, summary: object, given: list[Input]) -> None:
+        """`z = y; z *= 2; block(y)`: a summary does not say whether the changed values are read."""
+        if any(edge.tensor.superseded for edge in given):
+            raise Depended(summary)
+
+    def check_sources(self, sources: list[Tensor]) -> None:
+        """`block(x).log()`: a summary does not say what values a call gives."""
+        if sources:
+            raise Depended(*(self.ops[source.made_by] for source in sources))
+
+    def check_second_call(self, module: Instance) -> None:
+        if module in self.stateful:
+            raise Depended(module.cls.node)
+
+    def check_change(self, module: Instance) -> None:
+        """`self.blocks[9].act.inplace = True`"""
+        if module in self.shared:
+            raise Depended(SHARED)
+
+    def check_freezing(self, tensor: Tensor) -> None:
+        """`self.blocks[0].requires_grad_(False)`"""
+        if tensor.storage in self.shared:
+            raise Depended(SHARED)
+        if self.may_thaw and tensor.made_by is None and tensor.storage.role == "parameter":
+            raise Depended(self.may_thaw)
+
+    def _is_merged(self, site: Site | None) -> bool:
+        while site is not None and site.function not in self.merged:
+            site = site.caller
+        return site is not None
