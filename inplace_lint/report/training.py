@@ -91,7 +91,7 @@ def tree(report: Report) -> str:
 
 def _headline(training: Training) -> str:
     if not training.steps:
-        return "inplace-lint: the program made no optimizer step"
+        return "inplace-lint: the program made no optimizer step in this process"
     steps = _counted(training.steps, "step")
     if training.watched_steps < training.steps:
         steps = f"the first {training.watched_steps} of {steps}"

@@ -58,7 +58,7 @@ class CheckUp:
         self.flow = Flow(weights, self._stack)
         self.is_open = True
         self.is_following = True  # each op
-        self.is_updating = False
+        self._is_updating = False
         self._window = _Window()
         self._steps: dict[int, Step] = {}
         self.steps = 0  # of the optimizer that has stepped most often
@@ -114,7 +114,7 @@ class CheckUp:
         self._window.ops_left -= 1
         self.is_following &= self._window.ops_left > 0
         is_write = (op[-1:] == "_" and op[-2:] != "__") or op[:3] == "__i"
-        if op == "backward" or ((self.is_updating or is_write) and not torch.is_grad_enabled()):
+        if op == "backward" or ((self._is_updating or is_write) and not torch.is_grad_enabled()):
             return None
         return [self.flow.source(operand) for operand in operands]
 
@@ -167,6 +167,7 @@ class CheckUp:
         def after_backward() -> None:
             self.updates.after_backward(this, leaves)
             self.updates.live_graphs.add(backward)
+            self._is_updating = bool(self._steps)  # this was a closure's backward
             for tensor, culprit in search.culprits() if search else ():
                 if weight := self.weights.by_id.get(id(tensor)):
                     window.zeroed.setdefault(weight, culprit)
@@ -192,14 +193,13 @@ class CheckUp:
         """A closure, as Lightning and L-BFGS pass, computes the gradients during the step."""
         if self.is_open:
             self.weights.note_optimizer(optimizer)
+        step = Step([], may_skip=False)
         if self.is_open or self._doubted:
             step = self.updates.begin_step(optimizer, None if self.is_open else self._due(optimizer))
-            if not any(map(callable, (*args[1:], *kwargs.values()))):
-                step.measure_gradients()
-        else:
-            step = Step([], may_skip=False)
         self._steps[id(optimizer)] = step
-        self.is_updating = True
+        self._is_updating = not any(map(callable, (*args[1:], *kwargs.values())))
+        if self._is_updating:
+            step.measure_gradients()
 
     def _due(self, optimizer: Any) -> set[Weight]:
         """Measuring a gradient may wait for the GPU, so those that have been measured before are seldom due."""
@@ -210,7 +210,7 @@ class CheckUp:
 
     def after_step(self, optimizer: Any, *_: object) -> None:
         """A subclass that calls `super().step()` comes by twice for one step."""
-        self.is_updating = False
+        self._is_updating = False
         if (step := self._steps.pop(id(optimizer), None)) is None:
             return
         own = self.weights.record_of(optimizer)
@@ -237,8 +237,10 @@ class CheckUp:
 
     def _withdraw(self) -> None:
         for finding, weights in list(self._doubted.items()):
-            if all(
-                each.moved >= MOVES_ENOUGH and not (each.is_non_finite or each.steps_at_rate_zero) for each in weights
-            ):
+            if all(map(_trains, weights)):
                 del self._doubted[finding]
                 self._session.withdraw(finding)
+
+
+def _trains(weight: Weight) -> bool:
+    return weight.moved >= MOVES_ENOUGH and not weight.is_non_finite and not weight.steps_at_rate_zero

@@ -79,7 +79,7 @@ class _TracedFunction:
             with contextlib.suppress(OSError):  # the parent has stopped tracing
                 if os.path.isdir(self.folder):
                     path = os.path.join(self.folder, str(os.getpid()))
-                    write_atomically(path, msgspec.json.encode((report.findings, report.errors, session.training)))
+                    write_atomically(path, msgspec.json.encode((report.findings, report.errors, report.training)))
 
         def send_before_exit(status: int) -> int:
             send()

@@ -200,7 +200,7 @@ class Diagnosis:
         return outcome._replace(place=Place(stack) if stack else None, words=wording.left_out)
 
     def _never_stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
-        outcome = Outcome("never-stepped", "gradients arrive, but their optimizer never steps")
+        outcome = Outcome("never-stepped", "gradients arrive, but their optimizer has not stepped")
         is_overdue = self.steps >= _PATIENCE or not self.is_cut_short
         if optimizer.made is None or not is_overdue:
             return outcome

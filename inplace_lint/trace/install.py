@@ -56,9 +56,7 @@ def installed(session: Session) -> Iterator[None]:
         _watch_training(undo, recorder)
         _patch_threads(undo, recorder)
         _patch_spawn(undo, recorder)
-        if recorder.non_finite:
-            undo.callback(register_optimizer_step_post_hook(recorder.non_finite.progress.count_step).remove)
-        else:
+        if not recorder.non_finite:
             _patch_optimizer_updates(undo, recorder)
         _never_compile(Recorder.__torch_function__, Recorder.run, Recorder.stack, _modes, _set_modes)
         _never_compile(hidden(_modes), with_callees=False)  # all hidden functions share their code

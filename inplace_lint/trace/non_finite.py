@@ -37,8 +37,8 @@ _OPERATORS = {"__float__": "float_of", "__rdiv__": "rdiv", "__rtruediv__": "rdiv
 
 
 class NonFiniteWatch:
-    def __init__(self, session: Session, histories: Histories) -> None:
-        self.progress = Progress()
+    def __init__(self, session: Session, histories: Histories, progress: Progress) -> None:
+        self.progress = progress
         self._session = session
         self._histories = histories
         self._awaiting_repair: dict[tuple[int, ...], Taint] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -40,22 +40,15 @@ class Moment:
 
 
 class Progress:
-    """With several optimizers, as in a GAN, the one that has stepped most often counts."""
-
-    def __init__(self) -> None:
-        self._steps: Counter[int] = Counter()
-        self._most_steps = 0
+    def __init__(self, optimizer_steps: Callable[[], int]) -> None:
+        self._optimizer_steps = optimizer_steps
         self._backwards = 0
-
-    def count_step(self, optimizer: object, *_: object) -> None:
-        self._steps[id(optimizer)] += 1
-        self._most_steps = max(self._most_steps, self._steps[id(optimizer)])
 
     def count_backward(self) -> None:
         self._backwards += 1
 
     def now(self) -> Moment:
-        return Moment(self._most_steps, self._backwards, tuple(map(weakref.ref, running_modules())))
+        return Moment(self._optimizer_steps(), self._backwards, tuple(map(weakref.ref, running_modules())))
 
 
 def running_modules() -> list[nn.Module]:

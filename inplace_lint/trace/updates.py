@@ -186,24 +186,26 @@ class Step:
                 self.measured[weight] = _Measured(measures.extremes_of(gradient), sample)
 
     def conclude(self) -> None:
-        """All figures of the step come from the device at once."""
-        figures: dict[Weight, list[torch.Tensor | float]] = {}
-        for weight, tensor, rate, before in self.entries:
-            if weight in self.measured:
-                extremes, gradient = self.measured[weight]
-                after = None if before is None else measures.sample_of(tensor)
-                is_sampled = before is not None and after is not None and gradient is not None
-                moved = measures.share_moved(before, after, gradient) if is_sampled else math.nan  # type: ignore[arg-type]
-                figures[weight] = [*(extremes or (1.0, 1.0)), moved, _measurable(rate)]
-        numbers = iter(measures.fetched([each for row in figures.values() for each in row if torch.is_tensor(each)]))
-        rows = {
-            weight: [next(numbers) if torch.is_tensor(each) else each for each in row]
-            for weight, row in figures.items()
-        }
-        if self.may_skip and not all(math.isfinite(low + high) for low, high, _, _ in rows.values()):
+        figures = {entry.weight: self._figures(entry) for entry in self.entries if entry.weight in self.measured}
+        on_device = [each for row in figures.values() for each in row if isinstance(each, torch.Tensor)]
+        numbers = iter(measures.fetched(on_device))
+        rows = [[next(numbers) if isinstance(each, torch.Tensor) else each for each in row] for row in figures.values()]
+        if self.may_skip and not all(math.isfinite(low + high) for low, high, _, _ in rows):
             return
-        for weight, row in rows.items():
+        for weight, row in zip(figures, rows, strict=True):
             _record(weight, *row)
+
+    def _figures(self, entry: _Entry) -> list[torch.Tensor | float]:
+        """The gradient's extremes, the share of the weight that moved, and the rate."""
+        extremes, gradient = self.measured[entry.weight]
+        moved: torch.Tensor | float = math.nan
+        if (
+            entry.before is not None
+            and gradient is not None
+            and (after := measures.sample_of(entry.tensor)) is not None
+        ):
+            moved = measures.share_moved(entry.before, after, gradient)
+        return [*(extremes or (1.0, 1.0)), moved, _measurable(entry.rate)]
 
 
 def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:

@@ -73,6 +73,18 @@ FAULTS = {
         "Net()",
         "Net(); model.body.requires_grad_(False)",
     ),
+    "under no_grad, in a closure": Fault(
+        loop(
+            "def closure():",
+            "    with torch.no_grad(): h = model.body(data)  # IPL603",
+            "    optimizer.zero_grad(); model.head(h).sum().backward()",
+            "optimizer.step(closure)",
+        ),
+        "no-gradient",
+        "with gradients on",
+        "with torch.no_grad(): ",
+        "",
+    ),
     "the only term of some weights, as a number": Fault(
         training("extra = model.body(data).sum().item()  # IPL603", "(model.head(data).sum() + extra).backward()"),
         "no-gradient",

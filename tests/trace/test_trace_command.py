@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 OVERWRITE = "import torch\nh = torch.ones(2, requires_grad=True).exp()\nh += 1\nh.sum().backward()\n"
-NO_STEP = "inplace-lint: the program made no optimizer step\n"
+NO_STEP = "inplace-lint: the program made no optimizer step in this process\n"
 ENDLESS = """\
 import torch
 def train(*_):
