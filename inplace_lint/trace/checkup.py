@@ -20,7 +20,7 @@ from inplace_lint.trace.session import Session
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.storages import Histories
 from inplace_lint.trace.tensors import tensors_in
-from inplace_lint.trace.updates import FEWEST_STEPS, MOVES_ENOUGH, Pass, Step, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, Pass, Step, Updates
 from inplace_lint.trace.weights import Origins, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 
@@ -243,4 +243,4 @@ class CheckUp:
 
 
 def _trains(weight: Weight) -> bool:
-    return weight.moved >= MOVES_ENOUGH and not weight.is_non_finite and not weight.steps_at_rate_zero
+    return weight.moves and not weight.is_non_finite and not weight.steps_at_rate_zero

@@ -20,7 +20,7 @@ from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow
 from inplace_lint.trace.stacks import Stack, is_torch, sites_of
 from inplace_lint.trace.transparency import is_tracer
-from inplace_lint.trace.updates import FEWEST_STEPS, MOVES_ENOUGH, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, Updates
 from inplace_lint.trace.weights import Optimizer, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed
 
@@ -113,7 +113,7 @@ class Diagnosis:
             return Outcome("frozen", "frozen")
         if optimizer in self._swaps:
             return self._swaps[optimizer]
-        if weight.moved >= MOVES_ENOUGH and not (optimizer and optimizer.stepped_at):  # it began after the window
+        if weight.moves and not (optimizer and optimizer.stepped_at):  # it began after the window
             return _TRAINING
         if optimizer and optimizer.stepped_at and weight.rates:
             return self._stepped(weight, optimizer)
@@ -221,7 +221,7 @@ class Diagnosis:
                 )
         if weight.steps_at_rate_zero >= max(_PATIENCE, optimizer.steps / 2):
             return self._at_rate_zero(optimizer, made)
-        if weight.moved >= MOVES_ENOUGH or (weight.moved and weight.dtype.itemsize > 2):
+        if weight.moves:
             return _TRAINING
         if weight.rates[0] < weight.rates[-1] or (self.steps == 1 and optimizer.scheduled_at):
             return Outcome("warming-up", "warming up: the rate is still rising")

@@ -22,7 +22,6 @@ from inplace_lint.trace.weights import Weight, Weights
 
 FEWEST_STEPS = 3  # for a finding
 _LARGE = 1 << 14  # elements
-MOVES_ENOUGH = 0.25  # of a weight's values, in one step
 _NO_REAL_LIMIT = 1000  # a clip to more than this only measures the norm, or allows for the scale
 
 
@@ -148,7 +147,7 @@ class Updates:
             for tensor in group["params"]:
                 weight = self._weights.by_id.get(id(tensor))
                 if weight and tensor.requires_grad and (only is None or weight in only):
-                    before = measures.sample_of(tensor) if weight.moved < MOVES_ENOUGH else None
+                    before = None if weight.moves else measures.sample_of(tensor)
                     entries.append(_Entry(weight, tensor, group.get("lr"), before))
         return Step(entries, getattr(optimizer, "found_inf", None) is not None)
 
@@ -180,7 +179,7 @@ class Step:
         for weight, tensor, _, before in self.entries:
             if (gradient := tensor.grad) is not None:
                 sample = None if before is None else measures.sample_of(gradient)
-                is_settled = weight.moved >= MOVES_ENOUGH and weight.steps_with_gradient >= FEWEST_STEPS
+                is_settled = weight.moves and weight.steps_with_gradient >= FEWEST_STEPS
                 if is_settled and gradient.numel() > _LARGE and (part := measures.sample_of(gradient)) is not None:
                     gradient = part  # only a NaN is left to look for, and that soon spreads
                 self.measured[weight] = _Measured(measures.extremes_of(gradient), sample)

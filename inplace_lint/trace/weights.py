@@ -21,6 +21,8 @@ from inplace_lint.trace.stacks import Stack
 if TYPE_CHECKING:
     from inplace_lint.trace.updates import Pass
 
+_SHARE_IN_HALF_PRECISION = 0.25
+
 
 class Made(NamedTuple):
     """Weights and optimizers are numbered in the order in which they are made."""
@@ -92,6 +94,11 @@ class Weight:
     is_non_finite: bool = False
     moved: float = 0  # the largest share of its values that one step changed
     rates: list[float] = field(default_factory=list)  # of its last two steps
+
+    @property
+    def moves(self) -> bool:
+        """In half precision, the few values that lie near zero move even when all the others are stuck."""
+        return self.moved >= _SHARE_IN_HALF_PRECISION or (self.moved > 0 and self.dtype.itemsize > 2)
 
 
 class Origins:
