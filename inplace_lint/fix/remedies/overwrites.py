@@ -16,7 +16,7 @@ from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import source_of
 from inplace_lint.syntax.walk import walk
-from inplace_lint.tape.events import BROADCAST, Write
+from inplace_lint.tape.events import BROADCAST, Tensor, Write
 
 MAX_CLONES = 3  # past this, one edit at the write is plainer
 
@@ -119,11 +119,19 @@ def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
     written = wording.written_node(write)
     if is_in_forward and not is_update and written is not None and is_own_parameter(write, written):
         return None  # it may be meant for this call alone, or for good
-    if write.kind == "activation" or (not is_update and (takes_gradients or is_in_forward)):
+    if write.kind == "activation" or (not is_update and (takes_gradients or is_in_forward or _is_output(write.tensor))):
         respelled = out_of_place(index, write)
         if respelled is not None or is_in_forward or write.tensor.storage.role != "parameter":
             return respelled and replace(respelled, safe=False, help="")
     return _without_grad(index, write)
+
+
+def _is_output(leaf: Tensor) -> bool:
+    """`enable_input_require_grads()` makes a leaf of what an embedding returns."""
+    maker, defined = leaf.storage_maker, leaf.history.defined
+    if maker is None or defined is None or leaf.storage.role == "parameter":
+        return False
+    return defined.node is maker.site.node and (maker.form is None or maker.layer_site is not None)
 
 
 def _without_grad(index: TapeIndex, write: Write) -> Remedy | None:

@@ -16,7 +16,7 @@ from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import CUSTOM_FUNCTION, Op, Save, Write
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.operands import LITERALS, Choice, Symbol
+from inplace_lint.tape.operands import LITERALS, Choice, Items, Symbol
 
 # These refuse a number and an array for any operand.
 _OF_TENSORS_ONLY = ("einsum", "matmul", "mm", "bmm", "linear", "gather", "index_select", "cross_entropy", "nll_loss")
@@ -138,11 +138,20 @@ def _operand(index: TapeIndex, save: Save) -> ir.Node | None:
         runs = (other for other in index.ops_at(op.site.node) if other.name == op.name)
         return None if any(_may_be_number(run.args.get(save.slot)) for run in runs) else nodes[0]
     items = nodes[0].items if len(nodes) == 1 and isinstance(nodes[0], ir.Collection) else nodes
-    candidates = [item for item in items if not isinstance(item, (ir.Slice, ir.Const, ir.Dots))]
-    tensors = [edge.tensor for edge in op.inputs if edge.param == save.slot]
-    if len(candidates) != len(tensors) or any(isinstance(item, ir.Starred) for item in items):
+    given = op.args.get(save.slot)
+    if isinstance(given, Items) and len(given.items) == 1 and isinstance(given.items[0], Items):
+        given = given.items[0]  # `einsum(equation, [a, b])`
+    if not isinstance(given, Items) or len(given.items) != len(items):
         return None
-    return candidates[tensors.index(save.tensor)] if save.tensor in tensors else None
+    pairs = zip(items, given.items, strict=True)
+    found = [item for item, value in pairs if save.tensor in _tensors_in(value) and not _may_be_number(value)]
+    return found[0] if len(found) == 1 and not isinstance(found[0], ir.Starred) else None
+
+
+def _tensors_in(value: object) -> list[object]:
+    if isinstance(value, Choice):
+        return [tensor for _, option in value.options for tensor in _tensors_in(option)]
+    return [value.tensor if isinstance(value, Symbol) else value]
 
 
 def _may_write_to(op: Op, slot: str) -> bool:
