@@ -20,8 +20,11 @@ class Limits:
     function_steps: int = 6_000
     """For any other function. Only its own suspects and the calls around them matter."""
 
-    trial_steps: int = 6_000
-    """For learning a summary. What takes longer is seldom free of effects."""
+    trial_steps: int = 30_000
+    """For learning a procedure's summary, once for the whole project: a framework's set-up can be long."""
+
+    helper_trial_steps: int = 10_000
+    """The same for one that takes tensors. Far fewer of those turn out to be harmless."""
 
     exact_factor: int = 2
     """How much more an entry point gets when it runs again without summaries, to check a hazard."""

@@ -80,6 +80,8 @@ class FileCheck:
         self._note(outcome)
         if self.on_outcome is not None:
             self.on_outcome(first)
+        first.tape.release()
+        outcome.tape.release()
         return Ran(outcome.has_flags, outcome.was_hurried, outcome.reached)
 
     def _note(self, outcome: Outcome) -> None:

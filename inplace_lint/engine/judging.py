@@ -24,7 +24,7 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
     The last run is the one that stands for the entry point.
     """
     found = _hazards(first, rules)
-    if not found or first.is_exact:
+    if first.is_exact or not any(_may_rest_on_summaries(hazard) for _, hazard in found):
         yield first, found
         return
     of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
@@ -53,6 +53,11 @@ def _refined(runner: Runner, first: Outcome, found: Found, rules: list[Rule]) ->
         else:
             certain.append((rule, hazard))
     return outcome, certain
+
+
+def _may_rest_on_summaries(hazard: Hazard) -> bool:
+    """One that is about values does not: a summary gives way as soon as its values matter."""
+    return bool(hazard.needs_exact_run or hazard.save or hazard.write or hazard.backward or hazard.read)
 
 
 def _without_absences(found: Found) -> Found:

@@ -136,19 +136,16 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)
-    is_model = (
-        m.tape.kind == "forward"
-        and m.memo.reuse == Reuse.ALL
-        and not (outcome.entry.varies_flags and outcome.has_flags)
-        and not (outcome.entry.configuration or outcome.entry.is_alone)
-    )
-    first_call = (
-        partial(_learn_model, m, receiver, method, callee) if is_model and isinstance(receiver, Instance) else None
-    )
+    entry, first_call = outcome.entry, None
+    is_general = m.memo.reuse == Reuse.ALL and entry.builds_owner and entry.configuration is None
+    if m.tape.kind == "forward" and is_general and isinstance(receiver, Instance):
+        first_call = partial(_learn_model, m, entry, receiver, method, callee)
     return call_entry(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
 
 
-def _learn_model(m: TorchMachine, module: Instance, forward: ir.Function, callee: Value, args: Args) -> Value:
+def _learn_model(
+    m: TorchMachine, entry: Entry, module: Instance, forward: ir.Function, callee: Value, args: Args
+) -> Value:
     """Run a model's `forward`, and keep what it did for the models of this file that hold one."""
 
     def tried(params: tuple[ir.Param, ...], unknown: Container[str]) -> dict[str, Value]:
@@ -161,7 +158,8 @@ def _learn_model(m: TorchMachine, module: Instance, forward: ir.Function, callee
     result, ran, keeps_state = forwards.learn(m, [module], args, partial(calls.call, m, callee, args))
     if ran is not None:
         constructor = _find_method(module.cls, "__init__")
-        built_with = tried(constructor[1].params if constructor else (), ())
+        varied = switches_of(constructor[1]) if constructor and entry.varies_flags else ()
+        built_with = tried(constructor[1].params if constructor else (), varied)
         m.memo.library.models[module.cls.node] = Model(
             ran, keeps_state, built_with, tried(forward.params, args.keywords)
         )

@@ -133,7 +133,7 @@ def _judge(account: _Account, outcome: Outcome, operands: _Operands | None) -> N
     gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
     if kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
         account.verdict = "no run that reached it has a hazard there"
-    elif gap is not None:
+    elif gap is not None and not entry.is_alone:
         account.gap = gap
     elif operands is None:
         account.verdict = "its operands are not tensors" if is_own_run or outcome.tape.kind != "function" else ""

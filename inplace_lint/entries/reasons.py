@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from inplace_lint.entries.candidates import Entry
+from inplace_lint.facts import vocabulary
 from inplace_lint.facts.graph import CALLED, Graph
 from inplace_lint.facts.names import Definition, Lineage, Target
 from inplace_lint.facts.records import DATA, DERIVED, GIVEN, REPEATED, Suspect
@@ -22,6 +23,8 @@ from inplace_lint.torchmodel import externals
 # The kinds of suspect that a function can show to be a hazard with no model around it and no training.
 SELF_CONTAINED = frozenset(("write", "flag", "domain", "overload", "inference", "backward"))
 _FED = frozenset(("write", "flag", "domain"))  # the layers before and after decide these
+_WRITING = SELF_CONTAINED - {"domain"}
+_WEIGHTS = frozenset(("weight", "bias", "parameters"))
 _PHASES = frozenset(("fit", "validate", "test", "predict", "train", "evaluate"))  # of the libraries' trainers
 _EXTENDED = ("Module", "Sequential", "Model", "Callback")  # the libraries' base classes
 
@@ -56,7 +59,12 @@ class Reasons:
             return None
         running = self._graph.methods(lineage, CALLED)
         building = [*lineage.classes, *self._graph.methods(lineage, ("__init__",))]
-        own = [it for code in (*running, *building) if _is_in(cls, code) for it in self.suspects(code.node)]
+        own = [it for code in running if _is_in(cls, code) for it in self.suspects(code.node)]
+        if any(
+            self._graph.builds(code) or facts_of(code.node).members.keys() & _WEIGHTS for code in building
+        ):  # otherwise it has no weight to compute with, hide or write to
+            made = (it for code in building if _is_in(cls, code) for it in self.suspects(code.node))
+            own += (suspect for suspect in made if suspect.kind != "domain")
         is_fed = (
             any(suspect.kind in SELF_CONTAINED for suspect in own)
             or self._calls_suspects(running, lineage)
@@ -97,7 +105,7 @@ class Reasons:
     def _calls_suspects(self, running: list[Definition], lineage: Lineage | None) -> bool:
         """A helper's suspects are errors only where its result is trained on, which its own run cannot show."""
         return any(
-            suspect.kind in _FED or (suspect.is_on_argument and suspect.kind != "cut")
+            suspect.is_on_argument or (suspect.kind in _FED and (code in running or self._graph.runs_ops(code)))
             for code in self._graph.around(running, lineage, passing=DATA)
             for suspect in self.suspects(code.node)
         )
@@ -108,14 +116,14 @@ class Reasons:
         methods = self._graph.methods(lineage, members, GIVEN | DERIVED) if lineage else []
         return self._depends_on_arguments([*methods, *self._graph.callees(code, lineage, DATA)])
 
-    def _depends_on_arguments(self, start: list[Definition]) -> bool:
+    def _depends_on_arguments(self, start: list[Definition], kinds: frozenset[str] = SELF_CONTAINED) -> bool:
         return any(
-            suspect.is_on_argument and suspect.kind in SELF_CONTAINED
+            suspect.is_on_argument and suspect.kind in kinds
             for code in self._graph.around(start, None, passing=GIVEN | DERIVED)
             for suspect in self.suspects(code.node)
         )
 
-    def _builds_suspects(self, building: Iterable[Definition], *, is_direct: bool = True) -> bool:
+    def _builds_suspects(self, building: list[Definition], *, is_outermost: bool = True) -> bool:
         """Whether constructors make a layer whose suspects depend on its neighbours, or on the layers it is given."""
         for code in self._factories(building):
             if any(suspect.kind == "flag" for suspect in self.suspects(code.node)):
@@ -124,8 +132,9 @@ class Reasons:
                 if isinstance(target, str):
                     if externals.may_write(target) or self._project.is_installed(target):
                         return True
-                elif isinstance(target.node, ir.ClassDef) and self._bears_on_holder(target, is_direct=is_direct):
-                    return True
+                elif isinstance(target.node, ir.ClassDef):
+                    if self._bears_on_holder(target, is_direct=is_outermost and code in building):
+                        return True
         return False
 
     def _factories(self, building: Iterable[Definition]) -> Iterator[Definition]:
@@ -140,16 +149,18 @@ class Reasons:
             seen.update(ring)
 
     def _bears_on_holder(self, cls: Definition, *, is_direct: bool) -> bool:
+        """A write to its input concerns every model around a layer. Its other suspects concern the one that names it."""
         key = cls.node, is_direct
         if key not in self._bears:
             self._bears[key] = False  # a model may hold another of its kind
             lineage = self._graph.names.lineage(cls)
             running = self._graph.methods(lineage, CALLED)
             if running or any("Sequential" in name for name in lineage.outside):
+                taking_input = self._graph.methods(lineage, CALLED, GIVEN | DERIVED)
                 self._bears[key] = (
                     (is_direct and any(it.kind == "write" for code in running for it in self.suspects(code.node)))
-                    or self._depends_on_arguments(self._graph.methods(lineage, CALLED, GIVEN | DERIVED))
-                    or self._builds_suspects((*lineage.classes, *self._constructor(lineage)), is_direct=False)
+                    or self._depends_on_arguments(taking_input, SELF_CONTAINED if is_direct else _WRITING)
+                    or self._builds_suspects([*lineage.classes, *self._constructor(lineage)], is_outermost=False)
                 )
         return self._bears[key]
 
@@ -159,11 +170,9 @@ class Reasons:
         Ten tests that hand one model to one trainer are one join, and those that hand it none are no join.
         """
         graph, facts = self._graph, facts_of(code.node)
-        trainers = {it.node.name for it in nearby if isinstance(it.node, ir.Function) and graph.trains(it)}
-        calls_a_trainer = not trainers.isdisjoint((*facts.names, *facts.members))
-        if calls_a_trainer or any(suspect.kind in SELF_CONTAINED for suspect in self.suspects(code.node)):
-            return True
-        if lineage is not None and any(map(graph.trains, self._with_methods(code, lineage))):
+        trainers = {it.node.name for it in nearby if isinstance(it.node, ir.Function) and vocabulary.trains(it.node)}
+        own_class = {it.node.name for it in self._with_methods(code, lineage) if isinstance(it.node, ir.Function)}
+        if not trainers.isdisjoint((*facts.names, *own_class)):
             return True
         named = [target for target, _ in graph.uses(code) if self._may_be_part_of_a_model(target)]
         methods = _PHASES.union(*(graph.names.lineage(cls).methods for cls in graph.classes(code)))

@@ -67,8 +67,9 @@ class Runner:
             return limits.model_steps
         if entry.kind == "training" or entry.may_train:
             return limits.program_steps
-        is_small = entry.kind == "script" or (entry.kind == "function" and not (entry.owner and entry.builds_owner))
-        return limits.function_steps if is_small else limits.model_steps
+        if entry.kind == "function" and entry.owner and entry.builds_owner:
+            return 2 * limits.function_steps  # as much again for the constructor
+        return limits.function_steps if entry.kind in ("script", "function") else limits.model_steps
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
         outcome, top = Outcome(entry, m.tape), m.frame

@@ -61,7 +61,7 @@ class Graph:
             if isinstance(target, str):
                 continue
             if isinstance(target.node, ir.ClassDef):
-                entrances = CALLED if passing else ("__init__", *CALLED)
+                entrances = ("forward", "__call__") if passing else ("__init__", "forward", "__call__")
                 yield from self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
             elif passed & passing or not passing or not isinstance(target.node, ir.Function):
                 yield target

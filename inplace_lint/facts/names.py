@@ -10,6 +10,7 @@ from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import dotted_name
 
+_MAX_STARRED_MODULES = 40  # each has to be parsed
 _BUILTINS = frozenset(vars(builtins))
 
 
@@ -99,9 +100,21 @@ class Names:
         return self._members[path, name]
 
     def _from_stars(self, path: str, name: str) -> list[_Found]:
-        stars = () if name in _BUILTINS else self._project.bindings(path, bindings.STAR)
-        sources = (self._imported(path, it.module, it.level) for it in stars if isinstance(it, ir.ImportFrom))
-        return [part for source in sources for part in self._attribute(source, name)]
+        """The nearest module that binds a name. A package that gathers hundreds is not searched to its end."""
+        outside: list[_Found] = []
+        searched = [] if name in _BUILTINS else [path]
+        for importer in searched:
+            for star in reversed(self._project.bindings(importer, bindings.STAR)):
+                source = self._imported(importer, star.module, star.level) if isinstance(star, ir.ImportFrom) else ""
+                if isinstance(source, str):
+                    outside += [f"{source}.{name}"] if source else []
+                elif len(searched) > _MAX_STARRED_MODULES:
+                    return outside
+                elif isinstance(source, _Module) and source.path not in searched:
+                    if self._project.bindings(source.path, name):
+                        return self._member(source.path, name)
+                    searched.append(source.path)
+        return outside
 
     def _imported(self, path: str, module: str, level: int) -> _Found:
         found = self._project.resolve(path, module, level)

@@ -35,6 +35,7 @@ _GIVING_BOXES = frozenset(("list", "dict", "set", "sorted", "OrderedDict", "defa
 _PASSING_ON = frozenset(("min", "max", "sum", "abs", "round", "tuple", "enumerate", "zip", "reversed"))
 _PLAIN_MODULES = frozenset(("math", "os", "random", "time", "logging", "logger", "warnings"))
 _FUNCTION_MODULES = frozenset(("torch", "F", "nn", "init", "operator"))
+_OPT_IN_FAMILIES = ("division", "exp", "softmax")
 _SELECTIONS = frozenset(("where", "masked_fill", "masked_fill_", "nan_to_num"))
 _GROWING = frozenset(("append", "extend", "insert", "update", "register_buffer", "setattr"))
 
@@ -98,7 +99,7 @@ class Reader:
     def note_arithmetic(self, node: ir.Node, op: str, left: Sort, right: Sort, right_node: ir.Expr) -> None:
         if op == "/":
             self._note_domain(node, right, is_opt_in=not right & EPSILON)
-        elif op == "**" and type(getattr(right_node, "value", None)) is not int:
+        elif op == "**" and not _is_whole(right_node):
             self._note_domain(node, left, is_opt_in=False)
 
     def note_selection(self, node: ir.Node, value: ir.Expr) -> None:
@@ -173,8 +174,11 @@ class Reader:
         if name in ("data", "grad", "requires_grad"):
             self.uses_tensors |= name != "data"
             self.note("cut", node) if name == "data" else None
-        elif root_of(node) in _FUNCTION_MODULES and (vocabulary.writes(name) or vocabulary.domain_of(name)):
-            self.note("flag" if vocabulary.writes(name) else "domain", node)  # `self.act = F.relu_`
+        elif root_of(node) in _FUNCTION_MODULES and "init" not in dotted_name(node):  # `self.act = F.relu_`
+            if vocabulary.writes(name):
+                self.note("flag", node)
+            elif family := vocabulary.domain_of(name):
+                self.note("domain", node, is_opt_in=family in _OPT_IN_FAMILIES)
         if type(node.value) is ir.Name and (known := self.variables.get(f"{node.value.id}.{name}")) is not None:
             return known
         if conventions.EPSILON.search(name):
@@ -336,10 +340,9 @@ class Reader:
 
     def _note_op(self, node: ir.Call, name: str, subject: Sort, *, is_function: bool) -> None:
         if (family := vocabulary.domain_of(name)) is not None:
-            is_whole_power = family == "power" and node.args and type(getattr(node.args[-1], "value", None)) is int
-            if not is_whole_power:
+            if not (family == "power" and node.args and _is_whole(node.args[-1])):
                 operand = ANY if family == "division" or name[0].isupper() else subject
-                self._note_domain(node, operand, is_opt_in=family in ("division", "exp", "softmax"))
+                self._note_domain(node, operand, is_opt_in=family in _OPT_IN_FAMILIES)
         elif name in _SELECTIONS:
             for value in (*node.args[-2:], *(keyword.value for keyword in node.keywords)):
                 self.note_selection(node, value)
@@ -399,6 +402,10 @@ def _goes_through_data(target: ir.Expr) -> bool:
             return True
         target = target.func if isinstance(target, ir.Call) else target.value
     return False
+
+
+def _is_whole(node: ir.Expr) -> bool:
+    return type(node) is ir.Const and isinstance(node.value, (int, float)) and node.value % 1 == 0
 
 
 def _may_be_true(node: ir.Expr) -> bool:

@@ -30,6 +30,11 @@ def trains(function: ir.Function) -> bool:
     return not BACKWARDS.isdisjoint(function.calls) or "zero_grad" in function.calls
 
 
+def computes(function: ir.Function) -> bool:
+    """Whether a function's own code may write, or run an op."""
+    return bool(function.writes or function.operators) or any(map(is_tensor_method, function.calls - _NOT_WRITES))
+
+
 @cache
 def _rows(name: str) -> tuple[Row, ...]:
     rows = (table.row(prefix + name) for prefix in ("torch.", "Tensor.", "torch.nn.functional.", "torch.nn."))

@@ -54,8 +54,8 @@ class Watch:
     def _has_turned_out_to_train(self) -> bool:
         """As a script does that takes its trainer from a registry."""
         m, frame = self._m, self._m.frame
-        if m.tape.kind not in ("script", "function") or not m.follows_calls:
-            return False
+        if m.tape.kind != "script" or not m.follows_calls:
+            return m.tape.kind == "function" and m.follows_calls and m.host.has_trained_since(m, 0)
         while frame.outer is not None and not (frame.function and m.host.leads_to_training(m, frame.function)):
             frame = frame.outer
         return frame.outer is not None or m.host.has_trained_since(m, 0) or m.host.has_an_optimizer(m)

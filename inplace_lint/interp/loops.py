@@ -254,7 +254,11 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
 
     length = iteration.expected_length(m, stream, pin=bool(m.managed_depth))
     while not run.is_cut and (not isinstance(length, int) or run.passes < length):
+        began = m.time
         visit(run.passes)
+        if m.time > began and not m.host.records(m) and m.last_tracked <= began and not m.managed_depth:
+            run.widen_counters()
+            return  # an evaluation: with gradients off, one pass leaves nothing for the next
         if not isinstance(length, int) and not run.is_open_ended():
             length = iteration.expected_length(m, stream, pin=True)
         if not isinstance(length, int) or (length > MAX_EXACT_ROUNDS and _has_many_rounds(run, length)):

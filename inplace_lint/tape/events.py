@@ -328,6 +328,22 @@ class Tape:
     _feasible: dict[Guard, Guard] = field(default_factory=dict)
     _no_doubt: Guard | None = None
 
+    def release(self) -> None:
+        """Break the cycles among the events, so that reference counts free them. That costs a third of a collection."""
+        for op in self.ops:
+            for save in op.saves:
+                save.tensor.storage.saves.clear()
+            op.inputs.clear()
+            op.saves.clear()
+            op.args.clear()
+            op.bindings = None
+        for write in self.writes:
+            write.tensor.storage.writes.clear()
+            write.tensor.superseded = None
+        for events in (self.ops, self.writes, self.backwards, self.reads, self.guesses.tests):
+            events.clear()
+        self.answers.clear()
+
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""
         if guard not in self._feasible:

@@ -21,7 +21,7 @@ from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import UNKNOWN_CALL, Input, Storage, Tensor
-from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import (
     duck_typing,
@@ -97,6 +97,10 @@ def is_computed(value: Value) -> bool:
         (isinstance(it, Tensor) and it.history.op is not None) or (isinstance(it, Unknown) and it.origin is not None)
         for it in parts
     )
+
+
+def records(m: TorchMachine) -> bool:
+    return m.modes.grad != NEVER
 
 
 def attribute(m: TorchMachine, owner: Value, name: str) -> Value:

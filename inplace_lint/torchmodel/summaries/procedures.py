@@ -263,7 +263,8 @@ def _methods_called(m: TorchMachine, summary: Inert, classes: list[Class]) -> It
             is_read_only = isinstance(value, Native) and (
                 name.endswith(_READ_ONLY_METHODS) or name == "reset_parameters"
             )
-            if not is_read_only and not is_plain_data(m, value):
+            makes_data = isinstance(value, Class) and not value.managed  # `settings_class = Settings`
+            if not (is_read_only or makes_data or is_plain_data(m, value)):
                 yield value
 
 
@@ -277,5 +278,6 @@ def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, late: _LateCa
     memo.effects.called_with_grad |= summary.called_with_grad if m.modes.grad else set()
     for path, name in summary.globals:
         scope = imports.module_scope(m, path)
-        scopes.member(m, scope, name)
+        if name not in scope.variables:
+            scopes.member(m, scope, name)
         scope.variables[name] = late.value_of(scope.variables, name)

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from inplace_lint.facts.scan import facts_of
+from inplace_lint.facts import vocabulary
 from inplace_lint.interp import attributes, calls, imports, leaving, scopes
 from inplace_lint.interp.shared_state import OBJECT
 from inplace_lint.interp.values import (
@@ -89,9 +89,11 @@ def summary_of(m: TorchMachine, function: Function, key: FunctionKey) -> Inert |
     return library.shared.procedures[key]
 
 
-def _trial_machine(caller: TorchMachine, project: _Listener, library: Library, node: ir.Function) -> TorchMachine:
+def _trial_machine(
+    caller: TorchMachine, project: _Listener, library: Library, node: ir.Function, steps: int
+) -> TorchMachine:
     guards = Guards()
-    tape = Tape("function", guards, Budget(guards, library.limits.trial_steps))
+    tape = Tape("function", guards, Budget(guards, steps))
     memo = Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
     m.budget.on_review = leaving.Watch(m, leaves_idle_calls=True).review
@@ -102,8 +104,9 @@ def _trial_machine(caller: TorchMachine, project: _Listener, library: Library, n
 def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
     listener = _Listener(caller.project)
     library = caller.memo.library.for_trial(listener)
+    steps = library.limits.helper_trial_steps if use == "with tensors" else library.limits.trial_steps
     while True:
-        m = _trial_machine(caller, listener, library, original.node)
+        m = _trial_machine(caller, listener, library, original.node, steps)
         try:
             return _learn(m, original, listener, use)
         except (OutOfBudget, NotInert):
@@ -195,9 +198,7 @@ def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
         or tape.gaps
         or any(name == OBJECT for _, name in m.shared_state.stores)
         or any(isinstance(value, Class) for value in m.shared_state.values)
-        or any(
-            facts_of(hook.node).uses_tensors or hook.node.writes or hook.node.operators for hook in m.memo.effects.hooks
-        )
+        or any(vocabulary.computes(hook.node) for hook in m.memo.effects.hooks)
         or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
         or SWITCHES.intersection((*stored, *m.memo.effects.changed))
     )
@@ -234,7 +235,7 @@ def switches_autograd(m: TorchMachine, function: Function) -> bool:
     library, key = m.memo.library, key_of(function)
     if key not in library.shared.switches:
         listener = _Listener(m.project)
-        lookup = _trial_machine(m, listener, library.for_trial(listener), function.node)
+        lookup = _trial_machine(m, listener, library.for_trial(listener), function.node, 0)
         answer = any(map(lookup.memo.library.graph.switches_autograd, left_calls.code_around(lookup, function)))
         library.shared.switches[key] = answer, frozenset(listener.questions)
     answer, questions = library.shared.switches[key]
