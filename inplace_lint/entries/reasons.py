@@ -128,13 +128,13 @@ class Reasons:
         for code in self._factories(building):
             if any(suspect.kind == "flag" for suspect in self.suspects(code.node)):
                 return True
+            is_direct = is_outermost and code in building
             for target, _ in self._graph.uses(code):
                 if isinstance(target, str):
                     if externals.may_write(target) or self._project.is_installed(target):
                         return True
-                elif isinstance(target.node, ir.ClassDef):
-                    if self._bears_on_holder(target, is_direct=is_outermost and code in building):
-                        return True
+                elif isinstance(target.node, ir.ClassDef) and self._bears_on_holder(target, is_direct=is_direct):
+                    return True
         return False
 
     def _factories(self, building: Iterable[Definition]) -> Iterator[Definition]:
@@ -149,7 +149,7 @@ class Reasons:
             seen.update(ring)
 
     def _bears_on_holder(self, cls: Definition, *, is_direct: bool) -> bool:
-        """A write to its input concerns every model around a layer. Its other suspects concern the one that names it."""
+        """A layer's write to its input concerns every model around it. Other suspects concern the one that names it."""
         key = cls.node, is_direct
         if key not in self._bears:
             self._bears[key] = False  # a model may hold another of its kind

@@ -26,7 +26,7 @@ class Host(Protocol):
     def is_computed(self, value: Value) -> bool:
         """Whether a value holds on to the work that made it."""
 
-    def records(self, m: Any) -> bool:
+    def tracks(self, m: Any) -> bool:
         """Whether the running code may be adding to a graph."""
 
     def attribute(self, m: Any, owner: Value, name: str) -> Value: ...

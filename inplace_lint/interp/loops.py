@@ -256,7 +256,7 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
     while not run.is_cut and (not isinstance(length, int) or run.passes < length):
         began = m.time
         visit(run.passes)
-        if m.time > began and not m.host.records(m) and m.last_tracked <= began and not m.managed_depth:
+        if m.time > began and not m.host.tracks(m) and m.last_tracked <= began and not m.managed_depth:
             run.widen_counters()
             return  # an evaluation: with gradients off, one pass leaves nothing for the next
         if not isinstance(length, int) and not run.is_open_ended():

@@ -12,7 +12,7 @@ from inplace_lint.tape import graph
 from inplace_lint.tape.events import GRADIENT, Backward, Read, Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, Value
-from inplace_lint.torchmodel import record
+from inplace_lint.torchmodel import record, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine
 
 _MAX_HAS_GRAD_NODES = 200
@@ -30,6 +30,8 @@ def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Lite
     if targets is not None:
         listed = iteration.as_seq(m, targets) if isinstance(targets, Generator) else targets
         event.targets = record.inputs_of(m, "target", listed)
+    if api == "backward" and targets is None:
+        unseen_graphs.add_root(m, event)
     if m.captured and targets is None:
         _run_inner_backwards(m, event)
     m.tape.backwards.append(event)

@@ -99,7 +99,7 @@ def is_computed(value: Value) -> bool:
     )
 
 
-def records(m: TorchMachine) -> bool:
+def tracks(m: TorchMachine) -> bool:
     return m.modes.grad != NEVER
 
 

@@ -27,7 +27,7 @@ from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, 
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import LITERALS, Choice, Value
 from inplace_lint.tape.training import Optimizer, Weights
-from inplace_lint.torchmodel import holders, record, training
+from inplace_lint.torchmodel import holders, record, training, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 OPTIMIZER = registry.known_class("torch.optim.Optimizer")
@@ -205,6 +205,7 @@ def _update(m: TorchMachine, optimizer: Optimizer) -> None:
     unchecked: Unchecked | None = "fused" if options.get("fused") else None
     unchecked = "data" if options.pop("writes_data", False) else unchecked
     stepped = [(m.guards.both(guard, w.history.has_grad), w) for guard, w in optimizer.weights or ()]
+    stepped += unseen_graphs.stepped_weights(m, optimizer)
     _write_all(m, OPTIMIZER_STEP, {**options, "optimizer": optimizer.name}, "step", stepped, unchecked)
 
 

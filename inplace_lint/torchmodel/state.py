@@ -74,6 +74,7 @@ class TorchMachine(Machine):
         self.groups: dict[Optimizer, tuple[Instance, list[Value]]] = {}  # its object, and its parameters as last seen
         self.awaits_step = False  # no optimizer has stepped since the last backward
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
+        self.unseen_graphs: dict[object, Op] = {}
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 
     @contextmanager

@@ -16,7 +16,7 @@ OPTIONS = Options(isolated=True, verify=False, cache=False, jobs=1, read_package
     ("package", "parts", "ceiling", "saving_ops"),
     [
         ("accelerate", ["accelerator.py", "utils", "test_utils/scripts/test_sync.py"], 460_000, 10),
-        ("lightning", ["pytorch/demos", "pytorch/loops", "pytorch/callbacks"], 55_000, 2),
+        ("lightning", ["pytorch/demos", "pytorch/loops", "pytorch/callbacks"], 30_000, 2),
     ],
 )
 def test_real_source_stays_under_its_ceiling(tmp_path, package, parts, ceiling, saving_ops):
