@@ -16,6 +16,7 @@ Evidence = Literal["program", "pattern"]
 MAX_LOCATIONS = 10
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
 CHANGED_TOO = "changed here too"  # labels an earlier step that breaks the same backward
+NOT_THE_CAUSE = "this only looks like the cause"  # labels a line that a plainer reading of the same finding blames
 
 
 class Location(Struct, frozen=True):
@@ -94,6 +95,11 @@ class Finding(Struct, frozen=True):
     witness: Witness | None = None
     assumptions: tuple[Note, ...] = ()
     before_torch: tuple[int, int] | None = None  # from this version on, torch does not have the hazard
+
+    @property
+    def places(self) -> list[Location]:
+        """Where a comment or a baseline may have accepted it. A better diagnosis moves a finding, and voids neither."""
+        return [self.location, *(each.location for each in self.related if each.message == NOT_THE_CAUSE)]
 
     @property
     def evidence(self) -> Evidence | None:

@@ -46,7 +46,7 @@ class _Document(msgspec.Struct):
 def new_items(items: Sequence[Item], accepted: Sequence[Entry], folder: str, texts: Texts) -> list[Item]:
     """Those that the entries of a baseline in `folder` do not hold. Each entry answers for `count` of them."""
     remaining = [entry.count for entry in accepted]
-    unmatched = [(item, entry_for(item, folder, texts)) for item in items]
+    unmatched = [(item, _entries_for(item, folder, texts)) for item in items]
     # The second pass forgives a function that was renamed, or code that moved to another.
     # The third forgives the characters that were lost where a script or the baseline is not in its declared encoding.
     for key in (_exact_key, _loose_key, _ascii_key):
@@ -54,13 +54,13 @@ def new_items(items: Sequence[Item], accepted: Sequence[Entry], folder: str, tex
         for index, entry in enumerate(accepted):
             candidates.setdefault(key(entry), []).append(index)
         offered, unmatched = unmatched, []
-        for item, entry in offered:
-            indices = (index for index in candidates.get(key(entry), ()) if remaining[index])
+        for item, entries in offered:
+            indices = (index for entry in entries for index in candidates.get(key(entry), ()) if remaining[index])
             if key is _ascii_key:
-                indices = (index for index in indices if UNDECODABLE in repr((entry, accepted[index])))
+                indices = (index for index in indices if UNDECODABLE in repr((entries, accepted[index])))
             match = next(indices, None)
             if match is None:
-                unmatched.append((item, entry))
+                unmatched.append((item, entries))
             else:
                 remaining[match] -= 1
     return [item for item, _ in unmatched]
@@ -94,12 +94,19 @@ def can_be_accepted(error: FileError, texts: Texts) -> bool:
 
 
 def entry_for(item: Finding | FileError, folder: str, texts: Texts) -> Entry:
+    return _entries_for(item, folder, texts)[0]
+
+
+def _entries_for(item: Finding | FileError, folder: str, texts: Texts) -> list[Entry]:
+    """The entry that would be written now, and then those that may have been written for it before."""
     if isinstance(item, Finding):
-        at, code = item.location, item.code
+        places, code = item.places, item.code
     else:
-        at, code = Location(item.path, item.line, 1, item.line, sys.maxsize, item.cell), UNPARSABLE
-    path = os.path.relpath(at.path, folder).replace(os.sep, "/")
-    return Entry(path, code, texts.scope(at), texts.excerpt(at))
+        places, code = [Location(item.path, item.line, 1, item.line, sys.maxsize, item.cell)], UNPARSABLE
+    return [
+        Entry(os.path.relpath(at.path, folder).replace(os.sep, "/"), code, texts.scope(at), texts.excerpt(at))
+        for at in places
+    ]
 
 
 def _exact_key(entry: Entry) -> tuple[str, ...]:

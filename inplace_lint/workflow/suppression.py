@@ -41,12 +41,12 @@ class Suppressions:
         self._ignores: dict[str, list[_Ignore]] = {}
 
     def silences(self, finding: Finding) -> bool:
-        at = finding.location
-        line = self._texts.source(at.path).text_line(at.cell, at.line)
         silenced = False
-        for ignore in self._of(at.path):
-            if finding.code in ignore.codes and (ignore.lines is None or line in ignore.lines):
-                ignore.used = silenced = True
+        for at in finding.places:
+            line = self._texts.source(at.path).text_line(at.cell, at.line)
+            for ignore in self._of(at.path):
+                if finding.code in ignore.codes and (ignore.lines is None or line in ignore.lines):
+                    ignore.used = silenced = True
         return silenced
 
     def unused(self, path: str, enabled: frozenset[str]) -> Iterator[FileError]:

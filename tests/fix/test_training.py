@@ -1,5 +1,8 @@
 """Advice about training is followed, and torch shows that the program then learns what was meant."""
 
+import json
+
+import pytest
 import torch
 
 import inplace_lint
@@ -68,6 +71,19 @@ def test_swapped_optimizers_are_blamed_and_not_the_critics_detach(tmp_path):
     followed = GAN.replace("judge_opt, maker_opt =", "maker_opt, judge_opt =")
     assert checked(tmp_path, followed) == ()
     assert [torch.equal(each["first"], each["maker"].weight) for each in map(run, (GAN, followed))] == [True, False]
+
+
+def test_a_comment_on_the_line_that_only_looks_like_the_cause_holds(tmp_path):
+    assert checked(tmp_path, GAN.replace("detach())).mean()", "detach())).mean()  # noqa: IPL601")) == ()
+    assert len(checked(tmp_path, GAN.replace("loss.backward()", "loss.backward()  # noqa: IPL601"))) == 1
+
+
+@pytest.mark.parametrize(("source", "left"), [("fake.detach()", 0), ("loss.backward()", 1)])
+def test_a_baseline_of_the_line_that_only_looks_like_the_cause_holds(tmp_path, source, left):
+    entry = {"path": "main.py", "code": "IPL601", "scope": "train", "source": source, "count": 1}
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text(json.dumps({"version": 1, "findings": [entry]}))
+    assert len(checked(tmp_path, GAN, baseline=baseline)) == left
 
 
 def test_a_lone_cut_may_be_the_mistake_or_the_optimizers_may(tmp_path):

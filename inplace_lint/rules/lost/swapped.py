@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from inplace_lint.findings import NOT_THE_CAUSE
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.lost import cuts, timelines
 from inplace_lint.rules.lost.order import optimizer_in
@@ -26,7 +27,9 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
         theirs = _next_step(tape, other)
         if theirs is not None and _trains(tape, backward, theirs) and _trains(tape, other, own):
             if by_cut is None or _has_uncut_term(tape, loss):
-                return _hazard(backward, own, theirs)
+                hazard = _hazard(backward, own, theirs)
+                hazard.related += [Label("read", NOT_THE_CAUSE, by_cut.site)] if by_cut else []
+                return hazard
             # `D(fake.detach())` alone is a critic's loss with the wrong optimizer, or a generator's with a wrong cut.
             by_cut.help += f"; or, if the cut is meant, {advice.for_swapped(_name(own), _name(theirs))}"
             by_cut.remedy = None
