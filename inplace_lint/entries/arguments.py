@@ -57,7 +57,8 @@ def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
     if default is None and "None" not in annotation and "Optional" not in annotation:
         if conventions.TENSOR_TYPE.fullmatch(annotation):
             record.prove(m, record.as_tensor(m, value))
-        value.facts.answers["==", None] = NEVER
+        if not entry.was_passed_over:
+            value.facts.answers["==", None] = NEVER
     return value
 
 

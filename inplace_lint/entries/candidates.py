@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 from inplace_lint import conventions
@@ -55,8 +55,7 @@ def entries_of(module: ir.Module) -> list[Entry]:
             found += [Entry(node, "forward", node, within), Entry(node, "training", node, within)]
         elif node.calls or node.writes or node.operators:
             functions.append(Entry(node, _kind_of(node, owner is not None), owner, within[:-1] if owner else within))
-    ordered = _callers_first(functions)
-    return found + sorted(ordered, key=lambda entry: (entry.kind != "training", bool(entry.within)))
+    return found + _callers_first(functions)
 
 
 def _definitions(
@@ -101,7 +100,7 @@ def is_made_for_training(function: ir.Function) -> bool:
 
 
 def _callers_first(entries: list[Entry]) -> list[Entry]:
-    """A caller of a training function is one too."""
+    """By the names of their calls. Those that may lead to training come before the rest, and nested ones last."""
     bodies = [(entry, entry.node) for entry in entries if isinstance(entry.node, ir.Function)]
     callers: dict[str, list[tuple[Entry, ir.Function]]] = {}
     for pair in bodies:
@@ -121,11 +120,12 @@ def _callers_first(entries: list[Entry]) -> list[Entry]:
             visited.add(function)
             for pair in callers.pop(function.name, ()):
                 visit(*pair)
-            ordered[function] = replace(entry, kind="training") if function.name in training_names else entry
+            ordered[function] = entry
 
     for pair in bodies:
         visit(*pair)
-    return list(ordered.values())
+    functions = sorted(ordered, key=lambda it: (it.name not in training_names, bool(ordered[it].within)))
+    return [ordered[function] for function in functions]
 
 
 def is_flag(param: ir.Param) -> bool:

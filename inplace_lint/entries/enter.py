@@ -19,7 +19,7 @@ from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import backward, externals, functions, holders, modules
-from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, forwards
 from inplace_lint.torchmodel.summaries.library import Reuse
 from inplace_lint.torchmodel.summaries.records import OTHER, Model
@@ -127,7 +127,9 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
         if name == "__init__":
             return True
     else:
-        receiver = Instance(cls, m.path, m.site(cls.node), {"training": True} if cls.managed else {})
+        receiver = Instance(
+            cls, m.path, m.site(cls.node), {"training": True} if cls.managed else {}, role=Role(is_unbuilt=True)
+        )
     if name == "forward" and not modules.is_module(receiver):
         m.tape.kind = "loss" if conventions.LOSS.search(cls.name) or facts_of(method).reduces else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"

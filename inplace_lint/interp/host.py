@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
 from inplace_lint.syntax import ir
@@ -12,6 +12,9 @@ from inplace_lint.tape.operands import Value
 
 if TYPE_CHECKING:
     from inplace_lint.interp.machine import Frame
+
+# What leaving a call could cost. It is given a "model" or a graph; it may "build" or train one; or it has only "data".
+Stakes: TypeAlias = Literal["model", "build", "data"]
 
 
 class Host(Protocol):
@@ -62,8 +65,7 @@ class Host(Protocol):
     def is_transparent(self, m: Any, decorator: Value) -> bool:
         """Whether a decorator, or what makes one, can be taken to leave a function as it is."""
 
-    def only_handles_data(self, m: Any, frame: Frame) -> bool:
-        """Whether a call is given none of the host's objects that matter, and shows no sign of making one."""
+    def stakes_of(self, m: Any, frame: Frame) -> Stakes: ...
 
     def leads_to_training(self, m: Any, function: Function) -> bool: ...
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from inplace_lint.interp.host import Stakes
 from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import Args, Dict, Instance, Seq, Unknown
 from inplace_lint.syntax import ir
@@ -30,7 +31,7 @@ class Watch:
     def __init__(self, m: Machine, *, leaves_idle_calls: bool) -> None:
         self._m = m
         self._leaves_idle_calls = leaves_idle_calls
-        self._only_handles_data: dict[Frame, bool] = {}
+        self._stakes: dict[Frame, Stakes] = {}
         self._leads_to_training: dict[ir.Function, bool] = {}
         self._resize(m.budget.size)
 
@@ -66,13 +67,19 @@ class Watch:
             if frame.first_effort is None:
                 frame.first_effort = effort
             if effort - frame.first_effort > m.limits.idle_steps and self._can_leave(frame):
-                if frame not in self._only_handles_data:
-                    self._only_handles_data[frame] = m.host.only_handles_data(m, frame)
-                if self._only_handles_data[frame]:
-                    self._leave(frame, "")
-                if effort - frame.first_effort > m.limits.setup_steps and frame.began == m.time:
-                    self._leave(frame, _IDLE)
+                self._leave_if_idle(frame, effort - frame.first_effort)
             frame = frame.outer
+
+    def _leave_if_idle(self, frame: Frame, effort: int) -> None:
+        m = self._m
+        if frame not in self._stakes:
+            self._stakes[frame] = m.host.stakes_of(m, frame)
+        stakes = self._stakes[frame]
+        if stakes == "data":
+            self._leave(frame, "")
+        is_at_work = stakes == "model" and frame.began < m.time  # as a teacher is, under `no_grad`
+        if effort > m.limits.setup_steps and not is_at_work:
+            self._leave(frame, _IDLE)
 
     def _hurry(self, spent: int) -> None:
         m, frame = self._m, self._m.frame
@@ -121,7 +128,7 @@ def skips(m: Machine, frame: Frame) -> bool:
     if m.is_importing or frame.on_yield is not None:
         return False
     is_vague = not any(isinstance(value, (*LITERALS, Seq, Dict)) for value in frame.args.positional)
-    return m.is_hurried or (is_vague and not m.left[frame.function.node] and m.host.only_handles_data(m, frame))
+    return m.is_hurried or (is_vague and not m.left[frame.function.node] and m.host.stakes_of(m, frame) == "data")
 
 
 def result_of(m: Machine, frame: Frame) -> Value:

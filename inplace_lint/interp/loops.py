@@ -43,6 +43,17 @@ class _Run:
         self.milestones: set[ir.Node] = set()
         self.found_new_milestone = False
         self.is_cut = False
+        place = node, self.site.caller and self.site.caller.node
+        self._is_repeat = place in m.loops_run
+        self._known_statements = len(m.reached)
+        m.loops_run.add(place)
+
+    def repeats_an_earlier_run(self) -> bool:
+        """Whether more passes would only show what those of an earlier run did. Nested loops would multiply them."""
+        m = self.m
+        if not self._is_repeat or len(m.reached) > self._known_statements:
+            return False
+        return all(statement in m.reached for statement in _working_statements(self.node))
 
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
@@ -89,6 +100,11 @@ def _has_schedule(loop: ir.Node) -> bool:
     """Whether later passes may do what the first ones do not, as under `if step > 100` or `if step % 4 == 3`."""
     tests = (node.test for node in walk(loop) if isinstance(node, ir.If))
     return _calls_training(loop) or any(_is_threshold(part) for test in tests for part in walk(test))
+
+
+@lru_cache(maxsize=1024)
+def _working_statements(loop: ir.Node) -> list[ir.Node]:
+    return [node for node in walk(loop) if isinstance(node, (ir.Assign, ir.AugAssign, ir.Evaluate))]
 
 
 def _calls_training(loop: ir.Node) -> bool:
@@ -170,6 +186,8 @@ def run_while(m: Machine, node: ir.While) -> None:
         staying = m.guards.both(m.path, expressions.test(m, node.test))
         is_exact = staying == m.path == entry and not isinstance(node.test, ir.Const)
         if not staying or (run.passes >= 2 and not _wants_another(run, is_exact)):
+            break
+        if run.passes and not is_exact and run.repeats_an_earlier_run():
             break
         if run.passes >= 2 or not is_exact:
             # Flags such as `done` decide the exit, so paths that fail the test must not run the body.
@@ -259,6 +277,10 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
         if m.time > began and not m.host.tracks(m) and m.last_tracked <= began and not m.managed_depth:
             run.widen_counters()
             return  # an evaluation: with gradients off, one pass leaves nothing for the next
+        is_long = not isinstance(length, int) or (length > MAX_EXACT_ROUNDS and bool(run.milestones))
+        if is_long and not m.managed_depth and run.is_open_ended() and run.repeats_an_earlier_run():
+            run.widen_counters()
+            return
         if not isinstance(length, int) and not run.is_open_ended():
             length = iteration.expected_length(m, stream, pin=True)
         if not isinstance(length, int) or (length > MAX_EXACT_ROUNDS and _has_many_rounds(run, length)):

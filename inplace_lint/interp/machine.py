@@ -118,6 +118,7 @@ class Machine:
 
         # What its loops go by.
         self.milestones: list[ir.Node] = []  # where the host saw a round of work end: each backward
+        self.loops_run: set[object] = set()  # each with the call that it ran in
         self.counters: list[tuple[dict[str, Value], str]] = []  # variables that a pass has counted up
 
         # What it has given up: see `leaving`.

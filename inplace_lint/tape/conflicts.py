@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 from inplace_lint.tape import axes, devices, graph
 from inplace_lint.tape.events import (
+    SUMMARY,
     UNKNOWN_CALL,
     Backward,
     Binding,
@@ -230,11 +231,15 @@ def freed_graphs(tape: Tape) -> Iterator[Freed]:
                     if certain or (guard and _shares_doubts(tape, op, earlier)):
                         seen.add(pair)
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard))
-                    elif guard and earlier.assumed and tape.kind == "forward" and op.form and pair not in doubted:
+                    elif guard and earlier.assumed and tape.kind == "forward" and _is_seen(op) and pair not in doubted:
                         doubted.add(pair)
                         yield Freed(op, earlier, backward, guard, _carry(tape, op, backward, guard), certain=False)
             if frees := guards.without(reach, backward.retains):
                 freed.setdefault(op, []).append((frees, backward))
+
+
+def _is_seen(op: Op) -> bool:
+    return op.form is not None or SUMMARY in op.args
 
 
 def _retains_until_the_end(tape: Tape, earlier: Backward, later: Backward) -> bool:

@@ -72,7 +72,7 @@ is_modelled = externals.is_modelled
 prefers_model = externals.prefers_model
 call_function = procedures.call
 is_transparent = procedures.is_transparent
-only_handles_data = left_calls.only_handles_data
+stakes_of = left_calls.stakes_of
 leads_to_training = left_calls.leads_to_training
 has_trained_since = left_calls.has_trained_since
 has_an_optimizer = left_calls.has_an_optimizer
@@ -129,7 +129,8 @@ def call(m: TorchMachine, callee: Value, args: Args) -> Value:
 
 def inherit(owner: Unknown | Instance, part: Unknown) -> None:
     if isinstance(owner, Instance):
-        if owner.cls.managed and part.name.startswith("_"):
+        is_unbuilt = owner.role is not None and owner.role.is_unbuilt
+        if owner.cls.managed and (is_unbuilt or part.name.startswith("_")):
             part.role = Role(in_module=True)
         return
     part.origin = owner.origin

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.facts.names import Definition
 from inplace_lint.interp import attributes, leaving
+from inplace_lint.interp.host import Stakes
 from inplace_lint.interp.machine import Frame
 from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
 from inplace_lint.tape.events import UNKNOWN_MODULE, Tensor
@@ -39,15 +40,15 @@ def has_an_optimizer(m: TorchMachine) -> bool:
     return bool(m.stepped)
 
 
-def only_handles_data(m: TorchMachine, frame: Frame) -> bool:
+def stakes_of(m: TorchMachine, frame: Frame) -> Stakes:
     assert frame.function is not None and frame.args is not None
     parts = reach.everything([frame.function, *frame.args.values])
     if any(map(_is_module_or_graph, parts)) or any(isinstance(it, Class) and it.managed for it in frame.args.values):
-        return False
+        return "model"
     if m.tape.kind == "function":  # it has no model to set up
-        return True
+        return "data"
     graph = m.memo.library.graph
-    return not any(graph.builds(code) or graph.trains(code) for code in code_around(m, frame.function))
+    return "build" if any(graph.builds(it) or graph.trains(it) for it in code_around(m, frame.function)) else "data"
 
 
 def _is_module_or_graph(value: Value) -> bool:

@@ -39,6 +39,7 @@ class Role:
 
     is_module: bool = False
     in_module: bool = False  # stored on an `nn.Module`, or part of something that is
+    is_unbuilt: bool = False  # a module whose constructor was not run, so any attribute may be a layer
     may_lack_weights: bool = False  # made by a library, under a name that suggests none
     weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
     optimizer: Optimizer | None = None

@@ -31,7 +31,7 @@ def add_root(m: TorchMachine, backward: Backward) -> None:
         return
     key = frame.scope, m.loop_pass, scopes.member(m, frame.scope, name)
     if key not in m.unseen_graphs:
-        if _needs_no_stand_in(m, backward):
+        if not backward.retains and _needs_no_stand_in(m, backward):
             return
         m.unseen_graphs[key] = _stand_in(m, name)
     backward.roots.append(record.new_input(m, "root", ALWAYS, record.new_tensor(m, m.unseen_graphs[key])))
@@ -39,13 +39,16 @@ def add_root(m: TorchMachine, backward: Backward) -> None:
 
 
 def stepped_weights(m: TorchMachine, optimizer: Optimizer) -> list[tuple[Guard, Tensor]]:
-    """An optimizer that steps right after such a backward holds its weights, unless it optimises an input."""
+    """An optimizer that steps right after such a backward holds its weights, unless the source shows otherwise."""
     last = m.tape.backwards[-1] if m.unseen_graphs else None
     source = last.roots[-1].source if last and last.roots else None
     if last is None or source is None or source not in m.unseen_graphs.values():
         return []
     leaves = graph.leaves_reached(m.guards, last)
-    if any(it.history in leaves and it.storage.role != "parameter" for _, it in optimizer.weights or ()):
+    held = [weight for _, weight in optimizer.weights or () if weight.history in leaves]
+    ops = (op for op in graph.reached(m.guards, last) if op is not source)
+    is_in_sight = not any(op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) for op in ops)
+    if held and (is_in_sight or any(weight.storage.role != "parameter" for weight in held)):
         return []
     return [(last.guard, source.inputs[0].tensor)]
 
@@ -70,7 +73,7 @@ def _needs_no_stand_in(m: TorchMachine, backward: Backward) -> bool:
     """The whole graph is in sight, or enough of it to show that this backward frees something."""
     ops, tape = graph.reached(m.guards, backward), m.tape
     sure = {doubt: tape.resolved.get(doubt, False) for doubt in tape.doubts}
-    if not backward.retains and any(m.guards.assuming(op.keeps, sure.get) for op in ops):
+    if any(m.guards.assuming(op.keeps, sure.get) for op in ops):
         return True
     has_unknown_code = any(op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) for op in ops)
     is_of_unknown_origin = not ops and not any(root.tensor.history.leaf for root in backward.roots)

@@ -20,7 +20,7 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import RESULT
-from inplace_lint.tape.events import UNKNOWN_MODULE, Op, Tensor
+from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import LITERALS, External, Value
 from inplace_lint.torchmodel import reach, record
@@ -184,7 +184,7 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     ]
     memo.omissions.check_inputs(name, given)
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
-    op = record.record_op(m, UNKNOWN_MODULE, None, {}, given + weights)
+    op = record.record_op(m, UNKNOWN_MODULE, None, {SUMMARY: True}, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
     memo.omissions.ops[op] = name
     memo.omissions.aliased.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
