@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,13 +21,21 @@ from inplace_lint.sources.digests import digest
 from inplace_lint.sources.source import SourceError
 
 
+class Read(Struct, frozen=True, array_like=True):
+    """The digests of a file that a check read: of its bytes, and of the definitions that it asked for."""
+
+    content: bytes
+    definitions: bytes | None = None  # with none, any edit counts
+
+
 class Outcome(Struct, frozen=True):
-    """`contents` is a digest of the files and the packages in `questions`."""
+    """`packages` is a digest of those in `questions`."""
 
     result: FileResult = FileResult()
     problem: Problem | None = None
     questions: Questions = Questions()
-    contents: bytes = digest()
+    reads: dict[str, Read] = {}
+    packages: bytes = digest()
     broken_cells: tuple[FileError, ...] = ()
 
 
@@ -53,16 +61,9 @@ class Checker:
 
     def check(self, paths: Iterable[str], progress: Callable[[int, int], None] | None) -> None:
         """Add `paths` to `outcomes`."""
-        sizes = {}
-        for path in paths:
-            if path in self.outcomes:
-                continue
-            outcome = self._cache.read("results", self._key(path), self._files.digest(path), Outcome)
-            if outcome is not None and self._still_holds(outcome):
-                self._add(path, outcome)
-                self.cached.add(path)
-            else:
-                sizes[path] = self._files.size(path)
+        wanted = [path for path in paths if path not in self.outcomes]
+        self._reuse(wanted)
+        sizes = {path: self._files.size(path) for path in wanted if path not in self.outcomes}
         total = len(self.outcomes) + len(sizes)
         with closing(self._pool.run(self._check_and_keep, sizes)) as finished:
             for path, outcome in finished:
@@ -70,20 +71,49 @@ class Checker:
                 if progress:
                     progress(len(self.outcomes), total)
 
+    def _reuse(self, paths: list[str]) -> None:
+        """Take the cached outcomes that still hold. An edited file is parsed to tell which of its names changed."""
+        in_doubt: dict[str, tuple[Outcome, list[str]]] = {}
+        for path in paths:
+            outcome = self._cache.read("results", self._key(path), b"", Outcome)
+            if outcome is None or not self._gets_same_answers(outcome):
+                continue
+            edited = [other for other, read in outcome.reads.items() if read.content != self._files.digest(other)]
+            if not edited:
+                self._add_cached(path, outcome)
+            elif all(outcome.reads[other].definitions for other in edited):
+                in_doubt[path] = outcome, edited
+        sizes = {other: self._files.size(other) for _, edited in in_doubt.values() for other in edited}
+        with closing(self._pool.run(lambda other, worker: self.modules.fetch(other, worker).digests, sizes)) as parsed:
+            digests = dict(parsed)
+        for path, (outcome, edited) in in_doubt.items():
+            names = outcome.questions.modules
+            if all(outcome.reads[other].definitions == _digest_of(names[other], digests[other]) for other in edited):
+                cells = self._broken_cells(path) if path in edited else outcome.broken_cells
+                self._add_cached(path, replace(outcome, broken_cells=cells))
+
+    def _broken_cells(self, path: str) -> tuple[FileError, ...]:
+        with suppress(SourceError):
+            self._files.source(path)
+        return self._files.broken_cells.get(path, ())
+
     def _key(self, path: str) -> str:
         return f"{self._codes}{'+' * (path in self._suspected)}:{path}"
 
     def _add(self, path: str, outcome: Outcome) -> None:
-        self.outcomes[path] = replace(outcome, questions=Questions())  # the questions are most of its size
+        self.outcomes[path] = replace(outcome, questions=Questions(), reads={})  # these are most of its size
 
-    def _contents(self, questions: Questions) -> bytes:
-        packages = (self._packages.of(name, was_read) for name, was_read in questions.packages)
-        return digest(*map(self._files.digest, questions.modules), *packages)
+    def _add_cached(self, path: str, outcome: Outcome) -> None:
+        self._add(path, outcome)
+        self.cached.add(path)
 
-    def _still_holds(self, outcome: Outcome) -> bool:
+    def _packages_of(self, questions: Questions) -> bytes:
+        return digest(*(self._packages.of(name, was_read) for name, was_read in questions.packages))
+
+    def _gets_same_answers(self, outcome: Outcome) -> bool:
         questions, resolver = outcome.questions, self._resolver
         return (
-            outcome.contents == self._contents(questions)
+            outcome.packages == self._packages_of(questions)
             and all(resolver.resolve(*item[:3]) == item[3] for item in questions.resolved)
             and all(resolver.submodule(*item[:2]) == item[2] for item in questions.submodules)
             and all(resolver.configurations.fingerprint(names) == before for names, before in questions.configured)
@@ -96,10 +126,10 @@ class Checker:
             return Outcome(problem=Problem(error.message, error.line))
         except WorkerError as error:
             return Outcome(problem=Problem(f"cannot check: {error}", internal=True))
-        read = (path, *outcome.questions.modules)
+        read = {path: Read(self._files.digest(path))} | outcome.reads
         passing_trouble = any(not problem.lasting for item in read if (problem := self.modules.problems.get(item)))
         if not (passing_trouble or outcome.result.failures or any(item in self._files.overlay for item in read)):
-            self._cache.write("results", self._key(path), self._files.digest(path), outcome)
+            self._cache.write("results", self._key(path), b"", replace(outcome, reads=read))
         return outcome
 
     def _check(self, path: str, worker: Worker) -> Outcome:
@@ -114,4 +144,13 @@ class Checker:
                 checked = worker.check(path, lambda other: self.modules.fetch(other, worker))
             except LostCheckError:
                 continue  # the file that killed the worker is not parsed again, so this ends
-            return Outcome(checked.result, None, checked.questions, self._contents(checked.questions))
+            reads = {
+                other: Read(self._files.digest(other), _digest_of(names, self.modules.fetch(other, worker).digests))
+                for other, names in checked.questions.modules.items()
+            }
+            return Outcome(checked.result, None, checked.questions, reads, self._packages_of(checked.questions))
+
+
+def _digest_of(names: str, digests: dict[str, bytes]) -> bytes | None:
+    """Of some names of a file, the absent ones too. None if the file has no IR."""
+    return digest(*(digests.get(name, b"") for name in names.split(" "))) if digests else None

@@ -18,9 +18,11 @@ from cachetools import LRUCache, cached
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.recording import RecordingProject
-from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
+from inplace_lint.engine.tasks import WHOLE_FILE, Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
+from inplace_lint.sources.digests import digest
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.bindings import statements_by_name
 from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
@@ -58,7 +60,7 @@ class LocalWorker:
     def lower(self, text: str) -> Lowered:
         def work() -> Lowered:
             try:
-                return Lowered(msgspec.msgpack.encode(self._parse(text).module))
+                return _encode(self._parse(text).module)
             except SourceError as error:
                 return Lowered(problem=Problem(error.message, error.line))
 
@@ -85,6 +87,13 @@ def _parse(text: str) -> Parsed:
     from inplace_lint.syntax.parse import parse
 
     return parse(text)
+
+
+def _encode(module: ir.Module) -> Lowered:
+    encode = msgspec.msgpack.Encoder(order="deterministic").encode
+    whole = encode(module)
+    digests = {name: digest(encode(statements)) for name, statements in statements_by_name(module).items()}
+    return Lowered(whole, digests | {WHOLE_FILE: digest(whole)})
 
 
 def _decode(path: str, fetch: Fetch) -> tuple[ir.Module | None, int]:

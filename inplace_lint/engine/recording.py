@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
-from inplace_lint.engine.tasks import Questions
+from inplace_lint.engine.tasks import WHOLE_FILE, Questions
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.bindings import statements_by_name
 from inplace_lint.syntax.project import Configuration
@@ -32,11 +33,16 @@ class RecordingProject:
         self._resolver = resolver
         self._load = load
         self._modules: dict[str, ir.Module | None] = {}
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
         self._resolved: dict[tuple[str, str, int], str | None] = {}
         self._submodules: dict[tuple[str, str], str | None] = {}
         self._configured: dict[tuple[str, ...], bytes] = {}
 
     def module(self, path: str) -> ir.Module | None:
+        self._names[path].add(WHOLE_FILE)
+        return self._module(path)
+
+    def _module(self, path: str) -> ir.Module | None:
         if path not in self._modules:
             if self.reads_packages and self.packages.name_of(path):
                 size = os.path.getsize(path) if os.path.isfile(path) else 0
@@ -48,7 +54,8 @@ class RecordingProject:
         return self._modules[path]
 
     def bindings(self, path: str, name: str) -> tuple[ir.Stmt, ...]:
-        module = self.module(path)
+        self._names[path].add(name)
+        module = self._module(path)
         return statements_by_name(module).get(name, ()) if module else ()
 
     def resolve(self, importer: str, module: str, level: int) -> str | None:
@@ -93,8 +100,9 @@ class RecordingProject:
         return self._resolver.configurations.of(names)
 
     def questions(self) -> Questions:
+        names = ((path, self._names[path]) for path in self._modules)
         return Questions(
-            tuple(self._modules),
+            {path: WHOLE_FILE if WHOLE_FILE in asked else " ".join(sorted(asked)) for path, asked in names},
             tuple((*question, answer) for question, answer in self._resolved.items()),
             tuple((*question, answer) for question, answer in self._submodules.items()),
             tuple(self._configured.items()),

@@ -10,6 +10,8 @@ from msgspec import Struct
 from inplace_lint.engine.drafts import FileResult
 from inplace_lint.syntax.span import Span
 
+WHOLE_FILE = "<all>"  # in place of the name of a definition
+
 
 class Setup(Struct, frozen=True):
     """All that a worker needs to know about the run."""
@@ -40,16 +42,17 @@ class Problem(Struct, frozen=True):
 
 
 class Lowered(Struct, frozen=True):
-    """A file's encoded IR, or why there is none."""
+    """A file's encoded IR, or why there is none. `digests` has one for each name of its top level."""
 
     ir: bytes = b""
+    digests: dict[str, bytes] = {}
     problem: Problem | None = None
 
 
 class Questions(Struct, frozen=True):
     """What a check asked of the project. The import questions come with their answers."""
 
-    modules: tuple[str, ...] = ()
+    modules: dict[str, str] = {}  # the names that were read of each, joined by spaces
     resolved: tuple[tuple[str, str, int, str | None], ...] = ()
     submodules: tuple[tuple[str, str, str | None], ...] = ()
     configured: tuple[tuple[tuple[str, ...], bytes], ...] = ()  # names of classes, and the answer's fingerprint

@@ -47,7 +47,8 @@ def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
         return ABSENT
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
         return option(m, param, varies_flags and is_flag(param))
-    if default is not None and conventions.FOR_INFERENCE.search(param.name) and not entry.is_alone:
+    has_callers = entry.was_passed_over or not entry.is_alone
+    if default is not None and conventions.FOR_INFERENCE.search(param.name) and has_callers:
         return _cache(m, annotation) if varies_flags else ABSENT
     if conventions.SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)

@@ -9,7 +9,7 @@ from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown
 from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.project import Bindings, Project
 from inplace_lint.tape.operands import ABSENT, External, Value
 
 _BUILTIN_NAMES = frozenset(vars(builtins)) - {"_", "__name__", "__doc__"} | {"xrange", "exit", "quit"}
@@ -23,8 +23,7 @@ def builtin(name: str) -> Value:
 def module_scope(m: Machine, path: str) -> Scope:
     scope = m.modules.get(path)
     if scope is None:
-        module = m.project.module(path)
-        pending = bindings.statements_by_name(module) if module else None
+        pending = Bindings(m.project, path)
         scope = m.modules[path] = Scope(path, kind="module", pending=pending, variables={"__name__": IMPORTED})
     return scope
 

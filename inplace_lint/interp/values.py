@@ -5,7 +5,7 @@ No value has a `repr` of its own. Values share their parts, so printing one, as 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -119,7 +119,7 @@ class Scope:
     variables: dict[str, Value] = field(default_factory=dict)
     created_under: Guard = ALWAYS
     kind: Literal["module", "class", "function"] = "function"
-    pending: dict[str, tuple[ir.Stmt, ...]] | None = None
+    pending: Mapping[str, tuple[ir.Stmt, ...]] | None = None
     outer_names: dict[str, bool] | None = None
     owner: Class | None = None
     is_model: bool = False  # one of our models of third-party code

@@ -1,6 +1,6 @@
 """The IR: Python with its layout removed, small enough to cache and quick to interpret.
 
-A node's `at` is its ordinal in its file, unique there. Positions are worked out from ordinals only for files
+A node's `at` is its ordinal, unique in its file. Positions are worked out from ordinals only for files
 that have a finding. Nodes compare and hash by identity.
 """
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import libcst as cst
@@ -10,11 +10,12 @@ import libcst as cst
 from inplace_lint.syntax import ir, literals
 from inplace_lint.syntax.lower_expressions import OPERATORS, Lowering
 from inplace_lint.syntax.lower_patterns import combine, lower_pattern
+from inplace_lint.syntax.ordinals import Origins
 
 _Block: TypeAlias = tuple[ir.Stmt, ...]
 
 
-def lower(tree: cst.Module) -> tuple[ir.Module, Sequence[cst.CSTNode]]:
+def lower(tree: cst.Module) -> tuple[ir.Module, Origins]:
     """The IR of `tree`, and the libcst node behind each ordinal."""
     lowering = Lowering()
     return ir.Module(lowering.number(tree), _statements(lowering, tree.body)), lowering.origins
@@ -41,10 +42,17 @@ def _clause(lowering: Lowering, node: cst.If | cst.Else | cst.Finally | None) ->
 
 def _function(lowering: Lowering, node: cst.FunctionDef) -> _Block:
     name = literals.identifier(node.name)
-    return (lowering.function(node, name, node.decorators, lambda: _suite(lowering, node.body)),)
+    with lowering.definition(name):
+        return (lowering.function(node, name, node.decorators, lambda: _suite(lowering, node.body)),)
 
 
 def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
+    name = literals.identifier(node.name)
+    with lowering.definition(name):
+        return (_named_class(lowering, node, name),)
+
+
+def _named_class(lowering: Lowering, node: cst.ClassDef, name: str) -> ir.ClassDef:
     at = lowering.number(node)
     decorators = tuple([lowering.expression(item.decorator) for item in node.decorators])
     bases: list[ir.Expr] = []
@@ -56,8 +64,7 @@ def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
         for it in node.keywords
         if it.keyword
     ]
-    name = literals.identifier(node.name)
-    return (ir.ClassDef(at, name, tuple(bases), _suite(lowering, node.body), decorators, tuple(keywords)),)
+    return ir.ClassDef(at, name, tuple(bases), _suite(lowering, node.body), decorators, tuple(keywords))
 
 
 def _evaluate(lowering: Lowering, node: cst.Expr) -> _Block:
@@ -156,19 +163,23 @@ def _alias(node: cst.ImportAlias) -> str | None:
     return None if node.asname is None else literals.dotted_name(node.asname.name)
 
 
+def _number_import(lowering: Lowering, node: cst.CSTNode, name: str) -> int:
+    with lowering.definition(name):
+        return lowering.number(node)
+
+
 def _import(lowering: Lowering, node: cst.Import | cst.LazyImport) -> _Block:
-    return tuple(
-        [ir.Import(lowering.number(node), literals.dotted_name(item.name), _alias(item)) for item in node.names]
-    )
+    modules = [(literals.dotted_name(item.name), _alias(item)) for item in node.names]
+    return tuple([ir.Import(_number_import(lowering, node, module), module, alias) for module, alias in modules])
 
 
 def _import_from(lowering: Lowering, node: cst.ImportFrom | cst.LazyImportFrom) -> _Block:
     module, level = literals.dotted_name(node.module), len(node.relative)
     if isinstance(node.names, cst.ImportStar):
-        return (ir.ImportFrom(lowering.number(node), module, level, "*", None),)
+        return (ir.ImportFrom(_number_import(lowering, node, module), module, level, "*", None),)
+    names = [(literals.dotted_name(item.name), _alias(item)) for item in node.names]
     return tuple(
-        ir.ImportFrom(lowering.number(node), module, level, literals.dotted_name(item.name), _alias(item))
-        for item in node.names
+        [ir.ImportFrom(_number_import(lowering, node, name), module, level, name, alias) for name, alias in names]
     )
 
 

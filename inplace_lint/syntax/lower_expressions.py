@@ -6,7 +6,8 @@ Dispatch is one dictionary look-up on the node's type: libcst's nodes are abstra
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -14,6 +15,7 @@ import libcst as cst
 
 from inplace_lint.syntax import ir, literals
 from inplace_lint.syntax.nesting import MAX_DEPTH
+from inplace_lint.syntax.ordinals import SERIES, Origins
 
 T = TypeVar("T")
 
@@ -55,18 +57,28 @@ class Summary:
 class Lowering:
     """The state of one file's lowering. `origins[at]` is the libcst node behind the IR node `at`."""
 
-    __slots__ = ("depth", "origins", "summary")
+    __slots__ = ("depth", "origins", "series", "summary")
 
     def __init__(self) -> None:
-        self.origins: list[cst.CSTNode] = []
+        self.origins = Origins()
+        self.series = self.origins.series(None)
         self.summary = Summary()
         self.depth = 0
 
     def number(self, node: cst.CSTNode) -> int:
         """A new ordinal, which leads back to `node`."""
-        origins = self.origins
-        origins.append(node)
-        return len(origins) - 1
+        index, nodes = self.series
+        nodes.append(node)
+        return (len(nodes) - 1) * SERIES + index
+
+    @contextmanager
+    def definition(self, name: str) -> Iterator[None]:
+        """Number what the top level defines under a name apart from the rest of the file."""
+        outer = self.series
+        if self.depth == 0:
+            self.series = self.origins.series(name)
+        yield
+        self.series = outer
 
     def expression(self, node: cst.CSTNode) -> ir.Expr:
         depth = self.depth

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir, nesting
 from inplace_lint.syntax.lower import lower
 from inplace_lint.syntax.lower_expressions import TooDeepError
+from inplace_lint.syntax.ordinals import Origins
 from inplace_lint.syntax.positions import find_spans
 from inplace_lint.syntax.repairs import repaired
 from inplace_lint.syntax.span import Span
@@ -32,7 +33,7 @@ class Parsed:
     text: str
     module: ir.Module
     tree: cst.Module
-    origins: Sequence[cst.CSTNode]
+    origins: Origins
 
     def spans(self, ordinals: Iterable[int]) -> dict[int, Span]:
         wanted = list(ordinals)

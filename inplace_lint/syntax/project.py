@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.bindings import statements_by_name
 
 
 class Configuration(NamedTuple):
@@ -20,7 +22,7 @@ class Project(Protocol):
     """Every answer is a pure function of the files, so a cache can replay the questions to test its entry."""
 
     def module(self, path: str) -> ir.Module | None:
-        """The IR of a file, or None if it cannot be parsed or is a folder."""
+        """The IR of a file, or None if it cannot be parsed or is a folder. The asker depends on all of it."""
 
     def bindings(self, path: str, name: str) -> tuple[ir.Stmt, ...]:
         """The statements of a file's top level that bind or configure a name."""
@@ -46,3 +48,32 @@ class Project(Protocol):
 
     def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
         """How config files build any of some classes."""
+
+
+class Bindings(Mapping[str, tuple[ir.Stmt, ...]]):
+    """The statements of a file by name. Each name is a question of its own, so an edit to another changes nothing."""
+
+    def __init__(self, project: Project, path: str) -> None:
+        self._project = project
+        self._path = path
+        self._asked: dict[object, tuple[ir.Stmt, ...]] = {}
+
+    def __contains__(self, name: object) -> bool:
+        if name not in self._asked:
+            self._asked[name] = self._project.bindings(self._path, str(name))
+        return bool(self._asked[name])
+
+    def __getitem__(self, name: str) -> tuple[ir.Stmt, ...]:
+        if name not in self:
+            raise KeyError(name)
+        return self._asked[name]
+
+    def __iter__(self) -> Iterator[str]:
+        module = self._project.module(self._path)
+        return iter(statements_by_name(module) if module else ())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return True  # without reading the whole file

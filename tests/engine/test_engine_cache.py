@@ -41,6 +41,54 @@ def test_an_edit_parses_only_that_file(hazard):
     assert (analysis.findings, analysis.statistics.parsed) == ((), 1)
 
 
+@pytest.mark.parametrize(
+    ("edit", "lines_added"),
+    [
+        (lambda text: "# A comment.\n" + text, 1),
+        (lambda text: text.replace("(hidden):", '(\n    hidden,\n):\n    """A docstring."""'), 3),
+        (lambda text: "import os, re\ndef other(x):\n    return x + len(os.sep)\n" + text, 3),
+        (lambda text: "class Other:\n    size = 1\nLIMIT = 3\n" + text, 3),
+    ],
+    ids=["comment", "layout", "function", "class"],
+)
+def test_an_edit_beside_what_a_caller_read_does_not_check_it_again(workspace, edit, lines_added):
+    workspace.write("helpers.py", "def scale(hidden):\n    return hidden * 2\n")
+    workspace.write_callee("hazard.py")
+    workspace.write_caller("train.py", "from helpers import scale")
+    workspace.write_caller("failing.py", "from hazard import scale")
+    workspace.check(cached=True)
+    for name in ("helpers.py", "hazard.py"):
+        workspace.write(name, edit((workspace.root / name).read_text()))
+    assert workspace.check("train.py", cached=True).statistics.cached == 1
+    assert workspace.places(workspace.check(cached=True)) == [("IPL101", "hazard.py", 2 + lines_added)]
+
+
+def test_a_comment_runs_no_analysis_of_its_own_file(hazard):
+    hazard.check(cached=True)
+    for name in ("helpers.py", "train.py"):
+        hazard.write(name, "# A comment.\n" + (hazard.root / name).read_text())
+    analysis = hazard.check(cached=True)
+    assert (analysis.statistics.cached, analysis.findings) == (2, hazard.check().findings)
+
+
+@pytest.mark.parametrize(
+    ("before", "added"),
+    [
+        ("def scale(h):\n    return abs(h)\n", "def abs(h):\n    h *= 2\n    return h\n"),
+        ("def scale(h):\n    return write(h)\n", "from writes import *\n"),
+        ("def scale(h):\n    return h\n", "from writes import write\nscale = write\n"),
+    ],
+    ids=["hides a builtin", "star import", "rebound"],
+)
+def test_a_new_statement_that_changes_what_a_name_means_counts(workspace, before, added):
+    workspace.write("writes.py", "def write(h):\n    h *= 2\n    return h\n")
+    workspace.write("helpers.py", before)
+    workspace.write_caller("train.py", "from helpers import scale")
+    assert not workspace.check(cached=True).findings
+    workspace.write("helpers.py", before + added)
+    assert workspace.check(cached=True).findings == workspace.check().findings != ()
+
+
 def test_a_new_file_answers_an_import_that_had_failed(workspace):
     workspace.write_caller("train.py", "from helpers import scale")
     assert not workspace.check(cached=True).findings
