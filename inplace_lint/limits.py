@@ -11,10 +11,13 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    program_steps: int = 50_000
-    """For a script or a training function: enough for a large model to be built and to run on three passes."""
+    program_steps: int = 80_000
+    """For a script or a training function: enough for a large model to be built and to run on three passes.
 
-    model_steps: int = 20_000
+    At 50,000, real trainers lose findings and errors become warnings.
+    """
+
+    model_steps: int = 24_000
     """For a model or a loss, which runs once or twice."""
 
     function_steps: int = 6_000
@@ -26,7 +29,7 @@ class Limits:
     helper_trial_steps: int = 10_000
     """The same for one that takes tensors. Far fewer of those turn out to be harmless."""
 
-    exact_factor: int = 3
+    exact_factor: int = 2
     """How much more an entry point gets when it runs again without summaries, to check a hazard."""
 
     reserve: float = 0.5
