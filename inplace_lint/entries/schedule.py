@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from inplace_lint.entries import configured
-from inplace_lint.entries.candidates import Entry, entries_of
+from inplace_lint.entries.candidates import Entry, entries_of, methods_of
 from inplace_lint.entries.ledger import Ledger
 from inplace_lint.entries.reasons import SELF_CONTAINED, Reasons
 from inplace_lint.facts.graph import Graph
@@ -63,7 +63,8 @@ class Schedule:
     def _run_class(self, entry: Entry, run: Callable[[Entry], Ran]) -> None:
         assert isinstance(entry.node, ir.ClassDef)
         if entry.kind == "training":
-            run(entry)
+            if not self._has_real_trainer(entry.node):
+                run(entry)
         elif chosen := self._reasons.for_model(entry):
             ran = run(chosen)
             if ran.has_flags and (ran.was_hurried if chosen.varies_flags else self._may_be_guarded(entry.node, ran)):
@@ -72,6 +73,11 @@ class Schedule:
             () if entry.within else configured.chosen(self._configurations, entry.node.name, self._limits)
         ):
             run(replace(entry, configuration=configuration))
+
+    def _has_real_trainer(self, cls: ir.ClassDef) -> bool:
+        """The script's `Trainer(callbacks=..., precision=...)` knows more than the default one that would stand in."""
+        steps = [it for it in methods_of(cls) if it.name in ("training_step", "compute_loss")]
+        return bool(steps) and all(it in self.ledger.trained and self.ledger.was_run_in_full(it) for it in steps)
 
     def _may_be_guarded(self, cls: ir.ClassDef, ran: Ran) -> bool:
         """Whether a model has a suspect that its defaults did not reach."""

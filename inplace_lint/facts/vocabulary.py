@@ -8,7 +8,7 @@ from inplace_lint.ops import arithmetic, table
 from inplace_lint.ops.schema import RESULT, Row
 from inplace_lint.syntax import ir
 
-BACKWARDS = frozenset(("backward", "manual_backward", "grad"))
+BACKWARDS = frozenset(("backward", "manual_backward", "update_params", "grad"))
 CUTS = frozenset((
     "detach", "detach_", "item", "numpy", "tolist", "tensor", "new_tensor", "Tensor", "FloatTensor", "Variable",
     "no_grad", "set_grad_enabled", "argmax", "argmin", "round", "floor", "ceil", "sign", "checkpoint",

@@ -114,6 +114,8 @@ def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
         if value.kind == "property":
             return value if instance is None else calls.call_with(m, value.function, instance)
         return value.function if value.kind == "static" else bound(value.function, cls)
+    if isinstance(value, Instance) and isinstance(getter := inherited(m, value.cls.mro, "__get__"), Function):
+        return calls.call_with(m, getter, value, instance, cls)
     if isinstance(value, Choice):
         return m.fork(value, lambda option: _bind(m, option, instance, cls))
     return value

@@ -40,6 +40,8 @@ def _range(m: Machine, args: Args) -> Value:
         length = Unknown(scalar=True)
 
     def element(_: int, index: Value) -> Value:
+        if index == 0:  # whatever the step is
+            return start
         return operators.binary(m, "+", start, index if step == 1 else operators.binary(m, "*", index, step))
 
     return LazySequence(element, length)

@@ -62,8 +62,9 @@ def expected_length(m: Machine, stream: LazySequence, *, pin: bool) -> Value:
     if not pin:
         return length
     base = length.facts.base or length.facts
-    base.pinned = ASSUMED_LENGTH - length.facts.offset
-    return ASSUMED_LENGTH
+    assumed = ASSUMED_LENGTH + (length.facts.offset == 1)  # `range(n + 1)` must not make `n` a special case of 1
+    base.pinned = assumed - length.facts.offset
+    return assumed
 
 
 def guarded(m: Machine, guard: Guard, item: Value, within: Guard) -> Value:

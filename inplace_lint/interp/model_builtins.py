@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from inplace_lint.interp import (
     conditions,
+    scopes,
     statements,
 )
 from inplace_lint.interp.machine import Machine
@@ -64,3 +65,13 @@ def _parameters_of(m: Machine, args: Args) -> Value:
 def _is_text(m: Machine, args: Args) -> Value:
     """Whether a value is a string that is known."""
     return m.fork(args.get(0), lambda value: isinstance(value, str))
+
+
+@implements("inplace_lint.caller_arguments")
+def _caller_arguments(m: Machine, _: Args) -> Value:
+    """The named parameters of the method that called the running one, with their values."""
+    caller = m.frame.outer
+    if caller is None or caller.function is None:
+        return Dict({}, m.path)
+    names = (it.name for it in caller.function.node.params[1:] if it.kind in ("positional", "keyword"))
+    return Dict({name: scopes.member(m, caller.scope, name) for name in names}, m.path)

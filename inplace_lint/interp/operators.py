@@ -111,6 +111,7 @@ def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
         result = Unknown(scalar=all(not isinstance(side, Unknown) or side.scalar for side in (left, right)))
     if isinstance(result, Unknown):
         result.known = _derived_facts(op, left, right)
+        result.facts.is_result = True
         defaults = [side.default if isinstance(side, Unknown) else side for side in (left, right)]
         if isinstance(defaults[0], (int, float)) and isinstance(defaults[1], (int, float)):
             result.default = _of_numbers(op, defaults[0], defaults[1])

@@ -18,13 +18,13 @@ def part(m: Machine, owner: Unknown, key: object, name: str) -> Value:
         owner.members = {}
     value = owner.members.get(key, ABSENT)
     if value is ABSENT:
-        value = owner.members[key] = _fresh_part(m, owner, name)
+        value = owner.members[key] = fresh_part(m, owner, name)
         if owner.field_defaults:
             with_default(value, owner.field_defaults.get(name, ABSENT))
     return value
 
 
-def _fresh_part(m: Machine, owner: Unknown, name: str) -> Unknown:
+def fresh_part(m: Machine, owner: Unknown, name: str) -> Unknown:
     value = Unknown(name, owner.scalar, parent=owner)
     m.host.inherit(owner, value)
     return value
@@ -55,7 +55,7 @@ def item(m: Machine, owner: Unknown, index: Value) -> Value:
 
 
 def _sliced(m: Machine, owner: Unknown, index: SliceValue) -> Unknown:
-    result = _fresh_part(m, owner, owner.name)
+    result = fresh_part(m, owner, owner.name)
     lower, upper = index.lower or 0, index.upper or 0
     if isinstance(lower, int) and isinstance(upper, int) and lower >= 0 >= upper and index.step is None:
         whole = owner.facts.derive("len")

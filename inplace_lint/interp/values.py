@@ -40,6 +40,7 @@ class SymbolicInfo:
     pinned: int | None = None
     made_from: tuple[object, str, object] | None = None
     is_whole: bool = False
+    is_result: bool = False  # of an operator
     is_counter: bool = False  # of a loop, on a pass that stands for all from `at_least` on
 
     def derive(self, key: object) -> SymbolicInfo:

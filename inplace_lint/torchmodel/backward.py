@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
-from inplace_lint.interp import conditions, iteration
+from inplace_lint.interp import calls, conditions, iteration
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Generator, GuardedElement, Seq, Unknown
+from inplace_lint.interp.values import Args, Context, Generator, GuardedElement, Seq, Unknown
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import GRADIENT, Backward, Read, Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -40,7 +42,32 @@ def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Lite
         _admit_doubts(m, root.flows)
     m.milestones.append(event.site.node)
     _free(m, event)
+    if m.tensor_hooks:
+        _run_hooks(m, event)
     return event
+
+
+def _run_hooks(m: TorchMachine, event: Backward) -> None:
+    """A hook on a result may drop a cache that holds it."""
+    reached, node = graph.reached(m.guards, event), m.node
+    due = [(m.guards.both(guard, reached[op]), hook) for guard, op, hook in m.tensor_hooks if op in reached]
+    m.tensor_hooks = [entry for entry in m.tensor_hooks if entry[1] not in reached]
+    with m.without_grad():
+        for guard, hook in due:
+            m.under(guard, partial(calls.call_with, m, hook, record.new_tensor(m)))
+    m.node = node
+
+
+@implements("pytest.raises")
+def _expecting_an_error(m: TorchMachine, _: Args) -> Value:
+    """A backward that fails in there does what its test wants."""
+
+    def around(body: Callable[[Value], None]) -> None:
+        first = len(m.tape.backwards)
+        body(Unknown())
+        del m.tape.backwards[first:]
+
+    return Context(around)
 
 
 def _run_inner_backwards(m: TorchMachine, outer: Backward) -> None:

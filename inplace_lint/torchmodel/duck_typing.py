@@ -233,7 +233,7 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
     ]
-    takes_data = bool(given) or any(isinstance(v, Unknown) and not v.scalar for v in args.positional)
+    takes_data = bool(given) or _gets_unknown_data(callee, args)
     owner = callee.parent
     is_method = (
         owner is not None and not role(callee).is_module and callee.name.isidentifier() and _is_attribute(callee)
@@ -267,6 +267,13 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     result = Unknown(origin=op if op.tracked != NEVER else None)
     note_optimizer(m, result, args)
     return result
+
+
+def _gets_unknown_data(callee: Unknown, args: Args) -> bool:
+    """Most calls by keyword alone pass options, but `model(**batch)` and `model(input_ids=ids)` pass data."""
+    is_model = role(callee).is_module or bool(conventions.MODEL.search(callee.name))
+    values = args.values if is_model else args.positional
+    return (is_model and args.is_open) or any(isinstance(it, Unknown) and not it.scalar for it in values)
 
 
 def _outermost(callee: Unknown) -> Unknown:

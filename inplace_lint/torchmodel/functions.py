@@ -42,7 +42,7 @@ def apply(m: TorchMachine, cls: Class, args: Args) -> tuple[Value, Instance, Fun
         edge
         for place, value in enumerate(args.positional)
         if not isinstance(value, Seq)
-        for edge in record.inputs_of(m, str(place), value)
+        for edge in record.inputs_of(m, str(place), value, assume=True)
     ]
     start, forward = m.tick(), attributes.get(m, cls, "forward")
     m.managed_depth += 1

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from inplace_lint.interp import attributes, conditions, registry
-from inplace_lint.interp.values import Args, Class, Descriptor, Instance
+from inplace_lint.interp import attributes, calls, conditions, registry
+from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Layer, Row
 from inplace_lint.tape.events import Tensor
@@ -32,7 +32,13 @@ def torch_class(name: str) -> Class | None:
     modules.method(cls, "forward")(lambda m, instance, args: _forward(m, instance, row, layer, args))
     modules.method(cls, "flatten_parameters")(lambda *_: None)
     modules.method(cls, "reset_parameters")(lambda m, instance, _: _reset(m, instance, layer))
+    if name == "torch.nn.SyncBatchNorm":
+        cls.natives["convert_sync_batchnorm"] = Native(_convert_to_synchronised)
     return cls
+
+
+def _convert_to_synchronised(m: TorchMachine, args: Args) -> Value:
+    return calls.call(m, m.host.external(m, "torch.convert_sync_batchnorm"), args)
 
 
 def _initialise(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: Args) -> None:

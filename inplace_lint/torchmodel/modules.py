@@ -9,6 +9,7 @@ from inplace_lint.interp import attributes, calls, conditions, containers, itera
 from inplace_lint.interp.values import (
     Args,
     Class,
+    Context,
     Dict,
     GuardedElement,
     Instance,
@@ -63,6 +64,8 @@ def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     m.memo.note_store(owner, name, value)
     if owner.contents is not None:
         _replace_element(m, owner, name, value)
+    if isinstance(old := owner.attributes.get(name), Tensor) and old.storage.role == "buffer":
+        role(owner).buffers |= {name}
     if name == "inplace":
         role(owner).flag_site = m.site()
     for _, option in alternatives(value):
@@ -152,10 +155,14 @@ def state_of(m: TorchMachine, module: Instance, *roles: str, recurse: Value = Tr
         for guard, name, value in _members(m, current):
             if isinstance(value, Unknown) and "parameter" in roles and _may_be_module(value):
                 value = duck_typing.weights_of(m, value, is_certain=False)
-            if isinstance(value, Tensor) and value.storage.role in roles:
+            if isinstance(value, Tensor) and _role_in(current, name, value) in roles:
                 before, full_name = found.get(value, (0, f"{prefix}.{name}" if prefix else name))
                 found[value] = m.guards.either(before, m.guards.both(outer, guard)), full_name
     return [(guard, name, tensor) for tensor, (guard, name) in found.items()]
+
+
+def _role_in(module: Instance, name: str, tensor: Tensor) -> str:
+    return "buffer" if tensor.storage.role != "parameter" and name in role(module).buffers else tensor.storage.role
 
 
 def _may_be_module(value: Unknown) -> bool:
@@ -189,6 +196,8 @@ method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False)
 @method("train")
 def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
     mode = args.get(0, "mode", True)
+    if mode is False and m.path != ALWAYS:  # as in `if exporting: self.eval()`
+        m.tape.guesses.for_inference.update(it for it in m.tape.defaults if not m.guards.meet(it, m.path))
     overriding: list[tuple[Guard, Instance]] = []
     if module in m.memo.omissions.shared and module.attributes.get("training") is not mode:
         m.memo.note_change(module)
@@ -205,6 +214,20 @@ def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
 
 def _set_training(m: TorchMachine, module: Instance, mode: Value) -> None:
     module.attributes["training"] = m.updated(module.attributes.get("training", ABSENT), mode, module.created_under)
+
+
+@registry.implements("inplace_lint.keeping_modes")
+def _keeping_modes(m: TorchMachine, args: Args) -> Value:
+    """A context after which each submodule is in the mode that it was in."""
+
+    def around(body: Callable[[Value], None]) -> None:
+        below = tree(m, module) if isinstance(module := args.get(0), Instance) else []
+        before = [(child, child.attributes.get("training", True)) for _, _, child in below]
+        body(None)
+        for child, mode in before:
+            _set_training(m, child, mode)
+
+    return Context(around)
 
 
 @method("apply")

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from inplace_lint.interp import registry
-from inplace_lint.interp.values import Args, Instance, Seq, Unknown
+from inplace_lint.interp import registry, unknowns
+from inplace_lint.interp.values import Args, Instance, LazySequence, Seq, Unknown
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, SliceValue, Value
-from inplace_lint.torchmodel import ops, record, tensors
+from inplace_lint.torchmodel import duck_typing, ops, record, tensors
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 TENSOR = External("torch.Tensor")
@@ -82,9 +82,24 @@ def _is_same(_: TorchMachine, left: Value, right: Value) -> Value:
 
 
 def _is_instance(_: TorchMachine, value: Value, cls: Value) -> Value:
-    if isinstance(value, Tensor) and cls == External("torch.nn.Parameter"):
-        return value.storage.role == "parameter"
-    return ABSENT
+    if cls != External("torch.nn.Parameter"):
+        return ABSENT
+    if isinstance(value, Unknown) and value.known is not None and value.known.is_result:
+        return False
+    return value.storage.role == "parameter" if isinstance(value, Tensor) else ABSENT
+
+
+@registry.implements("torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader")
+def _data_loader(m: TorchMachine, args: Args) -> Value:
+    loader = duck_typing.opaque_call(m, args)
+    role(loader).is_loader = True
+    return loader
+
+
+def _iterate(m: TorchMachine, value: Value) -> Value:
+    if isinstance(value, Unknown) and value.role is not None and value.role.is_loader:  # each epoch has new batches
+        return LazySequence(lambda *_: unknowns.fresh_part(m, value, value.name), unknowns.length(value))
+    return tensors.rows(m, value) if record.is_tensor(value) else ABSENT
 
 
 def _copy_role(m: TorchMachine, original: Unknown | Instance, copy: Unknown | Instance) -> Value:
@@ -108,7 +123,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "isinstance": _is_instance,
     "type": lambda *_: TENSOR,
     "len": lambda m, it: tensors.size(m, it, 0) if isinstance(it, Tensor) else ABSENT,
-    "iter": lambda m, it: tensors.rows(m, it) if record.is_tensor(it) else ABSENT,
+    "iter": _iterate,
     "hasattr": lambda _, it, name: tensors.has_attribute(it, name) if isinstance(it, Tensor) else ABSENT,
     "deepcopy": tensors.duplicate,
     "copied": _copy_role,

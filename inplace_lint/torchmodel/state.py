@@ -41,10 +41,12 @@ class Role:
     in_module: bool = False  # stored on an `nn.Module`, or part of something that is
     is_unbuilt: bool = False  # a module whose constructor was not run, so any attribute may be a layer
     may_lack_weights: bool = False  # made by a library, under a name that suggests none
+    is_loader: bool = False  # a `DataLoader`
     weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
     optimizer: Optimizer | None = None
     method_of: Tensor | None = None  # it is an attribute that has no row, so a call of it takes this tensor
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
+    buffers: frozenset[str] = frozenset()  # names that stay buffers, whatever tensor they are given
     kind: object = None  # equal for modules that were built alike
     arguments: Args | None = None  # of its constructor
     built_at: int = 0  # as a length of `Effects.stored_in`
@@ -75,6 +77,7 @@ class TorchMachine(Machine):
         self.groups: dict[Optimizer, tuple[Instance, list[Value]]] = {}  # its object, and its parameters as last seen
         self.awaits_step = False  # no optimizer has stepped since the last backward
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
+        self.tensor_hooks: list[tuple[Guard, Op, Value]] = []  # each with the op that made its tensor
         self.unseen_graphs: dict[object, Op] = {}
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 

@@ -38,6 +38,8 @@ def attribute(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         return record.as_value(_detached(m, tensor, DATA))
     if name == "requires_grad":
         return m.boolean(tensor.history.needs_grad)
+    if name == "_version" and tensor.history in m.stepped:  # a step is no write to a weight that nothing has saved
+        return len(tensor.storage.writes) + len(m.tape.backwards)
     if name in _TRANSPOSES:
         return ops.call_named(m, "Tensor.adjoint" if name.startswith("m") else "Tensor.t", tensor)
     if name in ("real", "imag") and tensor.proven:
@@ -300,9 +302,11 @@ def _row(name: str) -> Row:
     return row
 
 
-def _register_hook(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
+def _register_hook(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
     """The hook may use the gradient, or step with it."""
     training.note_use(m, tensor)
+    if tensor.history.op is not None:
+        m.tensor_hooks.append((m.path, tensor.history.op, args.get(0, "hook")))
     return Unknown()
 
 
