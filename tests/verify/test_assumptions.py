@@ -163,6 +163,35 @@ def test_a_model_that_a_trainer_uses_only_as_a_teacher_is_doubtful(use, level):
     assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["trained"])
 
 
+def test_a_flag_that_turns_eval_mode_on_may_be_for_inference():
+    program = """
+class Net(nn.Linear):
+    def forward(self, x, exporting=False):
+        if exporting:
+            self.eval()
+        return F.dropout(super().forward(x).relu(), 0.5, self.training).add_(1)
+Net(4, 4)(x).sum().backward()
+"""
+    exec(PRELUDE + program, {})
+    (finding,) = findings_of(program, "IPL101")
+    assert finding.level == "warning"
+
+
+@pytest.mark.parametrize(("factor", "level"), [("self.mask", "warning"), ("0.5", "error")])
+def test_a_buffer_that_scales_weights_twice_may_be_a_mask(factor, level):
+    program = f"""
+class Masked(nn.Linear):
+    def forward(self, x):
+        self.weight.data *= {factor}
+        return super().forward(x)
+layer = Masked(4, 4)
+layer.register_buffer("mask", torch.ones(4, 4).tril())
+layer(layer(net(x))).sum().backward()
+"""
+    (finding,) = findings_of(program, "IPL301")
+    assert finding.level == level
+
+
 def test_every_format_shows_the_guesses():
     plain = finding_with(overwritten())
     guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))
