@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from inplace_lint.engine.drafts import DraftNote
-from inplace_lint.entries.candidates import is_made_for_training
+from inplace_lint.entries.candidates import is_made_for_training, methods_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
@@ -132,6 +132,7 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
         yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered)
     if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
+        yield from _about_resets(hazard, outcome, entered)
     for doubt, name in tape.doubts.items() if outcome.method else ():
         is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
         if is_needed and name.isidentifier():
@@ -145,6 +146,16 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     if tape.guards.rests_on_stand_in(hazard.guard):
         yield DraftNote("tests", "the tests that lead here, too many to follow, can all hold", entered, is_weak=True)
     yield from _about_failures(hazard, tape)
+
+
+def _about_resets(hazard: Hazard, outcome: Outcome, entered: Spot) -> Iterator[DraftNote]:
+    """A method that detaches a model's state in place is there for its users to call between two steps."""
+    owner = outcome.entry.owner
+    if owner is not None and hazard.earlier_backward is not None and hazard.earlier_backward.assumed:
+        for method in methods_of(owner):
+            if "detach_" in method.calls and method not in outcome.reached:
+                yield DraftNote("caller", f"`{method.name}` is not called in between", entered, is_weak=True)
+                return
 
 
 def _assumed_use(hazard: Hazard, tape: Tape) -> str:

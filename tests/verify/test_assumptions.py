@@ -192,6 +192,24 @@ layer(layer(net(x))).sum().backward()
     assert finding.level == level
 
 
+@pytest.mark.parametrize(("reset", "level"), [("zero_().detach_()", "warning"), ("zero_()", "error")])
+def test_users_may_call_a_method_that_detaches_the_state(reset, level):
+    program = f"""
+class Leaky(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.decay = nn.Parameter(torch.ones(4))
+        self.register_buffer("level", torch.zeros(4))
+    def rest(self):
+        self.level.{reset}
+    def forward(self, x):
+        self.level = self.decay * self.level + x
+        return self.level
+"""
+    (finding,) = findings_of(program, "IPL203")
+    assert finding.level == level
+
+
 def test_every_format_shows_the_guesses():
     plain = finding_with(overwritten())
     guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))
