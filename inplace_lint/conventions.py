@@ -18,6 +18,7 @@ RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
 CONFIG_PLACE = re.compile(r"[/\\](\w+_)?(conf|configs?|configuration|cfgs?|options|experiments?|recipes|hparams)\b")
 
 # Variables
+PREDICTION = re.compile(r"(y_)?pred(iction)?s?|y_hat")
 NEVER_DIFFERENTIABLE = re.compile(
     r"(^|_)(\w*masks?|labels?|targets?|gts?|true|ids?|idxs?|inds?|index|indices|lengths?|lens?|sizes?|shapes?|dims?"
     r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)",

@@ -9,6 +9,8 @@ from inplace_lint.entries.candidates import is_made_for_training, methods_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.wording import chain
+from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import devices, dtypes, graph
@@ -20,6 +22,8 @@ _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
 def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
     """The entered function whose real callers can overrule a hazard, and whether any caller does."""
+    if hazard.made_at is not None:
+        return Spot(hazard.made_at.path, hazard.made_at.node.at), True
     if outcome.method is None:
         return None, False
     last = _last_time(hazard, outcome)
@@ -34,7 +38,7 @@ def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | N
 
 
 def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
-    """The functions of which a run is a real caller, each with whether gradients were on.
+    """The functions of which a run is a real caller, each with whether gradients were on, and what made its weights.
 
     A script that never trains, such as a smoke test, says nothing about a trainer out of sight. Nor does a plain
     function that passes through with values that need no gradient.
@@ -49,6 +53,10 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
             settles = bool(tape.backwards) or not is_made_for_training(function)
         if settles:
             yield Spot(path, function.at), has_grad
+    made = {it.history.defined for optimizer in tape.training.optimizers for _, it in optimizer.weights or ()}
+    for site in {site for each in made if each is not None for site in chain(each)}:
+        if isinstance(site.node, ir.Call):  # the outermost site may be the entered function itself
+            yield Spot(site.path, site.node.at), True
 
 
 def condition(tape: Tape, hazard: Hazard) -> str:

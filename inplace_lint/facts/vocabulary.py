@@ -11,7 +11,7 @@ from inplace_lint.syntax import ir
 BACKWARDS = frozenset(("backward", "manual_backward", "update_params", "grad"))
 CUTS = frozenset((
     "detach", "detach_", "item", "numpy", "tolist", "tensor", "new_tensor", "Tensor", "FloatTensor", "Variable",
-    "no_grad", "set_grad_enabled", "argmax", "argmin", "round", "floor", "ceil", "sign", "checkpoint",
+    "no_grad", "set_grad_enabled", "argmax", "argmin", "round", "floor", "ceil", "sign", "checkpoint", "Parameter",
 ))  # fmt: skip
 SWITCHES = frozenset((
     "no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast", "checkpoint", "clone", "detach",

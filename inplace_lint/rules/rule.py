@@ -41,6 +41,7 @@ class Hazard:
     witness: Witness | None = None  # set by a rule that builds its own
     remedy: Remedy | None = None  # likewise
     rests_on_arguments: bool = False  # it assumes something of the entry point's arguments, so real callers overrule it
+    made_at: Site | None = None  # it is about weights made here, so a run that gives those to an optimizer refutes it
     needs: str | None = None  # an opt-in rule that must be selected too, for a hazard that is true but remote
     before_torch: tuple[int, int] | None = None  # from this version on, torch behaves otherwise
     level: Level | None = None  # in place of the rule's

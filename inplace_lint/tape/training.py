@@ -42,6 +42,7 @@ class Action:
     kind: ActionKind
     weights: Weights | None
     optimizer: Optimizer | None = None
+    is_passing: bool = False  # a use that has neither a gradient nor an optimizer in hand, as in `wandb.watch(net)`
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -77,3 +78,4 @@ class Training:
     holders: dict[History, Holder] = field(default_factory=dict)  # of the weights in use that no optimizer has
     moved: dict[History, Site] = field(default_factory=dict)  # parameters that were sent to a device as they were made
     kept: list[Kept] = field(default_factory=list)
+    is_loss: bool = False  # the entry point is a loss, whose result is there to be backpropagated

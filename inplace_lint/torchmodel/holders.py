@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from inplace_lint.interp.values import Dict, Instance, Seq, alternatives
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import History, Tensor
 from inplace_lint.tape.operands import Value
@@ -13,6 +15,7 @@ from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine
 
 _REGISTRARS = ("setattr", "__setattr__", "add_module", "register_module", "register_parameter")  # by a name not known
+_LISTINGS = frozenset(("parameters", "named_parameters"))
 
 
 class _Place(NamedTuple):
@@ -52,19 +55,32 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
     options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
     if not any(_is_module(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
         return
-    if _mentions(model, (*_REGISTRARS, "parameters", "named_parameters")):
+    if _mentions(model, _REGISTRARS):
         return
     places: dict[History, _Place] = {}
     _search(m, model, _Place(model), places, set())
+    handed_out = set(_handed_out(model))
     for weight, place in places.items():
-        if place.container is not None and place.owner is model:
+        if place.container is not None and place.owner is model and place.attribute not in handed_out:
             m.tape.training.holders[weight] = Holder(model.site, *place[1:], frozenset())
+
+
+def _handed_out(module: Instance) -> Iterator[str]:
+    """The attributes in the methods that list weights themselves, as `self.layers[0].parameters()` does."""
+    for method in _methods(module):
+        nodes = list(walk(method)) if not _LISTINGS.isdisjoint((method.name, *method.calls)) else []
+        owners = (it.value for it in nodes if isinstance(it, ir.Attribute) and it.attr in _LISTINGS)
+        if method.name in _LISTINGS or any(dotted_name(owner) != "self" for owner in owners):
+            yield from (it.attr for it in nodes if isinstance(it, ir.Attribute))
+
+
+def _methods(module: Instance) -> Iterator[ir.Function]:
+    return (it for cls in module.cls.mro if cls.node for it in cls.node.body if isinstance(it, ir.Function))
 
 
 def _mentions(module: Instance, names: tuple[str, ...]) -> bool:
     """Whether a module's class defines or calls one of some methods."""
-    methods = (it for cls in module.cls.mro if cls.node for it in cls.node.body if isinstance(it, ir.Function))
-    return any(name in names for method in methods for name in (method.name, *method.calls))
+    return any(name in names for method in _methods(module) for name in (method.name, *method.calls))
 
 
 def _is_module(value: Value) -> bool:

@@ -24,9 +24,11 @@ def note(
     weights: Weights | None,
     optimizer: Optimizer | None = None,
     guard: Guard = ALWAYS,
+    *,
+    is_passing: bool = False,
 ) -> None:
     if guard := m.guards.both(m.path, guard):
-        m.tape.training.actions.append(Action(m.tick(), m.site(), guard, kind, weights, optimizer))
+        m.tape.training.actions.append(Action(m.tick(), m.site(), guard, kind, weights, optimizer, is_passing))
 
 
 def note_use(m: TorchMachine, tensor: Tensor) -> None:
@@ -44,7 +46,7 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
         m.wrappers[result] = [*wrapped]
     if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
         return
-    if "zero_grad" in last_name(call):
+    if "zero_grad" in last_name(call) or (not m.follows_calls and m.is_discarded()):
         note(m, "use", None)
         return
     receiver = m.frame.receiver
@@ -67,11 +69,17 @@ def _note_reach(m: TorchMachine, given: list[Value]) -> None:
         parts = reach.everything(holders)
         m.spend(len(parts) // 16)
         weights: Weights = [(ALWAYS, part) for part in parts if isinstance(part, Tensor) and part.history.leaf]
-        for part in parts:
-            if isinstance(part, Unknown) and part.role is not None and part.role.optimizer is not None:
-                weights += part.role.optimizer.weights or ()
         if weights:
-            note(m, "use", weights)
+            note(m, "use", weights, is_passing=True)
+        is_passing = all(map(_is_plain_callback, holders))
+        for part in parts:
+            if isinstance(part, (Instance, Unknown)) and part.role is not None and part.role.optimizer is not None:
+                note(m, "use", part.role.optimizer.weights, part.role.optimizer, is_passing=is_passing)
+
+
+def _is_plain_callback(value: Value) -> bool:
+    """`lambda x: x.to(device)` can see an optimizer in the scope around it, and does not clear it."""
+    return isinstance(value, Function) and value.node.name == "<lambda>" and "zero_grad" not in value.node.calls
 
 
 def _is_unknown_holder(value: Value) -> bool:
@@ -121,7 +129,7 @@ def _clip(m: TorchMachine, args: Args) -> Value:
     given = args.get(0, "parameters")
     listed = given if isinstance(given, (Tensor, Unknown)) else iteration.as_seq(m, given)
     weights = [(guard, tensor) for guard, tensor in record.tensors_in(m, listed) if tensor.history.defined]
-    note(m, "clip" if weights and m.is_discarded() else "use", weights or None)
+    note(m, "clip" if weights and m.is_discarded() else "use", weights or None, is_passing=True)
     return record.new_tensor(m)
 
 

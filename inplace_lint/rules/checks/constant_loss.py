@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from inplace_lint import conventions
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, swapped, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
@@ -12,6 +13,7 @@ from inplace_lint.rules.lost.terms import Loss, losses
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import Tape, Tensor
+from inplace_lint.tape.guards import NEVER
 
 DOC = """\
 ## What it finds
@@ -19,7 +21,7 @@ DOC = """\
 A loss that is cut off from all the weights that it should train: by `detach`, `.data`, `.item()`, NumPy,
 `torch.tensor`, `no_grad`, an op without a gradient, `autograd.grad` without `create_graph=True`, or a reentrant
 checkpoint with no input that requires grad. Also two optimizers that are swapped, so that each is stepped after the
-other's loss.
+other's loss. A loss class or function is also checked alone, for a cut on every path from its prediction.
 
 ## Why it matters
 
@@ -50,7 +52,9 @@ def check(tape: Tape) -> Iterator[Hazard]:
     by_place: dict[object, list[Loss]] = defaultdict(list)
     for loss in losses(tape):
         site = loss.backward.site
-        if not loss.backward.assumed and loss.decided and tape.feasible(loss.backward.guard):
+        if loss.backward.assumed:
+            yield from _cut_on_every_path(tape, loss) if tape.training.is_loss else ()
+        elif loss.decided and tape.feasible(loss.backward.guard):
             by_place[site.node, site.caller and site.caller.node].append(loss)
     for runs in by_place.values():
         spoilt = runs if _is_in_vain(tape, runs[0]) else runs[1:]
@@ -62,6 +66,35 @@ def check(tape: Tape) -> Iterator[Hazard]:
 def _is_in_vain(tape: Tape, loss: Loss) -> bool:
     roots = loss.backward.roots
     return len(roots) == 1 and roots[0].tensor.proven and not loss.is_live(tape, roots[0])
+
+
+def _cut_on_every_path(tape: Tape, loss: Loss) -> Iterator[Hazard]:
+    """A loss that is checked alone. One that ends in `detach` or `item`, or runs under `no_grad`, is a metric.
+
+    Its first argument is the prediction, unless a gradient reaches another one and the name does not say so.
+    """
+    backward, prediction = loss.backward, next(iter(tape.doubts), None)
+    if prediction is None or not backward.roots or not all(root.tensor.proven for root in backward.roots):
+        return
+    reached = timelines.origins(tape, [root for root in backward.roots if loss.is_live(tape, root)])
+    is_named = conventions.PREDICTION.fullmatch(tape.doubts[prediction])
+    if any(not is_named or leaf.doubt in (NEVER, prediction) for leaf in reached):
+        return
+    found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
+    made = [cut for cut in found.cuts if cuts.is_accidental(cut) and (found.leaves or cut.kind == "op")]
+    lost = ((cut, it) for cut in made for it in timelines.origins(tape, cut.edges).values())
+    cut, argument = next((pair for pair in lost if pair[1].history.doubt == prediction), (None, None))
+    if cut is None or argument is None:
+        return
+    named = telling.weights_named([argument])
+    words = messages.cut_off(telling.cut_name(cut), "this loss", named, "so it trains nothing", telling.cut_help(cut))
+    related = [
+        Label("backward", "so this result gives it no gradient", backward.site),
+        *telling.cut_labels(cut, backward.site),
+    ]
+    hazard = Hazard(cut.op.site, *words, backward.guard, related, backward=backward, level="warning")
+    hazard.rests_on_arguments = tape.kind == "loss"  # a caller may show that a function is only a metric
+    yield hazard
 
 
 def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | None:
@@ -82,6 +115,7 @@ def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | No
     cut = telling.chosen(list(lost))
     if is_carried and not (raises and timelines.loop_between(cut.op.site, backward.site)):
         return None
+    raises &= timelines.is_in_full_view(tape, with_all_layers=True)
     weights = {it.history: it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind}
     hazard = _hazard(loss, cut, list(weights.values()), raises=raises)
     if is_carried:

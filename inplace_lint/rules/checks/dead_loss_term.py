@@ -24,9 +24,9 @@ DOC = """\
 A term that is added to a loss, and is computed from the weights that are being trained, but is cut off from them.
 The cuts are those of IPL601.
 
-Cuts within a term are left alone: targets, baselines, coefficients and straight-through estimators. So are a cut
-that stands under an `if` of its own, a term that another backward trains on, and a constant that only corrects the
-loss's value, as in `surrogate + (exact - surrogate).detach()`.
+Cuts within a term are left alone: targets, baselines, coefficients and straight-through estimators. So are a
+`detach` that stands under an `if` of its own, a term that another backward trains on, and a constant that only corrects
+the loss's value, as in `surrogate + (exact - surrogate).detach()`.
 
 ## Why it matters
 
@@ -89,6 +89,8 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     trained = _trained(tape, loss) if found.cuts else {}
     lost = {cut: [trained[it] for it in timelines.origins(tape, cut.edges) if it in trained] for cut in found.cuts}
     lost = {cut: weights for cut, weights in lost.items() if weights}
+    if not lost and found.gathered:
+        lost = {Cut(found.gathered[0], "tensor", [], alone=True): []}
     if not lost:
         return None if found.cuts else _rebuilt(loss, term, found)
     cut = telling.chosen(list(lost))
@@ -97,6 +99,7 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     words = messages.cut_off(telling.cut_name(cut), part, _goal(weights), "so it trains nothing", telling.cut_help(cut))
     hazard = _hazard(loss, term, telling.cut_site(cut), *words)
     hazard.related += telling.cut_labels(cut, term.op.site)
+    hazard.needs_exact_run = not (cuts.exports(cut) and cut.op.site.function is term.op.site.function)
     if len({each.op.site.node for each in lost}) == 1:
         every = (cuts.ancestry(tape, it.value, owner.since, it.op.time).cuts for owner, it in runs)
         hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
@@ -153,7 +156,8 @@ def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
         return True
     if cut.kind == "detach" and _is_one_of_a_pair(tape, cut, _maker(term)):
         return True
-    return _has_own_condition(telling.cut_site(cut), term.op.site) or cut.op in _cuts_in_live_terms(tape, loss)
+    is_optional = not cuts.exports(cut) and _has_own_condition(telling.cut_site(cut), term.op.site)
+    return is_optional or cut.op in _cuts_in_live_terms(tape, loss)
 
 
 def _is_one_of_a_pair(tape: Tape, cut: Cut, last: Op | None) -> bool:

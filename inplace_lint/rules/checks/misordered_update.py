@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.rules.lost import clearing, clipping, timelines
+from inplace_lint.rules.lost import clearing, clipping, swapped, timelines
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.events import Tape
 
@@ -13,8 +13,10 @@ DOC = """\
 
 - `zero_grad` between a backward and the step that should use its gradients.
 - `zero_grad` on every pass of a loop that steps only on every nth, so that nothing is accumulated.
-- A training loop that steps an optimizer and never clears its gradients.
-- Gradients that are clipped after the step or before the backward.
+- A training loop that steps an optimizer and never clears its gradients. Unknown code is taken to clear them only if
+  it is handed the optimizer.
+- A step that also uses the gradients that another optimizer's loss left in the pass before, as a GAN's critic can.
+- Gradients that are clipped after the step or before the backward, as in Lightning's `training_step`.
 - Gradients that are clipped while a `GradScaler` still has them scaled.
 
 ## Why it matters
@@ -43,11 +45,11 @@ for _ in range(3):
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
+    yield from clearing.hazards(tape)
+    yield from clipping.in_a_training_step(tape)
     if tape.training.actions and timelines.is_in_full_view(tape):
-        yield from clearing.too_soon(tape)
-        yield from clearing.while_accumulating(tape)
-        yield from clearing.never(tape)
         yield from clipping.in_vain(tape)
+        yield from swapped.leftovers(tape)
 
 
 RULE = Rule(

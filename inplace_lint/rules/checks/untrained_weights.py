@@ -13,10 +13,12 @@ DOC = """\
 
 Weights that the author meant to train, and that no step changes:
 
-- Layers in a plain list or dict of a module, which `parameters()` does not see.
+- Layers in a plain list or dict of a module, which `parameters()` does not see. A program that is seen to give
+  them to an optimizer refutes this.
 - A parameter that is converted or moved as it is made, so that the module or the optimizer gets a copy that is no
   leaf. Where torch refuses the copy, the finding is an error.
-- A layer or a leaf that replaces the one that the optimizer was built with, or a layer that `forward` makes anew.
+- A layer or a leaf that replaces the one that the optimizer was built with, or that `forward` makes anew.
+- A parameter that `forward` makes on every call, as in `nn.Parameter(F.normalize(self.weight))`.
 - An optimizer whose gradients are cleared in the loop, and which is never stepped.
 - Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, an op without a gradient, or a
   reentrant checkpoint none of whose inputs requires grad.
@@ -55,11 +57,9 @@ optimizer.step()
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
-    if not timelines.is_in_full_view(tape):
-        return
-    if tape.kind == "forward":
+    if tape.kind == "forward" and tape.backwards:
         yield from orphans.of_a_model_alone(tape)
-    if tape.training.optimizers:
+    if tape.training.optimizers and timelines.is_in_full_view(tape):
         yield from optimizers.non_leaves(tape)
         yield from optimizers.never_stepped(tape)
         yield from optimizers.behind_cuts(tape)

@@ -1,7 +1,8 @@
-"""Gradients that are cleared too soon, or never."""
+"""Gradients that are cleared too soon, or never. The order of the calls on one optimizer decides."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -9,85 +10,118 @@ from itertools import pairwise
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped
-from inplace_lint.rules.lost.timelines import Entry, Timeline
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import Backward, Site, Tape, Tensor
+from inplace_lint.tape.conflicts import passes
+from inplace_lint.tape.events import Backward, History, Site, Tape
 from inplace_lint.tape.training import Action, Optimizer
 
 
-def too_soon(tape: Tape) -> Iterator[Hazard]:
+def hazards(tape: Tape) -> Iterator[Hazard]:
     steps: dict[Optimizer, list[Action]] = defaultdict(list)
     for action in tape.training.actions:
         if action.kind == "step" and action.optimizer is not None:
             steps[action.optimizer].append(action)
-    for runs in steps.values():
-        last = runs[-1]
-        if (zero := _clearing_before(tape, last)) is None or not all(_clearing_before(tape, it) for it in runs):
-            continue
-        since = runs[-2].time if len(runs) > 1 else 0
-        wasted = (it for it in timelines.real_backwards(tape) if since < it.time < zero.time and _feeds(tape, it, last))
-        if (backward := next(wasted, None)) is None:
-            continue
-        related = [
-            Label("backward", "the gradients are computed here", backward.site),
-            Label("read", "and this step finds none", last.site),
-        ]
-        hazard = misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related)
-        hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
-        yield hazard
+    for optimizer, runs in steps.items():
+        if hazard := _too_soon(tape, runs) or _while_accumulating(tape, runs) or _never(tape, optimizer, runs):
+            hazard.needs_exact_run = False  # a call that is not followed leaves a "use" of what it was handed
+            yield hazard
+
+
+def _weights(action: Action) -> set[History]:
+    return {weight.history for _, weight in action.weights or ()}
+
+
+def _bearing_on(tape: Tape, step: Action, *kinds: str) -> list[Action]:
+    """The actions that are not known to leave all the weights of a step alone."""
+    own = _weights(step)
+    actions = (it for it in tape.training.actions if it.kind in kinds and not it.is_passing)
+    return [it for it in actions if _may_be_any(step, it) or not own.isdisjoint(_weights(it))]
+
+
+def _may_be_any(step: Action, other: Action) -> bool:
+    """Whether `other` may be about all of a step's weights. Those of an unknown module may be another one's too."""
+    are_unknown = (not it.weights or any(weight.history.doubt for _, weight in it.weights) for it in (step, other))
+    return other.optimizer is step.optimizer or any(are_unknown)
+
+
+def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
+    """Where the graph is not seen to the end, a backward is meant for the step in its own pass."""
+    is_reached = not _weights(step).isdisjoint(graph.leaves_reached(tape.guards, backward))
+    is_beside = step.site.loop_pass in passes(backward.site).values()
+    return (is_reached or is_beside or not step.weights) and bool(
+        tape.feasible(tape.guards.both(backward.guard, step.guard))
+    )
+
+
+def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
+    last = runs[-1]
+    if (zero := _clearing_before(tape, last)) is None or not all(_clearing_before(tape, it) for it in runs):
+        return None
+    since = runs[-2].time if len(runs) > 1 else 0
+    wasted = (it for it in timelines.real_backwards(tape) if since < it.time < zero.time and _feeds(tape, it, last))
+    if (backward := next(wasted, None)) is None:
+        return None
+    related = [
+        Label("backward", "the gradients are computed here", backward.site),
+        Label("read", "and this step finds none", last.site),
+    ]
+    hazard = misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related)
+    hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
+    return hazard
 
 
 def _clearing_before(tape: Tape, step: Action) -> Action | None:
     """The `zero_grad` after which nothing can have given a step's weights a gradient."""
     since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
-    own = {weight.history for _, weight in step.weights or ()}
+    own = _weights(step)
     for action in reversed(tape.training.actions):
         if not since < action.time < step.time:
             continue
         if action.kind == "use":
             break
-        covers = action.optimizer is step.optimizer or (own and own <= {it.history for _, it in action.weights or ()})
+        covers = action.optimizer is step.optimizer or (own and own <= _weights(action))
         if action.kind == "zero" and covers and tape.guards.implies(step.guard, action.guard):
             may_hide_a_backward = any(op.form is None and op.tracked for op in ops_between(tape, action, step))
-            return None if may_hide_a_backward else action
+            is_cut_short = any(action.time < gap.time < step.time for gap in tape.gaps)
+            return None if may_hide_a_backward or is_cut_short else action
     return None
 
 
-def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
-    leaves = graph.leaves_reached(tape.guards, backward)
-    is_reached = step.weights is None or any(weight.history in leaves for _, weight in step.weights)
-    return is_reached and bool(tape.feasible(tape.guards.both(backward.guard, step.guard)))
-
-
-def while_accumulating(tape: Tape) -> Iterator[Hazard]:
+def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
     """All that uses a backward's gradients is a step under a test with `%`, and the clearing stands outside it."""
-    for line in timelines.timelines(tape):
-        steps = [entry.event for entry in line.events("step") if isinstance(entry.event, Action)]
-        is_only_use = len({step.site.node for step in steps}) == 1 and not line.events("use")
-        if not is_only_use or (period := _period_of(steps[0].site)) is None:
+    step = runs[0]
+    if (period := _period_of(step.site)) is None:
+        return None
+    inside = set(walk(period))
+
+    def is_periodic(event: Action | Backward) -> bool:
+        return any(site.node in inside for site in wording.chain(event.site))
+
+    zeros, steps = _bearing_on(tape, step, "zero"), _bearing_on(tape, step, "step")
+    backwards = [it for it in timelines.real_backwards(tape) if any(_feeds(tape, it, run) for run in runs)]
+    if any(map(is_periodic, zeros)) or any(map(is_periodic, backwards)) or not all(map(is_periodic, steps)):
+        return None
+    for backward in backwards:
+        each_pass = [it for it in zeros if _is_on_each_pass(it.site, backward.site)]
+        zero = next((it for it in each_pass if it.time > backward.time), None)
+        end = zero.time if zero else math.inf  # a pass beyond the tape would begin with the clearing
+        if not each_pass or any(backward.time < gap.time < end for gap in tape.gaps if zero is None):
             continue
-        inside = set(walk(period))
-        sites = (site for it in line.events("zero", "backward") for site in wording.chain(it.event.site))
-        if any(site.node in inside for site in sites):  # the step has a clearing or a backward of its own
-            continue
-        for backward in (entry.event for entry in line.events("backward")):
-            zero = next((it.event for it in line.events("zero") if it.event.time > backward.time), None)
-            if not isinstance(zero, Action) or not _is_on_each_pass(zero.site, backward.site):
-                continue
-            unused = tape.guards.both(backward.guard, zero.guard)
-            for step in (it for it in steps if backward.time < it.time < zero.time):
-                unused = tape.guards.without(unused, step.guard)
-            if tape.feasible(unused):
-                related = [
-                    Label("backward", "each pass computes gradients here", backward.site),
-                    Label("read", "and only some passes step", steps[0].site),
-                ]
-                yield misordered(zero, messages.not_accumulated(gradients_of(steps[0].weights)), related)
-                return
+        zero = zero or each_pass[-1]
+        unused = tape.guards.both(backward.guard, zero.guard)
+        for use in _bearing_on(tape, step, "step", "use"):
+            unused = tape.guards.without(unused, use.guard) if backward.time < use.time < end else unused
+        if tape.feasible(unused):
+            related = [
+                Label("backward", "each pass computes gradients here", backward.site),
+                Label("read", "and only some passes step", step.site),
+            ]
+            return misordered(zero, messages.not_accumulated(gradients_of(step.weights)), related)
+    return None
 
 
 def _period_of(step: Site) -> ir.If | None:
@@ -108,40 +142,51 @@ def _is_on_each_pass(zero: Site, backward: Site) -> bool:
     return timelines.is_inside(backward, loop)
 
 
-def never(tape: Tape) -> Iterator[Hazard]:
-    piled: dict[Optimizer, tuple[Entry, Action, list[Tensor]]] = {}
-    for line in timelines.timelines(tape):
-        if (found := _piling_up(tape, line)) is not None and found[1].optimizer is not None:
-            piled.setdefault(found[1].optimizer, (*found, []))[2].extend(line.weights)
-    for optimizer, (backward, step, weights) in piled.items():
-        related = [Label("backward", "each backward adds to the old gradients", backward.event.site)]
-        related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
-        hazard = misordered(step, messages.piled_up(f"the gradients of {telling.weights_named(weights)}"), related)
-        if (subject := optimizer_in(step.site)) is not None and len(step.weights or ()) == len(weights):
-            insertion = editing.inserted(step.site, "{x}.zero_grad()", x=subject, after=True)
-            hazard.remedy = Remedy("clear the gradients after the step", (insertion,))
-        yield hazard
-
-
-def _piling_up(tape: Tape, line: Timeline) -> tuple[Entry, Action] | None:
+def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | None:
     """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
-    runs: dict[ir.Node, list[Entry]] = defaultdict(list)
-    for entry in () if line.events("use") else line.events("step"):
-        runs[entry.event.site.node].append(entry)
-    for first, second in (pair for entries in runs.values() for pair in pairwise(entries)):
-        step, loop = second.event, timelines.loop_between(first.event.site, second.event.site)
-        if not isinstance(step, Action) or not (step.optimizer and step.optimizer.plain) or loop is None:
+    if optimizer.site is not None and optimizer.name is None:  # the project's own `step` may clear them
+        return None
+    by_line: dict[ir.Node, list[Action]] = defaultdict(list)
+    for run in runs:
+        by_line[run.site.node].append(run)
+    for first, step in (pair for each in by_line.values() for pair in pairwise(each)):
+        loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
+        if loop is None or not tape.feasible(both) or _mentions_clearing(loop, step.site):
             continue
-        start = min((it.event.time for it in line.events("backward")), default=step.time)
-        both = tape.guards.both(first.guard, second.guard)
-        zeros = (it.event for it in line.events("zero") if tape.guards.both(it.guard, both))
-        if any(start < zero.time < step.time or timelines.is_inside(zero.site, loop) for zero in zeros):
+        backwards = [it for it in timelines.real_backwards(tape) if it.time < step.time and _feeds(tape, it, step)]
+        backward = next((it for it in backwards if it.time > first.time), None)
+        if backward is None or backwards[0].time > first.time or _is_one_engine(backward.site, step.site):
             continue
-        fresh = (it for it in line.events("backward") if first.event.time < it.event.time < step.time)
-        backward = next((it for it in fresh if tape.feasible(tape.guards.both(both, it.guard))), None)
-        if backward and start < first.event.time and not _mentions_clearing(loop, step.site):
-            return backward, step
+        clearing = [
+            it
+            for it in _bearing_on(tape, step, "zero", "use")
+            if tape.guards.both(it.guard, both)
+            and (backwards[0].time < it.time < step.time or timelines.is_inside(it.site, loop))
+        ]
+        piled = _weights(step).intersection(graph.leaves_reached(tape.guards, backward))
+        piled = piled.difference(*map(_weights, clearing))
+        if not clearing or (piled and not any(_may_be_any(step, it) for it in clearing)):
+            hazard = _piled_up(step, backward, piled, is_whole=not clearing)
+            hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
+            hazard.rests_on_arguments = optimizer.name is None  # a caller may pass a wrapper that clears
+            return hazard
     return None
+
+
+def _is_one_engine(backward: Site, step: Site) -> bool:
+    """The `step` that goes with `engine.backward(loss)` clears the gradients itself."""
+    engine, stepped = telling.receiver(backward), telling.receiver(step)
+    return engine is not None and stepped is not None and wording.code(engine) == wording.code(stepped)
+
+
+def _piled_up(step: Action, backward: Backward, piled: set[History], *, is_whole: bool) -> Hazard:
+    named = gradients_of([(guard, weight) for guard, weight in step.weights or () if weight.history in piled])
+    related = [Label("backward", "each backward adds to the old gradients", backward.site)]
+    hazard = misordered(step, messages.piled_up(named), related)
+    if is_whole and (subject := optimizer_in(step.site)) is not None:
+        insertion = editing.inserted(step.site, "{x}.zero_grad()", x=subject, after=True)
+        hazard.remedy = Remedy("clear the gradients after the step", (insertion,))
+    return hazard
 
 
 def _mentions_clearing(loop: Site, step: Site) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 from inplace_lint.rules import editing, messages
@@ -13,7 +14,7 @@ from inplace_lint.rules.lost.timelines import Timeline
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Tape
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.training import Action
@@ -30,6 +31,18 @@ def in_vain(tape: Tape) -> Iterator[Hazard]:
             yield from _misplaced_clip(tape, *clips[0])
         elif all(_unscaling_after(tape, line, place) for line, place in clips):
             yield _scaled_clip(tape, *clips[0])
+
+
+def in_a_training_step(tape: Tape) -> Iterator[Hazard]:
+    """Lightning runs the backward once `training_step` has returned, so any `clip_grad_norm_` in it is too early."""
+    for backward in timelines.real_backwards(tape)[:1]:
+        step = backward.site.node
+        if not isinstance(step, ir.Function) or step.name != "training_step" or "manual_backward" in step.calls:
+            continue
+        for call in (it for it in walk(step) if isinstance(it, ir.Call) and last_name(it).startswith("clip_grad")):
+            words = messages.clipped_in_vain("the gradients", "before their backward", "the gradients are clipped here")
+            help = "clip in `on_before_optimizer_step`, or pass `gradient_clip_val` to the `Trainer`"
+            yield Hazard(replace(backward.site, node=call), words.message, words.label, help, backward.guard)
 
 
 def _has_fresh_gradients(tape: Tape, line: Timeline, place: int) -> bool:

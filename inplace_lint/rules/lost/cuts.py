@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
+from inplace_lint import conventions
 from inplace_lint.ops import arithmetic
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes, sizes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, DATA, GRADIENT, UNKNOWN_MODULE, Input, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
@@ -42,11 +45,12 @@ class Cut:
 class Ancestry:
     """`is_certain` says that nothing unknown, which might carry a gradient after all, went into the value.
 
-    `leaves` were made from computed values and told to require grad.
+    `leaves` were made from computed values and told to require grad. `gathered` are calls like `torch.tensor(losses)`.
     """
 
     cuts: list[Cut] = field(default_factory=list)
     leaves: list[Tensor] = field(default_factory=list)
+    gathered: list[Op] = field(default_factory=list)
     is_certain: bool = True
 
 
@@ -62,6 +66,19 @@ def ancestry_of_all(tape: Tape, operands: Iterable[tuple[Op, Input]], since: int
     for op, edge in operands:
         search.run(edge, op.time)
     return search.found
+
+
+def exports(cut: Cut) -> bool:
+    """Whether a cut is there to get numbers or an array, and not to stop a gradient."""
+    nodes = walk(cut.op.site.statement)
+    return any(isinstance(it, ir.Attribute) and it.attr in ("numpy", "tolist", "item") for it in nodes)
+
+
+def is_accidental(cut: Cut) -> bool:
+    """Nobody makes such a cut in order to freeze a network."""
+    if cut.kind in ("detach", "data"):
+        return exports(cut)
+    return cut.kind not in ("no_grad", "grad") and cut.op.name != UNKNOWN_MODULE
 
 
 def is_flat(op: Op) -> bool:
@@ -93,7 +110,7 @@ class _Search:
         storage, maker = tensor.storage, tensor.made_by
         if storage.role in ("parameter", "buffer") and tensor.base is None:
             return
-        if tensor.history.leaf and tensor.history.since > self.since and _is_rebuilt(maker):
+        if tensor.history.leaf and tensor.history.since > self.since and is_rebuilt(maker):
             self.found.leaves.append(tensor)
             is_behind = True
         self._pending += ((it.op, None, is_behind) for it in storage.writes if self.since < it.time < until)
@@ -113,6 +130,8 @@ class _Search:
             self.found.cuts.append(Cut(op, kind, lost, not is_behind))
         elif not is_behind and (lost or (op.form is None and kind is None and not op.tracked)):
             self.found.is_certain = False
+        if kind == "tensor" and not is_behind and _gathers_losses(op):
+            self.found.gathered.append(op)
         is_scaling = arithmetic.kind_of(op.name) in ("mul", "div") and any(is_reduced(it.tensor) for it in edges)
         for edge in reversed(edges):
             if edge not in lost:
@@ -121,7 +140,7 @@ class _Search:
                 if not (is_setting and edge.tensor.made_by is None and edge.tensor.storage.cut is None):
                     self._add_tensor(edge.tensor, op.time, is_behind or is_inert)
         given = {edge.tensor for edge in op.inputs}
-        for value in _flattened(op.args.values()):
+        for value in flattened(op.args.values()):
             if isinstance(value, Symbol) and value.tensor not in given:
                 if value.cut is not None:
                     self._pending.append((value.cut, None, is_behind or kind is not None))
@@ -153,31 +172,38 @@ def _gives_values(op: Op, edge: Input) -> bool:
     return not is_template and edge.param != "<arguments>"
 
 
-def _flattened(values: Iterable[Value]) -> Iterator[Value]:
+def flattened(values: Iterable[Value]) -> Iterator[Value]:
     for value in values:
         if isinstance(value, Items):
-            yield from _flattened(value.items)
+            yield from flattened(value.items)
         elif isinstance(value, Choice):
-            yield from _flattened([option for _, option in value.options])
+            yield from flattened([option for _, option in value.options])
         else:
             yield value
 
 
 def _wrapped(op: Op) -> Iterator[Input]:
     """The tensors whose values `torch.tensor` copied."""
-    for value in _flattened([op.args.get("data")]) if _KINDS.get(op.name) == "tensor" else ():
+    for value in flattened([op.args.get("data")]) if _KINDS.get(op.name) == "tensor" else ():
         tensor = value.tensor if isinstance(value, Symbol) else value
         if isinstance(tensor, Tensor) and all(edge.tensor is not tensor for edge in op.inputs):
             yield Input("data", tensor, ALWAYS, tensor.history.needs_grad, tensor.history.op, NEVER)
 
 
-def _is_rebuilt(maker: Op | None) -> bool:
+def _gathers_losses(op: Op) -> bool:
+    """Whether a list of unknowns is named as losses. If they are numbers, the term is no less constant."""
+    data, call = op.args.get("data"), op.site.node
+    is_named = isinstance(call, ir.Call) and any(conventions.LOSS.search(last_name(it)) for it in call.args[:1])
+    return is_named and isinstance(data, Items) and any(isinstance(it, Symbol) for it in flattened([data]))
+
+
+def is_rebuilt(maker: Op | None) -> bool:
     """A leaf that starts as a literal, or at random, is an accumulator or an input."""
     if maker is None:
         return False
     return bool(maker.inputs) or (
         _KINDS.get(maker.name) == "tensor"
-        and any(isinstance(value, (Symbol, Tensor)) for value in _flattened([maker.args.get("data")]))
+        and any(isinstance(value, (Symbol, Tensor)) for value in flattened([maker.args.get("data")]))
     )
 
 

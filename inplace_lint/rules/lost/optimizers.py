@@ -14,7 +14,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.events import Backward, Input, Op, Site, Tape, Tensor
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
 
@@ -146,17 +146,10 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         constants = ((op, it) for op in loss.live for it in op.inputs if not it.flows and it not in terms)
         operands = [(op, it) for op, it in constants if it.param != "target"]
         found = cuts.ancestry_of_all(tape, sorted(operands, key=lambda operand: operand[0].time), loss.since)
-        for cut in filter(_is_accidental, found.cuts):
+        for cut in filter(cuts.is_accidental, found.cuts):
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
             if lost and all(weight.history in loss.stepped for weight in lost):
                 yield _behind(tape, cut, lost, backward)
-
-
-def _is_accidental(cut: Cut) -> bool:
-    if cut.kind in ("detach", "data"):
-        exports = ("numpy", "tolist", "item")
-        return any(isinstance(it, ir.Attribute) and it.attr in exports for it in walk(cut.op.site.statement))
-    return cut.kind not in ("no_grad", "grad") and cut.op.name != UNKNOWN_MODULE
 
 
 def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> Hazard:

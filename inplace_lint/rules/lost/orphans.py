@@ -13,10 +13,10 @@ from inplace_lint.rules.lost.optimizers import made_here, untrained
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import children, walk
+from inplace_lint.syntax.walk import children, last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged
-from inplace_lint.tape.events import Backward, Site, Tape, Tensor
+from inplace_lint.tape.events import Backward, Op, Site, Tape, Tensor
 from inplace_lint.tape.training import Action, Holder, Optimizer
 
 _DISPLAYS = (ir.Collection, ir.DictDisplay, ir.Comprehension)
@@ -39,34 +39,49 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
 
 
 def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
-    """With no optimizer in sight, a caller is taken to use `parameters()`. One that is in sight overrules that."""
+    """A caller is taken to use `parameters()`. One that gives the weights to an optimizer refutes that."""
     backward, hidden = tape.backwards[0], defaultdict(list)
-    for weight in timelines.origins(tape, backward.roots).values() if tape.training.holders else ():
-        holder = tape.training.holders.get(weight.history)
-        if holder is not None and holder.container and weight.history.defined and not weight.history.doubt:
+    edges = (edge for op in tape.ops for edge in op.inputs if edge.source is None and edge.flows)
+    used = [it for it in dict.fromkeys(edge.tensor for edge in edges) if it.history.defined and not it.history.doubt]
+    for weight in used:
+        if (holder := tape.training.holders.get(weight.history)) is not None and holder.container:
             hidden[holder.attribute].append(weight)
     for group in hidden.values():
         hazard = _hidden(group, tape.training.holders[group[0].history], None, backward)
-        hazard.backward, hazard.rests_on_arguments = backward, True
+        assert group[0].history.defined is not None
+        makers = (it for it in wording.chain(group[0].history.defined) if it.function is hazard.site.function)
+        hazard.made_at, hazard.needs_exact_run = next(makers), False
         yield hazard
+    if all(it.assumed for it in tape.backwards):
+        yield from _made_in_each_forward(tape, used, backward)
 
 
 def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward) -> Iterator[Hazard]:
-    """A layer whose weights the function sets is a fixed filter, and a new norm layer is the identity."""
     for weight in weights:
         made = weight.history.defined
         if made is None or made.function is None or made.function.name != "forward" or weight.storage.writes:
             continue
-        runs = [op for op in tape.ops if op.layer_site is not None and op.layer_site.node is made.node]
-        is_random = bool(runs) and arithmetic.kind_of(runs[0].name) in ("layer", "product")
-        is_set = not {"weight", "data"}.isdisjoint(made.function.assigned_attributes)
-        is_local = not isinstance(telling.target_of(made.statement), ir.Attribute) and made.loop_pass is not None
-        if is_random and is_local and not is_set and weight.history not in tape.training.holders:
-            message = f"this {wording.op_name(runs[0])} gets new random weights in each forward, so it never trains"
+        if last_name(made.node) == "Parameter" and made.statement in made.function.body:  # under an `if`, it is lazy
+            message = "this makes a new parameter in each forward, which no optimizer has, so it never trains"
+            help = "make the parameter in `__init__`, and compute with it here without wrapping the result"
+        elif layer := _random_layer(tape, weight, made, made.function):
+            message = f"this {wording.op_name(layer)} gets new random weights in each forward, so it never trains"
             help = "make the layer in `__init__`; a lazy layer such as `nn.LazyLinear` finds its input size by itself"
-            hazard = untrained(made, message, "made on every call", help, backward.guard)
-            hazard.related = [Label("backward", "and takes part in this loss", backward.site)]
-            yield hazard
+        else:
+            continue
+        hazard = untrained(made, message, "made on every call", help, backward.guard)
+        hazard.related = [Label("backward", "and takes part in this result", backward.site)]
+        yield hazard
+
+
+def _random_layer(tape: Tape, weight: Tensor, made: Site, forward: ir.Function) -> Op | None:
+    """A layer whose weights the function sets is a fixed filter, and a new norm layer is the identity."""
+    is_set = not {"weight", "data"}.isdisjoint(forward.assigned_attributes)
+    is_local = not isinstance(telling.target_of(made.statement), ir.Attribute) and made.loop_pass is not None
+    if is_set or not is_local or weight.history in tape.training.holders:
+        return None
+    runs = (op for op in tape.ops if op.layer_site is not None and op.layer_site.node is made.node)
+    return next((op for op in runs if arithmetic.kind_of(op.name) in ("layer", "product")), None)
 
 
 def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: list[Action]) -> Iterator[Hazard]:

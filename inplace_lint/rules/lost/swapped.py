@@ -1,18 +1,20 @@
-"""Two optimizers, each of which is stepped after the loss of the other's weights."""
+"""Two optimizers, of which one is stepped on the loss that is meant for the other."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from inplace_lint.findings import NOT_THE_CAUSE
 from inplace_lint.rules import advice, wording
-from inplace_lint.rules.lost import cuts, timelines
+from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.order import optimizer_in
 from inplace_lint.rules.lost.terms import Loss
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
+from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import Backward, Site, Tape
 from inplace_lint.tape.training import Action
 
@@ -35,6 +37,28 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
             by_cut.remedy = None
             break
     return by_cut
+
+
+def leftovers(tape: Tape) -> Iterator[Hazard]:
+    """A backward, another optimizer's step, a second backward and the weights' own step, with no clearing between.
+
+    Within one pass that may be meant, as for a generator that shares its first loss with an encoder.
+    """
+    for line in timelines.timelines(tape):
+        for left, own, step in zip(line.entries, line.entries[1:], line.entries[2:], strict=False):
+            first, second = left.event, own.event
+            if not (isinstance(first, Backward) and isinstance(second, Backward)) or not line.events("zero"):
+                continue
+            theirs, mine = _next_step(tape, first), _next_step(tape, second)
+            if theirs is None or mine is not step.event or not _trains(tape, first, theirs):
+                continue
+            guard, is_certain = judged(tape, tape.guards.all_of(left.guard, theirs.guard, own.guard, step.guard))
+            is_earlier = mine.site.loop_pass not in passes(first.site).values()
+            if is_certain and is_earlier and theirs.site.node is not mine.site.node:
+                message = f"this step also uses the gradients that {wording.root_name(first)} left, for {_name(theirs)}"
+                help = f"call `zero_grad()` on {_name(mine)} right before the backward of {wording.root_name(second)}"
+                related = [Label("backward", f"this reaches {telling.weights_named(line.weights)} too", first.site)]
+                yield Hazard(mine.site, message, "nothing has cleared them", help, guard, related, needs_exact_run=True)
 
 
 def _next_step(tape: Tape, backward: Backward) -> Action | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -52,17 +53,15 @@ class Loss:
 @shared
 def losses(tape: Tape) -> Iterator[Loss]:
     """What a model or a loss function returns counts too, when no caller is in sight."""
-    if not timelines.is_in_full_view(tape, with_all_layers=True):
-        return
-    last_run: dict[object, int] = {}
+    runs: dict[object, list[Backward]] = defaultdict(list)
     for backward in tape.backwards:
         is_trained_on = not backward.assumed or tape.kind in ("forward", "loss")
         if backward.api == "backward" and is_trained_on and backward.targets is None and not backward.nested:
             place = (backward.site.node, backward.site.caller and backward.site.caller.node)
-            loss = Loss(backward, last_run.get(place, 0))
-            last_run[place] = backward.time
-            if not backward.assumed:
-                _settle_fates(tape, loss)
+            earlier = (it.time for it in reversed(runs[place]) if tape.guards.meet(it.guard, backward.guard))
+            loss = Loss(backward, next(earlier, 0))  # a choice of losses gives one backward for each
+            runs[place].append(backward)
+            _settle_fates(tape, loss)
             _find_live_ops(tape, loss)
             for root in backward.roots:
                 _take_apart(tape, loss, root)
@@ -70,6 +69,10 @@ def losses(tape: Tape) -> Iterator[Loss]:
 
 
 def _settle_fates(tape: Tape, loss: Loss) -> None:
+    if loss.backward.assumed:
+        leaves = timelines.origins(tape, loss.backward.roots).values() if tape.training.is_loss else ()
+        loss.wasted = {it.history for it in leaves if cuts.is_rebuilt(it.made_by) and it.storage.role == "value"}
+        return
     reached = graph.leaves_reached(tape.guards, loss.backward)
     steps = [action for action in tape.training.actions if action.kind == "step"]
     are_all_plain = bool(steps) and all(step.optimizer and step.optimizer.plain for step in steps)
@@ -109,8 +112,8 @@ def _find_live_ops(tape: Tape, loss: Loss) -> None:
 
 
 def _take_apart(tape: Tape, loss: Loss, root: Input) -> None:
-    """A root that is only assumed to be a loss must be seen to be one number."""
-    pending = [root] if not loss.backward.assumed or cuts.is_reduced(root.tensor) else []
+    """A root that is only assumed to be backpropagated must be one number, or the result of a loss."""
+    pending = [root] if not loss.backward.assumed or tape.training.is_loss or cuts.is_reduced(root.tensor) else []
     while pending:
         edge = pending.pop()
         op = edge.source
@@ -136,8 +139,8 @@ def _terms_of(op: Op, live: list[Input]) -> Iterator[Term]:
             yield Term(op, edge.param, edge, is_live)
     given = {edge.param for edge in op.inputs}
     for param, value in op.args.items():
-        if isinstance(value, Symbol) and param not in given and param != "alpha":
-            yield Term(op, param, value, False)
+        if param not in given and param != "alpha":
+            yield from (Term(op, param, it, False) for it in cuts.flattened([value]) if isinstance(it, Symbol))
 
 
 def _stacks_numbers(op: Op | None) -> bool:

@@ -22,7 +22,7 @@ from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import LITERALS, External, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External, Value
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
@@ -125,6 +125,8 @@ def learn(
         m.budget.spent - first_step >= WORTHWHILE_STEPS
         and not any(it.clobbers or it.leaf or it.tensor.protection or it.tensor.storage in inputs for it in writes)
         and world() == before
+        and not any(op.args.get("use_reentrant") is True and op.guard == m.path for op in ops)  # it may cut the graph
+        and not (isinstance(result, Choice) and any(_is_constant(it) for _, it in result.options))
         and not any(_sources_of_limited_ops(m, ops, lambda tensor: tensor.storage in inputs))
         and not any(isinstance(it, (Function, Partial, Class)) or _is_object(it) for _, it in alternatives(result))
     )
@@ -149,6 +151,11 @@ def _was_computed(value: Value) -> bool:
     return (isinstance(value, Tensor) and value.made_by is not None) or (
         isinstance(value, Unknown) and bool(value.origin)
     )
+
+
+def _is_constant(value: Value) -> bool:
+    """A summary would give `term if term > 0 else 0` a graph that `term` lacks."""
+    return isinstance(value, Tensor) and not value.history.needs_grad
 
 
 def _is_object(value: Value) -> bool:
