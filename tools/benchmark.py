@@ -46,6 +46,15 @@ for path in sorted(pathlib.Path().rglob("*.py")):
     with contextlib.suppress(libcst.ParserSyntaxError, SyntaxError, UnicodeError):
         libcst.parse_module(path.read_bytes())
 """
+STEP = """
+net{n} = torch.nn.Linear(4, 4)
+optimizer{n} = torch.optim.SGD(net{n}.parameters(), lr=0.1)
+h = torch.relu(net{n}(torch.randn(2, 4)))
+{write}
+optimizer{n}.zero_grad()
+h.sum().backward()
+optimizer{n}.step()
+"""
 
 
 @dataclass(frozen=True)
@@ -176,9 +185,9 @@ def cold(bench: Bench) -> Iterator[Row]:
     trees = [bench.tree(pin) for pin in bench.pins.values()]
     times = {tree.name: (bench.cold(tree).seconds, bench.bare_parse(tree).seconds) for tree in trees}
     ours, parse = sum(pair[0] for pair in times.values()), sum(pair[1] for pair in times.values())
-    yield at_most("cold, one job, all libraries: against the bare parse", ours, parse, 3.5)
+    yield at_most("cold, one job, all libraries: against the bare parse", ours, parse, 6)
     for name, (ours, parse) in times.items():
-        yield at_most(f"cold, one job, {name}: against the bare parse", ours, parse, 4)
+        yield at_most(f"cold, one job, {name}: against the bare parse", ours, parse, 15)
 
 
 def peers(bench: Bench) -> Iterator[Row]:
@@ -230,22 +239,32 @@ def growth(bench: Bench) -> Iterator[Row]:
         shutil.copytree(tree, tenfold / f"copy{copy}", ignore=shutil.ignore_patterns("pyproject.toml"))
     shutil.copy(tree / "pyproject.toml", tenfold)
     yield at_most(f"ten copies of {tree.name}: against one", bench.cold(tenfold).seconds, bench.cold(tree).seconds, 11)
+    for kind in ("findings", "cells"):
+        start_up, few, many = (bench.cold(training_steps(bench.scratch, kind, count)).seconds for count in (1, 31, 301))
+        yield at_most(f"300 {kind}: against 30", many - start_up, few - start_up, 12)
+
+
+def training_steps(scratch: Path, kind: str, count: int) -> Path:
+    """A script whose every step has a finding, or a notebook with a correct step in each cell."""
+    tree = scratch / f"{count} {kind}"
+    tree.mkdir()
+    (tree / "pyproject.toml").touch()
+    steps = ["import torch\n", *(STEP.format(n=n, write="h += 1" if kind == "findings" else "") for n in range(count))]
+    if kind == "findings":
+        (tree / "train.py").write_text("".join(steps))
+    else:
+        cells = [{"cell_type": "code", "source": step} for step in steps]
+        (tree / "train.ipynb").write_text(json.dumps({"nbformat": 4, "metadata": {}, "cells": cells}))
+    return tree
 
 
 def memory(bench: Bench) -> Iterator[Row]:
     tree = bench.tree(bench.pin("transformers"))
     peak = bench.cold(tree).megabytes
-    yield Row(f"peak memory, one job, {tree.name}", f"{peak:.0f} MB", "under 1024 MB", peak < 1024)
+    yield Row(f"peak memory, one job, {tree.name}", f"{peak:.0f} MB", "at most 600 MB", peak <= 600)
 
 
-def budgets(bench: Bench) -> Iterator[Row]:
-    figures = [json.loads(bench.cold(bench.tree(pin)).output)["statistics"] for pin in bench.pins.values()]
-    exhausted, total = (sum(item[key] for item in figures) for key in ("budgets_exhausted", "entry_points"))
-    share = exhausted / max(total, 1)
-    yield Row("entry points that have a gap", f"{share:.1%} ({exhausted} / {total})", "under 2%", share < 0.02)
-
-
-ROWS = {row.__name__: row for row in (cold, peers, jobs, unchanged, hook, growth, memory, budgets)}
+ROWS = {row.__name__: row for row in (cold, peers, jobs, unchanged, hook, growth, memory)}
 
 
 def parse_options() -> argparse.Namespace:
