@@ -44,6 +44,9 @@ def _readers(tape: Tape) -> dict[Op | None, list[tuple[Op, Input]]]:
         for later in tape.ops:
             for edge in later.inputs:
                 writes = edge.tensor.storage.writes
+                if not writes:
+                    readers[edge.tensor.made_by].append((later, edge))
+                    continue
                 end = bisect_left(writes, later.time, key=lambda write: write.time)
                 for source in {edge.tensor.made_by, *(write.op for write in writes[max(end - 4, 0) : end])}:
                     readers[source].append((later, edge))

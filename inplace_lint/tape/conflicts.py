@@ -307,9 +307,11 @@ def _crossing(tape: Tape, op: Op, backward: Backward, is_earlier: Callable[[Site
     tape.budget.spend(len(ops) // 8)
     downstream = {op}
     for later in reversed(ops):
-        if any(edge.flows and edge.source in downstream for edge in later.inputs):
-            downstream.add(later)
-    edges = backward.roots + [edge for later in ops if not is_earlier(later.site) for edge in later.inputs]
+        for edge in later.inputs:
+            if edge.source in downstream and edge.flows:
+                downstream.add(later)
+    users = (later for later in ops if later in downstream and not is_earlier(later.site))
+    edges = backward.roots + [edge for later in users for edge in later.inputs]
     bindings = [
         binding
         for edge in edges

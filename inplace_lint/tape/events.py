@@ -327,6 +327,7 @@ class Tape:
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
     _impossible_by_variable: dict[Guard, list[Guard]] | None = None
     _feasible: dict[Guard, Guard] = field(default_factory=dict)
+    _beyond_doubt: dict[Guard, Guard] = field(default_factory=dict)
     _no_doubt: Guard | None = None
 
     def release(self) -> None:
@@ -380,6 +381,11 @@ class Tape:
 
     def beyond_doubt(self, guard: Guard) -> Guard:
         """The part of a feasible guard that holds when no argument needs a gradient."""
+        if guard not in self._beyond_doubt:
+            self._beyond_doubt[guard] = self._without_doubts(guard)
+        return self._beyond_doubt[guard]
+
+    def _without_doubts(self, guard: Guard) -> Guard:
         guards = self.guards
         if self._no_doubt is None:
             self._no_doubt = guards.all_of(
