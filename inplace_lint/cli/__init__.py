@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +12,9 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
+    if arguments is None and "run" not in sys.argv:  # the process is ours alone, and short-lived
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         from inplace_lint.cli.app import app  # imported here, so that Ctrl-C during start-up is quiet too
 

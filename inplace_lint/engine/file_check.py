@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inplace_lint.engine import callers, judging
+from inplace_lint.engine import callers, garbage, judging
 from inplace_lint.engine.drafting import Drafts
 from inplace_lint.engine.drafts import DraftNote, Failure, FileResult, Work
 from inplace_lint.entries.candidates import Entry
@@ -23,8 +22,6 @@ from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.tape.events import Tape
 from inplace_lint.torchmodel.summaries.library import Library, Reuse, Shared
-
-_GARBAGE_WORTH_COLLECTING = 20_000  # objects
 
 
 @dataclass(frozen=True)
@@ -63,9 +60,7 @@ class FileCheck:
 
     def run(self, entry: Entry, refused: Iterable[object] = ()) -> Ran:
         ran = self._run(entry, frozenset(refused))
-        # A run's values are full of cycles. They are cheapest to free now, while they are in the processor's cache.
-        if gc.get_count()[0] > _GARBAGE_WORTH_COLLECTING:
-            gc.collect(0)
+        garbage.collect_if_worth_it()
         return ran
 
     def _run(self, entry: Entry, refused: frozenset[object]) -> Ran:

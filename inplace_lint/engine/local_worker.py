@@ -5,7 +5,6 @@ The parser and the interpreter are imported at first use, so that a run pays onl
 
 from __future__ import annotations
 
-import gc
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 from cachetools import LRUCache, cached
 
+from inplace_lint.engine import garbage
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.recording import RecordingProject
@@ -108,17 +108,8 @@ def _decoder() -> msgspec.msgpack.Decoder[ir.Module]:
 
 
 def _perform(work: Callable[[], T]) -> T:
-    """Trees and tapes are large and short-lived, so Python's collector would spend its time on objects in use.
-
-    It runs only between tasks and between entry points, when nearly all that is new is garbage.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
     try:
-        return on_deep_stack(work)
+        with garbage.collected_afterwards():
+            return on_deep_stack(work)
     except Exception as error:
         raise WorkerError(f"{type(error).__name__}: {error}".partition("\n")[0]) from error
-    finally:
-        gc.collect(1)
-        if was_enabled:
-            gc.enable()

@@ -345,6 +345,7 @@ class Tape:
         for events in (self.ops, self.writes, self.backwards, self.reads, self.guesses.tests):
             events.clear()
         self.answers.clear()
+        self.guards.release()
 
     def feasible(self, guard: Guard) -> Guard:
         """The part of a guard that a real run can take."""

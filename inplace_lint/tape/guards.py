@@ -56,6 +56,11 @@ class Guards:
         self._stand_ins: list[_StandIn] = []
         self.on_pause: Callable[[], None] | None = None  # may raise, since one operation can want any amount of work
 
+    def release(self) -> None:
+        """Free the tables, which the collector would take for a few small objects. No guard may be used afterwards."""
+        for table in (self._levels, self._lows, self._highs, self._interned, self._conjunctions, self._meeting):
+            table.clear()
+
     def fresh(self, *, is_branch: bool = True) -> Guard:
         """A new condition, independent of all others.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+from functools import lru_cache
 
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Seq, Unknown
@@ -19,6 +20,7 @@ _GROUP = re.compile(r"\([^)]*\)|\.\.\.|\w+")
 Groups = list[list[str]]
 
 
+@lru_cache(maxsize=1024)
 def _parse(pattern: str) -> tuple[Groups, Groups]:
     """Each side as its axes, and each of those as the names that it is made of."""
     before, after = (

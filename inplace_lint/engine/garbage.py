@@ -1,0 +1,41 @@
+"""When Python's collector runs. Left to itself, it would spend its time on trees and tapes that are still in use."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_WORTH_COLLECTING = 20_000  # objects
+_NOT_WORTH_STARTING = 500_000  # a small project ends before that, and saves a seventh of its time
+
+_has_started = False
+
+
+@contextmanager
+def collected_afterwards() -> Iterator[None]:
+    """Around a task. A process that has turned the collector off is about to end, so there it starts late."""
+    global _has_started
+    was_enabled = gc.isenabled()
+    _has_started |= was_enabled
+    gc.disable()
+    try:
+        yield
+    finally:
+        if _is_due(0):
+            gc.collect(1)
+        if was_enabled:
+            gc.enable()
+
+
+def collect_if_worth_it() -> None:
+    """Between entry points. A run's cycles are cheapest to free at once, while they are in the processor's cache."""
+    if _is_due(_WORTH_COLLECTING):
+        gc.collect(0)
+
+
+def _is_due(threshold: int) -> bool:
+    global _has_started
+    count = gc.get_count()[0]
+    _has_started |= count > _NOT_WORTH_STARTING
+    return _has_started and count >= threshold
