@@ -11,7 +11,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 
 STAR = "*"
-_CHANGING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "add_module", "register", "eval"))
+_CHANGING = ("append", "extend", "insert", "add", "update", "set", "register", "eval")  # how a method's name starts
 
 
 def is_main_guard(statement: ir.Stmt) -> bool:
@@ -126,7 +126,7 @@ def _names_changed(statement: ir.Stmt) -> Iterator[str]:
     """As `_names_touched`, without the `torch` of `torch.save(...)` or the argument of `print`."""
     match statement:
         case ir.Evaluate(value=ir.Call(func=ir.Attribute(value=owner, attr=method))):
-            yield from _names_touched(owner) if method in _CHANGING or method.endswith("_") else ()
+            yield from _names_touched(owner) if method.startswith(_CHANGING) or method.endswith("_") else ()
         case ir.Evaluate(value=ir.Call(func=ir.Name(id="setattr"), args=(owner, *_))):
             yield from _names_touched(owner)
         case ir.If(body=body, orelse=orelse):
