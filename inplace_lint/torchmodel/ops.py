@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 from inplace_lint import conventions
 from inplace_lint.facts.vocabulary import TENSOR_COUNTS
@@ -161,10 +161,27 @@ def _undecided(m: TorchMachine, row: Row, args: dict[str, Value]) -> tuple[str, 
                 if not any(m.guards.implies(rate, m.guards.negate(it)) for it in m.tape.defaults if it):
                     m.tape.defaults[m.guards.negate(rate)] = "the rate of dropout is not 0"
                 value = m.narrow(Choice([(m.guards.negate(rate), 0), (rate, 0.5)]))
+            elif isinstance(value, Unknown) and value.default is not ABSENT:
+                value = _default_or_other(m, row, args, param, value)
             args[param] = value
             if isinstance(value, Choice) and not record.is_tensor(value):
                 return param, value
     return None
+
+
+def _default_or_other(m: TorchMachine, row: Row, args: dict[str, Value], param: str, flag: Unknown) -> Value:
+    """A run that varies a model's flags stands for their defaults too, as for a dropout of 0, which makes no copy."""
+
+    def form_with(value: Value) -> Form:
+        return table.select_form(row, partial(_describe, row, {**args, param: value}))
+
+    if not m.tape.defaults or form_with(flag.default) is form_with(flag):
+        return flag
+    is_default = conditions.equality(m, flag, flag.default)
+    if is_default not in m.tape.defaults:
+        return flag
+    other = Unknown(flag.name, scalar=flag.scalar)
+    return m.narrow(Choice([(is_default, flag.default), (m.guards.negate(is_default), other)]))
 
 
 def apply(
