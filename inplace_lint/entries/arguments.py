@@ -35,7 +35,7 @@ def option(m: TorchMachine, param: ir.Param, is_varied: bool) -> Value:
     value = Unknown(param.name, scalar=is_scalar or default is not None, default=default)
     as_default = conditions.equality(m, value, default)
     m.tape.defaults[as_default] = f"`{param.name}` is not {default!r}"
-    if param.name != "inplace" and conventions.FOR_INFERENCE.search(param.name):
+    if isinstance(default, bool) and param.name != "inplace" and conventions.FOR_INFERENCE.search(param.name):
         m.tape.guesses.for_inference.add(as_default)
     return value
 

@@ -14,6 +14,7 @@ NEVER: Guard = 0
 ALWAYS: Guard = 1
 
 MAX_CONDITION_NODES = 12
+_MAX_SEARCH_NODES = 3000
 _BRANCH_LEVELS = 2**24
 _GUARD_BITS = 24
 _WORK_BETWEEN_PAUSES = 1024
@@ -209,9 +210,24 @@ class Guards:
         return guard
 
     def rests_on_stand_in(self, guard: Guard) -> bool:
-        """Whether a guard was too large to be spelled out in full."""
-        mentioned = (it for it in self._stand_ins if not it.variables.isdisjoint(self.variables(guard)))
-        return any(self.meet(guard, self._broken(stand_in)) for stand_in in mentioned)
+        """Whether no path is found on which a guard holds with the conditions behind its stand-ins.
+
+        One path is enough, so the search follows only one once the guard is large.
+        """
+        for stand_in in reversed(self._stand_ins):
+            if not stand_in.variables.isdisjoint(self.variables(guard)):
+                guard = self.without(guard, self._broken(stand_in))
+                if self.is_larger(guard, _MAX_SEARCH_NODES):
+                    guard = self._one_path(guard)
+        return not guard
+
+    def _one_path(self, guard: Guard) -> Guard:
+        literals = []
+        while guard > ALWAYS:
+            low = self._lows[guard]
+            literals.append(self._variables[self._levels[guard]] ^ bool(low))
+            guard = low or self._highs[guard]
+        return self.all_of(*reversed(literals))
 
     def _broken(self, stand_in: _StandIn) -> Guard:
         return self.all_of(stand_in.within, self.negate(stand_in.original), stand_in.guard)
