@@ -45,6 +45,8 @@ def stakes_of(m: TorchMachine, frame: Frame) -> Stakes:
     parts = reach.everything([frame.function, *frame.args.values])
     if any(map(_is_module_or_graph, parts)) or any(isinstance(it, Class) and it.managed for it in frame.args.values):
         return "model"
+    if m.tape.kind == "forward" and any(isinstance(it, Unknown) and it.maybe_needs_grad for it in frame.args.values):
+        return "model"  # an input of the model may have a graph
     if m.tape.kind == "function":  # it has no model to set up
         return "data"
     graph = m.memo.library.graph
