@@ -98,3 +98,29 @@ def test_costly_neighbours_do_not_take_a_models_turn(tmp_path, place):
     models = [model(f"Costly{index}", 200, "= x +").replace("x = torch.relu(x)", "x += 1") for index in range(3)]
     models.insert(place, model("Long", 30, "+="))
     assert codes_found(tmp_path, "".join(models)) == ["IPL101"]
+
+
+DECODER = """
+class Net(nn.Module):
+    def __init__(self, store):
+        super().__init__()
+        self.fc, self.store = nn.Linear(4, 4), store
+
+    def forward(self, x):
+        return advance(self.fc(x), self.store)
+
+
+def advance(hidden, {name}):
+    state = {name}.lookup()
+    if state is not None:
+        hidden = torch.relu(hidden)
+        hidden += state
+    return hidden
+"""
+
+
+@pytest.mark.parametrize(("name", "level"), [("offsets", "error"), ("cache", "warning")])
+def test_a_name_that_suggests_decoding_changes_only_the_level(tmp_path, name, level):
+    path = tmp_path / "model.py"
+    path.write_text("import torch\nfrom torch import nn\n" + DECODER.format(name=name))
+    assert [(it.code, it.level) for it in Check([str(path)], OPTIONS).run().findings] == [("IPL101", level)]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.engine import callers
-from inplace_lint.engine.assumptions import branches, routes, storage
+from inplace_lint.engine.assumptions import branches, caches, routes, storage
 from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.rules.rule import Hazard
@@ -33,6 +33,7 @@ def _notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     yield from callers.notes(hazard, outcome)
     if hazard.before_torch is not None:
         yield DraftNote.at(hazard.site, "version", "torch is older than {}.{}".format(*hazard.before_torch))
+    yield from caches.notes(hazard, tape)
     yield from routes.notes(hazard, tape)
     yield from storage.notes(hazard, tape)
     yield from branches.notes(hazard, tape)

@@ -1,0 +1,38 @@
+"""A write that runs only when a cache holds something belongs to decoding, which few programs backpropagate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_lint import conventions
+from inplace_lint.engine.drafts import DraftNote
+from inplace_lint.rules.rule import Hazard
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Tape
+
+
+def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
+    if hazard.write is None or hazard.backward is None or not hazard.backward.assumed:
+        return
+    for test in tape.guesses.tests:
+        function = test.site.function
+        cache = function and _cache_that_must_be_filled(test.site.node, function)
+        if cache and tape.guards.implies(hazard.write.op.guard, test.guard):
+            yield DraftNote.at(test.site, "flag", f"`{cache}` is filled in training too", is_weak=True)
+            return
+
+
+def _cache_that_must_be_filled(test: ir.Node, function: ir.Function) -> str | None:
+    """The parameter behind `if state is not None`, where `state` is a cache or was read from one."""
+    match test:
+        case ir.Compare(left=ir.Name(id=name), ops=("is not",), comparators=(ir.Const(value=None),)):
+            pass
+        case _:
+            return None
+    caches = [it.name for it in function.params if conventions.FOR_INFERENCE.search(it.name)]
+    mentioned = {name}
+    for node in walk(function) if caches else ():
+        if isinstance(node, ir.Assign) and any(type(it) is ir.Name and it.id == name for it in node.targets):
+            mentioned.update(it.id for it in walk(node.value) if isinstance(it, ir.Name))
+    return next((cache for cache in caches if cache in mentioned), None)
