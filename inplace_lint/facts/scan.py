@@ -20,7 +20,7 @@ _CONTAINER_TYPE = re.compile(r"(Optional\[)?(\w+\.)?([Dd]ict|[Ll]ist|MutableMapp
 _INTEGER_OPERATORS = frozenset(("//", "<<", ">>"))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=4096)
 def facts_of(node: ir.Node) -> Facts:
     """Of a function, of the top level of a module or a class, or of one statement there."""
     scan = _Scan(node)

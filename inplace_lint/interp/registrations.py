@@ -49,7 +49,7 @@ def _has_registrar(m: Machine, table: Dict) -> bool:
     return module is None or bool(registered_in(module))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
 def registered_in(owner: ir.Module | ir.ClassDef) -> frozenset[str]:
     """The names of the tables that some function stores an argument in. A cache stores what it has computed."""
     found = set()
@@ -83,7 +83,7 @@ def subclasses(m: Machine, cls: Class) -> Seq:
     return found
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=160)  # just over `Limits.registry_modules`
 def _by_key(module: ir.Module) -> dict[str, list[ir.Stmt]]:
     found: dict[str, list[ir.Stmt]] = {}
     for statement in module.body:

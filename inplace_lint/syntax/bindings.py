@@ -21,7 +21,7 @@ def is_main_guard(statement: ir.Stmt) -> bool:
     return False
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)  # each entry keeps its code in memory
 def statements_by_name(owner: ir.Module | ir.ClassDef | ir.Function) -> dict[str, tuple[ir.Stmt, ...]]:
     """The statements that bind or configure each name, in order."""
     found: dict[str, list[ir.Stmt]] = {}
