@@ -1,4 +1,4 @@
-"""A write that runs only when a cache holds something belongs to decoding, which few programs backpropagate."""
+"""A hazard that needs a cache to be in use belongs to decoding, which few programs backpropagate."""
 
 from __future__ import annotations
 
@@ -13,20 +13,22 @@ from inplace_lint.tape.events import Tape
 
 
 def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
-    if hazard.write is None or hazard.backward is None or not hazard.backward.assumed:
+    if hazard.backward is None or not hazard.backward.assumed:
         return
     for test in tape.guesses.tests:
         function = test.site.function
-        cache = function and _cache_that_must_be_filled(test.site.node, function)
-        if cache and tape.guards.implies(hazard.write.op.guard, test.guard):
-            yield DraftNote.at(test.site, "flag", f"`{cache}` is filled in training too", is_weak=True)
+        cache = function and _cache_behind(test.site.node, function)
+        if cache and tape.guards.implies(hazard.guard, test.guard):
+            yield DraftNote.at(test.site, "flag", f"`{cache}` applies in training too", is_weak=True)
             return
 
 
-def _cache_that_must_be_filled(test: ir.Node, function: ir.Function) -> str | None:
-    """The parameter behind `if state is not None`, where `state` is a cache or was read from one."""
+def _cache_behind(test: ir.Node, function: ir.Function) -> str | None:
+    """The parameter behind `if use_cache`, or behind `if state is not None` where `state` was read from a cache."""
     match test:
         case ir.Compare(left=ir.Name(id=name), ops=("is not",), comparators=(ir.Const(value=None),)):
+            pass
+        case ir.Name(id=name) if name != "inplace":
             pass
         case _:
             return None
