@@ -115,11 +115,15 @@ class ConfigFiles:
 
     @cached_property
     def _included_by(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path, parts in self._includes.items():
-            for part in parts:
-                found[part].append(path)
-        return found
+        return files_by_item(self._includes)
+
+
+def files_by_item(items_by_file: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path, items in items_by_file.items():
+        for item in items:
+            found[item].append(path)
+    return found
 
 
 def _closure(paths: Iterable[str], edges: Mapping[str, list[str]]) -> list[str]:

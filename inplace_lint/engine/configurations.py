@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from inplace_lint.engine.config_files import ConfigFiles
+from inplace_lint.engine.config_files import ConfigFiles, files_by_item
 from inplace_lint.sources import hydra
 from inplace_lint.sources.config_data import documents_in, resolved
 from inplace_lint.sources.digests import digest
@@ -100,11 +100,7 @@ class Configurations:
 
     @cached_property
     def _mentions(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path, words in self._words.items():
-            for word in words:
-                found[word].append(path)
-        return found
+        return files_by_item(self._words)
 
     def _reading(self, path: str) -> _Reading:
         if path not in self._readings:

@@ -117,9 +117,8 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         if not node.level and m.host.prefers_model(f"{node.module}.{node.name}"):
             return m.host.external(m, f"{node.module}.{node.name}")
         source = find_module(m, scope, node.module, node.level)
-        if not node.level and not isinstance(
-            source, (ProjectModule, Unknown)
-        ):  # a function may share its module's name
+        # A function may share its module's name.
+        if not node.level and not isinstance(source, (ProjectModule, Unknown)):
             return m.host.external(m, f"{node.module}.{node.name}")
         value = module_member(m, source, node.name) if isinstance(source, ProjectModule) else ABSENT
         if value is ABSENT and not node.level and isinstance(source, ProjectModule) and _is_package(source.path):
