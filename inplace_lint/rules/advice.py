@@ -11,7 +11,7 @@ def clone_saved(saver: str, *, is_result: bool) -> str:
     """This cures any write to a saved tensor, whoever else sees that write."""
     if is_result:
         return f"go on with a `clone()` of the result of {saver}, which keeps the saved one apart"
-    return f"give {saver} a `clone()`, which keeps the old values for its backward"
+    return f"give {saver} a `clone()` of what it saves, which keeps the old values for its backward"
 
 
 def reorder(step: str, loss: str) -> str:

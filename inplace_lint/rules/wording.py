@@ -8,7 +8,7 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules import advice
 from inplace_lint.rules.rule import Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.unparse import unparse
+from inplace_lint.syntax.unparse import needs_parentheses, unparse
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, UNKNOWN_MODULE, Backward, Binding, Op, Save, Site, Write
@@ -106,7 +106,7 @@ def out_of_place(write: Write) -> str:
         if target is None or operand is None:
             return f"use `=` and `{node.op}` in place of `{node.op}=`, which makes a new tensor"
         name, operand = target.strip("`"), operand.strip("`")
-        is_simple = not isinstance(node.value, (ir.BinOp, ir.IfExp, ir.BoolOp, ir.Compare))
+        is_simple = not needs_parentheses(node.value, ir.BinOp(node.at, node.op, node.target, node.value), node.value)
         return f"write `{name} = {name} {node.op} {operand if is_simple else f'({operand})'}`, which makes a new tensor"
     if write.kind == "method" and not write.tensor.partial and table.row(write.op.name.removesuffix("_")):
         return f"call `{op_name(write.op)}` without the underscore, and use its result"

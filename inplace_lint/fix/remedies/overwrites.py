@@ -123,7 +123,9 @@ def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
         respelled = out_of_place(index, write)
         if respelled is not None or is_in_forward or write.tensor.storage.role != "parameter":
             return respelled and replace(respelled, safe=False, help="")
-    return _without_grad(index, write)
+    remedy = _without_grad(index, write)
+    # The rule also offers `p = p - lr * p.grad`, which would leave the weight as it was.
+    return replace(remedy or Remedy(), help="make this update under `torch.no_grad()`") if is_update else remedy
 
 
 def _is_output(leaf: Tensor) -> bool:

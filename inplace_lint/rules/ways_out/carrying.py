@@ -10,8 +10,9 @@ from itertools import takewhile
 
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.lost import telling
+from inplace_lint.rules.queries import leaves, upstream
 from inplace_lint.rules.rule import Hazard
-from inplace_lint.rules.ways_out.clash import Clash, clash_of, leaves
+from inplace_lint.rules.ways_out.clash import Clash, clash_of
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.conflicts import passes
@@ -30,7 +31,7 @@ def help_if_no_state(tape: Tape, hazard: Hazard, kept: list[Binding]) -> str | N
     name = wording.kept_in(kept[0])
     targets = {binding.target for binding in kept}
     uses = _uses_of_old_values(clash, targets, earlier)
-    if _is_total(uses, targets) or any(_is_term(clash, op) for op in uses.values()):
+    if _is_total(uses) or any(_is_term(clash, op) for op in uses.values()):
         return advice.for_total(name)
     if is_list(kept[0]) and _takes_new_items_too(clash, uses, targets, earlier):
         return advice.for_total(name)
@@ -74,9 +75,18 @@ def _is_of_a_later_step(op: Op, backward: Backward) -> bool:
     return op.time > backward.time and bool(wording.when_later(op, backward.site))
 
 
-def _is_total(uses: dict[Input, Op], targets: set[ir.Node]) -> bool:
-    """`total = total + term` or `seen = torch.cat([seen, new])`, where nothing else reads the old value."""
-    return bool(uses) and all(wording.op_name(op) in _GATHERING and _is_bound_to(op, targets) for op in uses.values())
+def _is_total(uses: dict[Input, Op]) -> bool:
+    """`total = (total + term) / n` or `seen = torch.cat([seen, new])`, where nothing else reads the old value."""
+    makers = (edge.source for edge in upstream(uses, _is_gathered_or_scaled) if edge.source)
+    sums = {op.site.node for op in makers if wording.op_name(op) in _GATHERING}
+    return bool(uses) and all(op.site.node in sums for op in uses.values())
+
+
+def _is_gathered_or_scaled(edge: Input) -> bool:
+    if (op := edge.source) is None:
+        return False
+    is_scaled = wording.op_name(op) in ("mul", "div") and len({it.param for it in op.inputs if it.flows}) == 1
+    return is_scaled or wording.op_name(op) in _GATHERING
 
 
 def _is_term(clash: Clash, user: Op) -> bool:

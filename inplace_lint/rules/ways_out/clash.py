@@ -6,10 +6,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from inplace_lint.rules.queries import weights_of
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
-from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape, Write
+from inplace_lint.tape.events import Backward, History, Op, Site, Tape, Write
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Action
 
@@ -128,26 +129,6 @@ class Clash:
         """The other lines whose steps broke the backward before one did."""
         steps = (write.op.site for write in self.writes if write.kind == "step" and write.time < last.time)
         return list({site.node: site for site in steps if site.node is not last.site.node}.values())
-
-
-def weights_of(action: Action) -> set[History]:
-    return {weight.history for _, weight in action.weights or ()}
-
-
-def leaves(edges: Iterable[Input], cut: Iterable[Input] = ()) -> set[History]:
-    """The leaves that get a gradient through some edges, if those in `cut` carry none."""
-    found: set[History] = set()
-    seen: set[Op] = set()
-    pending, blocked = list(edges), set(cut)
-    while pending:
-        edge = pending.pop()
-        if edge.flows and edge not in blocked:
-            if edge.source is None:
-                found.add(edge.tensor.history)
-            elif edge.source not in seen:
-                seen.add(edge.source)
-                pending += edge.source.inputs
-    return found
 
 
 def _time(event: Op | Backward | Write | Action) -> int:

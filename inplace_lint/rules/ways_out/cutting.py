@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, wording
+from inplace_lint.rules.queries import grouped, leaves, upstream
 from inplace_lint.rules.remedy import Change, Enclose, Remedy
 from inplace_lint.rules.ways_out import mixing, places
-from inplace_lint.rules.ways_out.clash import Clash, leaves
+from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.source_index import source_index
@@ -19,6 +21,7 @@ from inplace_lint.tape.events import Backward, History, Input, Op, Site, Storage
 Cut = dict[Input, Op]  # each edge, with the op that it goes into
 
 _COMBINING = frozenset(("add", "sub", "rsub", "neg", "mul", "div"))
+_KEEPING_VALUES = frozenset(("part", "view", "copy", "cast", "join"))
 
 
 def spare(project: Project, clash: Clash, backward: Backward) -> Remedy | None:
@@ -55,29 +58,28 @@ def reference(project: Project, clash: Clash) -> Remedy | None:
     """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
 
     Computing it again would compare it with its own copy. So is a target that the same network gave, as in Q-learning.
+    Data that is only related, such as `x * 0` or `x[0]` beside `x`, may as well be a boundary, so it gets no edit.
     """
     old = set(clash.stale)
     fresh = [op for op in clash.ops if op.time > clash.last_event.time]
     cut = {edge: op for op in fresh for edge in op.inputs if edge.flows and edge.source in old}
-    firsts: dict[object, set[Storage]] = {}
-    for op in fresh:
-        firsts.setdefault(_kind(op), set()).update(_data(op))
-    twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in firsts]
+    by_kind = grouped((_kind(op), op) for op in fresh)
+    twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in by_kind]
+
+    def shares_data(*, unchanged: bool) -> bool:
+        return any(_data([op], unchanged) & _data(by_kind[_kind(op)], unchanged) for op in twins)
+
     is_target = all(edge.param == "target" or wording.op_name(op) in ("sub", "rsub") for edge, op in cut.items())
-    has_same_data = any(not firsts[_kind(op)].isdisjoint(_data(op)) for op in twins)
     lost = leaves(cut) - leaves(clash.backward.roots, cut)
     trained = clash.trained_by(clash.backward)
-    if not (has_same_data or (twins and is_target)) or (lost if trained is None else lost & trained):
+    if not twins or not (is_target or shares_data(unchanged=False)) or (lost if trained is None else lost & trained):
         return None
     if _makes_a_term_constant(clash.backward, cut, trained) or _run_by_others(clash, clash.backward) & old:
         return None
     way = _constant(project, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
     is_of_a_part = any(edge.tensor.partial for op in twins for edge in op.inputs if not edge.flows)
-    return (
-        way
-        if (has_same_data and not is_of_a_part) or not any(map(_compares_alike, cut.values()))
-        else Remedy(help=way.help)
-    )
+    is_copy = shares_data(unchanged=True) and not is_of_a_part
+    return way if is_copy or (is_target and not any(map(_compares_alike, cut.values()))) else Remedy(help=way.help)
 
 
 def _compares_alike(op: Op) -> bool:
@@ -90,28 +92,23 @@ def _kind(op: Op) -> tuple[str, frozenset[History]]:
     return op.name, frozenset(edge.tensor.history for edge in op.inputs if edge.flows and edge.source is None)
 
 
-def _data(op: Op) -> set[Storage]:
-    """What the operands that need no gradient were made from."""
+def _data(ops: list[Op], unchanged: bool) -> set[Storage]:
+    """What the operands that need no gradient were made from; if `unchanged`, by no arithmetic."""
     found: set[Storage] = set()
-    pending = [edge.tensor for edge in op.inputs if edge.source is None and edge.tensor.storage.role != "parameter"]
+    edges = (edge for op in ops for edge in op.inputs if edge.source is None)
+    pending = [edge.tensor for edge in edges if edge.tensor.storage.role != "parameter"]
     while pending:
         tensor = pending.pop()
         if tensor.storage not in found and tensor.storage.role != "buffer":
             found.add(tensor.storage)
             maker = tensor.storage_maker
-            edges = maker.inputs if maker and not maker.tracked else ()
-            pending += (edge.tensor for edge in edges if edge.param != "index")
+            if maker and not maker.tracked and (not unchanged or arithmetic.kind_of(maker.name) in _KEEPING_VALUES):
+                pending += (edge.tensor for edge in maker.inputs if edge.param != "index")
     return found
 
 
 def _behind(edges: Iterable[Input]) -> set[Op]:
-    found: set[Op] = set()
-    pending = list(edges)
-    while pending:
-        if (edge := pending.pop()).flows and edge.source is not None and edge.source not in found:
-            found.add(edge.source)
-            pending += edge.source.inputs
-    return found
+    return {edge.source for edge in upstream(edges, lambda edge: edge.flows) if edge.source}
 
 
 def _is_adversary(clash: Clash, backward: Backward, trained: set[History]) -> bool:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import places
-from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
+from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.tape.events import Backward, History, Input
 from inplace_lint.tape.training import Action
 
 
-def checked(clash: Clash, way: Remedy, cuts: Mapping[Backward, Iterable[Input]] | None = None) -> Remedy:
+def checked(clash: Clash, way: Remedy, cuts: Mapping[Backward, Collection[Input]] | None = None) -> Remedy:
     """`way`, which makes these `cuts`; or only help, if a step would then use the gradient of another's loss.
 
     That is a mistake in a GAN and the very aim of a shared trunk, and the source does not say which this is.
@@ -37,7 +38,7 @@ def checked(clash: Clash, way: Remedy, cuts: Mapping[Backward, Iterable[Input]] 
     return way
 
 
-def _given(backward: Backward, cut: Iterable[Input]) -> set[History]:
+def _given(backward: Backward, cut: Collection[Input]) -> set[History]:
     if backward.targets is not None:
         return {target.tensor.history for target in backward.targets}
     return leaves(backward.roots, cut)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import places, reordering
-from inplace_lint.rules.ways_out.clash import Clash, leaves, weights_of
+from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import Backward, Op, Site

@@ -51,9 +51,7 @@ def values(made: Sequence[Site], users: Sequence[Site], ops: Iterable[Op]) -> st
     for site in made:
         own = targets(site.statement)
         read = [it for it in own if any(mentions(user.statement, dotted_name(it)) for user in (*made, *users))]
-        for node in [it for it in own if it in bound] or read or own or [site.node]:
-            if (name := wording.whole(node)) is not None:
-                names.append(name if own else f"the results of {name}")
+        names += filter(None, map(wording.whole, [it for it in own if it in bound] or read or own or [site.node]))
     names = list(dict.fromkeys(names))
     if len(names) > MAX_NAMES:
         return f"everything from {names[0]} to {names[-1]}"
