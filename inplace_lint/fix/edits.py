@@ -13,7 +13,6 @@ from inplace_lint.findings import Edit, Fix, Location
 from inplace_lint.fix import lines
 from inplace_lint.fix.text import Text
 from inplace_lint.rules.remedy import (
-    AssignResult,
     Change,
     Enclose,
     Insert,
@@ -87,9 +86,6 @@ class _Editor:
                 return [self._replace(change)]
             case Unaugment():
                 return self._unaugment(change)
-            case AssignResult():
-                start = self._range(change.at)[0]
-                return [self._text.edit(start, start, f"{self._code(change.target)} = ")]
             case Insert():
                 return [self._insert(change)]
             case Enclose():

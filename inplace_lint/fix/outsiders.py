@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 
@@ -17,8 +16,8 @@ from msgspec.structs import replace
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.sources.discovery import discover
 from inplace_lint.sources.lexical import without_prose
-from inplace_lint.sources.read import read_bytes, source_from_bytes
-from inplace_lint.sources.source import Source, SourceError
+from inplace_lint.sources.source import Source
+from inplace_lint.sources.texts import Texts
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+\S+[ \t]+)?import\b(?:[ \t]*\([^)]*|.*)", re.M)
 
@@ -59,12 +58,9 @@ class Outsiders:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        found = {}
         listing = discover(self._root, self._root, is_excluded=lambda _: False, respect_gitignore=True)
-        for path in {*self._paths, *listing.files}:
-            with suppress(SourceError):  # what cannot be read cannot be run either
-                found[path] = (self._overlay.get(path) or source_from_bytes(path, read_bytes(path))).text
-        return found
+        texts = Texts(self._overlay)
+        return {path: texts.source(path).text for path in {*self._paths, *listing.files}}
 
 
 def _imported(text: str) -> set[str]:

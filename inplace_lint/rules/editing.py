@@ -6,17 +6,19 @@ In a template, `{x}` stands for the source of the node that is passed as `x`, wh
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
+from itertools import groupby
 from string import Formatter
 
-from inplace_lint.rules.remedy import Change, Insert, Parts, Rearrange, Replace
+from inplace_lint.rules.remedy import Change, Enclose, Insert, Parts, Rearrange, Replace
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.source_index import SourceIndex
 from inplace_lint.syntax.unparse import needs_parentheses
 from inplace_lint.syntax.walk import children, last_name, walk
 from inplace_lint.tape.events import Site
 
-NO_GRAD: Parts = ("with ", "{torch}", ".no_grad():")
+_NO_GRAD: Parts = ("with ", "{torch}", ".no_grad():")
 # How many arguments can be passed by position without reaching a keyword that a fix adds.
 _LEADING_ARGUMENTS = {"backward": 1, "manual_backward": 1, "grad": 3, "checkpoint": 99}
 
@@ -35,6 +37,18 @@ def with_method(site: Site, node: ir.Node, method: str) -> Replace:
 def inserted(site: Site, template: str, /, *, after: bool = False, **holes: ir.Node) -> Insert:
     """Add a call next to the simple statement at `site`."""
     return Insert(site.path, site.statement.at, _filled(template, holes), after)
+
+
+def assigned(site: Site, target: ir.Node) -> Replace:
+    """Assign the value of the expression statement at `site` to a target that stands in it."""
+    return Replace(site.path, site.statement.at, (target.at, " = ", site.statement.at))
+
+
+def under_no_grad(source: SourceIndex, path: str, statements: Collection[ir.Node]) -> dict[ir.Node, Enclose]:
+    """The `with` block for each simple statement, which it shares with its neighbours among them."""
+    blocks = {id(block): block for block in map(source.block, statements)}
+    runs = (list(run) for block in blocks.values() for is_in, run in groupby(block, statements.__contains__) if is_in)
+    return {statement: Enclose(path, run[0].at, run[-1].at, _NO_GRAD) for run in runs for statement in run}
 
 
 def with_keyword(site: Site, name: str, value: str) -> tuple[Change, ...]:

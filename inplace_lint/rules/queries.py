@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import wraps
 from typing import TypeVar, cast
 
-from inplace_lint.tape.events import History, Input, Op, Tape
+from inplace_lint.tape.events import Backward, History, Input, Op, Tape
 from inplace_lint.tape.training import Action
 
 K = TypeVar("K")
@@ -52,6 +52,11 @@ def leaves(edges: Iterable[Input], cut: Collection[Input] = ()) -> set[History]:
     """The leaves that get a gradient through some edges, if those in `cut` carry none."""
     flowing = upstream(edges, lambda edge: edge.flows and edge not in cut)
     return {edge.tensor.history for edge in flowing if edge.source is None}
+
+
+def given_by(backward: Backward, cut: Collection[Input] = ()) -> set[History]:
+    """What a backward computes gradients for."""
+    return leaves(backward.roots, cut) if backward.targets is None else {it.tensor.history for it in backward.targets}
 
 
 def weights_of(action: Action) -> set[History]:

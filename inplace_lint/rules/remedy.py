@@ -18,7 +18,7 @@ class _Change(Struct, frozen=True, tag=True):
 
 
 class Replace(_Change, frozen=True):
-    """Replace an expression. `enclose` says that its parent needs the new one in parentheses."""
+    """Replace an expression or a simple statement. `enclose` says that its parent needs the new one in parentheses."""
 
     parts: Parts
     enclose: bool = False
@@ -31,12 +31,6 @@ class Unaugment(_Change, frozen=True):
     op: str
     value: int
     enclose: bool
-
-
-class AssignResult(_Change, frozen=True):
-    """Assign the value of an expression statement to `target`."""
-
-    target: int
 
 
 class Insert(_Change, frozen=True):
@@ -68,7 +62,7 @@ class Move(_Change, frozen=True):
     after: bool = False
 
 
-Change: TypeAlias = Replace | Unaugment | AssignResult | Insert | Enclose | Rearrange | Move
+Change: TypeAlias = Replace | Unaugment | Insert | Enclose | Rearrange | Move
 
 
 class Remedy(Struct, frozen=True):
@@ -100,8 +94,6 @@ def ordinals(change: Change) -> list[int]:
             return [change.at, *(part for part in change.parts if isinstance(part, int))]
         case Unaugment():
             return [change.at, change.target, change.value]
-        case AssignResult():
-            return [change.at, change.target]
         case Enclose():
             return [change.at, change.last]
         case Move():

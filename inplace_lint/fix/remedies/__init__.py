@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies import calls, carried, overwrites
+from inplace_lint.fix.remedies import carried, overwrites
 from inplace_lint.fix.remedies.imports import with_imports
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules import ways_out, wording
@@ -17,8 +17,7 @@ from inplace_lint.tape.guards import OutOfBudget
 __all__ = ["TapeIndex", "remedy_for"]
 
 _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
-    **dict.fromkeys(("IPL101", "IPL102", "IPL103", "IPL104", "IPL105"), overwrites.for_rejected),
-    **dict.fromkeys(("IPL106", "IPL151"), overwrites.for_rejected),
+    **dict.fromkeys(("IPL101", "IPL102", "IPL103", "IPL104", "IPL105", "IPL106", "IPL151"), overwrites.for_rejected),
     "IPL201": lambda index, hazard: ways_out.for_step(index.tape, index.project, hazard),
     "IPL202": overwrites.for_state,
     "IPL203": carried.detach,
@@ -26,8 +25,6 @@ _BY_CODE: dict[str, Callable[[TapeIndex, Hazard], Remedy | None]] = {
     "IPL301": overwrites.for_unchecked,
     "IPL302": overwrites.for_clobbered,
     "IPL303": overwrites.for_clobbered,
-    "IPL501": calls.modernise_overload,
-    "IPL502": calls.drop_retain_graph,
 }
 
 

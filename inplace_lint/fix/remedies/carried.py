@@ -6,14 +6,16 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
+from inplace_lint.fix.remedies.layers import bindings_of, unmoved
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules import editing, wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.remedy import Change, Insert, Remedy
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.rules.ways_out import carrying
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import dotted
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import Backward, Binding, Op, Site
 
@@ -87,20 +89,15 @@ def _runs_once_a_step(index: TapeIndex, binding: Binding, backward: Backward) ->
 def _detach_old_value(index: TapeIndex, site: Site, value: ir.Node, target: ir.Node) -> list[Change]:
     """`self.mean = 0.9 * self.mean + ...` keeps this step's gradient if only the old value is detached."""
     name = dotted(target)
-    starts_as_tensor = all(isinstance(other, (ir.Call, ir.BinOp)) for other in _assigned(index, site.path, name))
+    values = _assigned(index, site.path, target)
+    starts_as_tensor = values and all(isinstance(other, (ir.Call, ir.BinOp)) for other in values)
     template = "{x}.detach()" if starts_as_tensor else "{x}.detach() if {torch}.is_tensor({x}) else {x}"
     return [editing.replaced(site, node, template, x=node) for node in walk(value) if name and dotted(node) == name]
 
 
-def _assigned(index: TapeIndex, path: str, name: str | None) -> list[ir.Node]:
-    """Every value that a file gives to a name, such as `self.net`."""
-    return _assignments(index, path).get(name, [])
-
-
-@remembered
-def _assignments(index: TapeIndex, path: str) -> dict[str | None, list[ir.Node]]:
-    statements = (node for node in index.source(path).start if isinstance(node, ir.Assign))
-    return grouped((dotted(target), node.value) for node in statements for target in node.targets)
+def _assigned(index: TapeIndex, path: str, variable: ir.Node) -> list[ir.Node | None]:
+    """Every value that a name, such as `self.net`, is given."""
+    return [index.source(path).value_of(binding) for binding in bindings_of(index, path, variable)]
 
 
 def _feeds(index: TapeIndex, binding: Binding, backward: Backward) -> bool:
@@ -161,16 +158,8 @@ def _path_from(index: TapeIndex, calls: list[Site], target: ir.Node) -> str | No
 def _holds_owner_of(index: TapeIndex, call: Site, called: ir.Node, callee: Site) -> bool:
     """Whether what is called is the callee's own module, and not a `Sequential` or a wrapper around it."""
     owner = index.source(callee.path).parent[callee.function] if callee.function else None
-    assigned = _assigned(index, call.path, dotted(called))
-    return isinstance(owner, ir.ClassDef) and bool(assigned) and all(_builds(value, owner.name) for value in assigned)
-
-
-def _builds(value: ir.Node, class_name: str) -> bool:
-    """`Net(...)`, or `models.Net(...).to(device)`."""
-    if not isinstance(value, ir.Call):
-        return False
-    is_constructor = (dotted(value.func) or "").rpartition(".")[2] == class_name
-    return is_constructor or (isinstance(value.func, ir.Attribute) and _builds(value.func.value, class_name))
+    classes = {value and last_name(unmoved(value)) for value in _assigned(index, call.path, called)}
+    return isinstance(owner, ir.ClassDef) and classes == {owner.name}
 
 
 def _detach_appended(site: Site, call: ir.Node) -> Remedy | None:

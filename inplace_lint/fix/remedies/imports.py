@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.rules.queries import remembered
 from inplace_lint.rules.remedy import MODULES, Change, Enclose, Insert, Remedy, Replace
 from inplace_lint.syntax import ir
 

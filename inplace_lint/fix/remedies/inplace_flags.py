@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from inplace_lint.fix.remedies import unshared
 from inplace_lint.fix.remedies.layers import layers_of
-from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.ops import table
 from inplace_lint.rules import editing, wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.remedy import Change, Rearrange, Replace
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk

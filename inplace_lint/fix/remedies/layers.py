@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import SourceIndex, source_of
 from inplace_lint.syntax.walk import dotted_name, last_name
@@ -57,7 +58,7 @@ def layers_of(index: TapeIndex, path: str, callee: ir.Node) -> Layers | None:
     }
     if isinstance(holder, ir.Attribute) and (owner := _class_of(source, holder)):
         unless |= {rf"class\s+\w+\s*\([^:]*\b{owner.name}\b", rf"{_word(owner.name)}\s+as\b"}
-    options = [value] if holder is callee else _members(_unmoved(value))
+    options = [value] if holder is callee else _members(unmoved(value))
     return Layers(name, [_row(option) for option in options], frozenset(unless)) if options else None
 
 
@@ -91,7 +92,7 @@ def _class_of(source: SourceIndex, node: ir.Node) -> ir.ClassDef | None:
     return node if isinstance(node, ir.ClassDef) else None
 
 
-def _unmoved(node: ir.Node) -> ir.Node:
+def unmoved(node: ir.Node) -> ir.Node:
     while isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) and node.func.attr in _MOVES:
         node = node.func.value
     return node
@@ -106,5 +107,5 @@ def _members(container: ir.Node) -> Sequence[ir.Node]:
 
 
 def _row(node: ir.Node) -> Sequence[ir.Node]:
-    node = _unmoved(node)
+    node = unmoved(node)
     return node.args if isinstance(node, ir.Call) and last_name(node) == "Sequential" else [node]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import root_name
 from inplace_lint.tape.events import Input, Site, Storage, Tensor, Write

@@ -9,7 +9,7 @@ from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.remedy import AssignResult, Change, Insert, Remedy, Unaugment
+from inplace_lint.rules.remedy import Change, Insert, Remedy, Unaugment
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import root_name
 from inplace_lint.syntax.unparse import needs_parentheses
@@ -152,7 +152,7 @@ def _drop_underscore(index: TapeIndex, write: Write) -> Remedy | None:
     if is_rebound:
         if not _can_assign(index, site, subject) or is_own_parameter(write, subject):
             return None
-        changes.append(AssignResult(site.path, site.statement.at, subject.at))
+        changes.append(editing.assigned(site, subject))
         title += ", and assign its result"
     elif _is_also_read_in(site.statement, subject, last):
         return None
@@ -252,7 +252,7 @@ def _switch_off(index: TapeIndex, write: Write) -> Remedy | None:
         elif _is_statement(site, call):
             if _would_lose_graph(each) or not _can_assign(index, site, call.args[0]):
                 return None
-            changes.append(AssignResult(site.path, site.statement.at, call.args[0].at))
+            changes.append(editing.assigned(site, call.args[0]))
             answers.append(None)
         else:  # a layer, unlike a function's call, may also run elsewhere, for its write
             answers.append(_is_alone(index, site, call.args[0], is_rebound=False) if switch.edited is call else None)

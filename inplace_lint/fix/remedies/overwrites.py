@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-
 from msgspec.structs import replace
 
 from inplace_lint.fix.remedies import saved_copy
 from inplace_lint.fix.remedies.onlookers import is_seen_elsewhere
 from inplace_lint.fix.remedies.out_of_place import is_own_parameter, out_of_place
-from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules import editing, ways_out, wording
+from inplace_lint.rules.queries import remembered
 from inplace_lint.rules.remedy import Enclose, Remedy
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
@@ -55,12 +54,10 @@ def for_unchecked(index: TapeIndex, hazard: Hazard) -> Remedy | None:
     assert write is not None
     if write.kind == "step":
         return ways_out.for_step(index.tape, index.project, hazard)
-    if _is_update(write):
-        return _unsafe(for_state(index, hazard))
-    remedy = _for_overwritten(index, write)
-    if write.unchecked == "data":
-        return replace(remedy, safe=False, help=f"{remedy.help}; or {hazard.help}")
-    return _unsafe(remedy)
+    remedy = for_state(index, hazard) if _is_update(write) else _for_overwritten(index, write)
+    if remedy and write.unchecked == "data" and not _is_update(write):
+        remedy = replace(remedy, help=f"{remedy.help}; or {hazard.help}")
+    return remedy and replace(remedy, safe=False)
 
 
 def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:
@@ -70,10 +67,6 @@ def for_clobbered(index: TapeIndex, hazard: Hazard) -> Remedy | None:
 
 def _is_update(write: Write) -> bool:
     return write.kind == "state" or write.tensor.storage.role in ("parameter", "buffer")
-
-
-def _unsafe(remedy: Remedy | None) -> Remedy | None:
-    return remedy and replace(remedy, safe=False)
 
 
 def _for_overwritten(index: TapeIndex, write: Write) -> Remedy:
@@ -123,9 +116,10 @@ def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
         respelled = out_of_place(index, write)
         if respelled is not None or is_in_forward or write.tensor.storage.role != "parameter":
             return respelled and replace(respelled, safe=False, help="")
-    remedy = _without_grad(index, write)
-    # The rule also offers `p = p - lr * p.grad`, which would leave the weight as it was.
-    return replace(remedy or Remedy(), help="make this update under `torch.no_grad()`") if is_update else remedy
+    block = _leaf_setters(index, site.path).get(site.statement)
+    # The rule's help also offers `p = p - lr * p.grad`, which would leave the weight as it was.
+    help = "make this update under `torch.no_grad()`" if is_update else ""
+    return Remedy("set the values under `torch.no_grad()`", (block,) if block else (), help)
 
 
 def _is_output(leaf: Tensor) -> bool:
@@ -136,28 +130,13 @@ def _is_output(leaf: Tensor) -> bool:
     return defined.node is maker.site.node and (maker.form is None or maker.layer_site is not None)
 
 
-def _without_grad(index: TapeIndex, write: Write) -> Remedy | None:
-    site = write.op.site
-    owner = index.source(site.path).parent.get(site.statement)
-    if site.statement not in _leaf_setters(index) or owner is None or site.statement not in _neighbours(index, owner):
-        return None
-    first, last = _neighbours(index, owner)[site.statement]
-    return Remedy("set the values under `torch.no_grad()`", (Enclose(site.path, first.at, last.at, editing.NO_GRAD),))
-
-
 @remembered
-def _leaf_setters(index: TapeIndex) -> set[ir.Node]:
+def _leaf_setters(index: TapeIndex, path: str) -> dict[ir.Node, Enclose]:
+    """Neighbours share one block, so their fixes are the same."""
     both = index.tape.guards.both
     writes = (each for each in index.tape.writes if each.discarded or each.kind == "augmented")
-    return {each.op.site.statement for each in writes if both(each.leaf, each.op.grad_mode)}
-
-
-@remembered
-def _neighbours(index: TapeIndex, owner: ir.Node) -> dict[ir.Node, tuple[ir.Node, ir.Node]]:
-    """The first and last of the writes around each statement. They share one block, so their fixes are the same."""
-    blocks = (getattr(owner, name, ()) for name in ("body", "orelse", "final"))
-    runs = (list(run) for block in blocks for _, run in groupby(block, _leaf_setters(index).__contains__))
-    return {statement: (run[0], run[-1]) for run in runs for statement in run}
+    sites = (each.op.site for each in writes if both(each.leaf, each.op.grad_mode))
+    return editing.under_no_grad(index.source(path), path, {site.statement for site in sites if site.path == path})
 
 
 def _index_rows(index: TapeIndex, write: Write) -> Remedy | None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from inplace_lint.fix.remedies import unshared
-from inplace_lint.fix.remedies.tape_index import TapeIndex, grouped, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules import advice, editing, wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk

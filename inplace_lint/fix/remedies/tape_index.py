@@ -2,39 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cached_property, wraps
-from typing import TypeVar, cast
+from functools import cached_property
 
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.source_index import SourceIndex, source_index
 from inplace_lint.tape.events import Op, Site, Tape, Write
-
-K = TypeVar("K")
-V = TypeVar("V")
-Question = TypeVar("Question", bound=Callable[..., object])
-
-
-def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
-    found = defaultdict(list)
-    for key, value in pairs:
-        found[key].append(value)
-    return dict(found)
-
-
-def remembered(question: Question) -> Question:
-    """Answer once for each `TapeIndex`, which is the first argument, however many findings ask."""
-
-    @wraps(question)
-    def answer(index: TapeIndex, *arguments: object) -> object:
-        key = (question, arguments)
-        if key not in index.answers:
-            index.answers[key] = question(index, *arguments)
-        return index.answers[key]
-
-    return cast(Question, answer)
 
 
 class TapeIndex:

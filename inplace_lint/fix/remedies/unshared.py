@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from inplace_lint.fix.remedies.layers import bindings_of, layers_of
-from inplace_lint.fix.remedies.tape_index import TapeIndex, remembered
+from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Row
+from inplace_lint.rules.queries import remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import SourceIndex, root_name
 from inplace_lint.syntax.walk import last_name, walk

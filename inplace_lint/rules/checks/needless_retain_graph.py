@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import grouped
+from inplace_lint.rules.remedy import Rearrange, Remedy
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax import ir
 from inplace_lint.tape import graph
@@ -36,20 +38,20 @@ layer(x).square().mean().backward()
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
-    by_place: dict[ir.Node, list[Backward]] = {}
-    for backward in () if tape.gaps else tape.backwards:
-        if _says_retain(backward.site.node) and not backward.creates_graph:
-            by_place.setdefault(backward.site.node, []).append(backward)
-    for runs in by_place.values():
-        if all(graph.reached(tape.guards, run) and not _is_used_again(tape, run) for run in runs):
+    plain = () if tape.gaps else (it for it in tape.backwards if not it.creates_graph)
+    for call, runs in grouped((it.site.node, it) for it in plain).items():
+        flag = _retaining(call)
+        if flag and all(graph.reached(tape.guards, run) and not _is_used_again(tape, run) for run in runs):
             first = runs[0]
             message = f"nothing uses the graph of {wording.root_name(first)} after this backward"
-            yield Hazard(first.site, message, "", "remove `retain_graph=True`", first.guard, backward=first)
+            remedy = Remedy("remove `retain_graph=True`", (Rearrange(first.site.path, call.at, ((flag.at, None),)),))
+            yield Hazard(first.site, message, "", remedy.title, first.guard, backward=first, remedy=remedy)
 
 
-def _says_retain(node: ir.Node) -> bool:
-    keywords = node.keywords if isinstance(node, ir.Call) else ()
-    return any(k.name == "retain_graph" and isinstance(k.value, ir.Const) and k.value.value for k in keywords)
+def _retaining(call: ir.Node) -> ir.Node | None:
+    """The `True` of `retain_graph=True`."""
+    values = (it.value for it in call.keywords if it.name == "retain_graph") if isinstance(call, ir.Call) else ()
+    return next((value for value in values if isinstance(value, ir.Const) and value.value), None)
 
 
 def _is_used_again(tape: Tape, backward: Backward) -> bool:

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from inplace_lint.rules.queries import weights_of
+from inplace_lint.rules.queries import given_by, weights_of
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
@@ -109,7 +109,7 @@ class Clash:
     def trained_by(self, backward: Backward) -> set[History] | None:
         """The weights that a backward is for, or None if the tape does not tell."""
         if backward.targets is not None:
-            return {target.tensor.history for target in backward.targets}
+            return given_by(backward)
         steps = self.steps_for(backward)
         if backward.assumed or not steps or any(step.weights is None for step in steps):
             return None

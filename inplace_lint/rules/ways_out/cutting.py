@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, wording
 from inplace_lint.rules.queries import grouped, leaves, upstream
-from inplace_lint.rules.remedy import Change, Enclose, Remedy
+from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import mixing, places
 from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.syntax import ir
@@ -154,26 +154,11 @@ def _constant(project: Project, clash: Clash, cut: Cut, effect: str) -> Remedy:
     behind, needed = _behind(cut), (op for other in clash.backwards(0) for op in clash.reached(other))
     wanted = {site.statement for site in made}
     early = (op for op in needed if op not in behind and op.time <= clash.last_event.time)
-    is_apart = all(maker.statement is not user.statement for maker, user in pairs) and not any(
-        (site.statement, site.caller) in {(it.statement, it.caller) for it in made}
-        for op in early
-        for site in wording.chain(op.site)
-        if site.statement in wanted
-    )
-    return Remedy(title, _without_grad(project, made) if is_apart else (), title + effect)
-
-
-def _without_grad(project: Project, sites: tuple[Site, ...]) -> tuple[Change, ...]:
-    """Neighbours share one block."""
-    blocks: dict[ir.Node, Enclose] = {}  # by their last statement
-    for site in sorted(sites, key=lambda each: each.statement.at):
-        statement = site.statement
-        block = source_index(project, site.path).block(statement)
-        if not block or not isinstance(statement, (ir.Assign, ir.Declare, ir.Evaluate)):
-            return ()
-        before = blocks.pop(block[block.index(statement) - 1], statement)
-        blocks[statement] = Enclose(site.path, before.at, statement.at, editing.NO_GRAD)
-    return tuple(blocks.values())
+    is_apart = all(maker.statement is not user.statement for maker, user in pairs)
+    is_apart = is_apart and not any(places.stands_in(op.site, made) for op in early)
+    blocks = editing.under_no_grad(source_index(project, made[0].path), made[0].path, wanted)
+    are_simple = all(isinstance(it, (ir.Assign, ir.Declare, ir.Evaluate)) and it in blocks for it in wanted)
+    return Remedy(title, tuple(dict.fromkeys(blocks.values())) if is_apart and are_simple else (), title + effect)
 
 
 def _detached(cut: Cut, others: set[Op], loss: str, effect: str) -> Remedy | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from itertools import combinations
 
 from inplace_lint.rules import wording
-from inplace_lint.rules.queries import leaves, weights_of
+from inplace_lint.rules.queries import given_by, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import places
 from inplace_lint.rules.ways_out.clash import Clash
@@ -20,7 +20,7 @@ def checked(clash: Clash, way: Remedy, cuts: Mapping[Backward, Collection[Input]
     That is a mistake in a GAN and the very aim of a shared trunk, and the source does not say which this is.
     """
     backwards = [it for it in clash.backwards(clash.op.time, clash.backward.time + 1) if it.api == "backward"]
-    given = {it: _given(it, (cuts or {}).get(it, ())) for it in backwards if not it.assumed}
+    given = {it: given_by(it, (cuts or {}).get(it, ())) for it in backwards if not it.assumed}
     for backward, weights in given.items():
         if step := _foreign_step(clash, backward, weights):
             loss = places.loss(backward, step.site)
@@ -36,12 +36,6 @@ def checked(clash: Clash, way: Remedy, cuts: Mapping[Backward, Collection[Input]
                 "also pass each backward the weights that it trains as `inputs=`"
             )
     return way
-
-
-def _given(backward: Backward, cut: Collection[Input]) -> set[History]:
-    if backward.targets is not None:
-        return {target.tensor.history for target in backward.targets}
-    return leaves(backward.roots, cut)
 
 
 def _foreign_step(clash: Clash, backward: Backward, weights: set[History]) -> Action | None:

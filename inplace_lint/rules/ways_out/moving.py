@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from inplace_lint.rules import wording
-from inplace_lint.rules.queries import leaves, weights_of
+from inplace_lint.rules.queries import given_by, leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import places, reordering
 from inplace_lint.rules.ways_out.clash import Clash
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
-from inplace_lint.tape.events import Backward, Op, Site
+from inplace_lint.tape.events import Backward, Site
 
 _DRAWS = frozenset(("multinomial", "bernoulli", "randint", "randperm"))
 _AT_OLD_WEIGHTS = ", to take both gradients at the old weights"
@@ -18,44 +18,46 @@ _AT_OLD_WEIGHTS = ", to take both gradients at the old weights"
 def compute_again(project: Project, clash: Clash) -> Remedy:
     event, backward = clash.last_event, clash.backward
     after, user, *made = places.side_by_side(event.site, backward.site, *(op.site for op in clash.stale))
-    statements = places.statements(made)
-    is_apart = after.statement is not user.statement and all(it.statement is not after.statement for it in statements)
-    can_repeat = is_apart and _can_repeat(clash, statements)
-    names = _names(clash, statements) if can_repeat else _inner_names(clash)
+    is_apart = all(it.statement is not after.statement for it in (user, *made))
     loss = places.loss(backward, event.site)
     if isinstance(event, Backward):
         when = f"the backward of {places.loss(event, backward.site)}"
         effect = f", so that {loss} has a graph of its own"
     else:
-        when = wording.whole(event.site.node) or "this step"
+        are_several = len(clash.writes) > 1 and after is not event.site
+        when = "the last of these steps" if are_several else wording.whole(event.site.node) or "this step"
         effect = f", to take the gradient of {loss} at the new weights"
-    if isinstance(event, Op) and len(clash.writes) > 1 and after is not event.site:
-        when = "the last of these steps"
-    if _draws(clash, statements):
-        effect += ", and keep the samples that were drawn"
-    title = f"compute {names} again after {when}"
-    return Remedy(title, reordering.repeat(project, statements, after) if can_repeat else (), title + effect)
+    return _again(project, clash, made, f"after {when}", effect, after if is_apart else None)
 
 
 def compute_in_loop(project: Project, clash: Clash) -> Remedy:
     assert clash.loop is not None
     old = set(clash.stale)
-    users = [op.site for op in clash.ops if op not in old and any(edge.source in old for edge in op.inputs)]
-    loop, user, *made = places.side_by_side(
-        clash.loop, (*users, clash.backward.site)[0], *(it.site for it in clash.stale)
-    )
+    users = (op.site for op in clash.ops if op not in old and any(edge.source in old for edge in op.inputs))
+    first = next(users, clash.backward.site)
+    loop, user, *made = places.side_by_side(clash.loop, first, *(op.site for op in clash.stale))
+    is_beside = loop is clash.loop and isinstance(loop.node, (ir.For, ir.While))
+    effect = f", so that each pass {'uses the weights of the pass before' if clash.writes else 'has its own graph'}"
+    return _again(project, clash, made, "inside this loop", effect, user if is_beside else None, loop.node)
+
+
+def _again(
+    project: Project,
+    clash: Clash,
+    made: list[Site],
+    when: str,
+    effect: str,
+    place: Site | None,
+    loop: ir.Node | None = None,
+) -> Remedy:
+    """Repeat the statements that `made` the stale values at a `place`, if there is one."""
     statements = places.statements(made)
-    can_repeat = loop is clash.loop and isinstance(loop.node, (ir.For, ir.While)) and _can_repeat(clash, statements)
-    effect = (
-        ", so that each pass uses the weights of the pass before"
-        if clash.writes
-        else ", so that each pass has its own graph"
-    )
     if _draws(clash, statements):
         effect += ", and keep the samples that were drawn"
-    names = _names(clash, statements) if can_repeat else _inner_names(clash)
-    title = f"compute {names} again inside this loop"
-    return Remedy(title, reordering.repeat(project, statements, user, loop.node) if can_repeat else (), title + effect)
+    elif place is not None and _can_repeat(clash, statements):
+        title = f"compute {_names(clash, statements)} again {when}"
+        return Remedy(title, reordering.repeat(project, statements, place, loop), title + effect)
+    return Remedy(help=f"compute {_inner_names(clash)} again {when}{effect}")
 
 
 def compute_in_forward(clash: Clash) -> Remedy | None:
@@ -100,17 +102,11 @@ def _inner_names(clash: Clash) -> str:
     return _names(clash, places.statements(named))
 
 
-def _stands_in(site: Site, statements: tuple[Site, ...]) -> bool:
-    return any(
-        part.statement is it.statement and part.caller is it.caller for part in wording.chain(site) for it in statements
-    )
-
-
 def _draws(clash: Clash, statements: tuple[Site, ...]) -> bool:
     """Whether the statements choose something, such as an action, that the rest of the loss may depend on."""
     calls = (call.site for call in clash.tape.guesses.library_calls if call.method == "sample")
     ops = (op.site for op in clash.tape.ops if op.name.rpartition(".")[2] in _DRAWS)
-    return any(_stands_in(site, statements) for site in (*calls, *ops))
+    return any(places.stands_in(site, statements) for site in (*calls, *ops))
 
 
 def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
@@ -121,7 +117,7 @@ def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
         *(it.site for it in clash.actions(0) if it.kind == "step"),
         *(it.defined for it in weights if it.defined and not it.doubt),
     )
-    return not _draws(clash, statements) and not any(_stands_in(site, statements) for site in events)
+    return not any(places.stands_in(site, statements) for site in events)
 
 
 def step_later(project: Project, clash: Clash) -> Remedy | None:
@@ -129,7 +125,7 @@ def step_later(project: Project, clash: Clash) -> Remedy | None:
     backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
     actions = list(clash.actions(first.time - 2, backward.time))
     stepped = {history for action in actions if action.kind == "step" for history in weights_of(action)}
-    given = leaves(backward.roots) if backward.targets is None else {it.tensor.history for it in backward.targets}
+    given = given_by(backward)
     is_cleared = any(it.kind == "zero" and (it.weights is None or stepped & weights_of(it)) for it in actions)
     is_used_anew = any(edge.tensor.history in stepped for op in clash.ops if op.time > first.time for edge in op.inputs)
     if not stepped or (backward.api == "backward" and stepped & given) or is_cleared or is_used_anew or clash.freers:
@@ -151,7 +147,7 @@ def update_later(project: Project, clash: Clash, update: Site, action: str) -> R
     backward = clash.backward
     steps = clash.steps_for(backward)
     own, after = places.side_by_side(update, steps[-1].site if steps else backward.site)
-    is_alone = not any(_stands_in(site, (own,)) for site in (backward.site, *(op.site for op in clash.ops)))
+    is_alone = not any(places.stands_in(site, (own,)) for site in (backward.site, *(op.site for op in clash.ops)))
     can_move = (
         is_alone
         and len(wording.own_part(update, after)) <= 2

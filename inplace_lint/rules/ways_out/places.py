@@ -27,6 +27,13 @@ def statements(sites: Iterable[Site]) -> tuple[Site, ...]:
     return tuple({site.statement: site for site in sites}.values())
 
 
+def stands_in(site: Site, statements: Sequence[Site]) -> bool:
+    """Whether something happens during one of the statements."""
+    return any(
+        (part.statement, part.caller) == (it.statement, it.caller) for part in wording.chain(site) for it in statements
+    )
+
+
 def targets(statement: ir.Node) -> list[ir.Node]:
     """The variables and attributes that a statement assigns."""
     if isinstance(statement, (ir.AugAssign, ir.Declare)):
