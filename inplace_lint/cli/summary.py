@@ -38,15 +38,19 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
         (0 if result.unwritten else result.fixable, f"{result.fixable} fixable with --fix"),
         (result.unsafely_fixable, f"{result.unsafely_fixable} fixable with --fix --unsafe-fixes"),
     ]
-    return "; ".join([opening, *(text for number, text in details if number)]) + "."
+    return _sentence(opening, details)
 
 
 def diff_summary(result: Result) -> str:
     fixed, left, unsafe = len(result.fixed), len(result.findings), result.unsafely_fixable
-    parts = [f"Would fix {_count(fixed, 'finding')} in {_count(len(result.edited), 'file')}" if fixed else "No fixes"]
-    parts += [f"{_count(left, 'finding')} would remain"] * bool(left)
-    parts += [f"{unsafe} fixable with --unsafe-fixes"] * bool(unsafe)
-    return "; ".join(parts) + "."
+    opening = f"Would fix {_count(fixed, 'finding')} in {_count(len(result.edited), 'file')}" if fixed else "No fixes"
+    details = [(left, f"{_count(left, 'finding')} would remain"), (unsafe, f"{unsafe} fixable with --unsafe-fixes")]
+    return _sentence(opening, details)
+
+
+def _sentence(opening: str, details: list[tuple[int, str]]) -> str:
+    """A detail whose count is 0 is left out."""
+    return "; ".join([opening, *(text for number, text in details if number)]) + "."
 
 
 def _count(number: int, noun: str) -> str:

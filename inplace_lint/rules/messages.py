@@ -78,7 +78,7 @@ def saved_by(change: str, saver: str) -> str:
 
 
 def stepped_too_soon(steps: list[str], loss: str) -> str:
-    return f"{listed(steps)} change{'s' * (len(steps) == 1)} weights that the backward of {loss} needs"
+    return f"{listed(steps)} change{'s' if len(steps) == 1 else ''} weights that the backward of {loss} needs"
 
 
 def unchecked(change: str | None, saver: str, why: str | None) -> str:
@@ -101,7 +101,7 @@ def freed(loss: str, *, is_repeat: bool) -> str:
 def leaf_write(change: str, computing: str, *, is_view: bool, is_parameter: bool) -> Words:
     leaf = "a parameter" if is_parameter else "a leaf that requires grad"
     help = f"to set its values, do this under `torch.no_grad()`; to compute with it, {computing}"
-    return Words(f"{change}, {'a view of ' * is_view}{leaf}", "written with gradients on", help)
+    return Words(f"{change}, {'a view of ' if is_view else ''}{leaf}", "written with gradients on", help)
 
 
 def inference_tensor(action: str, *, is_write: bool) -> Words:

@@ -86,7 +86,7 @@ def _command(cell: str, start: int, command: int, is_assigned: bool) -> tuple[st
     if time := _TIME.match(cell, command):
         end = statement_end(cell, time.end())
         python = ("" if is_assigned else "0;").ljust(len(time[0])) + cell[time.end() : end]
-        if symbol_table("_ =" * is_assigned + python):
+        if symbol_table(f"_ ={python}" if is_assigned else python):
             return cell[start:command] + python, end
     end = _skip(_COMMAND, cell, command)
     stand_in = "get_ipython()" if is_assigned else "pass"

@@ -9,6 +9,7 @@ from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.rules import editing, wording
+from inplace_lint.rules.queries import is_statement
 from inplace_lint.rules.remedy import Change, Insert, Remedy, Unaugment
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import root_name
@@ -148,7 +149,7 @@ def _drop_underscore(index: TapeIndex, write: Write) -> Remedy | None:
     if site.node not in calls or any(_reads(call, subject) for call in calls[:-1]):
         return None
     title = f"call `{wording.op_name(write.op)}` without the underscore"
-    is_rebound = _is_statement(site, last)
+    is_rebound = is_statement(site, last)
     if is_rebound:
         if not _can_assign(index, site, subject) or is_own_parameter(write, subject):
             return None
@@ -178,10 +179,6 @@ def _receivers(node: ir.Node) -> list[ir.Node]:
     while isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute):
         found.append(node := node.func.value)
     return found
-
-
-def _is_statement(site: Site, node: ir.Node) -> bool:
-    return isinstance(site.statement, ir.Evaluate) and site.statement.value is node
 
 
 def _is_also_read_in(statement: ir.Node, subject: ir.Node, call: ir.Node) -> bool:
@@ -249,7 +246,7 @@ def _switch_off(index: TapeIndex, write: Write) -> Remedy | None:
             answers.append(inplace_flags.is_fed_by_neighbour(index, each, switch.edited))
         elif not isinstance(call, ir.Call) or not call.args:
             return None
-        elif _is_statement(site, call):
+        elif is_statement(site, call):
             if _would_lose_graph(each) or not _can_assign(index, site, call.args[0]):
                 return None
             changes.append(editing.assigned(site, call.args[0]))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.queries import grouped
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
@@ -59,14 +58,6 @@ for _ in range(3):
 MAX_OPS_TO_EVIDENCE = 64
 
 
-class _Hoard(NamedTuple):
-    """The statement of `site` adds or appends `edge` to what earlier passes left."""
-
-    site: Site
-    guard: Guard
-    edge: Input
-
-
 def check(tape: Tape) -> Iterator[Hazard]:
     if not timelines.is_in_full_view(tape) or not timelines.real_backwards(tape):
         return
@@ -93,17 +84,15 @@ def _is_within_a_step(tape: Tape, site: Site, evidence: Backward | Op) -> bool:
     return isinstance(evidence, Backward) and bool(steps) and not is_stepped
 
 
-def _totals(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:
-    sums: dict[ir.Node, list[Op]] = defaultdict(list)
-    for op in tape.ops:
-        if op.tracked and op.site.loop_pass is not None and arithmetic.kind_of(op.name) == "add":
-            sums[op.site.node].append(op)
-    for runs in sums.values():
+def _totals(tape: Tape, used: dict[Op, Backward]) -> Iterator[tuple[Site, Guard, Input]]:
+    """Each statement that adds an edge to what earlier passes left."""
+    sums = (op for op in tape.ops if op.tracked and op.site.loop_pass and arithmetic.kind_of(op.name) == "add")
+    for runs in grouped((op.site.node, op) for op in sums).values():
         for op in () if any(op in used for op in runs) else runs[1:]:
             carried = [edge for edge in op.inputs if edge.flows and _continues(edge, op)]
             fresh = next((edge for edge in op.inputs if edge.flows and edge not in carried and edge.guard), None)
             if carried and fresh:
-                yield _Hoard(op.site, op.guard, fresh)
+                yield op.site, op.guard, fresh
 
 
 def _continues(edge: Input, op: Op, depth: int = 2) -> bool:
@@ -117,18 +106,15 @@ def _continues(edge: Input, op: Op, depth: int = 2) -> bool:
     return bool(is_scaling) and any(_continues(each, op, depth - 1) for each in source.inputs if each.flows)
 
 
-def _histories(tape: Tape, used: dict[Op, Backward]) -> Iterator[_Hoard]:
-    appends: dict[ir.Node, list[Kept]] = defaultdict(list)
-    for kept in tape.training.kept:
-        appends[kept.site.node].append(kept)
-    for runs in appends.values():
+def _histories(tape: Tape, used: dict[Op, Backward]) -> Iterator[tuple[Site, Guard, Input]]:
+    for runs in grouped((kept.site.node, kept) for kept in tape.training.kept).values():
         pairs = [(first, second) for first, second in pairwise(runs) if first.container is second.container]
         if not pairs or any(first.length >= second.length for first, second in pairs):
             continue
         first, second = pairs[0]
         loop = timelines.loop_between(first.site, second.site)
         if loop and not _is_trimmed(second.site, loop) and all(_has_no_later_use(kept, used) for kept in runs):
-            yield _Hoard(second.site, second.guard, second.edge)
+            yield second.site, second.guard, second.edge
 
 
 def _is_trimmed(append: Site, loop: Site) -> bool:

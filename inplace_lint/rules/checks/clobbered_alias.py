@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
-from inplace_lint.tape.conflicts import judged, shared
+from inplace_lint.tape.conflicts import judged
 from inplace_lint.tape.events import Op, Read, Tape, Tensor, Write
 
 DOC = """\
@@ -101,7 +102,7 @@ def _is_rectified_anyway(tape: Tape, write: Write, read: Read) -> bool:
     if write.kind != "activation" or _name(write.op) not in _RECTIFIERS or read.op is None:
         return False
     carriers: set[Op] = set()
-    pending, consumers = [read.op], _consumers(tape)[0]
+    pending, consumers = [read.op], _consumers(tape)
     for op in pending:
         if op in carriers or op.form is None or op.form.result == "python" or _name(op) in ("relu", "relu6"):
             continue
@@ -113,14 +114,9 @@ def _is_rectified_anyway(tape: Tape, write: Write, read: Read) -> bool:
     return not any(tensor.made_by in carriers and not tensor.superseded for tensor in returned)
 
 
-@shared
-def _consumers(tape: Tape) -> Iterator[dict[Op | None, list[Op]]]:
-    found: dict[Op | None, list[Op]] = {}
-    for op in tape.ops:
-        for edge in op.inputs:
-            if edge.guard:
-                found.setdefault(edge.tensor.made_by, []).append(op)
-    yield found
+@remembered
+def _consumers(tape: Tape) -> dict[Op | None, list[Op]]:
+    return grouped((edge.tensor.made_by, op) for op in tape.ops for edge in op.inputs if edge.guard)
 
 
 def _result_is_used(write: Write) -> bool:

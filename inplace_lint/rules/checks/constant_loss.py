@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from inplace_lint import conventions
-from inplace_lint.rules import messages, wording
+from inplace_lint.rules import wording
 from inplace_lint.rules.lost import cuts, swapped, telling, timelines
-from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.terms import Loss, losses
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape import graph
@@ -63,6 +63,10 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield from [hazard] if hazard else ()
 
 
+def _ancestry(tape: Tape, loss: Loss) -> cuts.Ancestry:
+    return cuts.ancestry(tape, loss.since, (loss.backward.roots[0], loss.backward.time))
+
+
 def _is_in_vain(tape: Tape, loss: Loss) -> bool:
     roots = loss.backward.roots
     return len(roots) == 1 and roots[0].tensor.proven and not loss.is_live(tape, roots[0])
@@ -80,19 +84,16 @@ def _cut_on_every_path(tape: Tape, loss: Loss) -> Iterator[Hazard]:
     is_named = conventions.PREDICTION.fullmatch(tape.doubts[prediction])
     if any(not is_named or leaf.doubt in (NEVER, prediction) for leaf in reached):
         return
-    found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
+    found = _ancestry(tape, loss)
     made = [cut for cut in found.cuts if cuts.is_accidental(cut) and (found.leaves or cut.kind == "op")]
     lost = ((cut, it) for cut in made for it in timelines.origins(tape, cut.edges).values())
     cut, argument = next((pair for pair in lost if pair[1].history.doubt == prediction), (None, None))
     if cut is None or argument is None:
         return
+    related = [Label("backward", "so this result gives it no gradient", backward.site)]
     named = telling.weights_named([argument])
-    words = messages.cut_off(telling.cut_name(cut), "this loss", named, "so it trains nothing", telling.cut_help(cut))
-    related = [
-        Label("backward", "so this result gives it no gradient", backward.site),
-        *telling.cut_labels(cut, backward.site),
-    ]
-    hazard = Hazard(cut.op.site, *words, backward.guard, related, backward=backward, level="warning")
+    hazard = telling.cut_off(cut, "this loss", named, "so it trains nothing", backward.guard, related)
+    hazard = replace(hazard, backward=backward, level="warning", needs_exact_run=False)
     hazard.rests_on_arguments = tape.kind == "loss"  # a caller may show that a function is only a metric
     yield hazard
 
@@ -100,82 +101,50 @@ def _cut_on_every_path(tape: Tape, loss: Loss) -> Iterator[Hazard]:
 def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | None:
     """If it `is_carried`, the first run was sound, and the cut must be in what that pass left for the next."""
     loss, backward = runs[0], runs[0].backward
-    found = cuts.ancestry(tape, backward.roots[0], loss.since, backward.time)
+    found = _ancestry(tape, loss)
     raises = not tape.feasible(backward.roots[0].flows)
     lost = {cut: list(timelines.origins(tape, cut.edges).values()) for cut in found.cuts}
     trained = {cut: [it for it in weights if it.history in loss.stepped] for cut, weights in lost.items()}
-    lost = {
-        cut: weights for cut, weights in (trained if any(trained.values()) or not raises else lost).items() if weights
-    }
+    if any(trained.values()) or not raises:
+        lost = trained
+    lost = {cut: weights for cut, weights in lost.items() if weights}
     if not found.is_certain:
         return None
     if not lost:
         is_new = found.leaves and not (raises or found.cuts or is_carried)
         return _rebuilt(tape, loss, found.leaves[0]) if is_new else None
-    cut = telling.chosen(list(lost))
+    cut, weights = telling.chosen(lost)
     if is_carried and not (raises and timelines.loop_between(cut.op.site, backward.site)):
         return None
     raises &= timelines.is_in_full_view(tape, with_all_layers=True)
-    weights = {it.history: it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind}
-    hazard = _hazard(loss, cut, list(weights.values()), raises=raises)
+    outcome = "so its backward raises" if raises else "so they get no gradient from it"
+    related = [Label("backward", "so there is no graph here" if raises else "so this trains nothing", backward.site)]
+    named = f"the weights of {telling.weights_named(weights)}"
+    hazard = telling.cut_off(cut, wording.root_name(backward), named, outcome, backward.guard, related)
+    hazard = replace(hazard, backward=backward, level="error" if raises else "warning")
     if is_carried:
         hazard.site, hazard.related = cut.op.site, [Label("backward", "so the next pass has no graph", backward.site)]
         hazard.help = "update the tensor in place, as in `w -= step` under `no_grad`, so that it stays the same leaf"
     elif len({each.op.site.node for each in lost}) == 1:
-        every = (cuts.ancestry(tape, it.backward.roots[0], it.since, it.backward.time).cuts for it in runs)
-        hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
-    hazard.related += [_leaf_label(leaf) for leaf in found.leaves[:1] if leaf.history.defined]
+        hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in runs for each in _ancestry(tape, run).cuts])
+    if found.leaves and (site := found.leaves[0].history.defined):
+        hazard.related.append(Label("via", "this makes a new leaf, and does not bring the graph back", site))
     return hazard
 
 
-def _hazard(loss: Loss, cut: Cut, weights: list[Tensor], *, raises: bool) -> Hazard:
-    backward = loss.backward
-    outcome = "so its backward raises" if raises else "so they get no gradient from it"
-    named = f"the weights of {telling.weights_named(weights)}"
-    ending = "so there is no graph here" if raises else "so this trains nothing"
-    related = [Label("backward", ending, backward.site), *telling.cut_labels(cut, backward.site)]
-    return Hazard(
-        telling.cut_site(cut),
-        *messages.cut_off(telling.cut_name(cut), wording.root_name(backward), named, outcome, telling.cut_help(cut)),
-        backward.guard,
-        related,
-        backward=backward,
-        level="error" if raises else "warning",
-        needs_exact_run=True,
-    )
-
-
-def _leaf_label(leaf: Tensor) -> Label:
-    assert leaf.history.defined is not None
-    return Label("via", "this makes a new leaf, and does not bring the graph back", leaf.history.defined)
-
-
 def _rebuilt(tape: Tape, loss: Loss, leaf: Tensor) -> Hazard | None:
-    """The loss went through code that is not followed, and came back as a new leaf."""
     backward, site = loss.backward, leaf.history.defined
     reached = graph.leaves_reached(tape.guards, backward)
-    lines = {timelines.timeline_of(tape, weight) for weight in loss.stepped}
+    lines = {timelines.by_weight(tape).get(weight) for weight in loss.stepped}
     if site is None or len(reached) != 1 or not lines or any(line.events("backward", "use") for line in lines if line):
         return None
     earlier = (op for op in tape.ops if loss.since < op.time <= leaf.history.since)
     if not any(edge.tensor.history in loss.stepped for op in earlier for edge in op.inputs):
         return None  # a leaf from before the forward is an input
-    message = (
-        f"{wording.root_name(backward)} is built on a new leaf, so the weights of "
-        f"{telling.weights_named(loss.stepped.values())} get no gradient"
-    )
+    outcome = f"the weights of {telling.weights_named(loss.stepped.values())} get no gradient"
     related = [Label("backward", "so this trains nothing", backward.site), *wording.call_sites(site, backward.site)]
-    return Hazard(
-        site,
-        message,
-        "the graph begins here",
-        "compute the loss with torch's own ops, from the model's output; requiring grad afterwards restores no graph",
-        backward.guard,
-        related,
-        backward=backward,
-        level="warning",
-        needs_exact_run=True,
-    )
+    hazard = telling.on_new_leaf(site, wording.root_name(backward), outcome, backward.guard, related)
+    return replace(hazard, backward=backward, level="warning")
 
 
 RULE = Rule(

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import cast
+from dataclasses import replace
 
 from inplace_lint.ops import arithmetic
-from inplace_lint.rules import messages, wording
+from inplace_lint.rules import wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.cuts import Ancestry, Cut
 from inplace_lint.rules.lost.terms import Loss, Term, losses
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
@@ -59,14 +59,10 @@ _LINEAR = ("add", "sub", "rsub", "mul", "div", "neg", "copy")
 
 def check(tape: Tape) -> Iterator[Hazard]:
     """A term must be dead in every run, since a warm-up may hold one back for a time."""
-    by_place: dict[object, list[tuple[Loss, Term]]] = defaultdict(list)
-    for loss in losses(tape):
-        is_judged = loss.decided and not any(_corrects_the_value(loss, term) for term in loss.terms)
-        for term in loss.terms if is_judged else ():
-            by_place[_place(loss, term)].append((loss, term))
-    for runs in by_place.values():
+    judged = (it for it in losses(tape) if it.decided and not any(_corrects_the_value(it, term) for term in it.terms))
+    for runs in grouped((_place(loss, term), (loss, term)) for loss in judged for term in loss.terms).values():
         if not any(term.is_live for _, term in runs) and (hazard := _explained(tape, runs)):
-            yield hazard
+            yield replace(hazard, backward=runs[0][0].backward)
 
 
 def _place(loss: Loss, term: Term) -> object:
@@ -81,9 +77,9 @@ def _maker(term: Term) -> Op | None:
 
 def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     loss, term = runs[0]
-    if _maker(term) is None or _is_switched_off(_maker(term)):
+    if (maker := _maker(term)) is None or _is_switched_off(maker):
         return None
-    found = cuts.ancestry(tape, term.value, loss.since, term.op.time)
+    found = cuts.ancestry(tape, loss.since, (term.value, term.op.time))
     if not found.is_certain or any(_is_deliberate(tape, loss, term, cut) for cut in found.cuts):
         return None
     trained = _trained(tape, loss) if found.cuts else {}
@@ -91,17 +87,22 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     lost = {cut: weights for cut, weights in lost.items() if weights}
     if not lost and found.gathered:
         lost = {Cut(found.gathered[0], "tensor", [], alone=True): []}
+    backward = loss.backward
+    part = f"a term of {'the loss' if backward.assumed else wording.root_name(backward)}"
+    related = [Label("read", "the term joins the loss here", term.op.site)]
+    if not backward.assumed:
+        related.append(Label("backward", "and this trains on the other terms alone", backward.site))
     if not lost:
-        return None if found.cuts else _rebuilt(loss, term, found)
-    cut = telling.chosen(list(lost))
-    weights = [it for each in lost for it in lost[each] if each is cut or each.kind == cut.kind]
-    part = f"a term of {_loss_name(loss)}"
-    words = messages.cut_off(telling.cut_name(cut), part, _goal(weights), "so it trains nothing", telling.cut_help(cut))
-    hazard = _hazard(loss, term, telling.cut_site(cut), *words)
-    hazard.related += telling.cut_labels(cut, term.op.site)
+        site = _new_leaf(found)
+        return telling.on_new_leaf(site, part, "it trains nothing", backward.guard, related) if site else None
+    cut, weights = telling.chosen(lost)
+    goal = telling.weights_named(weights)
+    if any(weight.storage.role == "parameter" for weight in weights):
+        goal = f"the weights of {goal}"
+    hazard = telling.cut_off(cut, part, goal, "so it trains nothing", backward.guard, related)
     hazard.needs_exact_run = not (cuts.exports(cut) and cut.op.site.function is term.op.site.function)
     if len({each.op.site.node for each in lost}) == 1:
-        every = (cuts.ancestry(tape, it.value, owner.since, it.op.time).cuts for owner, it in runs)
+        every = (cuts.ancestry(tape, owner.since, (it.value, it.op.time)).cuts for owner, it in runs)
         hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in every for each in run])
     return hazard
 
@@ -115,18 +116,8 @@ def _trained(tape: Tape, loss: Loss) -> dict[History, Tensor]:
     return loss.stepped
 
 
-def _loss_name(loss: Loss) -> str:
-    return "the loss" if loss.backward.assumed else wording.root_name(loss.backward)
-
-
-def _goal(weights: list[Tensor]) -> str:
-    are_weights = any(weight.storage.role == "parameter" for weight in weights)
-    return f"{'the weights of ' * are_weights}{telling.weights_named(weights)}"
-
-
-def _is_switched_off(maker: Op | None) -> bool:
-    is_product = maker is not None and arithmetic.kind_of(maker.name) == "mul"
-    return is_product and maker is not None and maker.args.get("other") in (0, 0.0)
+def _is_switched_off(maker: Op) -> bool:
+    return arithmetic.kind_of(maker.name) == "mul" and maker.args.get("other") == 0
 
 
 def _corrects_the_value(loss: Loss, term: Term) -> bool:
@@ -171,13 +162,12 @@ def _is_one_of_a_pair(tape: Tape, cut: Cut, last: Op | None) -> bool:
     return any(op.name == cut.op.name and op.inputs and op.inputs[0].tensor in others for op in tape.ops)
 
 
+@remembered
 def _cuts_in_live_terms(tape: Tape, loss: Loss) -> set[Op]:
     """A cut that gives a live term its target is meant, whatever else is made of it."""
-    if (key := (_cuts_in_live_terms, loss)) not in tape.answers:
-        terms = {term.value for term in loss.terms}
-        constants = [(op, it) for op in loss.live for it in op.inputs if not it.needs_grad and it not in terms]
-        tape.answers[key] = {cut.op for cut in cuts.ancestry_of_all(tape, constants, loss.since).cuts}
-    return cast("set[Op]", tape.answers[key])
+    terms = {term.value for term in loss.terms}
+    constants = ((it, op.time) for op in loss.live for it in op.inputs if not it.needs_grad and it not in terms)
+    return {cut.op for cut in cuts.ancestry(tape, loss.since, *constants).cuts}
 
 
 def _has_own_condition(cut: Site, sum_site: Site) -> bool:
@@ -191,22 +181,10 @@ def _has_own_condition(cut: Site, sum_site: Site) -> bool:
     return False
 
 
-def _rebuilt(loss: Loss, term: Term, found: Ancestry) -> Hazard | None:
-    """The term went through code that is not followed, and came back as a new leaf."""
-    site = found.leaves[0].history.defined if found.leaves else None
-    if site is None or found.leaves[0].made_by is None or found.leaves[0].made_by.inputs:
-        return None
-    message = f"a term of {_loss_name(loss)} is built on a new leaf, so it trains nothing"
-    help = "compute the term with torch's own ops, from the model's output; requiring grad afterwards restores no graph"
-    return _hazard(loss, term, site, message, "the graph begins here", help)
-
-
-def _hazard(loss: Loss, term: Term, site: Site, message: str, label: str, help: str) -> Hazard:
-    backward = loss.backward
-    related = [Label("read", "the term joins the loss here", term.op.site)]
-    if not backward.assumed:
-        related.append(Label("backward", "and this trains on the other terms alone", backward.site))
-    return Hazard(site, message, label, help, backward.guard, related, backward=backward, needs_exact_run=True)
+def _new_leaf(found: Ancestry) -> Site | None:
+    """Where numbers from code that is not followed are made a tensor that requires grad."""
+    leaf = found.leaves[0] if found.leaves and not found.cuts else None
+    return leaf.history.defined if leaf and leaf.made_by and not leaf.made_by.inputs else None
 
 
 RULE = Rule(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.numerics.sinks import Numerics
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import case_at
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.events import Tape
@@ -45,8 +45,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield case.hazard(
                 f"{case.outcome}: its argument is at the edge of the domain {case.where}",
                 "singular at -1 and 1",
-                remedies.in_domain(sink),
-                remedies.tighter_clamp(sink, point) or remedies.kept_in_domain(sink),
+                cures.in_domain(sink),
+                cures.tighter_clamp(sink, point) or cures.kept_in_domain(sink),
                 is_remote=case.training == "unlikely",
             )
 

@@ -58,11 +58,12 @@ def describe(fault: Fault) -> Hazard:
     site, others = wording.write_site(write)
     related = [Label("defined", "the view is made here", maker.site), *others]
     related += wording.call_sites(write.op.site, maker.site)
-    message = f"{wording.writer(write)} writes to {wording.written(write)}, {'the base of ' * bool(read)}{origin}"
     if read is not None:
+        origin = f"the base of {origin}"
         related.insert(1, Label("read", "and used here", read.site))
     if fault.backward is not None:
         related.insert(1, Label("backward", "so this backward fails", fault.backward.site))
+    message = f"{wording.writer(write)} writes to {wording.written(write)}, {origin}"
     help = wording.out_of_place(write)
     return Hazard(site, message, "but changed here", help, fault.guard, related, None, write, fault.backward, read=read)
 

@@ -8,7 +8,7 @@ from inplace_lint.numerics.reaching import LABEL, SATURATING, Cause, Point, soft
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import below
 from inplace_lint.ops.precision import LIMITS
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import case_at
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.events import Tape
@@ -69,11 +69,11 @@ def _of_saturation(numerics: Numerics, sink: Sink) -> Hazard | None:
         return None
     cause = point.causes[0]
     form = (cause.kind, cause.value > 0)
-    remedy = remedies.fused(sink, cause.term.op, *_STABLE[form]) if form in _STABLE and _is_plain(sink, cause) else None
+    remedy = cures.fused(sink, cause.term.op, *_STABLE[form]) if form in _STABLE and _is_plain(sink, cause) else None
     message = f"{case.outcome}: {cause.kind} saturates in {cause.term.precision} {case.where}"
-    advice = "; or ".join(filter(None, (_HELP.get(form), None if remedy else remedies.in_domain(sink))))
+    advice = "; or ".join(filter(None, (_HELP.get(form), None if remedy else cures.in_domain(sink))))
     return case.hazard(
-        message, "the log of 0", advice, remedy or remedies.kept_in_domain(sink), is_remote=case.training == "unlikely"
+        message, "the log of 0", advice, remedy or cures.kept_in_domain(sink), is_remote=case.training == "unlikely"
     )
 
 
@@ -104,7 +104,7 @@ def _of_overflow(numerics: Numerics, sink: Sink) -> Hazard | None:
     if case is None:
         return None
     is_natural = sink.term.kind in ("log", "log1p")
-    remedy = remedies.fused(sink, exp.op, "softplus", "{F}.softplus({x})") if is_natural else None
+    remedy = cures.fused(sink, exp.op, "softplus", "{F}.softplus({x})") if is_natural else None
     message = f"{case.outcome}: `exp` overflows {argument.precision} {case.where}"
     return case.hazard(
         message,

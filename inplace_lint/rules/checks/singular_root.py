@@ -9,7 +9,7 @@ from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, MOVES, NETWORK, Term, below, is_total, unmoved
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label, Rule
@@ -65,15 +65,15 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 
 def _cure(sink: Sink, point: Point) -> tuple[str, Remedy | None]:
-    least, tighter = remedies.least(sink), remedies.tighter_clamp(sink, point)
+    least, tighter = cures.least(sink), cures.tighter_clamp(sink, point)
     if "cosine" in point.kinds:  # rounding can take the argument below zero
-        return remedies.in_domain(sink), tighter or remedies.kept_in_domain(sink)
+        return cures.in_domain(sink), tighter or cures.kept_in_domain(sink)
     advice = f"put the epsilon inside the root: `sqrt(x + {least})`"
     if "clamp" in point.kinds:
         advice = f"clamp above zero, as in `clamp(min={least})`, or {advice}"
     elif point.kinds == {"square"} and sink.argument.kind == "sum" and sink.term.library is None:
         advice += "; or use `torch.linalg.vector_norm`, whose gradient at 0 is 0"
-    return advice, tighter or remedies.on_argument(sink, "add an epsilon inside the root", f"{{x}} + {least}")
+    return advice, tighter or cures.on_argument(sink, "add an epsilon inside the root", f"{{x}} + {least}")
 
 
 def _is_unlikely(case: Case) -> bool:

@@ -12,8 +12,7 @@ from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CONSTANTS, EITHER, FREE, NETWORK, Term, unmoved
-from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures, phrasing
 from inplace_lint.rules.non_finite.cases import case_at
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Rule
@@ -78,7 +77,7 @@ def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Remedy | None]:
         return "use `cross_entropy`, `softmax` or `logsumexp` of the argument; a clamp would stop its gradient", None
     limits = "-5, 5" if sink.term.precision == "float16" else "-30, 20"  # the result may be squared, and divide
     advice = f"clamp the argument: `clamp({limits})`; or use `softplus` in place of `exp` to make a value positive"
-    return advice, remedies.clamped(sink, limits)
+    return advice, cures.clamped(sink, limits)
 
 
 def _output_behind(sink: Sink) -> tuple[Term, float, dict[Term, Term]] | None:

@@ -8,8 +8,7 @@ from inplace_lint.numerics import protection
 from inplace_lint.numerics.reaching import SATURATING, Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import nearest, unmoved
-from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures, phrasing
 from inplace_lint.rules.non_finite.cases import case_at, value_case
 from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.rule import Hazard, Rule
@@ -63,11 +62,11 @@ def _of_zero(numerics: Numerics, sink: Sink) -> Hazard | None:
     case = case_at(numerics, sink, point)
     if case is None:
         return None
-    least = "1" if point.kinds == {"mask"} and unmoved(sink.argument).kind == "sum" else remedies.least(sink)
-    advice, remedy = remedies.in_domain(sink), remedies.kept_in_domain(sink)
+    least = "1" if point.kinds == {"mask"} and unmoved(sink.argument).kind == "sum" else cures.least(sink)
+    advice, remedy = cures.in_domain(sink), cures.kept_in_domain(sink)
     if numerics.ranges.of(sink.argument)[0] >= 0:
-        advice = f"clamp the divisor: `clamp(min={least})`" + "; or use `normalize`" * ("norm" in point.kinds)
-        remedy = remedies.on_argument(sink, "clamp the divisor", f"{{x}}.clamp(min={least})")
+        advice = f"clamp the divisor: `clamp(min={least})`" + ("; or use `normalize`" if "norm" in point.kinds else "")
+        remedy = cures.on_argument(sink, "clamp the divisor", f"{{x}}.clamp(min={least})")
     return case.hazard(f"{case.outcome}: the divisor is 0 {case.where}", "divides by 0", advice, remedy)
 
 

@@ -9,8 +9,7 @@ from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import SATURATING
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CONSTANTS, EITHER, NUMBER, Term
-from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures, phrasing
 from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.syntax import ir
@@ -61,9 +60,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
 def _hazard(case: Case, condition: str) -> Hazard:
     sink = case.sink
     message = f"{case.outcome} {case.where}{condition}"
-    return case.hazard(
-        message, "not known to be in its domain", remedies.in_domain(sink), remedies.kept_in_domain(sink)
-    )
+    return case.hazard(message, "not known to be in its domain", cures.in_domain(sink), cures.kept_in_domain(sink))
 
 
 def _case(numerics: Numerics, sink: Sink) -> Case | None:

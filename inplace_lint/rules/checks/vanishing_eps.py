@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.numerics.sinks import Numerics
 from inplace_lint.ops.precision import LIMITS
-from inplace_lint.rules.non_finite import epsilons
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures, epsilons
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.dtypes import HALVES
 from inplace_lint.tape.events import Tape
@@ -45,19 +44,20 @@ def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for case in epsilons.unguarded_cases(numerics):
         sink, (constant, user), reason = case.sink, case.point.lost[0], epsilons.rounding(case)
-        cures = [f"use an epsilon of {LIMITS[user.precision].eps:.0e} or more".replace("e-0", "e-")]
+        helps = [f"use an epsilon of {LIMITS[user.precision].eps:.0e} or more".replace("e-0", "e-")]
         if constant in numerics.lifter.build.folded:
             reason = f"TensorFlow can add the constants first, and {reason}"
-            cures = ["guard with `tf.maximum(1 - p, eps)`, which cannot be regrouped"]
+            helps = ["guard with `tf.maximum(1 - p, eps)`, which cannot be regrouped"]
         if user.precision in HALVES:
-            cures.append("call `float()` on the value first")
+            helps.append("call `float()` on the value first")
         if sink.family == "log" and "sigmoid" in case.point.kinds:
-            cures.append("use `logsigmoid` of the logits")
+            helps.append("use `logsigmoid` of the logits")
         # Autocast may widen the sink alone, and a bound chosen for that would round away too.
-        remedy = remedies.kept_in_domain(sink) if sink.term.precision == user.precision else None
-        advice = "; or ".join(cures + [remedies.in_domain(sink)] * bool(remedy))
+        remedy = cures.kept_in_domain(sink) if sink.term.precision == user.precision else None
+        if remedy:
+            helps.append(cures.in_domain(sink))
         message = f"{case.outcome} {case.where}, because {reason}"
-        yield case.hazard(message, "its epsilon rounds away", advice, remedy, epsilons.labels(case))
+        yield case.hazard(message, "its epsilon rounds away", "; or ".join(helps), remedy, epsilons.labels(case))
 
 
 RULE = Rule(

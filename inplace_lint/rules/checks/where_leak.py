@@ -10,8 +10,7 @@ from inplace_lint.numerics.reaching import Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink, sink_of
 from inplace_lint.numerics.terms import COMPARISONS, CONSTANTS, FREE, NETWORK, NUMBER, Term, below, dependence, nearest
 from inplace_lint.ops.precision import LIMITS
-from inplace_lint.rules.non_finite import phrasing
-from inplace_lint.rules.non_finite import proposals as remedies
+from inplace_lint.rules.non_finite import cures, phrasing
 from inplace_lint.rules.non_finite.cases import Case, gradient_case
 from inplace_lint.rules.non_finite.slices import CLOSED, Slice
 from inplace_lint.rules.rule import Hazard, Label, Rule
@@ -64,8 +63,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
                     f"the gradient of {phrasing.sink_name(case.sink)} can be NaN {case.where}, "
                     f"although {selector} drops the value there",
                     "computed for every element",
-                    f"{remedies.in_domain(case.sink)}; or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
-                    remedies.kept_in_domain(case.sink),
+                    f"{cures.in_domain(case.sink)}; or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
+                    cures.kept_in_domain(case.sink),
                     [Label("via", "this hides the value, but not the gradient", op.site)],
                     # A ratio with a fallback is how metrics are written.
                     is_remote=case.training == "unlikely"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
-from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped
+from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped, trains
+from inplace_lint.rules.queries import grouped, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -21,25 +21,18 @@ from inplace_lint.tape.training import Action, Optimizer
 
 
 def hazards(tape: Tape) -> Iterator[Hazard]:
-    steps: dict[Optimizer, list[Action]] = defaultdict(list)
-    for action in tape.training.actions:
-        if action.kind == "step" and action.optimizer is not None:
-            steps[action.optimizer].append(action)
+    steps = grouped((it.optimizer, it) for it in tape.training.actions if it.kind == "step" and it.optimizer)
     for optimizer, runs in steps.items():
         if hazard := _too_soon(tape, runs) or _while_accumulating(tape, runs) or _never(tape, optimizer, runs):
             hazard.needs_exact_run = False  # a call that is not followed leaves a "use" of what it was handed
             yield hazard
 
 
-def _weights(action: Action) -> set[History]:
-    return {weight.history for _, weight in action.weights or ()}
-
-
 def _bearing_on(tape: Tape, step: Action, *kinds: str) -> list[Action]:
     """The actions that are not known to leave all the weights of a step alone."""
-    own = _weights(step)
+    own = weights_of(step)
     actions = (it for it in tape.training.actions if it.kind in kinds and not it.is_passing)
-    return [it for it in actions if _may_be_any(step, it) or not own.isdisjoint(_weights(it))]
+    return [it for it in actions if _may_be_any(step, it) or not own.isdisjoint(weights_of(it))]
 
 
 def _may_be_any(step: Action, other: Action) -> bool:
@@ -50,11 +43,9 @@ def _may_be_any(step: Action, other: Action) -> bool:
 
 def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
     """Where the graph is not seen to the end, a backward is meant for the step in its own pass."""
-    is_reached = not _weights(step).isdisjoint(graph.leaves_reached(tape.guards, backward))
     is_beside = step.site.loop_pass in passes(backward.site).values()
-    return (is_reached or is_beside or not step.weights) and bool(
-        tape.feasible(tape.guards.both(backward.guard, step.guard))
-    )
+    is_meant = trains(tape, backward, step) or is_beside or not step.weights
+    return is_meant and bool(tape.feasible(tape.guards.both(backward.guard, step.guard)))
 
 
 def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
@@ -69,21 +60,20 @@ def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
         Label("backward", "the gradients are computed here", backward.site),
         Label("read", "and this step finds none", last.site),
     ]
-    hazard = misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related)
-    hazard.remedy = swapped(tape, zero, last, "step before clearing the gradients")
-    return hazard
+    remedy = swapped(tape, zero, last, "step before clearing the gradients")
+    return misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related, remedy)
 
 
 def _clearing_before(tape: Tape, step: Action) -> Action | None:
     """The `zero_grad` after which nothing can have given a step's weights a gradient."""
     since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
-    own = _weights(step)
+    own = weights_of(step)
     for action in reversed(tape.training.actions):
         if not since < action.time < step.time:
             continue
         if action.kind == "use":
             break
-        covers = action.optimizer is step.optimizer or (own and own <= _weights(action))
+        covers = action.optimizer is step.optimizer or (own and own <= weights_of(action))
         if action.kind == "zero" and covers and tape.guards.implies(step.guard, action.guard):
             may_hide_a_backward = any(op.form is None and op.tracked for op in ops_between(tape, action, step))
             is_cut_short = any(action.time < gap.time < step.time for gap in tape.gaps)
@@ -126,13 +116,8 @@ def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
 
 def _period_of(step: Site) -> ir.If | None:
     loop = timelines.loop_of(step)
-    for node in walk(loop.node) if loop else ():
-        is_periodic = isinstance(node, ir.If) and any(
-            isinstance(it, ir.BinOp) and it.op == "%" for it in walk(node.test)
-        )
-        if is_periodic and isinstance(node, ir.If) and step.node in walk(node):
-            return node
-    return None
+    around = (it for it in walk(loop.node) if isinstance(it, ir.If) and step.node in walk(it)) if loop else ()
+    return next((it for it in around if any(isinstance(op, ir.BinOp) and op.op == "%" for op in walk(it.test))), None)
 
 
 def _is_on_each_pass(zero: Site, backward: Site) -> bool:
@@ -146,9 +131,7 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
     """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
     if optimizer.site is not None and optimizer.name is None:  # the project's own `step` may clear them
         return None
-    by_line: dict[ir.Node, list[Action]] = defaultdict(list)
-    for run in runs:
-        by_line[run.site.node].append(run)
+    by_line = grouped((run.site.node, run) for run in runs)
     for first, step in (pair for each in by_line.values() for pair in pairwise(each)):
         loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
         if loop is None or not tape.feasible(both) or _mentions_clearing(loop, step.site):
@@ -163,8 +146,8 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
             if tape.guards.both(it.guard, both)
             and (backwards[0].time < it.time < step.time or timelines.is_inside(it.site, loop))
         ]
-        piled = _weights(step).intersection(graph.leaves_reached(tape.guards, backward))
-        piled = piled.difference(*map(_weights, clearing))
+        piled = weights_of(step).intersection(graph.leaves_reached(tape.guards, backward))
+        piled = piled.difference(*map(weights_of, clearing))
         if not clearing or (piled and not any(_may_be_any(step, it) for it in clearing)):
             hazard = _piled_up(step, backward, piled, is_whole=not clearing)
             hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []

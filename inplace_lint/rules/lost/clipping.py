@@ -64,21 +64,14 @@ def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
     if is_clipped_anyway or (following is not None and following.kind == "step"):
         return
     earlier = next((it.event for it in reversed(line.entries[:place]) if it.kind == "step"), None)
+    gradients = gradients_of(clip.weights)
     if isinstance(earlier, Action) and timelines.loop_between(earlier.site, clip.site) is None:
-        words = messages.clipped_in_vain(
-            gradients_of(clip.weights), "after their step", "and they are clipped only here"
-        )
-        related = [Label("read", "the step uses the gradients here", earlier.site)]
-        hazard = misordered(clip, words, related)
-        if not line.events("unscale"):
-            hazard.remedy = swapped(tape, earlier, clip, "clip before the step")
-        yield hazard
+        words = messages.clipped_in_vain(gradients, "after their step", "and they are clipped only here")
+        remedy = None if line.events("unscale") else swapped(tape, earlier, clip, "clip before the step")
+        yield misordered(clip, words, [Label("read", "the step uses the gradients here", earlier.site)], remedy)
     elif following is not None:
-        words = messages.clipped_in_vain(
-            gradients_of(clip.weights), "before their backward", "the gradients are clipped here"
-        )
-        related = [Label("backward", "and are computed only here", following.event.site)]
-        yield misordered(clip, words, related)
+        words = messages.clipped_in_vain(gradients, "before their backward", "the gradients are clipped here")
+        yield misordered(clip, words, [Label("backward", "and are computed only here", following.event.site)])
 
 
 def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Literal
 
 from inplace_lint import conventions
 from inplace_lint.ops import arithmetic
+from inplace_lint.rules.queries import remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes, sizes
@@ -54,17 +55,11 @@ class Ancestry:
     is_certain: bool = True
 
 
-def ancestry(tape: Tape, value: Input | Symbol, since: int, until: int) -> Ancestry:
-    """What went into a value between two times. First operands come first."""
+def ancestry(tape: Tape, since: int, *values: tuple[Input | Symbol, int]) -> Ancestry:
+    """What went into some values after one time, each until the time that it is paired with."""
     search = _Search(tape, since)
-    search.run(value, until)
-    return search.found
-
-
-def ancestry_of_all(tape: Tape, operands: Iterable[tuple[Op, Input]], since: int) -> Ancestry:
-    search = _Search(tape, since)
-    for op, edge in operands:
-        search.run(edge, op.time)
+    for value, until in values:
+        search.run(value, until)
     return search.found
 
 
@@ -218,10 +213,8 @@ def is_reduced(tensor: Tensor) -> bool:
     return True
 
 
+@remembered
 def _data_sources(tape: Tape) -> set[object]:
     """The unknowns of which some part joins a graph as a constant. Their other parts are data too."""
-    if _data_sources not in tape.answers:
-        joined = (op for op in tape.ops if op.tracked or op.layer_site)
-        storages = (edge.tensor.storage for op in joined for edge in op.inputs)
-        tape.answers[_data_sources] = {storage.source for storage in storages if storage.role == "foreign"}
-    return cast("set[object]", tape.answers[_data_sources])
+    storages = (edge.tensor.storage for op in tape.ops if op.tracked or op.layer_site for edge in op.inputs)
+    return {storage.source for storage in storages if storage.role == "foreign"}

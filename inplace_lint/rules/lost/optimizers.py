@@ -8,21 +8,18 @@ from inplace_lint.ops import arithmetic
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
+from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.lost.terms import losses
+from inplace_lint.rules.messages import Words
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import Backward, Input, Op, Site, Tape, Tensor
-from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Optimizer
 
 _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
-
-
-def untrained(site: Site, message: str, label: str, help: str, guard: Guard) -> Hazard:
-    return Hazard(site, message, label, help, guard, needs_exact_run=True)
 
 
 def made_here(optimizer: Optimizer, message: str = "the optimizer is made here") -> list[Label]:
@@ -41,10 +38,9 @@ def non_leaves(tape: Tape) -> Iterator[Hazard]:
                     f"off the CPU this move gives a copy that is no parameter, so {telling.weights_named([weight])} "
                     "does not train"
                 )
-                hazard = untrained(site, message, "the copy is made here", messages.CONVERT_FIRST, guard)
-                hazard.related = made_here(optimizer, "and this optimizer does not get the parameter")
-                hazard.remedy = telling.converted_first(site)
-                yield hazard
+                words = Words(message, "the copy is made here", messages.CONVERT_FIRST)
+                related = made_here(optimizer, "and this optimizer does not get the parameter")
+                yield lost_gradient(site, words, guard, related, telling.converted_first(site))
 
 
 def _is_made_on_the_cpu(weight: Tensor) -> bool:
@@ -59,7 +55,7 @@ def _is_made_on_the_cpu(weight: Tensor) -> bool:
 
 
 def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
-    op, line = edge.source, timelines.timeline_of(tape, edge.tensor.history)
+    op, line = edge.source, timelines.by_weight(tape).get(edge.tensor.history)
     guard, is_certain = judged(tape, tape.guards.both(edge.guard, edge.needs_grad))
     if op is None or op.form is None or not is_certain or edge.tensor.history.leaf or (line and line.events("use")):
         return None
@@ -67,9 +63,10 @@ def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
     leaves = list(timelines.origins(tape, [edge]).values())
     if is_move and not all(map(_is_made_on_the_cpu, leaves)):
         return None
-    hazard = untrained(op.site, *messages.no_leaf(telling.weights_named(leaves), "off the CPU, " * is_move), guard)
-    hazard.related = made_here(optimizer, "and this raises")
-    hazard.level, hazard.remedy = "warning" if is_move else "error", telling.converted_first(op.site)
+    words = messages.no_leaf(telling.weights_named(leaves), "off the CPU, " if is_move else "")
+    related = made_here(optimizer, "and this raises")
+    hazard = lost_gradient(op.site, words, guard, related, telling.converted_first(op.site))
+    hazard.level = "warning" if is_move else "error"
     return hazard
 
 
@@ -84,7 +81,7 @@ def _only_moves(op: Op) -> bool:
 def never_stepped(tape: Tape) -> Iterator[Hazard]:
     """Clearing the gradients of an optimizer's weights in a loop shows that they were meant to be stepped there."""
     for optimizer in tape.training.optimizers:
-        found = {timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()}
+        found = {timelines.by_weight(tape).get(weight.history) for _, weight in optimizer.weights or ()}
         lines = [line for line in found if line is not None]
         if not optimizer.plain or optimizer.site is None or any(line.events("step", "use") for line in lines):
             continue
@@ -100,12 +97,11 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         if not is_repeated or not _is_wholly_seen(tape, optimizer.site, zero.site):
             continue
         name = telling.weights_named(weight for line in used for weight in line.weights)
-        hazard = untrained(optimizer.site, *messages.never_stepped(name), backward.guard)
-        hazard.related = [
+        related = [
             Label("backward", "its weights get gradients here", backward.site),
             Label("write", "which are only ever cleared", zero.site),
         ]
-        yield hazard
+        yield lost_gradient(optimizer.site, messages.never_stepped(name), backward.guard, related)
 
 
 def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
@@ -143,9 +139,9 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         if backward.assumed or len(backward.roots) != 1 or not loss.is_live(tape, backward.roots[0]):
             continue
         terms = {term.value for term in loss.terms if not term.is_live}  # those belong to IPL602
-        constants = ((op, it) for op in loss.live for it in op.inputs if not it.flows and it not in terms)
-        operands = [(op, it) for op, it in constants if it.param != "target"]
-        found = cuts.ancestry_of_all(tape, sorted(operands, key=lambda operand: operand[0].time), loss.since)
+        ops = sorted(loss.live, key=lambda op: op.time)
+        constants = ((it, op.time) for op in ops for it in op.inputs if not it.flows and it not in terms)
+        found = cuts.ancestry(tape, loss.since, *((it, time) for it, time in constants if it.param != "target"))
         for cut in filter(cuts.is_accidental, found.cuts):
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
             if lost and all(weight.history in loss.stepped for weight in lost):
@@ -154,11 +150,7 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
 
 def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> Hazard:
     named = f"the weights of {telling.weights_named(weights)}"
-    words = messages.cut_off(
-        telling.cut_name(cut), wording.root_name(backward), named, messages.NEVER_MOVED, telling.cut_help(cut)
-    )
-    hazard = untrained(cut.op.site, *words, backward.guard)
-    hazard.related = [Label("backward", "so this trains only what comes after", backward.site)]
-    hazard.related += telling.cut_labels(cut, backward.site)
+    related = [Label("backward", "so this trains only what comes after", backward.site)]
+    hazard = telling.cut_off(cut, wording.root_name(backward), named, messages.NEVER_MOVED, backward.guard, related)
     hazard.remedy = telling.cut_fix(tape, cut, []) if cut.kind == "checkpoint" else None
     return hazard

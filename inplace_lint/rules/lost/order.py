@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost import telling
 from inplace_lint.rules.messages import Words
+from inplace_lint.rules.queries import is_statement, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
-from inplace_lint.tape.events import OPTIMIZER_STEP, Op, Site, Tape
+from inplace_lint.tape import graph
+from inplace_lint.tape.events import OPTIMIZER_STEP, Backward, Op, Site, Tape
 from inplace_lint.tape.training import Action, Weights
 
 
-def misordered(action: Action, words: Words, related: list[Label]) -> Hazard:
+def misordered(action: Action, words: Words, related: list[Label], remedy: Remedy | None = None) -> Hazard:
     related += wording.call_sites(action.site, *(each.site for each in related))
-    return Hazard(action.site, *words, action.guard, related, needs_exact_run=True)
+    return telling.lost_gradient(action.site, words, action.guard, related, remedy)
 
 
 def gradients_of(weights: Weights | None) -> str:
@@ -27,10 +29,18 @@ def ops_between(tape: Tape, first: Action, second: Action) -> list[Op]:
 
 
 def swapped(tape: Tape, first: Action, second: Action, title: str) -> Remedy | None:
+    """Exchange two calls that are statements of one function, with nothing between them."""
+    one, other = first.site, second.site
     between = (it for it in tape.training.actions if first.time < it.time < second.time)
     if first.guard != second.guard or any(between) or ops_between(tape, first, second):
         return None
-    return telling.swap(first.site, second.site, title)
+    if not (is_statement(one) and is_statement(other)) or (one.caller, one.loop_pass) != (
+        other.caller,
+        other.loop_pass,
+    ):
+        return None
+    pairs = ((one, other), (other, one))
+    return Remedy(title, tuple(editing.replaced(old, old.node, "{x}", x=new.node) for old, new in pairs))
 
 
 def optimizer_in(step: Site) -> ir.Node | None:
@@ -39,3 +49,7 @@ def optimizer_in(step: Site) -> ir.Node | None:
     if not isinstance(step.statement, ir.Evaluate) or not isinstance(call, ir.Call) or last_name(call) != "step":
         return None
     return call.args[0] if call.args else telling.receiver(step)
+
+
+def trains(tape: Tape, backward: Backward, step: Action) -> bool:
+    return not weights_of(step).isdisjoint(graph.leaves_reached(tape.guards, backward))

@@ -9,7 +9,10 @@ from dataclasses import replace
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
-from inplace_lint.rules.lost.optimizers import made_here, untrained
+from inplace_lint.rules.lost.optimizers import made_here
+from inplace_lint.rules.lost.telling import lost_gradient
+from inplace_lint.rules.messages import Words
+from inplace_lint.rules.queries import grouped
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -40,18 +43,15 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
 
 def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
     """A caller is taken to use `parameters()`. One that gives the weights to an optimizer refutes that."""
-    backward, hidden = tape.backwards[0], defaultdict(list)
+    backward = tape.backwards[0]
     edges = (edge for op in tape.ops for edge in op.inputs if edge.source is None and edge.flows)
     used = [it for it in dict.fromkeys(edge.tensor for edge in edges) if it.history.defined and not it.history.doubt]
-    for weight in used:
-        if (holder := tape.training.holders.get(weight.history)) is not None and holder.container:
-            hidden[holder.attribute].append(weight)
-    for group in hidden.values():
-        hazard = _hidden(group, tape.training.holders[group[0].history], None, backward)
-        assert group[0].history.defined is not None
-        makers = (it for it in wording.chain(group[0].history.defined) if it.function is hazard.site.function)
-        hazard.made_at, hazard.needs_exact_run = next(makers), False
-        yield hazard
+    holders = tape.training.holders
+    hidden = (weight for weight in used if weight.history in holders and holders[weight.history].container)
+    for weight, *_ in grouped((holders[it.history].attribute, it) for it in hidden).values():
+        hazard = _hidden(weight, holders[weight.history], None, backward)
+        makers = (it for it in wording.chain(_made_at(weight)) if it.function is hazard.site.function)
+        yield replace(hazard, made_at=next(makers), needs_exact_run=False)
     if all(it.assumed for it in tape.backwards):
         yield from _made_in_each_forward(tape, used, backward)
 
@@ -69,9 +69,8 @@ def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward)
             help = "make the layer in `__init__`; a lazy layer such as `nn.LazyLinear` finds its input size by itself"
         else:
             continue
-        hazard = untrained(made, message, "made on every call", help, backward.guard)
-        hazard.related = [Label("backward", "and takes part in this result", backward.site)]
-        yield hazard
+        related = [Label("backward", "and takes part in this result", backward.site)]
+        yield lost_gradient(made, Words(message, "made on every call", help), backward.guard, related)
 
 
 def _random_layer(tape: Tape, weight: Tensor, made: Site, forward: ir.Function) -> Op | None:
@@ -85,7 +84,7 @@ def _random_layer(tape: Tape, weight: Tensor, made: Site, forward: ir.Function) 
 
 
 def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: list[Action]) -> Iterator[Hazard]:
-    hidden: dict[tuple[ir.Node, str], list[Tensor]] = defaultdict(list)
+    hidden: dict[tuple[ir.Node, str, Optimizer], list[Tensor]] = defaultdict(list)
     late: dict[Optimizer, list[Tensor]] = defaultdict(list)
     for weight in weights:
         holder = tape.training.holders.get(weight.history)
@@ -93,14 +92,11 @@ def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: lis
             yield from _converted(weight, backward, steps[0])
         elif optimizer := _optimizer_of(tape, holder, backward, steps):
             if holder.container is not None and _is_built_by(weight, holder):
-                hidden[holder.site.node, holder.attribute].append(weight)
+                hidden[holder.site.node, holder.attribute, optimizer].append(weight)
             elif holder.container is None and weight.history.since >= optimizer.time:
                 late[optimizer].append(weight)
-    for group in hidden.values():
-        holder = tape.training.holders[group[0].history]
-        optimizer = _optimizer_of(tape, holder, backward, steps)
-        assert optimizer is not None
-        yield _hidden(group, holder, optimizer, backward)
+    for (_, _, optimizer), group in hidden.items():
+        yield _hidden(group[0], tape.training.holders[group[0].history], optimizer, backward)
     for optimizer, group in late.items():
         yield _made_too_late(group, optimizer, backward)
 
@@ -116,23 +112,26 @@ def _optimizer_of(tape: Tape, holder: Holder, backward: Backward, steps: list[Ac
     return None
 
 
+def _made_at(weight: Tensor) -> Site:
+    assert weight.history.defined is not None
+    return weight.history.defined
+
+
 def _is_built_by(weight: Tensor, holder: Holder) -> bool:
     """A network that a module is handed and keeps in a list is hidden on purpose."""
-    assert weight.history.defined is not None
-    return any(site.node is holder.site.node for site in wording.chain(weight.history.defined)[:-1])
+    return any(site.node is holder.site.node for site in wording.chain(_made_at(weight))[:-1])
 
 
-def _hidden(weights: list[Tensor], holder: Holder, optimizer: Optimizer | None, backward: Backward) -> Hazard:
-    assert weights[0].history.defined is not None
-    made = weights[0].history.defined
+def _hidden(weight: Tensor, holder: Holder, optimizer: Optimizer | None, backward: Backward) -> Hazard:
+    made = _made_at(weight)
     site = _assignment(made, holder.attribute)
     registered = f"{'Module' if holder.holds_layers else 'Parameter'}{'List' if holder.container == 'list' else 'Dict'}"
     words = messages.unregistered(holder.attribute, holder.container, registered)
-    hazard = untrained(site or made, *words, backward.guard)
-    hazard.related = [
+    related = [
         *(made_here(optimizer, "so this optimizer does not get them") if optimizer else ()),
         Label("backward", f"although they take part in this {'loss' if optimizer else 'result'}", backward.site),
     ]
+    hazard = lost_gradient(site or made, words, backward.guard, related)
     if site is not None and holder.holds_layers and isinstance(site.node, _DISPLAYS):
         wrapped = editing.replaced(site, site.node, f"{{torch}}.nn.{registered}({{x}})", x=site.node)
         hazard.remedy = Remedy(f"wrap it in `nn.{registered}`", (wrapped,))
@@ -151,17 +150,13 @@ def _assignment(made: Site, attribute: str) -> Site | None:
 
 
 def _made_too_late(weights: list[Tensor], optimizer: Optimizer, backward: Backward) -> Hazard:
-    assert weights[0].history.defined is not None
     assert optimizer.site is not None
-    site = wording.own_part(weights[0].history.defined, optimizer.site)[0]
+    site = wording.own_part(_made_at(weights[0]), optimizer.site)[0]
     if site.node is wording.own_part(backward.site, optimizer.site)[0].node or site.loop_pass is not None:
-        site = weights[0].history.defined  # made in the first forward
-    hazard = untrained(site, *messages.made_too_late(telling.weights_named(weights)), backward.guard)
-    hazard.related = [
-        *made_here(optimizer, "the optimizer takes the weights that exist here"),
-        Label("backward", "and take part in this loss", backward.site),
-    ]
-    return hazard
+        site = _made_at(weights[0])  # made in the first forward
+    related = made_here(optimizer, "the optimizer takes the weights that exist here")
+    related.append(Label("backward", "and take part in this loss", backward.site))
+    return lost_gradient(site, messages.made_too_late(telling.weights_named(weights)), backward.guard, related)
 
 
 def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Hazard]:
@@ -176,10 +171,9 @@ def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Haz
         message = (
             f"{telling.weights_named([weight])} is computed from a parameter and is none itself, so it never trains"
         )
-        hazard = untrained(site, message, "the result is no parameter", messages.CONVERT_FIRST, backward.guard)
-        hazard.related = made_here(step.optimizer, "so this optimizer does not get it")
-        hazard.remedy = telling.converted_first(site)
-        yield hazard
+        words = Words(message, "the result is no parameter", messages.CONVERT_FIRST)
+        related = made_here(step.optimizer, "so this optimizer does not get it")
+        yield lost_gradient(site, words, backward.guard, related, telling.converted_first(site))
 
 
 def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, step: Action) -> Iterator[Hazard]:
@@ -187,7 +181,7 @@ def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, 
     optimizer = step.optimizer
     assert optimizer is not None
     newer = [weight for weight in weights if weight.history.since >= optimizer.time]
-    old = [timelines.timeline_of(tape, weight.history) for _, weight in optimizer.weights or ()]
+    old = [timelines.by_weight(tape).get(weight.history) for _, weight in optimizer.weights or ()]
     since = min((weight.history.since for weight in newer), default=0)
     if not newer or not old or any(_is_alive(line, since) for line in old):
         return
@@ -195,17 +189,12 @@ def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, 
     newer = [weight for weight in newer if telling.name_of(weight) in replaced]
     if not newer:
         return
-    assert newer[0].history.defined is not None
     assert optimizer.site is not None
-    is_leaf = newer[0].storage.role != "parameter"
-    help = messages.IN_PLACE if is_leaf else "build the optimizer after this line"
-    site = wording.own_part(newer[0].history.defined, optimizer.site)[0]
-    hazard = untrained(site, *messages.made_anew(telling.weights_named(newer), help), backward.guard)
-    hazard.related = [
-        *made_here(optimizer, "the optimizer takes its weights here"),
-        Label("read", "so this step finds no gradient", step.site),
-    ]
-    yield hazard
+    help = "build the optimizer after this line" if newer[0].storage.role == "parameter" else messages.IN_PLACE
+    site = wording.own_part(_made_at(newer[0]), optimizer.site)[0]
+    related = made_here(optimizer, "the optimizer takes its weights here")
+    related.append(Label("read", "so this step finds no gradient", step.site))
+    yield lost_gradient(site, messages.made_anew(telling.weights_named(newer), help), backward.guard, related)
 
 
 def _is_alive(line: timelines.Timeline | None, since: int) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from inplace_lint.findings import NOT_THE_CAUSE
 from inplace_lint.rules import advice, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
-from inplace_lint.rules.lost.order import optimizer_in
+from inplace_lint.rules.lost.order import optimizer_in, trains
 from inplace_lint.rules.lost.terms import Loss
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -23,11 +23,11 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
     """For a loss that trains nothing. `by_cut` blames a cut, which may be the right one of a GAN's critic."""
     backward = loss.backward
     own = _next_step(tape, backward)
-    if own is None or _trains(tape, backward, own):
+    if own is None or trains(tape, backward, own):
         return by_cut
     for other in timelines.real_backwards(tape):
         theirs = _next_step(tape, other)
-        if theirs is not None and _trains(tape, backward, theirs) and _trains(tape, other, own):
+        if theirs is not None and trains(tape, backward, theirs) and trains(tape, other, own):
             if by_cut is None or _has_uncut_term(tape, loss):
                 hazard = _hazard(backward, own, theirs)
                 hazard.related += [Label("read", NOT_THE_CAUSE, by_cut.site)] if by_cut else []
@@ -50,7 +50,7 @@ def leftovers(tape: Tape) -> Iterator[Hazard]:
             if not (isinstance(first, Backward) and isinstance(second, Backward)) or not line.events("zero"):
                 continue
             theirs, mine = _next_step(tape, first), _next_step(tape, second)
-            if theirs is None or mine is not step.event or not _trains(tape, first, theirs):
+            if theirs is None or mine is not step.event or not trains(tape, first, theirs):
                 continue
             guard, is_certain = judged(tape, tape.guards.all_of(left.guard, theirs.guard, own.guard, step.guard))
             is_earlier = mine.site.loop_pass not in passes(first.site).values()
@@ -68,17 +68,12 @@ def _next_step(tape: Tape, backward: Backward) -> Action | None:
     return steps[0] if len(steps) == 1 and steps[0].weights else None
 
 
-def _trains(tape: Tape, backward: Backward, step: Action) -> bool:
-    reached = graph.leaves_reached(tape.guards, backward)
-    return any(weight.history in reached for _, weight in step.weights or ())
-
-
 def _has_uncut_term(tape: Tape, loss: Loss) -> bool:
     """Whether some weights run on data that never left a graph, as a critic's do on the real samples."""
     for op in graph.reached(tape.guards, loss.backward):
         data = [edge for edge in op.inputs if not edge.flows]
         is_first = op.layer_site is not None and all(edge.source is None for edge in op.inputs)
-        if is_first and data and not any(cuts.ancestry(tape, edge, loss.since, op.time).cuts for edge in data):
+        if is_first and data and not any(cuts.ancestry(tape, loss.since, (edge, op.time)).cuts for edge in data):
             return True
     return False
 

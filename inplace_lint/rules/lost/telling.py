@@ -6,11 +6,13 @@ from collections.abc import Iterable
 
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost.cuts import Cut
+from inplace_lint.rules.messages import Words
 from inplace_lint.rules.remedy import Remedy
-from inplace_lint.rules.rule import Label
+from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Op, Site, Tape, Tensor
+from inplace_lint.tape.guards import Guard
 
 
 def weights_named(weights: Iterable[Tensor]) -> str:
@@ -50,17 +52,40 @@ def receiver(site: Site) -> ir.Node | None:
     return node.func.value if isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) else None
 
 
-def chosen(cuts: list[Cut]) -> Cut:
-    """Targets are often computed without gradients, so any other cut is the likelier mistake."""
-    others = (cut for cut in cuts if cut.kind != "no_grad")
-    return next(others, None) or min(cuts, key=lambda cut: cut.op.time)
+def chosen(lost: dict[Cut, list[Tensor]]) -> tuple[Cut, list[Tensor]]:
+    """The cut to blame, and the weights behind those of its kind.
+
+    Targets are often computed without gradients, so any other cut is the likelier mistake.
+    """
+    cut = next((cut for cut in lost if cut.kind != "no_grad"), None) or min(lost, key=lambda cut: cut.op.time)
+    return cut, [weight for each in lost if each.kind == cut.kind for weight in lost[each]]
+
+
+def cut_off(cut: Cut, loss: str, goal: str, outcome: str, guard: Guard, related: list[Label]) -> Hazard:
+    """The story takes place at the first of the `related` labels."""
+    site = cut_site(cut)
+    if site is not cut.op.site:
+        related = [*related, Label("via", "this is not recorded", wording.own_part(cut.op.site, site)[0])]
+    words = messages.cut_off(_cut_name(cut), loss, goal, outcome, _cut_help(cut))
+    return lost_gradient(site, words, guard, related + wording.call_sites(site, related[0].site))
+
+
+def lost_gradient(site: Site, words: Words, guard: Guard, related: list[Label], remedy: Remedy | None = None) -> Hazard:
+    return Hazard(site, *words, guard, related, remedy=remedy, needs_exact_run=True)
+
+
+def on_new_leaf(site: Site, loss: str, outcome: str, guard: Guard, related: list[Label]) -> Hazard:
+    """It went through code that is not followed, and came back as a leaf that is made at `site`."""
+    help = "compute it with torch's own ops, from the model's output; requiring grad afterwards restores no graph"
+    words = Words(f"{loss} is built on a new leaf, so {outcome}", "the graph begins here", help)
+    return lost_gradient(site, words, guard, related)
 
 
 def cut_site(cut: Cut) -> Site:
     return (cut.op.switch if cut.kind == "no_grad" else None) or cut.op.site
 
 
-def cut_name(cut: Cut) -> str:
+def _cut_name(cut: Cut) -> str:
     node = cut_site(cut).node
     if cut.kind in messages.CUT_NAMES:
         return messages.CUT_NAMES[cut.kind]
@@ -71,16 +96,7 @@ def cut_name(cut: Cut) -> str:
     return "`no_grad`" if cut.kind == "no_grad" else f"`{wording.op_name(cut.op)}`"
 
 
-def cut_labels(cut: Cut, story: Site) -> list[Label]:
-    """The op that ran without gradients, and the calls that lead to a cut from where the story takes place."""
-    site = cut_site(cut)
-    inner = (
-        [] if site is cut.op.site else [Label("via", "this is not recorded", wording.own_part(cut.op.site, site)[0])]
-    )
-    return inner + wording.call_sites(site, story)
-
-
-def cut_help(cut: Cut) -> str:
+def _cut_help(cut: Cut) -> str:
     if (callee := last_name(cut_site(cut).node)) in messages.ATTACHED_TWINS:
         return messages.ATTACHED_TWINS[callee]
     if cut.kind in ("detach", "data", "item") and not cut.alone:
@@ -119,7 +135,7 @@ def converted_first(site: Site) -> Remedy | None:
             last_name(made) == "Parameter" and len(args) < 2 and not site.node.keywords
         ):
             holes = {"make": made.func, "data": data, **dict(zip(["to"], args, strict=False))}
-            template = f"{{make}}({{data}}.{method}({'{to}' * len(args)}))"
+            template = f"{{make}}({{data}}.{method}({'{to}' if args else ''}))"
         case ir.BinOp(op=symbol, left=ir.Call(args=(data,), keywords=()) as made, right=ir.Const() as factor) if (
             last_name(made) == "Parameter"
         ):
@@ -127,14 +143,3 @@ def converted_first(site: Site) -> Remedy | None:
         case _:
             return None
     return Remedy("make the parameter last", (editing.replaced(site, site.node, template, **holes),))
-
-
-def swap(first: Site, second: Site, title: str) -> Remedy | None:
-    """Exchange two calls that are statements of one function."""
-    are_statements = all(
-        isinstance(it.statement, ir.Evaluate) and it.statement.value is it.node for it in (first, second)
-    )
-    if not are_statements or first.caller is not second.caller or first.loop_pass is not second.loop_pass:
-        return None
-    pairs = ((first, second), (second, first))
-    return Remedy(title, tuple(editing.replaced(old, old.node, "{x}", x=new.node) for old, new in pairs))

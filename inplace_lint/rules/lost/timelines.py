@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
+from inplace_lint.rules.queries import remembered, upstream
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes, shared
-from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.events import Backward, History, Input, Site, Tape, Tensor
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Action, ActionKind
 
@@ -72,10 +73,9 @@ def _was_a_leaf(edge: Input) -> bool:
     return edge.source is None or bool(edge.tensor.history.leaf)
 
 
-def timeline_of(tape: Tape, weight: History) -> Timeline | None:
-    if timeline_of not in tape.answers:
-        tape.answers[timeline_of] = {it.history: line for line in timelines(tape) for it in line.weights}
-    return cast("dict[History, Timeline]", tape.answers[timeline_of]).get(weight)
+@remembered
+def by_weight(tape: Tape) -> dict[History, Timeline]:
+    return {it.history: line for line in timelines(tape) for it in line.weights}
 
 
 def fate(tape: Tape, line: Timeline, backward: Backward) -> Literal["step", "use", "zero"] | None:
@@ -93,17 +93,9 @@ def fate(tape: Tape, line: Timeline, backward: Backward) -> Literal["step", "use
 
 def origins(tape: Tape, edges: Iterable[Input]) -> dict[History, Tensor]:
     """The leaves and arguments that some tensors were computed from, in the graph."""
-    found: dict[History, Tensor] = {}
-    pending, seen = list(edges), set[Op]()
-    while pending:
-        edge = pending.pop()
-        if edge.source is None:
-            found.setdefault(edge.tensor.history, edge.tensor)
-        elif edge.source not in seen:
-            seen.add(edge.source)
-            pending += (each for each in edge.source.inputs if each.flows)
-    tape.budget.spend(len(seen) // 4)
-    return found
+    every = list(upstream(edges))
+    tape.budget.spend(len({edge.source for edge in every}) // 4)
+    return {edge.tensor.history: edge.tensor for edge in every if edge.source is None}
 
 
 def loop_between(earlier: Site, later: Site) -> Site | None:

@@ -33,7 +33,7 @@ def labels(case: Case) -> list[Label]:
 def _spelled(value: float) -> str:
     whole = round(value)
     rest = f"{abs(value - whole):.2g}".replace("e-0", "e-")
-    return f"`{whole} {'+' if value > whole else '-'} {rest}`" if whole else f"`{'-' * (value < 0)}{rest}`"
+    return f"`{whole} {'+' if value > whole else '-'} {rest}`" if whole else f"`{'-' if value < 0 else ''}{rest}`"
 
 
 def _result(constant: Term, user: Term) -> str:

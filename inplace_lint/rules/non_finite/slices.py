@@ -87,13 +87,15 @@ class Slice:
                 continue
             operands = self._operands(term)
             if term in self._inputs or term in self.ordinary:
-                passing.add(term)
+                passes = True
             elif term.kind == "where" and term not in self.choices:
                 mask = self.values.value_of(operands[0])
-                passing.update([term] * (mask is not None and operands[1 if mask else 2] in passing))
+                passes = mask is not None and operands[1 if mask else 2] in passing
             elif term.kind in CLAMPS and self.values.of(term) != self.values.of(operands[0]):
-                passing.update([term] * (operands[1] in passing))
-            elif not passing.isdisjoint(operands):
+                passes = operands[1] in passing
+            else:
+                passes = not passing.isdisjoint(operands)
+            if passes:
                 passing.add(term)
         return self.sink.term in passing
 

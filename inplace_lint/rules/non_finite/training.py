@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import upstream
 from inplace_lint.tape.events import Backward, Op, Tape
 from inplace_lint.tape.guards import NEVER, Guard
 
@@ -56,11 +57,5 @@ def _reaching(tape: Tape, backward: Backward, op: Op) -> Guard:
     """When a backward runs an op. Exact guards are dear in a deep model, so they are used only if already known."""
     if backward.reached is not None:
         return backward.reached.get(op, NEVER)
-    pending = [root.source for root in backward.roots if root.flows]
-    seen = set(pending)
-    while pending and op not in seen:
-        if (current := pending.pop()) is not None and current.time > op.time:
-            sources = {edge.source for edge in current.inputs if edge.flows} - seen
-            seen |= sources
-            pending += sources
-    return tape.guards.both(backward.guard, op.tracked) if op in seen else NEVER
+    later = upstream(backward.roots, lambda edge: edge.flows and edge.source and edge.source.time >= op.time)
+    return tape.guards.both(backward.guard, op.tracked) if any(edge.source is op for edge in later) else NEVER

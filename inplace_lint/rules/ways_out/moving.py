@@ -154,7 +154,7 @@ def update_later(project: Project, clash: Clash, update: Site, action: str) -> R
         and not backward.assumed
         and not wording.when_later(backward, update)
     )
-    title = f"{action} after the backward of {places.loss(backward, update)}{' and its step' * bool(steps)}"
+    title = f"{action} after the backward of {places.loss(backward, update)}{' and its step' if steps else ''}"
     changes = reordering.postpone(project, [own], after) if can_move else ()
     return Remedy(title, changes, f"{title}, to take the gradient at the old values")
 
