@@ -17,3 +17,5 @@ class Fate(Struct, frozen=True, array_like=True, kw_only=True):
     reason: str
     gap: str = ""
     runs: tuple[str, ...] = ()  # the entry points of its file that reached it
+    is_cleared: bool = False  # by the syntax of its own function
+    written: tuple[str, ...] = ()  # of the tensors that its statement wrote to: their roles, and the ops that made them

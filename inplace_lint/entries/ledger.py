@@ -27,6 +27,7 @@ class _Account:
     suspect: Suspect
     holder: ir.Node
     runs: list[str] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)
     verdict: str = ""  # why it is safe, once a run has judged it
     gap: Gap | None = None  # what kept the last run from judging it
 
@@ -69,6 +70,10 @@ class Ledger:
                 account.runs.append(entry.title)
                 if not account.verdict:
                     _judge(account, outcome, operands.get(statement))
+        for write in tape.writes:
+            for account in self._live.get((write.op.layer_site or write.op.site).statement, ()):
+                maker = write.tensor.storage_maker
+                account.written |= {write.tensor.storage.role, maker.name if maker else ""}
         for holder in self._accounts.keys() & ran if tape.gaps else ():
             for account in self._accounts[holder]:
                 account.gap = account.gap or tape.gaps[0]
@@ -85,6 +90,8 @@ class Ledger:
                     reason=reason or (gap.message if gap else ""),
                     gap=gap.kind if gap and not reason else "",
                     runs=tuple(dict.fromkeys(account.runs))[:MAX_RUNS_NAMED],
+                    is_cleared=bool(suspect.cleared),
+                    written=tuple(sorted(account.written)),
                 )
 
     def _why_not_judged(self, account: _Account) -> str:

@@ -29,7 +29,6 @@ RULES = {
 REFUSALS = (Kind.LEAF, Kind.VIEW, Kind.INFERENCE, Kind.OUT_ARGUMENT, Kind.NOT_A_LEAF)
 
 _WORDS_OF_ANY_BACKWARD = {"backward", "self", "torch", "autograd", "retain_graph", "True", "False", "sum", "mean"}
-_INTEGERS = ("long", "int", "bool", "byte", "short", "char")
 
 
 class _CannotExplain(Exception):
@@ -142,7 +141,7 @@ def _of_tensor(finding: Finding, failure: Failure) -> Iterator[Clue]:
     is_result = saver is not None and nodes.saves_only_its_result(saver.name)
     if failure.detected_in and saver and nodes.is_node_of(failure.detected_in, saver.name):
         yield Clue(2, f"`{failure.detected_in}` is the backward of the op that saved")
-    if failure.dtype.lower() in _INTEGERS and (is_weights or is_result):
+    if failure.is_of_integers and (is_weights or is_result):
         raise _CannotExplain
     if any(nodes.is_node_of(failure.node, call.name) for call in calls) and not is_weights:
         yield Clue(3, f"the tensor is an output of `{failure.node}`, which is one of its ops")

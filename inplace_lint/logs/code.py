@@ -81,6 +81,12 @@ class Code:
     def line_of(self, at: Location) -> int:
         return self.source.text_line(at.cell, at.line)
 
+    def node_at(self, at: Location) -> ast.expr | ast.stmt | None:
+        statement = self.statement_at(self.line_of(at))
+        parts = (each for each in ast.walk(statement or self.tree) if isinstance(each, ast.expr | ast.stmt))
+        found = [each for each in parts if each.lineno == self.line_of(at) and self.location(each) == at]
+        return found[-1] if found else None
+
     def location(self, node: ast.expr | ast.stmt) -> Location:
         last = node.end_lineno or node.lineno
         cell, line = self.source.cell_and_line(node.lineno)

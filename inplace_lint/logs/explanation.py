@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from inplace_lint.findings import Finding
-from inplace_lint.logs import autograd_errors, non_finite
+from inplace_lint.logs import autograd_errors, non_finite, suspects
 from inplace_lint.logs.code import Code
 from inplace_lint.logs.failures import Failure, Kind, failures_in
-from inplace_lint.logs.guess_cuts import cuts
-from inplace_lint.logs.guess_graphs import graphs
-from inplace_lint.logs.guess_writes import writes
-from inplace_lint.logs.guesses import refused_statements
 from inplace_lint.logs.next_steps import fix_command, program_around, run_command
 from inplace_lint.logs.places import Places
 from inplace_lint.logs.reach import Reach
@@ -29,13 +26,6 @@ from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.selection import apply_layer, matching
 from inplace_lint.workflow.usage import UsageError
 
-_GUESSERS: dict[Kind, Callable[[Scene], Iterable[Candidate]]] = {
-    Kind.MODIFIED: writes,
-    Kind.FREED: graphs,
-    Kind.NO_GRADIENT: cuts,
-    Kind.UNUSED_INPUT: cuts,
-    **dict.fromkeys(autograd_errors.REFUSALS, refused_statements),
-}
 _CONVINCING = 7  # a finding with this score needs no guess beside it
 _LEAST_FOR_A_GUESS = 4
 _TRUST_IN_A_GUESS = 0.5
@@ -57,6 +47,11 @@ class Explanation:
 
 def explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:
     """`name` is that of the log. Raises `UsageError`."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # the files are checked only once
+        return _explain(name, data, paths, replace(options, spare_cache_dir=scratch), progress)
+
+
+def _explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:
     log = tidy(data)
     failures = failures_in(log)
     if not failures:
@@ -71,14 +66,16 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
     check = Check(paths, options)
     files = {path: Code(check.texts.source(path)) for project in check.projects for path in sorted(project.files)}
     scenes = on_deep_stack(lambda: [_scene(log, failure, files, check) for failure in failures])
-    result = check.search(frozenset(path for scene in scenes for path in scene.reach.named), progress)
+    result = _search(check, scenes, progress)
     targets = {path for project in check.projects for path in project.targets}
 
     def is_wanted(candidate: Candidate) -> bool:
         is_selected = candidate.finding.code in allowed or not matching(candidate.finding.code)
         return is_selected and (not candidate.is_guess or candidate.finding.location.path in targets)
 
-    ranked = on_deep_stack(lambda: _best_first(each for scene in scenes for each in _rank(result, scene, is_wanted)))
+    ranked = on_deep_stack(
+        lambda: _best_first(each for scene in scenes for each in _rank(result, scene, check, is_wanted))
+    )
     ranked, outdated = _by_version(ranked, check)
     verified, notices = check.verified([each.finding for each in ranked if not (each.is_guess or outdated)])
     by_place = {(each.code, each.location): each for each in verified}
@@ -98,6 +95,20 @@ def explain(name: str, data: bytes, paths: Sequence[str], options: Options, prog
     is_non_finite = failures[0].kind is Kind.NON_FINITE
     command = run_command(_program(scenes, result.findings, check), is_non_finite=is_non_finite)
     return Explanation(result, sum(each.is_guess for each in ranked), is_non_finite, command)
+
+
+def _search(check: Check, scenes: Sequence[Scene], progress: Progress | None) -> Result:
+    """The files of the log get a larger budget if the usual one ran out before a convincing finding."""
+    result = check.search(frozenset(), progress)
+    named = frozenset(path for scene in scenes for path in scene.reach.named)
+    scores = on_deep_stack(lambda: [each.score for scene in scenes for each in _candidates(result, scene)])
+    was_cut_short = result.statistics.exhausted or result.statistics.left_calls
+    return check.search(named, progress) if named and was_cut_short and max(scores, default=0) < _CONVINCING else result
+
+
+def _candidates(result: Result, scene: Scene) -> list[Candidate]:
+    weigh = non_finite.candidates if scene.failure.kind is Kind.NON_FINITE else autograd_errors.candidates
+    return list(weigh(result.findings, scene))
 
 
 def _by_version(ranked: list[Candidate], check: Check) -> tuple[list[Candidate], bool]:
@@ -156,16 +167,16 @@ def _scene(log: str, failure: Failure, files: dict[str, Code], check: Check) -> 
     return Scene(log, failure, list(filter(None, frames)), list(filter(None, forward)), files, reach)
 
 
-def _rank(result: Result, scene: Scene, is_wanted: Callable[[Candidate], bool]) -> list[Candidate]:
+def _rank(result: Result, scene: Scene, check: Check, is_wanted: Callable[[Candidate], bool]) -> list[Candidate]:
+    found = _candidates(result, scene)
     if scene.failure.kind is Kind.NON_FINITE:
-        return list(non_finite.candidates(result.findings, scene))
-    found = list(autograd_errors.candidates(result.findings, scene))
+        return found
     to_beat = max((each.score for each in found), default=0)
-    if to_beat < _CONVINCING and scene.failure.kind in _GUESSERS:
+    if to_beat < _CONVINCING:
         taken = {(each.location.path, each.location.line) for each in result.findings}  # these have been judged
         guessed = [
             each._replace(clues=[clue._replace(weight=clue.weight * _TRUST_IN_A_GUESS) for clue in each.clues])
-            for each in _GUESSERS[scene.failure.kind](scene)
+            for each in suspects.guesses(scene, check.suspects_that)
             if each.score >= _LEAST_FOR_A_GUESS and each.score * _TRUST_IN_A_GUESS > to_beat and is_wanted(each)
             if (each.finding.location.path, each.finding.location.line) not in taken
         ]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from inplace_lint.logs.code import Code, Function, Scope
 
 _LONGEST_QUOTE = 48
-_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow", ast.MatMult: "matmul"}
 
 
 def called_name(node: ast.AST | None) -> str:
@@ -16,22 +15,6 @@ def called_name(node: ast.AST | None) -> str:
         case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
             return name
     return ""
-
-
-def operator_name(node: ast.AST) -> str:
-    return _OPERATORS.get(type(node.op), "") if isinstance(node, ast.BinOp | ast.AugAssign) else ""
-
-
-def keyword(call: ast.Call, name: str) -> ast.expr | None:
-    return next((each.value for each in call.keywords if each.arg == name), None)
-
-
-def is_constant(node: ast.AST | None, value: object) -> bool:
-    return isinstance(node, ast.Constant) and node.value is value
-
-
-def is_backward(node: ast.AST) -> bool:
-    return called_name(node).endswith("backward") and called_name(node) != "save_for_backward"
 
 
 def without_items(node: ast.expr) -> ast.expr:
@@ -45,9 +28,9 @@ def names_in(node: ast.AST) -> set[str]:
     return (found | {name for name in attributes if name.rpartition(".")[0] == "self"}) - {"self", "torch"}
 
 
-def quoted(node: ast.AST, fallback: str = "this") -> str:
+def quoted(node: ast.AST) -> str:
     text = ast.unparse(node)
-    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else fallback
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else "this code"
 
 
 def own_nodes(scope: Scope) -> Iterator[ast.AST]:
@@ -76,14 +59,4 @@ def loop_around(code: Code, node: ast.AST) -> ast.For | ast.While | None:
             return each
         if isinstance(each, Function):
             break
-    return None
-
-
-def without_gradients(code: Code, node: ast.AST) -> ast.expr | None:
-    """The `with` item or the decorator that turns gradients off around `node`."""
-    for each in code.around(node):
-        items = [item.context_expr for item in each.items] if isinstance(each, ast.With) else []
-        for mode in (*items, *getattr(each, "decorator_list", ())):
-            if any(word in ast.unparse(mode) for word in ("no_grad", "inference_mode", "set_grad_enabled(False")):
-                return mode
     return None

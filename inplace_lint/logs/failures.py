@@ -75,6 +75,10 @@ class Failure:
     versions: tuple[int, int] | None = None  # the one that was found, and the one that was expected
 
     @property
+    def is_of_integers(self) -> bool:
+        return self.dtype.lower() in ("long", "int", "bool", "byte", "short", "char")
+
+    @property
     def tensor(self) -> str:
         return f"{self.dtype.lower()} tensor of shape {list(self.shape or ())}"
 

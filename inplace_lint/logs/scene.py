@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from inplace_lint.findings import Finding, Location
-from inplace_lint.logs.code import Code
+from inplace_lint.logs.code import Code, Function
+from inplace_lint.logs.expressions import assignments, called_name, names_in, own_nodes
 from inplace_lint.logs.failures import Failure
 from inplace_lint.logs.places import Place
 from inplace_lint.logs.reach import Reach
 
 CALLS_BACKWARD = re.compile(r"backward\w*\s*\(|\bgrad\s*\(")
+_MOST_STATEMENTS = 300
 
 
 class Clue(NamedTuple):
@@ -27,7 +29,7 @@ class Clue(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A guess comes from the log and the syntax, and not from the analysis."""
+    """A guess is a suspect that fits the log, and no finding of the analysis."""
 
     finding: Finding
     clues: Sequence[Clue]
@@ -36,6 +38,21 @@ class Candidate(NamedTuple):
     @property
     def score(self) -> float:
         return sum(clue.weight for clue in self.clues)
+
+
+class Suspect(NamedTuple):
+    """`written` is as in its `Fate`."""
+
+    code: Code
+    node: ast.expr | ast.stmt
+    kind: str
+    written: tuple[str, ...] = ()
+    is_open: bool = False
+    was_reached: bool = False
+
+    @property
+    def location(self) -> Location:
+        return self.code.location(self.node)
 
 
 @dataclass(frozen=True)
@@ -62,6 +79,32 @@ class Scene:
     @cached_property
     def reachable(self) -> list[Code]:
         return [code for path, code in self.files.items() if self.reach.allows(path)]
+
+    @cached_property
+    def behind_the_loss(self) -> dict[ast.AST, int]:
+        """The statements that feed it, with their distances: by assignments, and by functions with a unique name."""
+        returns: dict[str, list[list[tuple[Code, ast.stmt]]]] = defaultdict(list)
+        for code in self.reachable:
+            for function in (each for each in ast.walk(code.tree) if isinstance(each, Function)):
+                returns[function.name].append([(code, it) for it in own_nodes(function) if isinstance(it, ast.Return)])
+        starts = [(it.code, it.statement) for it in self.backward or self.innermost if it.is_certain and it.statement]
+        starts += [each for step in returns["training_step"] if not self.backward for each in step]
+        pending = deque((0, *start) for start in starts)
+        distances: dict[ast.AST, int] = {}
+        while pending and len(distances) < _MOST_STATEMENTS:
+            distance, code, statement = pending.popleft()
+            if statement in distances or hasattr(statement, "body"):
+                continue
+            distances[statement] = distance
+            value = (
+                statement if isinstance(statement, ast.AugAssign) else getattr(statement, "value", None) or statement
+            )
+            for name in sorted(names_in(value)):
+                latest = assignments(code.scope_of(statement), name, statement.lineno)[:1]
+                pending += [(distance + 1, code, each) for each in latest]
+            for called in (returns.get(called_name(part), []) for part in ast.walk(value)):
+                pending += [(distance + 1, *each) for only in called if len(called) == 1 for each in only]
+        return distances
 
     def text_at(self, at: Location) -> str:
         code = self.files.get(at.path)

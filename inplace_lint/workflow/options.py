@@ -42,3 +42,4 @@ class Options:
     cache: bool = True
     cache_dir: str | None = None
     skips_callers: bool = False  # no flag: the language server's first answer runs only the entry points of its targets
+    spare_cache_dir: str | None = None  # no flag: used where there would be no cache

@@ -13,7 +13,8 @@ from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.files import Files
 from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.engine.imports import Resolver
-from inplace_lint.engine.request import Analysis, Request, Statistics
+from inplace_lint.engine.request import Analysis, Request, Statistics, SuspectReport
+from inplace_lint.fates import Fate
 from inplace_lint.findings import FileError, Finding, Note
 from inplace_lint.sources.read import source_from_bytes
 from inplace_lint.sources.roots import is_shared
@@ -106,7 +107,11 @@ class Check:
     def suspects(self, progress: Progress | None = None) -> Analysis:
         """Of a check of one file: the fate of each suspect, with the findings before any is silenced."""
         (project,) = self._targets.projects
-        return analyze(replace(self._request(project, self._overlay, progress), lists_suspects=True))
+        return analyze(replace(self._request(project, self._overlay, progress), lists_suspect=lambda *_: True))
+
+    def suspects_that(self, wanted: Callable[[str, Fate], bool]) -> list[SuspectReport]:
+        requests = (self._request(project, self._overlay, None) for project in self._targets.projects)
+        return [each for request in requests for each in analyze(replace(request, lists_suspect=wanted)).suspects]
 
     def verified(self, findings: list[Finding]) -> tuple[Sequence[Finding], list[str]]:
         """The findings with their verdicts, and the verifier's notices."""
@@ -237,10 +242,10 @@ class Check:
 
     def _cache_dir(self, root: str) -> str | None:
         if not self._options.cache:
-            return None
+            return self._options.spare_cache_dir
         if self._options.cache_dir:
             return os.path.abspath(self._options.cache_dir)
-        return None if is_shared(root) else os.path.join(root, CACHE_FOLDER)
+        return self._options.spare_cache_dir if is_shared(root) else os.path.join(root, CACHE_FOLDER)
 
     def _is_wanted(self, finding: Finding) -> bool:
         """The settings that count are those of the file with the line to change."""

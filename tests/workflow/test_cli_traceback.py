@@ -18,7 +18,7 @@ from rich.traceback import Traceback
 from workflow_support import HAZARD, notebook
 
 from inplace_lint.cli import from_log
-from inplace_lint.engine import file_check
+from inplace_lint.engine import file_check, merge
 from inplace_lint.limits import Limits
 from inplace_lint.logs import text as log_text
 
@@ -488,3 +488,33 @@ def test_the_files_of_the_log_get_a_larger_budget(project, monkeypatch):
         "Nothing in 1 file checked (2 lines could not be judged"
     )
     assert explained(project, f"python train.py\n{message}") == ["train.py:2005 IPL101"]
+
+
+MISSED = {
+    "IPL101": "def gate(x):\n    h = x.tanh()\n    h += 1  # here\n    return h\n"
+    "def other(x):\n    h = x.exp()\n    h += 1\n    return h.sum().item()\n"
+    "other(w)\nloss = gate(w).sum()\nloss.backward()",
+    "IPL203": "class Cell:\n    state = 1\n    def advance(self, x):\n        self.state = self.state * x  # here\n"
+    "        return self.state\ncell = Cell()\nfor _ in range(2):\n    cell.advance(w).sum().backward()",
+    "IPL601": "def score(x):\n    return x.detach()  # here\nlogged = w.detach()\n"
+    "loss = score(w).sum()\nloss.backward()",
+}
+
+
+@pytest.mark.parametrize("code", MISSED)
+def test_the_suspect_that_fits_the_log_is_the_guess(project, raised, monkeypatch, code):
+    monkeypatch.setattr(merge, "merge", lambda results, keeps_overruled: [])  # the analysis misses it
+    files = {"train.py": START + MISSED[code]}
+    project.write(files)
+    line = files["train.py"].partition("# here")[0].count("\n") + 1
+    assert explained(project, plainly(raised(files)))[0] == f"train.py:{line} {code}"
+
+
+def test_no_file_is_checked_twice_for_a_finding_with_a_fix(project, monkeypatch):
+    checked = []
+    run_all = file_check.FileCheck.run_all
+    monkeypatch.setattr(file_check.FileCheck, "run_all", lambda self: checked.append(self._path) or run_all(self))
+    project.write(PROJECT)
+    (finding,) = project.report("--no-cache", "--traceback", "-", stdin=LOG.encode())["findings"]
+    assert finding["fix"]
+    assert sorted(checked) == sorted(set(checked)) != []
