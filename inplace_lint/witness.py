@@ -120,7 +120,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     needs_gpu: bool = False
     run: Steps = ()
     doubt: str = ""
-    meets_unknown_code: bool = False  # which was handed one of the program's objects, and is not in the run
+    meets_unknown_code: bool = False  # which may change what the program's ops do, and is not in the run
     obstacle: str = ""
 
 

@@ -218,6 +218,8 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
         return
     elif isinstance(owner, Unknown):
         unknowns.assign_part(m, owner, name, name, value)
+    elif isinstance(owner, External):  # `nn.ReLU = nn.GELU`
+        m.tape.guesses.ignores_a_wrapper |= m.host.is_modelled(f"{owner.name}.{name}")
     elif isinstance(owner, Dict):
         owner.entries[name] = m.updated(owner.entries.get(name, ABSENT), value, owner.created_under)
     elif isinstance(owner, Function):

@@ -51,12 +51,15 @@ def _decorated(m: Machine, decorator: ir.Expr, value: Value) -> Value:
     """An unknown decorator is taken to leave the function as it is."""
     callee = expressions.evaluate(m, decorator)
     if isinstance(callee, Unknown) or (isinstance(callee, External) and not m.host.is_modelled(callee.name)):
+        m.tape.guesses.ignores_a_wrapper = True
         return value
     m.node = decorator
     result = calls.call(m, callee, Args([value]))
     if isinstance(result, Choice):
         result = next((option for _, option in result.options if isinstance(option, Function)), value)
-    return result if isinstance(result, (Function, Descriptor, Native, Partial, Instance)) else value
+    is_known = isinstance(result, (Function, Descriptor, Native, Partial, Instance))
+    m.tape.guesses.ignores_a_wrapper |= not is_known
+    return result if is_known else value
 
 
 def run_decorators(m: Machine, scope: Scope, definition: ir.ClassDef | ir.Function) -> None:

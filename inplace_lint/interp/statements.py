@@ -262,7 +262,9 @@ def _run_with(m: Machine, node: ir.With) -> None:
             body(calls.call_method(m, option, "__enter__"))
             calls.call_method(m, option, "__exit__", None, None, None)
         if len(exits) == entered:
+            ops = len(m.tape.ops)
             body(option if isinstance(option, Unknown) else Unknown())
+            m.tape.guesses.ignores_a_wrapper |= len(m.tape.ops) > ops
 
     if isinstance(manager, Choice) and not any(
         isinstance(option, (Context, Instance)) for _, option in manager.options

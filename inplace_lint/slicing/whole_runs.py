@@ -42,7 +42,8 @@ def with_whole_run(witness: Witness, hazard: Hazard, tape: Tape) -> Witness:
     except NotShown:
         return witness
     doubt = OTHER_RUNS if scribe.run.has_rivals else next(_doubts(events), "")
-    return replace(witness, run=tuple(scribe.steps), doubt=doubt, meets_unknown_code=bool(tape.guesses.escapes))
+    meets_unknown_code = bool(tape.guesses.escapes) or tape.guesses.ignores_a_wrapper
+    return replace(witness, run=tuple(scribe.steps), doubt=doubt, meets_unknown_code=meets_unknown_code)
 
 
 def _doubts(events: list[Event]) -> Iterator[str]:
