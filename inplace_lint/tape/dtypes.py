@@ -60,9 +60,9 @@ def dtype_of(tensor: Tensor, *, if_autocast: bool = False) -> str | None:
 
 def is_cast(op: Op, tensor: Tensor) -> bool:
     """Whether autocast gives an op a copy of an operand. One whose dtype is not known may be in that precision."""
-    if tensor.storage.role in ("parameter", "buffer"):
-        return autocast.casts_weights(op.name)
     device = op.cast.device if op.cast else "cpu"
+    if tensor.storage.role in ("parameter", "buffer"):
+        return autocast.casts_weights(op.name, device)
     precision = None if autocast.keeps_operand(op.name, device) else autocast.precision_of(op.name, device)
     copied = {"half": ("float32",), "float32": HALVES, None: ()}[precision]
     return bool(copied) and dtype_of(tensor, if_autocast=True) in copied

@@ -123,16 +123,14 @@ class BackwardWatch:
             save = explain_backwards.Save.of(built, tensor, slot)
             self._session.add(explain_backwards.unchecked(save, writes, backward, hooks), silent=True)
 
-    def note_refused_argument(self, built: Built, arguments: Sequence[Any]) -> None:
-        """A checkpoint keeps its arguments in a frame of its own, and on no node."""
-        for saved in arguments:
-            try:
-                if isinstance(saved, torch._C._autograd.SavedTensor):
-                    saved.unpack()
-            except RuntimeError:
-                writes = _checked_writes(self._recorder.histories.get(saved.data), built)
-                save = explain_backwards.Save.of(built, saved.data)
-                self._refused_argument = torch._C._current_autograd_node(), save, writes
+    def note_refused_argument(self, built: Built, frame: Any, message: str) -> None:
+        """A checkpoint keeps its arguments in a `frame` of its own: in torch 2.11, on a node outside the graph."""
+        kept = frame.saved_args if hasattr(frame, "saved_args") else frame.input_saver.grad_fn._raw_saved_tensors
+        for tensor in (each.data for each in kept if isinstance(each, torch._C._autograd.SavedTensor)):
+            history = self._recorder.histories.get(tensor)
+            if _describes(message, tensor) and history.latest > built.clock:
+                save = explain_backwards.Save.of(built, tensor)
+                self._refused_argument = torch._C._current_autograd_node(), save, _checked_writes(history, built)
                 return
 
     def _explain(self, error: RuntimeError, nodes: list[Node], entered: list[Node], backward: Backward) -> None:
@@ -160,8 +158,7 @@ class BackwardWatch:
         """Ask each saved tensor for its error, and take the one that gives the error which the backward gave."""
         for node in nodes:
             for slot, tensor in graph.saved_by(node):
-                described = f"{list(tensor.shape)}]" in message and f"is at version {tensor._version};" in message
-                objection = described and graph.objection_to(node, slot)
+                objection = _describes(message, tensor) and graph.objection_to(node, slot)
                 if objection and objection.partition(" Hint:")[0] in message:
                     built = graph.built_of(node)
                     writes = _checked_writes(self._recorder.histories.get(tensor), built)
@@ -177,6 +174,10 @@ class BackwardWatch:
                             _checked_writes(history, built),
                         )
         return None
+
+
+def _describes(message: str, tensor: torch.Tensor) -> bool:
+    return f"{list(tensor.shape)}]" in message and f"is at version {tensor._version};" in message
 
 
 def _checked_writes(history: History, built: Built) -> list[Write]:
@@ -226,10 +227,10 @@ class WatchedHooks:
         try:
             tensor = self._unpack(packed.value)
         except RuntimeError as error:
-            if self._checkpoint and explain_refusals.MODIFIED in str(error):
+            if self._checkpoint and graph.CAN_READ_SAVED and explain_refusals.MODIFIED in str(error):
                 with recorder.session.shielded(), torch._C.DisableTorchFunction():
-                    frame = inspect.getclosurevars(self._unpack).nonlocals.get("frame")
-                    self._backwards.note_refused_argument(self._checkpoint, getattr(frame, "saved_args", ()))
+                    frame = inspect.getclosurevars(self._unpack).nonlocals["frame"]
+                    self._backwards.note_refused_argument(self._checkpoint, frame, str(error))
             raise
         if recorder.is_on and recorder.running and packed.history.latest > packed.built.clock:
             with recorder.session.shielded(), unobserved():

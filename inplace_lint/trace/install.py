@@ -143,9 +143,9 @@ def _patch_attention_fast_paths(undo: ExitStack, recorder: Recorder) -> None:
     def patch(layer: type[nn.Module]) -> None:
         @hidden
         def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            inner = original.__get__(self)
             if torch.compiler.is_dynamo_compiling() or self.training:
-                return inner(*args, **kwargs)
+                return original(self, *args, **kwargs)
+            inner = original.__get__(self)  # which torch 2.11 cannot compile
             if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters()):
                 return inner(*args, **kwargs)
             with _blind(recorder) as was_seeing:

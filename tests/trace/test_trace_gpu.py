@@ -7,6 +7,8 @@ import warnings
 
 import pytest
 import torch
+from checkup_programs import FAULTS, NORMAL
+from torch import nn
 from trace_programs import HARMLESS, NON_FINITE, RAISING, SILENT
 
 from inplace_lint.trace import NonFiniteError, graph, watch
@@ -91,6 +93,33 @@ def test_non_finite(trace, name):
     traced.assert_as_marked()
 
 
+def trace_on_cuda(trace, program, **options):
+    with torch.device("cuda"):
+        return trace(program.replace("'cpu'", "'cuda'").replace(".numpy()", ".cpu().numpy()"), device="cuda", **options)
+
+
+def states(traced):
+    return {weight.state for weight in traced.training.weights} - {"training"}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_checkup_names_a_fault(trace, name):
+    fault = FAULTS[name]
+    traced = trace_on_cuda(trace, fault.program)
+    assert traced.error is None
+    traced.assert_as_marked()
+    assert states(traced) - {"unused", "frozen"} == {fault.state} - {None}
+
+
+@pytest.mark.parametrize("name", NORMAL)
+def test_the_checkup_passes_what_is_normal_and_changes_no_weight(trace, name):
+    program, expected = NORMAL[name]
+    traced = trace_on_cuda(trace, program)
+    plain = trace_on_cuda(trace, program, traced=False)
+    assert (traced.error, traced.findings, states(traced)) == (None, (), expected)
+    assert all(map(torch.equal, traced.names["model"].parameters(), plain.names["model"].parameters()))
+
+
 def test_peak_memory_is_unchanged():
     def peak():
         torch.cuda.reset_peak_memory_stats()
@@ -104,20 +133,37 @@ def test_peak_memory_is_unchanged():
         assert peak() <= plain
 
 
-def test_only_the_steps_of_the_checkup_wait_for_the_gpu():
-    weight = torch.ones(4, 4, device="cuda", requires_grad=True)
-    optimizer = torch.optim.SGD([weight], lr=0.001)
-    with warnings.catch_warnings(record=True) as caught, watch(quiet=True):
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            for _ in range(WATCHED_STEPS + 5):
-                optimizer.zero_grad()
-                (weight * 2).relu_().sum().backward()
-                optimizer.step()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in caught) == WATCHED_STEPS
+@pytest.mark.parametrize("fused", [None, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_checkup_waits_for_the_gpu_once_a_step_and_then_never(dtype, fused):
+    def waits():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(8, 256), nn.TransformerEncoderLayer(256, 2, 16), nn.Linear(256, 1)).cuda()
+        optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
+        scaler = torch.amp.GradScaler(init_scale=16.0, enabled=dtype == torch.float16)
+        tokens = torch.arange(8, device="cuda")[:, None]
+        counts = []
+        for _ in range(WATCHED_STEPS + 5):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                torch.cuda.set_sync_debug_mode("warn")
+                try:
+                    optimizer.zero_grad()
+                    with torch.autocast("cuda", dtype, enabled=dtype != torch.float32):
+                        out = model(tokens).float()
+                    scaler.scale(out.square().mean() + 0.1 * out.detach().abs().mean() * out.mean()).backward()
+                    scaler.unscale_(optimizer)
+                    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                    scaler.step(optimizer)
+                    scaler.update()
+                finally:
+                    torch.cuda.set_sync_debug_mode("default")
+            counts.append(sum("called a synchronizing" in str(each.message) for each in caught))
+        return torch.tensor(counts)
+
+    plain = waits()
+    with watch(quiet=True):
+        assert (waits() - plain).tolist() == [1] * WATCHED_STEPS + [0] * 5
 
 
 @pytest.mark.parametrize("non_finite", [False, True])

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 FOLDER = Path(__file__).parents[2] / "fixtures/training"
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+RANKS = min(torch.cuda.device_count() or 2, 2)  # the programs use CUDA if it is there, and NCCL needs a GPU for each
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={RANKS}"]
 
 pytestmark = pytest.mark.skipif("INPLACE_LINT_LIBRARIES" not in os.environ, reason="set INPLACE_LINT_LIBRARIES=1")
 

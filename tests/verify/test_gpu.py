@@ -23,7 +23,7 @@ OWN_KERNELS = {
     "cross entropy": "y = F.cross_entropy(net(x), h[0, 0])",
 }
 NON_FINITE = {
-    "IPL401": "y = (net(x) ** 2).sum(-1).sqrt()",
+    "IPL401": "y = ((net(x) - x) ** 2).sum(-1).sqrt()",
     "IPL402": "y = net(x).softmax(-1).log()",
     "IPL403": "y = net(x).clamp(-1, 1).acos()",
     "IPL404": "h = net(x)\ny = torch.where(h > 0, h.sqrt(), 0)",
