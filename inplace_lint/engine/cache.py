@@ -16,7 +16,7 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names", "packages"]
+Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names", "packages", "verdicts"]
 
 _DIGEST_BYTES = 32
 _MARKERS = {
@@ -85,7 +85,7 @@ class Cache:
             return
         os.makedirs(os.path.join(folder, kind), exist_ok=True)
         # Given a folder that holds the user's own files, hide only ours from git and from backups.
-        ours = set(os.listdir(folder)) <= {*_MARKERS, *get_args(Kind), "verdicts"}  # the last is the verifier's
+        ours = set(os.listdir(folder)) <= {*_MARKERS, *get_args(Kind)}
         for name, text in _MARKERS.items():
             marker = os.path.join(folder if ours else os.path.join(folder, kind), name)
             with contextlib.suppress(FileExistsError), open(marker, "x", encoding="ascii") as file:

@@ -130,18 +130,3 @@ def plain_name(row_name: str) -> str:
 def kind_of(row_name: str) -> str | None:
     """The arithmetic of a row of the table, or None if it is not followed."""
     return _KINDS.get(plain_name(row_name))
-
-
-# The ops that are singular somewhere, by kind or, where their arithmetic is not followed, by name.
-_SINGULAR = {
-    "root": "sqrt rsqrt pow hypot",
-    "log": "log log2 log10 log1p xlogy logit",
-    "edge": "acos asin atanh acosh arccosh erfinv",
-    "division": "div rdiv reciprocal addcdiv remainder fmod",
-}
-_SINGULARITIES = {name: singularity for singularity, names in _SINGULAR.items() for name in names.split()}
-
-
-def singularity_of(row_name: str) -> str | None:
-    """Whether an op is a "root", a "log" or a "division", or has an "edge" to its domain."""
-    return _SINGULARITIES.get(kind_of(row_name) or plain_name(row_name))

@@ -80,8 +80,13 @@ class BackwardWatch:
 
     def _nodes_behind(self, outputs: Sequence[Any], backward: Backward) -> list[Node]:
         roots = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
-        self._recorder.timeline.put_notes_behind(roots)
-        return graph.nodes_behind(roots, Built(backward.clock, backward.stack, ""))
+        nodes = []
+        for node, user in graph.nodes_behind(roots):
+            nodes.append(node)
+            if not (graph.find_built(node) or self._recorder.timeline.put_notes_on(node)):
+                near = backward if user is None else graph.built_of(user)  # torch made it behind the tracer's back
+                graph.note_node(node, Built(near.clock, near.stack, graph.name_of(node), exact=False))
+        return nodes
 
     def _hook_if_suspect(self, node: Node, backward: Backward, entered: list[Node], cleanup: ExitStack) -> None:
         """Only a hook can tell whether this backward really reaches the node, and few nodes need one."""
@@ -126,7 +131,8 @@ class BackwardWatch:
     def note_refused_argument(self, built: Built, frame: Any, message: str) -> None:
         """A checkpoint keeps its arguments in a `frame` of its own: in torch 2.11, on a node outside the graph."""
         kept = frame.saved_args if hasattr(frame, "saved_args") else frame.input_saver.grad_fn._raw_saved_tensors
-        for tensor in (each.data for each in kept if isinstance(each, torch._C._autograd.SavedTensor)):
+        saved: list[Any] = [each for each in kept if isinstance(each, torch._C._autograd.SavedTensor)]
+        for tensor in (each.data for each in saved):
             history = self._recorder.histories.get(tensor)
             if _describes(message, tensor) and history.latest > built.clock:
                 save = explain_backwards.Save.of(built, tensor)

@@ -14,7 +14,7 @@ from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
 from inplace_lint.trace.storages import Write
 from inplace_lint.trace.story import Story, change_by, torch_said, written_expression
-from inplace_lint.trace.tensors import is_parameter
+from inplace_lint.trace.tensors import is_parameter, whole_of
 
 _FURTHER_WRITES = 2
 _LONGEST_REWRITE = 80
@@ -38,17 +38,13 @@ class Save:
 
     @staticmethod
     def of(built: Built, tensor: torch.Tensor, slot: str = "") -> Save:
-        is_weight = is_parameter(tensor) or (tensor.requires_grad and _whole(tensor).is_leaf)
+        is_weight = is_parameter(tensor) or (tensor.requires_grad and whole_of(tensor).is_leaf)
         is_output = slot.startswith("result")  # kept without its node, or the two would keep each other alive
         return Save(built, is_weight, tensor.requires_grad or is_output, tensor.device.type, is_output)
 
     @property
     def site(self) -> Site:
         return sites_of(self.built.stack, self.built.op)[0]
-
-
-def _whole(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
 
 
 def overwritten(
@@ -256,7 +252,7 @@ def _carrier(old: Node, nodes: list[Node]) -> Built | None:
                 continue
             place = _place(built.stack)
             is_repeated = place in run_again or _is_same_assignment(built.stack, graph.built_of(node).stack)
-            if is_repeated and old in graph.nodes_behind([joint], built):
+            if is_repeated and any(each is old for each, _ in graph.nodes_behind([joint])):
                 return built
     return None
 

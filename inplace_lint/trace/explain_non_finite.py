@@ -5,13 +5,19 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
-from inplace_lint.ops.arithmetic import singularity_of
+from inplace_lint.ops.arithmetic import LIMITED_DOMAINS, kind_of
 from inplace_lint.trace.graph import Built
 from inplace_lint.trace.numerics import Range, Step, Taint
 from inplace_lint.trace.story import Story
 
 _STATISTICS = frozenset({"std", "var", "std_mean", "var_mean", "mean", "normalize", "cov", "corrcoef", "cross_entropy"})
 _SATURATING = frozenset({"softmax", "sigmoid", "tanh", "exp"})
+# Ops with a limited domain whose arithmetic the analysis does not follow.
+_OTHER_DOMAINS = {
+    **dict.fromkeys(("xlogy", "logit"), "log"),
+    **dict.fromkeys(("acosh", "arccosh", "erfinv"), "arc"),
+    **dict.fromkeys(("addcdiv", "remainder", "fmod"), "division"),
+}
 _ATTENTION = ("softmax", "attention", "Attention", "Transformer")
 
 _HELP = {
@@ -118,19 +124,19 @@ def _code(step: Step, result: Range) -> str:
     source = step.source
     behind = set(source.ops) if source else set()
     argument = step.operands[0].range if step.operands else None
-    singularity = singularity_of(step.op)
-    if source and source.lost_eps and singularity:
+    family = LIMITED_DOMAINS.get(kind_of(step.op) or "") or _OTHER_DOMAINS.get(step.op)
+    if source and source.lost_eps and family not in (None, "exp", "softmax"):
         return "IPL405"
-    if singularity == "log":
+    if family == "log":
         return "IPL402" if behind & _SATURATING else "IPL454"
-    if singularity == "edge":
+    if family == "arc":
         return "IPL403"
     if step.op == "pow" and any(exponent <= -1 for exponent in step.scalars):
         return "IPL451"
     is_whole_power = step.op == "pow" and step.scalars and all(each >= 1 and each.is_integer() for each in step.scalars)
-    if singularity == "root" and argument and argument.low <= 0 and not is_whole_power:
+    if family in ("root", "power") and argument and argument.low <= 0 and not is_whole_power:
         return "IPL401" if argument.low == 0 else "IPL454"
-    if singularity == "division" or (step.op in _STATISTICS and result.has_nan):
+    if family == "division" or (step.op in _STATISTICS and result.has_nan):
         return "IPL451"
     if _is_attention(step):
         return "IPL453"

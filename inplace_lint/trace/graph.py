@@ -87,17 +87,6 @@ def note_node(node: Node, built: Built) -> None:
     node.metadata[_BUILT] = built
 
 
-def without_notes_behind(roots: Iterable[Node]) -> Iterator[Node]:
-    seen, pending = set(), list(roots)
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen and not is_leaf(node):
-            seen.add(node)
-            pending += [edge[0] for edge in node.next_functions]
-            if _BUILT not in node.metadata:
-                yield node
-
-
 def built_of(node: Node) -> Built:
     built: Built = node.metadata[_BUILT]
     return built
@@ -141,20 +130,16 @@ def note_backward(nodes: Iterable[Node], backward: Backward, *, frees: bool, ran
             notes[_FREED_BY] = backward
 
 
-def nodes_behind(roots: Iterable[Node], fallback: Built) -> list[Node]:
-    """Every node but the leaves. One that torch made behind the tracer's back gets the note of its user."""
-    found: dict[Node, None] = {}
-    pending = [(root, fallback) for root in roots]
+def nodes_behind(roots: Iterable[Node]) -> Iterator[tuple[Node, Node | None]]:
+    """Every node but the leaves, each after a node that uses it, and with that one."""
+    seen = set()
+    pending = [(root, None) for root in roots]
     while pending:
         node, user = pending.pop()
-        if node is None or node in found or is_leaf(node):
-            continue
-        found[node] = None
-        built = node.metadata.get(_BUILT)
-        if built is None:
-            built = node.metadata[_BUILT] = Built(user.clock, user.stack, name_of(node), exact=False)
-        pending += [(edge[0], built) for edge in node.next_functions]
-    return list(found)
+        if node is not None and node not in seen and not is_leaf(node):
+            seen.add(node)
+            yield node, user
+            pending += [(edge[0], node) for edge in node.next_functions]
 
 
 def is_leaf(node: Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from inplace_lint.findings import Finding
 from inplace_lint.trace import explain_non_finite, graph
 from inplace_lint.trace.graph import Built, Node
 from inplace_lint.trace.numerics import Lineage, Operand, Range, Step, Taint, describe_if_never_nan, is_mask, range_of
-from inplace_lint.trace.progress import Progress
+from inplace_lint.trace.progress import Moment, running_modules
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, innermost_site
 from inplace_lint.trace.storages import Histories
@@ -37,8 +38,8 @@ _OPERATORS = {"__float__": "float_of", "__rdiv__": "rdiv", "__rtruediv__": "rdiv
 
 
 class NonFiniteWatch:
-    def __init__(self, session: Session, histories: Histories, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, session: Session, histories: Histories) -> None:
+        self._backwards = 0
         self._session = session
         self._histories = histories
         self._awaiting_repair: dict[tuple[int, ...], Taint] = {}
@@ -61,7 +62,9 @@ class NonFiniteWatch:
                     taints.append((history, span))
             elif described := describe_if_never_nan(tensor):
                 unmeasured.append(described)
-        step = Step(op, called, stack, tuple(operands), scalars, self.progress.now(), tuple(unmeasured))
+        steps = self._session.checkup.steps if self._session.checkup else 0
+        moment = Moment(steps, self._backwards, tuple(map(weakref.ref, running_modules())))
+        step = Step(op, called, stack, tuple(operands), scalars, moment, tuple(unmeasured))
         for history, span in taints:
             history.taint = history.taint or Taint("data", step, span)
             if op in _READS_OUT and history.taint.kind == "fault":
@@ -153,7 +156,7 @@ class NonFiniteWatch:
             span, taint = range_of(output), self._histories.get(output).taint
             if span and not span.is_finite and taint and taint.kind != "ignored":
                 self._stop(explain_non_finite.loss(taint))
-        cleanup.callback(self.progress.count_backward)
+        cleanup.callback(setattr, self, "_backwards", self._backwards + 1)
         wanted = {each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in inputs}
         flow = _GradientFlow(wanted, is_scaled)
         for node in nodes:

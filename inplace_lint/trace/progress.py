@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -37,18 +36,6 @@ class Moment:
                 if module is modules[-1]:
                     return f"`{path}` of `{type(root).__name__}`" if path else f"`{type(root).__name__}`"
         return None
-
-
-class Progress:
-    def __init__(self, optimizer_steps: Callable[[], int]) -> None:
-        self._optimizer_steps = optimizer_steps
-        self._backwards = 0
-
-    def count_backward(self) -> None:
-        self._backwards += 1
-
-    def now(self) -> Moment:
-        return Moment(self._optimizer_steps(), self._backwards, tuple(map(weakref.ref, running_modules())))
 
 
 def running_modules() -> list[nn.Module]:

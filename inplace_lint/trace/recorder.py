@@ -19,7 +19,6 @@ from inplace_lint.trace.flow import Call
 from inplace_lint.trace.graph import Backward, Built, note_built
 from inplace_lint.trace.non_finite import NonFiniteWatch
 from inplace_lint.trace.numerics import Step
-from inplace_lint.trace.progress import Progress
 from inplace_lint.trace.session import NonFiniteError, Session
 from inplace_lint.trace.stacks import Stack, is_library_call, is_torch, take_stack
 from inplace_lint.trace.storages import Histories, Layer, Region, Write
@@ -63,8 +62,7 @@ class Recorder(TorchFunctionMode):
         self.running: list[Backward] = []
         self.timeline = Timeline(is_allowed=not session.non_finite)
         self.checkup = session.checkup = CheckUp(session, self.histories, self.stack)
-        progress = Progress(lambda: self.checkup.steps)
-        self.non_finite = NonFiniteWatch(session, self.histories, progress) if session.non_finite else None
+        self.non_finite = NonFiniteWatch(session, self.histories) if session.non_finite else None
         self.last_forward = 0
         self.last_freeing_backward = 0
         self.last_unchecked_write = 0

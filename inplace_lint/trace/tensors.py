@@ -41,9 +41,12 @@ def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
     return found
 
 
+def whole_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
 def is_parameter(tensor: torch.Tensor) -> bool:
-    whole = tensor if tensor._base is None else tensor._base
-    return isinstance(whole, torch.nn.Parameter)
+    return isinstance(whole_of(tensor), torch.nn.Parameter)
 
 
 def is_readable(tensor: torch.Tensor) -> bool:

@@ -10,7 +10,6 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable
 
 from inplace_lint.trace import graph
 from inplace_lint.trace.graph import Backward, Built, Node
@@ -60,13 +59,13 @@ class Timeline:
         is_leaking = self._is_allowed and len(self._with_live_graph) >= _GRAPHS_THAT_SHOW_A_LEAK
         self._thread = (self._thread or backward.thread) if is_leaking else None
 
-    def put_notes_behind(self, roots: Iterable[Node]) -> None:
-        """A node is taken to have been reached by the first backward after it."""
-        ops = list(self._ops)
-        starts = [numbers.start for numbers, _ in ops]
-        for node in graph.without_notes_behind(roots) if ops else ():
-            numbers, built = ops[bisect_right(starts, node._sequence_nr()) - 1]
-            if node._sequence_nr() in numbers:
-                graph.note_node(node, built)
-                if earlier := next((each for each in self._backwards if each.clock > built.clock), None):
-                    graph.note_backward([node], earlier, frees=True, ran_all=False)
+    def put_notes_on(self, node: Node) -> bool:
+        """False if there are none. A node is taken to have been reached by the first backward after it."""
+        place = bisect_right(self._ops, node._sequence_nr(), key=lambda op: op[0].start) - 1
+        if place < 0 or node._sequence_nr() not in self._ops[place][0]:
+            return False
+        built = self._ops[place][1]
+        graph.note_node(node, built)
+        if earlier := next((each for each in self._backwards if each.clock > built.clock), None):
+            graph.note_backward([node], earlier, frees=True, ran_all=False)
+        return True

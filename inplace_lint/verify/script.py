@@ -7,8 +7,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from inplace_lint.verify.helpers import HELPERS
 from inplace_lint.verify.samples import FITS, SPREADS
@@ -35,8 +36,8 @@ if __name__ == "__main__":
 class Plan(Struct, frozen=True):
     """What a pattern leaves open: the number of each step's fit, and that of the spread of made-up values."""
 
-    fits: tuple[int, ...] = ()
-    spread: int = 0
+    fits: tuple[Annotated[int, Meta(ge=0, lt=len(FITS))], ...] = ()
+    spread: Annotated[int, Meta(ge=0, lt=len(SPREADS))] = 0
 
 
 @dataclass(frozen=True)

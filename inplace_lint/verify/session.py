@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import msgspec
 from msgspec.structs import replace
 
-from inplace_lint.verify.cache import ReplayCache
+from inplace_lint.engine.cache import Cache
 from inplace_lint.verify.devices import CPU, DEVICE_FAILURE, Device, choose_device, fallback_notice
 from inplace_lint.verify.judging import Replay
 from inplace_lint.verify.literals import Unreplayable
@@ -30,7 +31,8 @@ class Session:
         torch = worker.locate()
         self.torch_version = torch.version
         self.device = choose_device(options.device, worker, torch, self.notices)
-        self._cache = ReplayCache(options.cache_dir, torch.version)
+        self._cache = Cache(options.cache_dir)  # of results and plans, never of code
+        self._known: dict[str, Replay] = {}
 
     def replay(self, steps: Steps, expects: Expectation) -> tuple[Replay, Device]:
         device = self.device
@@ -59,17 +61,19 @@ class Session:
             return Replay("inconclusive", str(failure))
 
     def _replay_on(self, device: Device, steps: Steps, expects: Expectation) -> Replay:
-        try:
-            key = self._cache.key(steps, expects, device)
-            if (result := self._cache.get(key)) is None:
-                self._worker.load()
+        name = msgspec.json.encode((self.torch_version, device, steps, expects)).decode()
+        result = self._known.get(name) or self._cache.read("verdicts", name, b"", Replay)
+        if result is None:
+            self._worker.load()
+            try:
                 if device == CPU:
                     result = search(steps, expects, self._run)
                 else:
                     result = replay(steps, expects, self._replay_on(CPU, steps, expects).plan, device.name, self._run)
-                self._cache.put(key, result)
-        except Unreplayable as reason:
-            return Replay("inconclusive", str(reason))
+            except Unreplayable as reason:
+                return Replay("inconclusive", str(reason))
+            self._cache.write("verdicts", name, b"", result)
+        self._known[name] = result
         return result
 
     def _run(self, script: str) -> Trial:
