@@ -50,6 +50,14 @@ class Task(lightning.LightningModule):
 ACCUMULATING = "loss.backward()\n        if index % 4 == 0: optimizer.step()"
 PROGRAMS = {
     "never cleared": (LOOP.format("loss.backward(); optimizer.step(); library.watch(net)"), "IPL604"),
+    "never cleared, graph out of sight": (
+        "def train(net, batches):\n"
+        "    optimizer = torch.optim.SGD(net.parameters(), 0.1)\n"
+        "    for batch in batches:\n"
+        "        library.loss_of(batch).backward()\n"
+        "        optimizer.step()\n",
+        "IPL604",
+    ),
     "handed the optimizer": (LOOP.format("loss.backward(); optimizer.step(); library.finish(optimizer)"), ""),
     "cleared by the model": (LOOP.format("net.zero_grad(); loss.backward(); optimizer.step()"), ""),
     "cleared by hand": (LOOP.format("loss.backward(); optimizer.step(); net.weight.grad = None"), ""),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import wording
-from inplace_lint.rules.lost import cuts, telling, timelines
+from inplace_lint.rules.lost import cuts, telling, timelines, uncut
 from inplace_lint.rules.lost.cuts import Ancestry, Cut
 from inplace_lint.rules.lost.terms import Loss, Term, losses
 from inplace_lint.rules.queries import grouped, remembered
@@ -22,7 +22,8 @@ DOC = """\
 ## What it finds
 
 A term that is added to a loss, and is computed from the weights that are being trained, but is cut off from them.
-The cuts are those of IPL601.
+The cuts are those of IPL601. Also a penalty that is computed beside the backward and that nothing reads, and the ratio
+`(logp - old).exp()` where `old` is `logp` with its graph.
 
 Cuts within a term are left alone: targets, baselines, coefficients and straight-through estimators. So are a
 `detach` that stands under an `if` of its own, a term that another backward trains on, and a constant that only corrects
@@ -63,6 +64,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for runs in grouped((_place(loss, term), (loss, term)) for loss in judged for term in loss.terms).values():
         if not any(term.is_live for _, term in runs) and (hazard := _explained(tape, runs)):
             yield replace(hazard, backward=runs[0][0].backward)
+    yield from uncut.hazards(tape)
 
 
 def _place(loss: Loss, term: Term) -> object:

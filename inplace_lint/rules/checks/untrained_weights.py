@@ -20,10 +20,10 @@ Weights that the author meant to train, and that no step changes:
 - A layer or a leaf that replaces the one that the optimizer was built with, or that `forward` makes anew.
 - A parameter that `forward` makes on every call, as in `nn.Parameter(F.normalize(self.weight))`.
 - An optimizer whose gradients are cleared in the loop, and which is never stepped.
-- Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, an op without a gradient, or a
-  reentrant checkpoint none of whose inputs requires grad.
+- Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, `sample()`, an op without a gradient,
+  or a reentrant checkpoint none of whose inputs requires grad; and a bare parameter that is only used under `no_grad`.
 
-Weights that are frozen, detached, run under `no_grad` or left out of the optimizer are not reported by `check`.
+Networks that are frozen, detached, run under `no_grad` or left out of the optimizer are not reported by `check`.
 `inplace-lint run` sees what training really does. It reports weights that are left out or cut off, a gradient that is
 always zero or not finite, a rate of zero, and updates that are lost to rounding.
 

@@ -136,7 +136,8 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
         if loop is None or not tape.feasible(both) or _mentions_clearing(loop, step.site):
             continue
-        backwards = [it for it in timelines.real_backwards(tape) if it.time < step.time and _feeds(tape, it, step)]
+        earlier = (it for it in timelines.real_backwards(tape) if it.time < step.time)
+        backwards = [it for it in earlier if _feeds(tape, it, first if it.time < first.time else step)]
         backward = next((it for it in backwards if it.time > first.time), None)
         if backward is None or backwards[0].time > first.time or _is_one_engine(backward.site, step.site):
             continue

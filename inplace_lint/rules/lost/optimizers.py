@@ -13,7 +13,7 @@ from inplace_lint.rules.lost.terms import losses
 from inplace_lint.rules.messages import Words
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
 from inplace_lint.tape.events import Backward, Input, Op, Site, Tape, Tensor
@@ -132,7 +132,8 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         for weight in line.weights
         if weight.history.leaf
     }
-    if not idle or not any(edge.flows and edge.tensor.history in idle for op in tape.ops for edge in op.inputs):
+    uses = (edge for op in tape.ops for edge in op.inputs if edge.tensor.history in idle)
+    if not idle or not any(edge.flows or _is_bare_parameter(edge) for edge in uses):
         return
     for loss in losses(tape):
         backward = loss.backward
@@ -142,10 +143,25 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         ops = sorted(loss.live, key=lambda op: op.time)
         constants = ((it, op.time) for op in ops for it in op.inputs if not it.flows and it not in terms)
         found = cuts.ancestry(tape, loss.since, *((it, time) for it, time in constants if it.param != "target"))
-        for cut in filter(cuts.is_accidental, found.cuts):
+        for cut in (it for it in found.cuts if cuts.is_accidental(it) or _freezes_no_network(it)):
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
             if lost and all(weight.history in loss.stepped for weight in lost):
                 yield _behind(tape, cut, lost, backward)
+
+
+def _freezes_no_network(cut: Cut) -> bool:
+    """`sample()`, or a function's own `with torch.no_grad():` around a bare parameter."""
+    site = telling.cut_site(cut)
+    is_own = site.function is cut.op.site.function and site.statement in getattr(site.function, "body", ())
+    return cut.kind == "no_grad" and (
+        last_name(site.node) == "sample" or (is_own and all(map(_is_bare_parameter, cut.edges)))
+    )
+
+
+def _is_bare_parameter(edge: Input) -> bool:
+    """One that is in no layer, and that no write updates as it would a moving average."""
+    made = edge.tensor.history.defined
+    return made is not None and last_name(made.node) == "Parameter" and not edge.tensor.storage.writes
 
 
 def _behind(tape: Tape, cut: Cut, weights: list[Tensor], backward: Backward) -> Hazard:
