@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -34,7 +35,7 @@ class Pass:
     is_scaled: bool
     reached: int = 0
     stepped: int = 0
-    is_read: bool = False  # by the program or a GradScaler, either of which may then rightly drop them
+    is_read: bool = False  # by the program, an optimizer or a GradScaler, which may then rightly drop them
     cleared: Stack | None = None
 
 
@@ -112,7 +113,7 @@ class Updates:
             self.note_cleared(tensor)
         elif code.co_filename.endswith("clip_grad.py") and is_torch(code):
             self._note_clip(gradient, reader)
-        elif (is_scaler := code.co_filename.endswith("grad_scaler.py")) or not is_torch(code):
+        elif (is_scaler := code.co_filename.endswith("grad_scaler.py")) or _may_use_it(code):
             gradient.is_scaled &= not is_scaler
             weight.is_skipped |= is_scaler
             for backward in gradient.pending[-1:] if is_scaler else gradient.pending:
@@ -205,6 +206,11 @@ class Step:
         ):
             moved = measures.share_moved(entry.before, after, gradient)
         return [*(extremes or (1.0, 1.0)), moved, _measurable(entry.rate)]
+
+
+def _may_use_it(reader: CodeType) -> bool:
+    """L-BFGS reads the gradients of many backward passes in one step, and its closure clears each."""
+    return not is_torch(reader) or os.path.basename(os.path.dirname(reader.co_filename)) == "optim"
 
 
 def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:

@@ -462,7 +462,7 @@ NORMAL = {
             f"    optimizer.zero_grad(); {FIT}; fit.backward()",
             "    return fit",
             "optimizer.step(closure)",
-            before="optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=2)",
+            before="optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=3)",
         ),
         set(),
     ),
