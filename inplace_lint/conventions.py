@@ -19,6 +19,7 @@ CONFIG_PLACE = re.compile(r"[/\\](\w+_)?(conf|configs?|configuration|cfgs?|optio
 
 # Variables
 PREDICTION = re.compile(r"(y_)?pred(iction)?s?|y_hat")
+PENALTY = re.compile(r"penalty|regulari[sz]|(^|_)reg(_|$)", re.IGNORECASE)
 NEVER_DIFFERENTIABLE = re.compile(
     r"(^|_)(\w*masks?|labels?|targets?|gts?|true|ids?|idxs?|inds?|index|indices|lengths?|lens?|sizes?|shapes?|dims?"
     r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)",

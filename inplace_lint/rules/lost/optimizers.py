@@ -143,19 +143,23 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
         ops = sorted(loss.live, key=lambda op: op.time)
         constants = ((it, op.time) for op in ops for it in op.inputs if not it.flows and it not in terms)
         found = cuts.ancestry(tape, loss.since, *((it, time) for it, time in constants if it.param != "target"))
-        for cut in (it for it in found.cuts if cuts.is_accidental(it) or _freezes_no_network(it)):
+        for cut in (it for it in found.cuts if cuts.is_accidental(it) or _freezes_no_network(tape, it)):
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
             if lost and all(weight.history in loss.stepped for weight in lost):
                 yield _behind(tape, cut, lost, backward)
 
 
-def _freezes_no_network(cut: Cut) -> bool:
-    """`sample()`, or a function's own `with torch.no_grad():` around a bare parameter."""
+def _freezes_no_network(tape: Tape, cut: Cut) -> bool:
+    """`sample()`, or a function's own `with torch.no_grad():` around a bare parameter.
+
+    That may be a moving average if any function has `weight.data = ...`, which is no write on the tape.
+    """
     site = telling.cut_site(cut)
+    if cut.kind != "no_grad" or last_name(site.node) == "sample":
+        return cut.kind == "no_grad"
     is_own = site.function is cut.op.site.function and site.statement in getattr(site.function, "body", ())
-    return cut.kind == "no_grad" and (
-        last_name(site.node) == "sample" or (is_own and all(map(_is_bare_parameter, cut.edges)))
-    )
+    assigned = (op.site.function.assigned_attributes for op in tape.ops if op.site.function)
+    return is_own and all(map(_is_bare_parameter, cut.edges)) and not any("data" in names for names in assigned)
 
 
 def _is_bare_parameter(edge: Input) -> bool:

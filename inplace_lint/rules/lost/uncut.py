@@ -20,20 +20,14 @@ from inplace_lint.tape.events import Backward, Input, Op, Tape
 
 def hazards(tape: Tape) -> Iterator[Hazard]:
     trained = {op: loss.backward for loss in losses(tape) for op in loss.live}
-    powers = (op for op in trained if kind_of(op.name) == "exp")
+    powers = (op for op in tape.ops if op in trained and kind_of(op.name) == "exp")
     for runs in grouped((op.site.node, op) for op in powers).values():
         if all(map(_ratio_to_itself, runs)) and (difference := _ratio_to_itself(runs[0])):
             yield _cancelled(difference, trained[runs[0]])
     beside = {(it.site.caller, it.site.loop_pass): it for it in timelines.real_backwards(tape)}
-    for op in tape.ops if beside else ():
+    for op in (op for op in tape.ops if op.tracked and op not in trained) if beside else ():
         backward = beside.get((op.site.caller, op.site.loop_pass))
-        if (
-            backward
-            and op.tracked
-            and op.time < backward.time
-            and op not in trained
-            and (term := _dropped(op, trained))
-        ):
+        if backward and op.time < backward.time and (term := _dropped(op, trained)):
             message = f"{wording.code(term)} is computed with its graph, and never joins the loss"
             words = Words(message, "this step does not use it", "add it to the loss and assign the sum, or remove it")
             related = [Label("backward", "so this trains without it", backward.site)]
@@ -41,14 +35,17 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
 
 
 def _dropped(op: Op, trained: Collection[Op]) -> ir.Node | None:
-    """The statement `loss + penalty`, or the `penalty = ...` of a variable that nothing reads."""
+    """The statement `loss + penalty`, or the `penalty = ...` of a variable that nothing reads.
+
+    Any other name may be a metric, which an error message or code after the loop reads.
+    """
     site = op.site
     if is_statement(site):
         is_sum = kind_of(op.name) == "add" and op.form is not None and not op.form.writes
         return site.node if is_sum and any(edge.source in trained for edge in op.inputs) else None
     scope = site.function or getattr(timelines.loop_of(site), "node", None)
     match site.statement:
-        case ir.Assign(targets=(ir.Name(id=name) as target,), value=site.node) if scope and conventions.LOSS.search(
+        case ir.Assign(targets=(ir.Name(id=name) as target,), value=site.node) if scope and conventions.PENALTY.search(
             name
         ):
             mentions = [node for node in walk(scope) if isinstance(node, ir.Name) and node.id == name]
