@@ -55,9 +55,8 @@ def analyze(request: Request) -> Analysis:
     gaps = dict.fromkeys(gap for path in sorted(targets) for gap in results[path].gaps)
     spots += [note.spot for note in (*gaps, *(note for draft in drafts for note in draft.assumptions))]
     spots += [Spot(change.path, at) for change in changes for at in ordinals(change)]
-    fates = [
-        (path, fate) for path in sorted(targets) for fate in results[path].fates if request.lists_suspect(path, fate)
-    ]
+    listed = request.lists_suspect
+    fates = [(path, fate) for path in sorted(targets) for fate in results[path].fates if listed and listed(path, fate)]
     spots += [Spot(path, fate.at) for path, fate in fates]
     locations, errors = locate(spots, files, cache, pool)
     fixes = fixes_for([draft.remedy for draft in drafts], locations, files)

@@ -33,7 +33,7 @@ class Request:
     suspected: frozenset[str] | None = None
     skips_callers: bool = False  # only the entry points of the targets are run
     package_folders: tuple[str, ...] = ()  # where the installed packages are whose source may be read
-    lists_suspect: Callable[[str, Fate], bool] = lambda path, fate: False
+    lists_suspect: Callable[[str, Fate], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from inplace_lint.logs.code import Function
 from inplace_lint.logs.expressions import assignments, called_name, loop_around, names_in, without_items
 from inplace_lint.logs.scene import Clue, Scene, Suspect
+
+_HAS_NO_GRAPH = re.compile(r"\.(?:detach|item|numpy|tolist|data)\b|\blen\(|no_grad|inference_mode")
 
 
 def clues_of_freeing(suspect: Suspect, scene: Scene) -> Iterator[Clue]:
@@ -29,7 +32,10 @@ def clues_of_freeing(suspect: Suspect, scene: Scene) -> Iterator[Clue]:
         is_local = isinstance(target, ast.Name) and (
             isinstance(node, ast.AugAssign) or assignments(scope, target.id, node.lineno)
         )
-        if is_local or scope.name == "__init__" or not names_in(node.value) - names_in(target) or "detach" in text:
+        modes = [item for each in code.around(node) for item in getattr(each, "items", ())] + scope.decorator_list
+        if is_local or scope.name == "__init__" or not names_in(node.value) - names_in(target):
+            return
+        if any(_HAS_NO_GRAPH.search(ast.unparse(each)) for each in (node, *modes)):
             return
         if isinstance(node, ast.AugAssign) or ast.unparse(target) in names_in(node.value):
             yield Clue(3.5, "it builds on its own last value, undetached")
