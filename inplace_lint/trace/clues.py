@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from inplace_lint.trace.stacks import Site
+from inplace_lint.trace.stacks import Site, names_in
 
 
 def name_of(node: ast.AST | None) -> str | None:
@@ -35,16 +35,25 @@ def listed_names(site: Site) -> list[str | None]:
     return []
 
 
+def assigned_by(statement: ast.stmt | None) -> set[str]:
+    if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        return set()
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    return {ast.unparse(part) for each in targets for part in getattr(each, "elts", [each])}
+
+
+def carried_names(site: Site) -> list[str]:
+    """What the statement assigns that outlives a step: an attribute, or a name that it also reads."""
+    assigned = assigned_by(site.statement)
+    if site.statement is None or isinstance(site.statement, ast.AugAssign):
+        return sorted(assigned)
+    return sorted(name for name in assigned if "." in name or name in names_in(site.statement, ast.Load))
+
+
 def assignment_of(names: set[str | None], site: Site) -> Site | None:
     """The nearest statement of the file that assigns all the `names`, above the site if there is one."""
-    found = []
-    for statement in site.statements:
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            if None not in names and names <= {
-                name_of(part) for each in targets for part in getattr(each, "elts", [each])
-            }:
-                found.append(statement)
+    plain = (each for each in site.statements if not isinstance(each, ast.AugAssign))
+    found = [each for each in plain if names <= {name.rpartition(".")[2] for name in assigned_by(each)}]
     line = site.location.line
     nearest = min(found, key=lambda each: (each.lineno > line, abs(each.lineno - line)), default=None)
     return None if nearest is None else site.at(nearest)

@@ -9,7 +9,7 @@ import torch
 
 from inplace_lint.findings import Finding
 from inplace_lint.rules import advice, messages
-from inplace_lint.trace import graph
+from inplace_lint.trace import clues, graph
 from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
 from inplace_lint.trace.storages import Write
@@ -262,35 +262,17 @@ def _is_same_assignment(first: Stack, second: Stack) -> bool:
     one, other = sites_of(first), sites_of(second)
     if len(one) < 2 or [site.location for site in one[1:]] != [site.location for site in other[1:]]:
         return False
-    return bool(_assigned(one[0]) & _assigned(other[0]))
+    return bool(clues.assigned_by(one[0].statement) & clues.assigned_by(other[0].statement))
 
 
 def _place(stack: Stack) -> tuple[tuple[str, int], ...]:
     return tuple((site.location.path, site.location.line) for site in sites_of(stack))
 
 
-def _assigned(site: Site) -> set[str]:
-    match site.statement:
-        case ast.Assign(targets=targets):
-            return {ast.unparse(part) for each in targets for part in getattr(each, "elts", [each])}
-        case ast.AugAssign(target=target) | ast.AnnAssign(target=target):
-            return {ast.unparse(target)}
-    return set()
-
-
-def _carried_names(site: Site) -> list[str]:
-    """What the statement assigns that outlives a step: an attribute, or a name that it also reads."""
-    if site.statement is None or isinstance(site.statement, ast.AugAssign):
-        return sorted(_assigned(site))
-    parts = [part for part in ast.walk(site.statement) if isinstance(part, (ast.Name, ast.Attribute))]
-    read = {ast.unparse(part) for part in parts if isinstance(part.ctx, ast.Load)}
-    return sorted(name for name in _assigned(site) if name in read or "." in name)
-
-
 def _carried_story(carrier: Built, backward: Backward) -> Story:
     sites = _within_training_loop(sites_of(carrier.stack, carrier.op), sites_of(backward.stack))
-    attributes = [depth for depth, site in enumerate(sites) if any("." in name for name in _carried_names(site))]
-    names = [depth for depth, site in enumerate(sites) if _carried_names(site)]
+    attributes = [depth for depth, site in enumerate(sites) if any("." in name for name in clues.carried_names(site))]
+    names = [depth for depth, site in enumerate(sites) if clues.carried_names(site)]
     return Story(carrier.stack, carrier.op, (attributes or names[::-1] or [0])[0])
 
 
@@ -306,5 +288,5 @@ def _within_training_loop(forward: list[Site], backward: list[Site]) -> list[Sit
 
 
 def _carried_finding(story: Story, seen: str, device: str | None) -> Finding:
-    name = " or ".join(f"`{name}`" for name in _carried_names(story.site)) or "this value"
+    name = " or ".join(f"`{name}`" for name in clues.carried_names(story.site)) or "this value"
     return story.finding(_CODES["carried"], *messages.carried(name), seen, device)

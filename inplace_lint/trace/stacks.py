@@ -106,10 +106,10 @@ class Site:
         functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.lineno < start]
         end = min((last for each in functions if (last := each.end_lineno or 0) >= start), default=math.inf)
         later = [each for each in statements if start < each.lineno <= end and not hasattr(each, "body")]
-        derived, uses = _names_in(self.statement, ast.Store), []
+        derived, uses = names_in(self.statement, ast.Store), []
         for statement in sorted(later, key=lambda each: each.lineno):
-            if derived & _names_in(statement, ast.Load):
-                derived |= _names_in(statement, ast.Store)
+            if derived & names_in(statement, ast.Load):
+                derived |= names_in(statement, ast.Store)
                 uses.append(ast.unparse(statement))
         return uses
 
@@ -223,7 +223,7 @@ def _statement_at(path: str, place: tuple[int, int | None]) -> ast.stmt | None:
     return found
 
 
-def _names_in(statement: ast.stmt, context: type[ast.expr_context]) -> set[str]:
+def names_in(statement: ast.stmt, context: type[ast.expr_context]) -> set[str]:
     names = (node for node in ast.walk(statement) if isinstance(node, (ast.Name, ast.Attribute)))
     return {ast.unparse(name) for name in names if isinstance(name.ctx, context)}
 
