@@ -25,7 +25,8 @@ NEVER_DIFFERENTIABLE = re.compile(
     r"|configs?|cfg|args|opts?|eps|n|num|timesteps?)(_|\d*$)",
     re.IGNORECASE,
 )
-FOR_INFERENCE = re.compile(r"inplace|cache|past_key|layer_past|inference|incremental")
+CACHE = re.compile(r"cache|past_key|layer_past|inference|incremental")
+FOR_INFERENCE = re.compile(f"inplace|{CACHE.pattern}")
 NETWORK = re.compile(r"^(net_?[A-Za-z]?|model|network|generator|discriminator|encoder|decoder|critic|actor)$")
 HAS_WEIGHTS = re.compile(
     r"model|net|pretrained|hub|load|build|create|coder|former|backbone|conv|linear|dense|mlp|embed|attention|attn"

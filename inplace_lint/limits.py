@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    program_steps: int = 80_000
+    program_steps: int = 56_000
     """For a script or a training function: enough for a large model to be built and to run on three passes.
 
-    At 50,000, real trainers lose findings and errors become warnings.
+    Below this, real trainers lose findings and errors become warnings.
     """
 
     model_steps: int = 24_000
@@ -46,6 +46,15 @@ class Limits:
 
     steps_per_question: int = 40
     """What each open test adds to those two. A call that keeps guessing gives a result that tells little."""
+
+    thorough_steps: int = 2_000
+    """Until a run has taken these, it follows every call again, however often it has seen it."""
+
+    exact_thorough_steps: int = 16_000
+    """The same for a run that checks a hazard."""
+
+    repeated_steps: int = 600
+    """What a loop's later passes may take without coming to a new statement."""
 
     hops: int = 2
     """How many calls away a sign of training or of tensors counts. Further off, nearly all code shows one."""

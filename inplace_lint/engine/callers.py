@@ -140,7 +140,6 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
         yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered)
     if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
-        yield from _about_resets(hazard, outcome, entered)
     for doubt, name in tape.doubts.items() if outcome.method else ():
         is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
         if is_needed and name.isidentifier():
@@ -151,19 +150,17 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
             yield DraftNote("flag", f"{text}, in training too" if is_weak else text, entered, is_weak)
     if outcome.entry.was_passed_over:
         yield DraftNote("caller", "a caller out of sight makes this line run", entered, is_weak=True)
-    if tape.guards.rests_on_stand_in(hazard.guard):
+    if not tape.guards.holds_behind_stand_ins(hazard.guard):
         yield DraftNote("tests", "the tests that lead here, too many to follow, can all hold", entered, is_weak=True)
     yield from _about_failures(hazard, tape)
 
 
-def _about_resets(hazard: Hazard, outcome: Outcome, entered: Spot) -> Iterator[DraftNote]:
+def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome) -> bool:
     """A method that detaches a model's state in place is there for its users to call between two steps."""
     owner = outcome.entry.owner
-    if owner is not None and hazard.earlier_backward is not None and hazard.earlier_backward.assumed:
-        for method in methods_of(owner):
-            if "detach_" in method.calls and method not in outcome.reached:
-                yield DraftNote("caller", f"`{method.name}` is not called in between", entered, is_weak=True)
-                return
+    if owner is None or hazard.earlier_backward is None or not hazard.earlier_backward.assumed:
+        return False
+    return any("detach_" in method.calls and method not in outcome.reached for method in methods_of(owner))
 
 
 def _assumed_use(hazard: Hazard, tape: Tape) -> str:

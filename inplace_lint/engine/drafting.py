@@ -45,6 +45,7 @@ class Drafts:
             entry, speculative = callers.overruled_by(rule, hazard, outcome)
             guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
             is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
+            is_remote |= callers.is_undone_by_a_reset(hazard, outcome)
             if is_remote and not self._keeps_remote:
                 continue
             is_doubtful = any(note.is_weak for note in notes)

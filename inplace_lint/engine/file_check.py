@@ -75,9 +75,10 @@ class FileCheck:
         self._note(outcome)
         if self.on_outcome is not None:
             self.on_outcome(first)
+        ran = Ran(outcome.has_flags, outcome.was_hurried, _is_quiet(first), outcome.reached)
         first.tape.release()
         outcome.tape.release()
-        return Ran(outcome.has_flags, outcome.was_hurried, outcome.reached)
+        return ran
 
     def _note(self, outcome: Outcome) -> None:
         tape = outcome.tape
@@ -110,6 +111,13 @@ class FileCheck:
             gaps=(*still_open, *self._unjudged),
             work=self._work,
         )
+
+
+def _is_quiet(outcome: Outcome) -> bool:
+    """Whether a model ran to its end, and no write in it would break a save if its inputs needed gradients."""
+    writes = (write for write in outcome.tape.writes if write.time > outcome.entered_at)
+    is_loud = any(it.clobbers or it.tensor.storage.role == "foreign" or it.tensor.protection for it in writes)
+    return not (is_loud or outcome.tape.gaps or outcome.failure)
 
 
 def _saving_ops_in_training(tape: Tape) -> set[Spot]:

@@ -25,26 +25,26 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
     """
     found = _hazards(first, rules)
     if first.is_exact or not any(_may_rest_on_summaries(hazard) for _, hazard in found):
-        yield first, found
+        yield _refined(runner, first, found, rules) if first.is_exact else (first, found)
         return
     of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
     exact = runner.run(first.entry, Reuse.NONE) if of_absences or not first.was_hurried else None
     if exact is not None and not exact.was_hurried:
-        yield exact, _hazards(exact, rules)
+        yield _refined(runner, exact, _hazards(exact, rules), rules)
         return
     if exact is not None and of_absences:
         yield exact, _hazards(exact, of_absences)
     yield _refined(runner, first, found, rules)
 
 
-def _refined(runner: Runner, first: Outcome, found: Found, rules: list[Rule]) -> tuple[Outcome, Found]:
-    outcome, found = first, _without_absences(found)
+def _refined(runner: Runner, outcome: Outcome, found: Found, rules: list[Rule]) -> tuple[Outcome, Found]:
     for _ in range(MAX_REFINEMENTS):
+        found = found if outcome.is_exact else _without_absences(found)
         involved = {summary for _, hazard in found for summary in _summaries_in(outcome, hazard)}
-        if not involved or (refined := runner.run(first.entry, Reuse.ALL, outcome.refused | involved)) is None:
+        if not involved or (refined := runner.run(outcome.entry, outcome.reuse, outcome.refused | involved)) is None:
             break
         outcome, found = refined, _hazards(refined, rules)
-        found = found if refined.is_exact else _without_absences(found)
+    found = found if outcome.is_exact else _without_absences(found)
     certain = []
     for rule, hazard in found:
         if _summaries_in(outcome, hazard):
@@ -86,4 +86,10 @@ def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:
             tape.gaps.append(Gap(0, site, "fuel", f"the budget ran out while {rule.code} looked for hazards"))
             tape.budget.allow(RULE_STEPS // len(rules))
     outcome.unjudged += tape.gaps[known_gaps:]
-    return _without_absences(found) if outcome.entry.is_alone else found
+    return [pair for pair in found if not (outcome.entry.is_alone and _needs_calls(pair[1]))]
+
+
+def _needs_calls(hazard: Hazard) -> bool:
+    """In `loss, memory = model(x, memory)`, only the model's code shows whether `memory` is detached."""
+    is_carried = hazard.op is not None and hazard.op.form is None and hazard.site.statement is hazard.site.node
+    return hazard.needs_exact_run or (is_carried and hazard.earlier_backward is not None)

@@ -48,7 +48,7 @@ def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
     if default is not None and not (isinstance(default, ir.Const) and default.value is None):
         return option(m, param, varies_flags and is_flag(param))
     has_callers = entry.was_passed_over or not entry.is_alone
-    if default is not None and conventions.FOR_INFERENCE.search(param.name) and has_callers:
+    if default is not None and conventions.CACHE.search(param.name) and has_callers:
         return _cache(m, annotation) if varies_flags else ABSENT
     if conventions.SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
@@ -126,6 +126,6 @@ def forget_data(holder: Unknown, *, with_results: bool, depth: int = 0) -> None:
 def keeps_default_flag(param: ir.Param) -> bool:
     """Whether `argument` gives a parameter another value when defaults are unknown."""
     is_none = isinstance(param.default, ir.Const) and param.default.value is None
-    if is_none and conventions.FOR_INFERENCE.search(param.name):
+    if is_none and conventions.CACHE.search(param.name):
         return param.annotation is not None and "Tensor" not in param.annotation
     return is_flag(param) and not is_none and param.name != "inplace"

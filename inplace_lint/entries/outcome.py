@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Gap, Tape
+from inplace_lint.torchmodel.summaries.library import Reuse
 
 
 @dataclass
 class Outcome:
     entry: Entry
     tape: Tape
+    reuse: Reuse
     method: tuple[str, ir.Function] | None = None  # the function that was entered, with its file
     entered_at: int = 0
     repeated_at: int | None = None  # when its second call began
@@ -21,7 +23,7 @@ class Outcome:
     reached: set[ir.Node] = field(default_factory=set)  # statements, and the functions that were entered
     was_hurried: bool = False
     left_calls: int = 0
-    is_exact: bool = False  # it used no summary, and left no call that an exact run would follow
+    is_exact: bool = False  # it left out only what it had run before
     approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
     refused: frozenset[object] = frozenset()
     unjudged: list[Gap] = field(default_factory=list)  # where the rules could not finish

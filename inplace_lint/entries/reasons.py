@@ -23,7 +23,8 @@ from inplace_lint.torchmodel import externals
 # The kinds of suspect that a function can show to be a hazard with no model around it and no training.
 SELF_CONTAINED = frozenset(("write", "flag", "domain", "overload", "inference", "backward"))
 _FED = frozenset(("write", "flag", "domain"))  # the layers before and after decide these
-_WRITING = SELF_CONTAINED - {"domain"}
+_ON_VALUES = frozenset(("domain",))
+_WRITING = SELF_CONTAINED - _ON_VALUES
 _WEIGHTS = frozenset(("weight", "bias", "parameters"))
 _PHASES = frozenset(("fit", "validate", "test", "predict", "train", "evaluate"))  # of the libraries' trainers
 _EXTENDED = ("Module", "Sequential", "Model", "Callback")  # the libraries' base classes
@@ -37,6 +38,7 @@ class Reasons:
         self._hops = limits.hops
         self._with_opt_in = with_opt_in
         self._joins: set[frozenset[object]] = set()
+        self.quiet: set[ir.Node] = set()  # models whose own runs wrote to nothing that was saved, or was given to them
         self._bears: dict[tuple[ir.Node, bool], bool] = {}
 
     def suspects(self, code: ir.Node) -> list[Suspect]:
@@ -154,15 +156,22 @@ class Reasons:
         if key not in self._bears:
             self._bears[key] = False  # a model may hold another of its kind
             lineage = self._graph.names.lineage(cls)
-            running = self._graph.methods(lineage, CALLED)
-            if running or any("Sequential" in name for name in lineage.outside):
+            if self._graph.methods(lineage, CALLED) or any("Sequential" in name for name in lineage.outside):
                 taking_input = self._graph.methods(lineage, CALLED, GIVEN | DERIVED)
-                self._bears[key] = (
-                    (is_direct and any(it.kind == "write" for code in running for it in self.suspects(code.node)))
-                    or self._depends_on_arguments(taking_input, SELF_CONTAINED if is_direct else _WRITING)
-                    or self._builds_suspects([*lineage.classes, *self._constructor(lineage)], is_outermost=False)
-                )
+                needs_values = is_direct and self._depends_on_arguments(taking_input, _ON_VALUES)
+                self._bears[key] = needs_values or self._may_write_for_holder(lineage, is_direct=is_direct)
         return self._bears[key]
+
+    def _may_write_for_holder(self, lineage: Lineage, *, is_direct: bool) -> bool:
+        building = [*lineage.classes, *self._constructor(lineage)]
+        if building[0].node in self.quiet and not any(map(_lets_holder_choose_a_layer, building)):
+            return False
+        running = self._graph.methods(lineage, CALLED)
+        return (
+            (is_direct and any(it.kind == "write" for code in running for it in self.suspects(code.node)))
+            or self._depends_on_arguments(self._graph.methods(lineage, CALLED, GIVEN | DERIVED), _WRITING)
+            or self._builds_suspects(building, is_outermost=False)
+        )
 
     def _is_new_join(self, code: Definition, lineage: Lineage | None, nearby: list[Definition]) -> bool:
         """Whether a function brings training something that the trainer's own run has not, nor one before it.
@@ -195,3 +204,10 @@ class Reasons:
 
 def _is_in(cls: ir.ClassDef, code: Definition) -> bool:
     return code.node is cls or code.node in cls.body
+
+
+def _lets_holder_choose_a_layer(code: Definition) -> bool:
+    """As `act_layer()` does for an argument, or the default `act=nn.GELU()`."""
+    if not isinstance(code.node, ir.Function):
+        return False
+    return facts_of(code.node).calls_a_value or any(isinstance(it.default, ir.Call) for it in code.node.params)

@@ -72,8 +72,8 @@ class Runner:
         return limits.function_steps if entry.kind in ("script", "function") else limits.model_steps
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
-        outcome, top = Outcome(entry, m.tape), m.frame
-        m.budget.on_review = leaving.Watch(m, leaves_idle_calls=m.memo.reuse != Reuse.NONE).review
+        outcome, top = Outcome(entry, m.tape, m.memo.reuse), m.frame
+        m.budget.on_review = _Review(m).review
         try:
             if entry.kind == "script":
                 statements.run_block(m, self._module.body)
@@ -93,13 +93,28 @@ class Runner:
         return outcome
 
 
+class _Review:
+    def __init__(self, m: TorchMachine) -> None:
+        self._m = m
+        self._watch = leaving.Watch(m, is_exact=m.memo.reuse == Reuse.NONE)
+        self._next_check = m.limits.function_steps
+
+    def review(self) -> None:
+        m = self._m
+        self._watch.review()
+        if m.budget.spent > self._next_check and not m.is_hurried:  # a run that must start again should do so soon
+            self._next_check *= 2
+            forwards.check_values(m)
+
+
 def _describe(m: TorchMachine, outcome: Outcome) -> None:
     memo = m.memo
     outcome.called = {function: has_grad for function, has_grad in m.called.items() if function != outcome.method}
     outcome.reached = m.reached.union(function for _, function in m.called)
     outcome.was_hurried = m.is_hurried
     outcome.left_calls = len(m.left)
-    outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left)
+    outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left or m.has_skipped_repeats)
     outcome.approximated = dict.fromkeys(memo.omissions.shared, SHARED)
     outcome.approximated.update(memo.omissions.ops.items())
+    outcome.approximated.update(memo.omissions.repeats.items())
     outcome.refused = memo.refused

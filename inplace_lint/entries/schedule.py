@@ -23,6 +23,7 @@ class Ran(NamedTuple):
 
     has_flags: bool = False
     was_hurried: bool = False
+    is_quiet: bool = False
     reached: Container[ir.Node] = ()  # statements and functions
 
 
@@ -67,6 +68,8 @@ class Schedule:
                 run(entry)
         elif chosen := self._reasons.for_model(entry):
             ran = run(chosen)
+            if ran.is_quiet and (chosen.varies_flags or not ran.has_flags):
+                self._reasons.quiet.add(entry.node)
             if ran.has_flags and (ran.was_hurried if chosen.varies_flags else self._may_be_guarded(entry.node, ran)):
                 run(replace(chosen, varies_flags=not chosen.varies_flags))
         for configuration in (

@@ -33,7 +33,7 @@ _MEASURES = frozenset(("len", "size", "dim", "numel", "ndimension", "isinstance"
 _GIVING_PLAIN = frozenset(("int", "float", "bool", "str", "range", "item", "format", "join", "strip", "lower"))
 _GIVING_BOXES = frozenset(("list", "dict", "set", "sorted", "OrderedDict", "defaultdict", "deque", "tolist", "numpy"))
 _PASSING_ON = frozenset(("min", "max", "sum", "abs", "round", "tuple", "enumerate", "zip", "reversed"))
-_PLAIN_MODULES = frozenset(("math", "os", "random", "time", "logging", "logger", "warnings"))
+_PLAIN_MODULES = frozenset(("math", "os", "re", "random", "time", "logging", "logger", "warnings"))
 _FUNCTION_MODULES = frozenset(("torch", "F", "nn", "init", "operator"))
 _OPT_IN_FAMILIES = ("division", "exp", "softmax")
 _SELECTIONS = frozenset(("where", "masked_fill", "masked_fill_", "nan_to_num"))
@@ -361,7 +361,7 @@ class Reader:
         elif (place := vocabulary.place_of_inplace(name)) is not None and any(map(_may_be_true, node.args[place:][:1])):
             self.note("flag", node, on_argument=True)
         count = vocabulary.TENSOR_COUNTS.get(name.rstrip("_"))
-        if count is not None and len(node.args) + (not is_function) > count:
+        if count is not None and len(node.args) + (not is_function) > count and root_of(node) not in _PLAIN_MODULES:
             self.note("overload", node)
 
     def _clear_flags_after_layers(self, stack: ir.Call) -> None:

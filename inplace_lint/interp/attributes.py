@@ -28,39 +28,39 @@ from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 
 def get(m: Machine, owner: Value, name: str) -> Value:
     """An attribute. One that cannot be found is an unknown, and the same unknown each time."""
-    if isinstance(owner, Unknown):
+    if type(owner) is Unknown:
         return unknowns.attribute(m, owner, name)
-    if isinstance(owner, Choice):
+    if type(owner) is Choice:
         if (method := m.host.attribute(m, owner, name)) is not ABSENT:
             return method
         return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, name))
     value = find(m, owner, name)
     if value is not ABSENT:
         return value
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _missing(m, owner, name)
-    if isinstance(owner, ProjectModule):
+    if type(owner) is ProjectModule:
         return imports.module_scope(m, owner.path).variables.setdefault(f"<{name}>", Unknown(name))
     return Unknown(name)
 
 
 def find(m: Machine, owner: Value, name: str) -> Value:
     """An attribute that is known to exist, or ABSENT."""
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _of_instance(m, owner, name)
-    if isinstance(owner, External):
+    if type(owner) is External:
         if name == "__dict__":
             return m.host.members(m, owner.name)
         return m.host.external(m, f"{owner.name}.{name}")
-    if isinstance(owner, ProjectModule):
+    if type(owner) is ProjectModule:
         return imports.module_member(m, owner, name)
-    if isinstance(owner, Class):
+    if type(owner) is Class:
         if name in ("__name__", "__qualname__"):
             return owner.name
         if name == "__subclasses__":
             return Native(lambda m, _: registrations.subclasses(m, owner))
         return _bind(m, inherited(m, owner.mro, name), None, owner)
-    if isinstance(owner, Super):
+    if type(owner) is Super:
         return _of_super(m, owner, name)
     if isinstance(owner, (Seq, Dict)):
         return containers.attribute(m, owner, name)
@@ -108,15 +108,15 @@ def inherited(m: Machine, mro: list[Class], name: str) -> Value:
 
 
 def _bind(m: Machine, value: Value, instance: Value, cls: Class) -> Value:
-    if isinstance(value, Function) or (isinstance(value, Native) and value.binds):
+    if type(value) is Function or (type(value) is Native and value.binds):
         return value if instance is None else bound(value, instance)
-    if isinstance(value, Descriptor):
+    if type(value) is Descriptor:
         if value.kind == "property":
             return value if instance is None else calls.call_with(m, value.function, instance)
         return value.function if value.kind == "static" else bound(value.function, cls)
-    if isinstance(value, Instance) and isinstance(getter := inherited(m, value.cls.mro, "__get__"), Function):
+    if type(value) is Instance and isinstance(getter := inherited(m, value.cls.mro, "__get__"), Function):
         return calls.call_with(m, getter, value, instance, cls)
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return m.fork(value, lambda option: _bind(m, option, instance, cls))
     return value
 
@@ -221,13 +221,16 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
     elif isinstance(owner, External):  # `nn.ReLU = nn.GELU`
         m.tape.guesses.ignores_a_wrapper |= m.host.is_modelled(f"{owner.name}.{name}")
     elif isinstance(owner, Dict):
+        m.note_store(m.changes.attributes, name, owner.entries.get(name, ABSENT), value, owner.born)
         owner.entries[name] = m.updated(owner.entries.get(name, ABSENT), value, owner.created_under)
     elif isinstance(owner, Function):
         owner.attributes = {**(owner.attributes or {}), name: value}
     elif isinstance(owner, (Class, ProjectModule)):
         scope = owner.scope if isinstance(owner, Class) else imports.module_scope(m, owner.path)
         if scope is not None:
-            scopes.member(m, scope, name)
+            old = scopes.member(m, scope, name)
+            for times in (m.changes.attributes, m.changes.variables):
+                m.note_store(times, name, old, value, scope.born)
             m.note_global_store(scope.path, name if scope.kind == "module" else "", value)
             scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
 
@@ -244,6 +247,8 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
         if old is ABSENT:
             old = _bind(m, inherited(m, owner.cls.mro, name), None, owner.cls)
             old = bound(old, owner) if isinstance(old, Function) else old
+    if old is not ABSENT or not _is_being_built(m, owner):
+        m.note_store(m.changes.attributes, name, old, value, owner.born)
     if owner.cls.managed:
         m.host.adopt(m, owner, name, value)
     elif type(value) is Dict and not value.entries and owner.site.function is None:
@@ -255,3 +260,7 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
     if isinstance(old, Deferred) and not isinstance(value, Deferred) and m.path not in (owner.created_under, ALWAYS):
         old = old.resolve()
     owner.attributes[name] = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)
+
+
+def _is_being_built(m: Machine, owner: Instance) -> bool:
+    return owner is m.frame.receiver and m.frame.function is not None and m.frame.function.node.name == "__init__"

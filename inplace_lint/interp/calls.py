@@ -45,23 +45,23 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if type(callee) is Partial:
         keywords = {**callee.args.keywords, **args.keywords} if callee.args.keywords else args.keywords
         return call(m, callee.function, Args(callee.args.positional + args.positional, keywords, args.is_open))
-    if isinstance(callee, Function):
+    if type(callee) is Function:
         if callee.node.is_generator:
             return Generator(lambda consume: call_function(m, callee, args, consume))
         return m.host.call_function(m, callee, args)
-    if isinstance(callee, Native):
+    if type(callee) is Native:
         return callee.call(m, args)
     if isinstance(callee, (External, Unknown)):
         return m.host.call(m, callee, args)
-    if isinstance(callee, Class):
+    if type(callee) is Class:
         return instantiate(m, callee, args)
-    if isinstance(callee, Choice):
+    if type(callee) is Choice:
         return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
-    if isinstance(callee, Instance) and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
+    if type(callee) is Instance and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
         return call(m, method, args)
     if isinstance(callee, Context):
         return definitions.decorate_with(callee, args.get(0))
-    if isinstance(callee, Descriptor):
+    if type(callee) is Descriptor:
         return call(m, callee.function, args)
     return m.host.opaque_call(m, args)
 
@@ -176,7 +176,7 @@ def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
     default = param.default
     if default is None:
         return ABSENT
-    if isinstance(default, ir.Const):
+    if type(default) is ir.Const:
         return default.value
     if param.name not in function.defaults:
         scope = function.owner.scope if function.owner and function.owner.scope else function.scope
@@ -199,7 +199,7 @@ def bound_parameters(m: Machine, function: Function, args: Args) -> dict[str, Va
             variables[name] = Dict({k: v for k, v in keywords.items() if k not in variables}, m.path)
         elif kind == "positional" and used < len(positional):
             value = positional[used]
-            variables[name] = value.value if isinstance(value, GuardedElement) else value
+            variables[name] = value.value if type(value) is GuardedElement else value
             used += 1
         elif name in keywords:
             variables[name] = _or_default(m, keywords[name], function, param)
@@ -216,7 +216,7 @@ def _may_be_in_batch(function: Function, param: ir.Param) -> bool:
     if param.default is None:
         return True
     is_optional = isinstance(param.default, ir.Const) and param.default.value is None
-    return is_optional and function.node.name == "forward" and not conventions.FOR_INFERENCE.search(param.name)
+    return is_optional and function.node.name == "forward" and not conventions.CACHE.search(param.name)
 
 
 def _or_default(m: Machine, value: Value, function: Function, param: ir.Param) -> Value:

@@ -20,7 +20,7 @@ from inplace_lint.interp.values import (
     Unknown,
     alternatives,
 )
-from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.guards import ALWAYS, MAX_CONDITION_NODES, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, External, Value
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
@@ -59,7 +59,7 @@ def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
 
 def pinned_value(value: Value) -> Value:
     """The integer that a loop has assumed for an unknown, if it has."""
-    if isinstance(value, Unknown) and value.known is not None:
+    if type(value) is Unknown and value.known is not None:
         pinned = (value.known.base or value.known).pinned
         if pinned is not None:
             return pinned + value.known.offset
@@ -67,24 +67,24 @@ def pinned_value(value: Value) -> Value:
 
 
 def facts_of(m: Machine, value: Value) -> SymbolicInfo | None:
-    if isinstance(value, Unknown):
+    if type(value) is Unknown:
         return value.facts
-    return m.externals.derive(value.name) if isinstance(value, External) else None
+    return m.externals.derive(value.name) if type(value) is External else None
 
 
 def truth(m: Machine, value: Value) -> Guard:
     value = pinned_value(value)
     if isinstance(value, LITERALS):
         return certain(bool(value))
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return across(m, value, lambda option: truth(m, option))
     if (facts := facts_of(m, value)) is not None:
         if "truth" not in facts.answers:
             # Zero stands for every false value but None.
-            is_none = NEVER if isinstance(value, Unknown) and _is_present(value) else equals(m, facts, None)
+            is_none = NEVER if type(value) is Unknown and _is_present(value) else equals(m, facts, None)
             facts.answers["truth"] = m.guards.negate(m.guards.either(is_none, equals(m, facts, 0)))
         return facts.answers["truth"]
-    if isinstance(value, Instance) and value.contents is not None:
+    if type(value) is Instance and value.contents is not None:
         value = value.contents
     if isinstance(value, (Seq, Dict)):
         return _not_empty(m, value)
@@ -94,13 +94,39 @@ def truth(m: Machine, value: Value) -> Guard:
 
 
 def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
+    result = has_known_elements(m, container)
+    return m.guards.either(result, m.guards.fresh()) if container.open and result != ALWAYS else result
+
+
+def has_known_elements(m: Machine, container: Seq | Dict) -> Guard:
     result = NEVER
     for item in container.items if isinstance(container, Seq) else container.entries.values():
         present = item.guard if isinstance(item, GuardedElement) else across(m, item, lambda _: ALWAYS)
         result = m.guards.either(result, present)
         if result == ALWAYS:
-            return result
-    return m.guards.either(result, m.guards.fresh()) if container.open else result
+            break
+    return (
+        _tie_elements(m, container)
+        if m.guards.is_larger(m.guards.given(result, m.path), MAX_CONDITION_NODES)
+        else result
+    )
+
+
+def _tie_elements(m: Machine, container: Seq | Dict) -> Guard:
+    """A new condition that every element needs, so that `if not terms: return` leaves none behind."""
+    has_any = m.guards.fresh()
+    needed = m.guards.either(has_any, m.guards.negate(m.path))
+
+    def tied(item: Value) -> Value:
+        if isinstance(item, GuardedElement):
+            return GuardedElement(m.guards.both(item.guard, needed), item.value)
+        return Choice([(m.guards.both(guard, needed), option) for guard, option in alternatives(item)])
+
+    if isinstance(container, Seq):
+        container.items = list(map(tied, container.items))
+    else:
+        container.entries.update({key: tied(item) for key, item in container.entries.items()})
+    return has_any
 
 
 def _is_present(unknown: Unknown) -> bool:
@@ -195,25 +221,25 @@ def ordering(m: Machine, op: str, left: Value, right: Value) -> Guard:
 
 def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -> Guard:
     left, right = pinned_value(left), pinned_value(right)
-    if isinstance(left, Choice):
+    if type(left) is Choice:
         return across(m, left, lambda option: equality(m, option, right, identity=identity))
-    if isinstance(right, Choice):
+    if type(right) is Choice:
         return across(m, right, lambda option: equality(m, left, option, identity=identity))
     if left is right:
         return ALWAYS
     if isinstance(left, LITERALS) and isinstance(right, LITERALS):
         return certain(left == right and (not identity or type(left) is type(right)))
-    if isinstance(right, Unknown) and not isinstance(left, Unknown):
+    if type(right) is Unknown and type(left) is not Unknown:
         left, right = right, left
-    if isinstance(left, Unknown):
+    if type(left) is Unknown:
         return _unknown_equality(m, left, right)
-    if isinstance(left, External) or isinstance(right, External):
+    if type(left) is External or type(right) is External:
         return _external_equality(m, left, right)
     if m.host.operate(m, "is", left, right) is True:
         return ALWAYS
-    if not identity and isinstance(left, Seq) and isinstance(right, Seq):
+    if not identity and type(left) is Seq and type(right) is Seq:
         return _sequence_equality(m, left, right)
-    if not identity and isinstance(left, Dict) and isinstance(right, Dict):
+    if not identity and type(left) is Dict and type(right) is Dict:
         return m.guards.fresh()
     return NEVER
 

@@ -27,12 +27,16 @@ def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
 
 
 def attribute_view(instance: Instance) -> Dict:
-    return Dict(cast("dict[object, Value]", instance.attributes), instance.created_under)
+    view = Dict(cast("dict[object, Value]", instance.attributes), instance.created_under)
+    view.born = instance.born
+    return view
 
 
 def append(m: Machine, owner: Seq, value: Value) -> None:
     if owner.home:
         m.note_global_store(owner.home, "", value)
+    if type(value) is not Unknown or not m.is_plain(value):  # a log may be any length
+        m.note_change(owner.born)
     owner.items.append(iteration.guarded(m, m.path, value, owner.created_under))
     m.host.note_append(m, owner, value)
     if owner.limit:
@@ -41,6 +45,7 @@ def append(m: Machine, owner: Seq, value: Value) -> None:
 
 def extend(m: Machine, owner: Seq, values: Value) -> None:
     extra = iteration.as_seq(m, values)
+    m.note_change(owner.born)
     owner.items += [iteration.guarded(m, m.path, item, owner.created_under) for item in extra.items]
     owner.open |= extra.open
 
@@ -49,7 +54,12 @@ def length(m: Machine, owner: Seq | Dict) -> Value:
     items = iteration.present(m, owner.items if isinstance(owner, Seq) else keys(m, owner).items)
     optional = [item.guard for item in items if isinstance(item, GuardedElement)]
     if owner.open or len(optional) >= MAX_PLAIN_OPTIONS:
-        return conditions.pinned_value(Unknown(scalar=True, known=m.externals.derive((owner, len(items)))))
+        facts = m.externals.derive((owner, len(items)))
+        if len(optional) == len(items) > 0:
+            more = conditions.ask(m, facts, "has others") if owner.open else NEVER
+            facts.answers["==", 0] = m.guards.negate(m.guards.either(conditions.has_known_elements(m, owner), more))
+            facts.answers.pop("truth", None)
+        return conditions.pinned_value(Unknown(scalar=True, known=facts))
     counts: dict[int, Guard] = {len(items) - len(optional): ALWAYS}
     for here in optional:
         following: dict[int, Guard] = {}
@@ -137,6 +147,7 @@ def _pop_element(m: Machine, owner: Seq, index: Value) -> Value:
 
 def _insert(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     place = index if isinstance(index, int) else len(owner.items)
+    m.note_change(owner.born)
     owner.items.insert(place, iteration.guarded(m, m.path, value, owner.created_under))
 
 

@@ -31,6 +31,7 @@ def make_function(m: Machine, node: ir.Function) -> Function:
     scope = m.frame.scope
     owner = scope.owner if scope.kind == "class" else m.frame.function.owner if m.frame.function else None
     function = Function(node, enclosing(scope), owner)
+    function.scope.is_captured = True
     if scope.kind == "function":  # other defaults cannot change, so they wait until a call needs them
         for param in node.params:
             if param.default is not None:

@@ -48,9 +48,9 @@ def evaluate(m: Machine, node: ir.Expr) -> Value:
 
 def test(m: Machine, node: ir.Expr) -> Guard:
     """The guard under which an expression is true."""
-    if isinstance(node, ir.UnaryOp) and node.op == "not":
+    if type(node) is ir.UnaryOp and node.op == "not":
         return m.guards.negate(test(m, node.operand))
-    if isinstance(node, ir.BoolOp):
+    if type(node) is ir.BoolOp:
         guards, entry = m.guards, m.path
         left = test(m, node.left)
         m.path = guards.both(entry, left) if node.op == "and" else guards.without(entry, left)
@@ -75,11 +75,11 @@ def _note_open_test(m: Machine, node: ir.Expr, guard: Guard) -> None:
 def _name(m: Machine, node: ir.Name) -> Value:
     scope = m.frame.scope
     value = scope.variables.get(node.id, ABSENT)
-    return scopes.lookup(m, node.id) if type(value) in _UNRESOLVED or scope.pending else value
+    return scopes.lookup(m, node.id) if type(value) in _UNRESOLVED or scope.pending is not None else value
 
 
 def _attribute(m: Machine, node: ir.Attribute) -> Value:
-    owner = evaluate(m, node.value)
+    owner = _EVALUATORS[type(node.value)](m, node.value)
     m.node = node
     return attributes.get(m, owner, node.attr)
 
@@ -96,7 +96,7 @@ def _slice(m: Machine, node: ir.Slice) -> Value:
 
 
 def _call(m: Machine, node: ir.Call) -> Value:
-    callee = evaluate(m, node.func)
+    callee = _EVALUATORS[type(node.func)](m, node.func)
     positional, is_open = _spread(m, node.args, unknown_count=1)
     args = Args(positional, {}, is_open)
     for keyword in node.keywords:

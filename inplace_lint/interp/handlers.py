@@ -17,6 +17,7 @@ from functools import lru_cache
 from inplace_lint.interp import conditions, statements
 from inplace_lint.interp.machine import Machine
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.bindings import names_bound
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.guards import NEVER, Guard
 from inplace_lint.tape.guesses import Failure
@@ -24,7 +25,7 @@ from inplace_lint.tape.guesses import Failure
 
 def run_try(m: Machine, node: ir.Try) -> None:
     guards, frame, entry = m.guards, m.frame, m.path
-    fallbacks = _fallbacks(node)
+    fallbacks = _fallbacks(node) or _keeping_a_default(m, node)
     failed = guards.both(entry, _failure(m, node)) if fallbacks else NEVER
     raised_before, frame.raised = frame.raised, NEVER
     m.path = guards.without(entry, failed)
@@ -62,6 +63,14 @@ def _fallbacks(node: ir.Try) -> tuple[tuple[ir.Stmt, ...], ...]:
     """The handlers that do more than report, skip or raise."""
     goes_on = (handler for handler in node.handlers if handler and not isinstance(handler[-1], ir.Raise))
     return tuple(handler for handler in goes_on if any(_works(part) for it in handler for part in walk(it)))
+
+
+def _keeping_a_default(m: Machine, node: ir.Try) -> tuple[tuple[ir.Stmt, ...], ...]:
+    """After `fused = None`, a handler that passes over a failed `import fused` is a fallback too."""
+    names = (name for it in node.body for name in names_bound(it)) if node.modules else ()
+    if m.frame.scope.variables.keys().isdisjoint(names):
+        return ()
+    return tuple(handler for handler in node.handlers if ir.Raise not in map(type, handler))
 
 
 def _works(node: ir.Node) -> bool:

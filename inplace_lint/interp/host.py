@@ -65,6 +65,9 @@ class Host(Protocol):
     def is_transparent(self, m: Any, decorator: Value) -> bool:
         """Whether a decorator, or what makes one, can be taken to leave a function as it is."""
 
+    def is_helper(self, m: Any, value: Value) -> bool:
+        """Whether a value is a function of another file that shows no sign of building or training a model."""
+
     def stakes_of(self, m: Any, frame: Frame) -> Stakes: ...
 
     def leads_to_training(self, m: Any, function: Function) -> bool: ...

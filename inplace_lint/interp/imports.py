@@ -60,6 +60,10 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
 
 
 def from_stars(m: Machine, scope: Scope, name: str) -> Value:
+    """A name that a module binds without spelling it, or ABSENT."""
+    scopes.member(m, scope, bindings.ANY_GLOBAL)
+    if name in scope.variables and (value := scopes.member(m, scope, name)) is not ABSENT:
+        return value
     stars = () if scope.is_model else m.project.bindings(scope.path, bindings.STAR)
     if not stars or name.startswith("_") or name in _BUILTIN_NAMES:
         return ABSENT

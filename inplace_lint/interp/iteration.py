@@ -69,13 +69,13 @@ def expected_length(m: Machine, stream: LazySequence, *, pin: bool) -> Value:
 
 def guarded(m: Machine, guard: Guard, item: Value, within: Guard) -> Value:
     """An element for a sequence that exists on the paths `within`, present under `guard`."""
-    if isinstance(item, GuardedElement):
+    if type(item) is GuardedElement:
         guard, item = m.guards.both(guard, item.guard), item.value
     return item if m.guards.implies(within, guard) else GuardedElement(guard, item)
 
 
 def visit_element(m: Machine, item: Value, visit: Callable[[Value], object]) -> None:
-    if isinstance(item, GuardedElement):
+    if type(item) is GuardedElement:
         m.under(item.guard, lambda: visit_element(m, item.value, visit))
     elif (value := m.narrow(item)) is not ABSENT:
         visit(value)

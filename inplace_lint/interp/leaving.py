@@ -28,9 +28,9 @@ class Left(Exception):
 class Watch:
     """Looks at the running calls whenever the budget is reviewed."""
 
-    def __init__(self, m: Machine, *, leaves_idle_calls: bool) -> None:
+    def __init__(self, m: Machine, *, is_exact: bool) -> None:
         self._m = m
-        self._leaves_idle_calls = leaves_idle_calls
+        self._is_exact = is_exact
         self._stakes: dict[Frame, Stakes] = {}
         self._leads_to_training: dict[ir.Function, bool] = {}
         self._resize(m.budget.size)
@@ -46,10 +46,11 @@ class Watch:
         spent = m.budget.spent
         if spent > m.budget.size and not m.is_hurried and self._has_turned_out_to_train():
             self._resize(max(m.budget.size, m.limits.program_steps))
+        m.skips_repeats = spent > (m.limits.exact_thorough_steps if self._is_exact else m.limits.thorough_steps)
         m.is_hurried = spent > m.budget.size
         if m.is_hurried:
             self._hurry(spent)
-        elif self._leaves_idle_calls:
+        elif not self._is_exact:
             self._leave_idle_call(spent + m.limits.steps_per_question * m.guards.variable_count)
 
     def _has_turned_out_to_train(self) -> bool:

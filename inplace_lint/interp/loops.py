@@ -9,17 +9,31 @@ table of plain data that is very long, or of which each pass only asks another q
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
+from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
 from inplace_lint.interp.machine import LoopExits, Machine
-from inplace_lint.interp.values import Generator, LazySequence, Scope, Seq, SymbolicInfo, Unknown, alternatives
+from inplace_lint.interp.values import (
+    Class,
+    Dict,
+    Function,
+    Generator,
+    Instance,
+    LazySequence,
+    Partial,
+    Scope,
+    Seq,
+    SymbolicInfo,
+    Unknown,
+    alternatives,
+)
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass, Skipped
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Choice, Value
+from inplace_lint.tape.operands import Choice, External, Value
 
 MAX_EXACT_PASSES = 48
 MAX_EXACT_ROUNDS = 4  # passes that reach a milestone
@@ -27,6 +41,8 @@ MAX_WHILE_ROUNDS = 8
 SEARCH_PASSES = 3
 MAX_TABLE_PASSES = 200
 HURRIED_ROUNDS = 2  # what a loop that trains still gets when the run has to hurry
+MAX_ELEMENT_DEPTH = 3
+_CODE = (Instance, Function, Partial, Class, External, Dict, Seq)  # what can make a pass do something else
 _TRAINING_CALLS = frozenset(("backward", "manual_backward", "step", "zero_grad"))
 
 
@@ -55,17 +71,37 @@ class _Run:
             return False
         return all(statement in m.reached for statement in _working_statements(self.node))
 
+    def is_worn_out(self, element: Value = 0) -> bool:
+        """Whether a pass is not worth making, since the loop has cost much since it last came to anything new."""
+        m = self.m
+        if m.repeated_steps[self.node] <= m.limits.repeated_steps or not m.skips_repeats or m.is_importing:
+            return False
+        parts = list(_leaves(element))
+        if self._is_repeat:
+            is_enough = self.passes >= 1 and not any(isinstance(it, _CODE) for it in parts)
+        else:
+            is_enough = self.passes >= 2 and not self.found_new_milestone and all(map(_tells_nothing, parts))
+        if not (is_enough and all(it.statement in m.reached for it in facts_of(self.node).live if not it.is_opt_in)):
+            return False
+        m.has_skipped_repeats = True
+        return True
+
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
         if m.is_hurried and self.passes and not self.is_cut:
             self._cut_if_possible()
         if self.is_cut:
             return
+        first_step, known = m.budget.spent, m.novelty
         outer, seen = m.loop_pass, len(m.milestones)
         m.loop_pass = Pass(self, self.site, self.passes, outer)
         m.spend()
         body()
         m.loop_pass = outer
+        if m.novelty > known:
+            m.repeated_steps[self.node] = 0
+        elif self.passes:
+            m.repeated_steps[self.node] += m.budget.spent - first_step
         self.passes += 1
         reached = m.milestones[seen:]
         self.found_new_milestone = not self.milestones.issuperset(reached)
@@ -181,7 +217,7 @@ def run_while(m: Machine, node: ir.While) -> None:
     outer, exits = frame.loop, LoopExits()
     frame.loop = exits
     run, entry, finished = _Run(m, node), m.path, NEVER
-    while m.path and not run.is_cut:
+    while m.path and not run.is_cut and not run.is_worn_out():
         frame.statement = node
         staying = m.guards.both(m.path, expressions.test(m, node.test))
         is_exact = staying == m.path == entry and not isinstance(node.test, ir.Const)
@@ -217,7 +253,7 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
     run = _Run(m, node, has_like_passes=all(map(_is_number, elements)))
 
     def visit(item: Value) -> None:
-        if not run.is_cut:
+        if not (run.is_cut or run.is_worn_out(item)):
             run.one_pass(lambda: iteration.visit_element(m, item, body))
 
     if isinstance(source, Generator):
@@ -226,6 +262,19 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
         iteration.walk_through(m, source, _shortening_searches(m, source, visit))
     else:
         _run_lazy_sequence(run, source, body)
+
+
+def _leaves(value: Value, depth: int = 0) -> Iterator[Value]:
+    for _, option in alternatives(subscripts.bare(value)):
+        if type(option) is Seq and depth < MAX_ELEMENT_DEPTH:
+            for item in option.items:
+                yield from _leaves(item, depth + 1)
+        else:
+            yield option
+
+
+def _tells_nothing(value: Value) -> bool:
+    return type(value) in (int, Unknown)
 
 
 def _is_number(value: Value) -> bool:
@@ -272,6 +321,9 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
 
     length = iteration.expected_length(m, stream, pin=bool(m.managed_depth))
     while not run.is_cut and (not isinstance(length, int) or run.passes < length):
+        if run.is_worn_out():
+            run.widen_counters()
+            return
         began = m.time
         visit(run.passes)
         if m.time > began and not m.host.tracks(m) and m.last_tracked <= began and not m.managed_depth:

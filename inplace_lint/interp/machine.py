@@ -7,13 +7,18 @@ differently holds a `Choice`. `narrow`, `join` and `fork` take choices apart and
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
+import msgspec
+from msgspec.structs import replace
+
+from inplace_lint.interp.changes import EVERYTHING, Changes, is_alike
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.relations import Relations
 from inplace_lint.interp.shared_state import SharedState
-from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
+from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives, now
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -27,6 +32,7 @@ from inplace_lint.tape.events import (
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.record import Record
 
 MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
@@ -43,8 +49,7 @@ class LoopExits:
     continues: Guard = NEVER
 
 
-@dataclass(slots=True, eq=False)
-class Frame:
+class Frame(Record):
     """One running function or module. `live` covers the paths that have entered it and not yet returned."""
 
     scope: Scope
@@ -58,14 +63,13 @@ class Frame:
     outer: Frame | None = None  # the caller's
     began: int = 0  # on the tape's clock
     first_effort: int | None = None  # see `leaving`
-    returns: list[tuple[Guard, Value]] = field(default_factory=list)
+    returns: list[tuple[Guard, Value]] = msgspec.field(default_factory=list)
     raised: Guard = NEVER
     unmatched: Guard = NEVER  # the paths on which no test of the latest `if`/`elif` chain held
     loop: LoopExits | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Position:
+class Position(Record):
     """Where a machine is. It returns there after an import, or when a call is left early."""
 
     frame: Frame
@@ -96,6 +100,7 @@ class Machine:
         self.time = 0  # of the latest event
         self.last_tracked = 0  # the time of the latest event that gradients can see
         self.reached: set[ir.Node] = set()  # the statements that have run
+        self.used: set[object] = set()  # the host's objects that have been built, or called
         self.last_return: Site | None = None  # of the entry point
 
         # Where it is: see `Position`.
@@ -110,7 +115,9 @@ class Machine:
 
         # What it knows of the program.
         self.modules: dict[str, Scope] = {scope.path: scope}
+        self.imported_by: dict[str, list[str]] = {}  # for the files that a search of a registry has passed
         self.shared_state = SharedState()
+        self.changes = Changes()
         self.externals = SymbolicInfo()  # the answers to tests on what lies outside the project
         self.relations = Relations(tape.guards)
         tape.consistent = self.relations.consistent
@@ -119,12 +126,20 @@ class Machine:
         # What its loops go by.
         self.milestones: list[ir.Node] = []  # where the host saw a round of work end: each backward
         self.loops_run: set[object] = set()  # each with the call that it ran in
+        self.repeated_steps: Counter[ir.Node] = Counter()  # what each has taken since it last came to anything new
+        self.skips_repeats = False
+        self.has_skipped_repeats = False
         self.counters: list[tuple[dict[str, Value], str]] = []  # variables that a pass has counted up
 
         # What it has given up: see `leaving`.
         self.follows_calls = True  # those that the entered function makes
         self.is_hurried = False
         self.left: dict[ir.Function, str] = {}  # each with its gap, if it leaves one
+
+    @property
+    def novelty(self) -> int:
+        """It grows when the run comes to a new statement, or to an object of the host's that it has not used."""
+        return len(self.reached) + len(self.used)
 
     def position(self) -> Position:
         return Position(
@@ -165,6 +180,18 @@ class Machine:
         if not self.is_importing:
             self.shared_state.note(path, name, value, is_from_outside=path != self.frame.scope.path)
 
+    def note_store(self, times: dict[str, int], name: str, old: Value, new: Value, born: int) -> None:
+        """A variable or an attribute is assigned, in a scope or an object that was `born` at some time."""
+        if not (self.is_importing or is_alike(old, new)):
+            times[name] = now()
+            if born < self.changes.oldest and not all(self.is_plain(it) for _, it in alternatives(new)):
+                self.changes.oldest = born
+
+    def note_change(self, born: int = EVERYTHING) -> None:
+        """Something that was `born` at some time changes in a way that a later call would have to repeat."""
+        if born < self.changes.oldest and not self.is_importing:
+            self.changes.oldest = born
+
     def leave_gap(
         self,
         kind: GapKind,
@@ -183,7 +210,7 @@ class Machine:
 
     def is_plain(self, value: Value) -> bool:
         """Whether an unknown in place of a value costs only precision, and loses no event."""
-        if isinstance(value, Unknown):
+        if type(value) is Unknown:
             return value.scalar or not self.host.carries(value)
         return type(value) in LITERALS
 
@@ -208,7 +235,7 @@ class Machine:
 
     def narrow(self, value: Value) -> Value:
         """A value without the options that the current path rules out."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return value
         meet, path = self.guards.meet, self.path
         options = [option for option in value.options if meet(option[0], path)]
@@ -223,26 +250,24 @@ class Machine:
     def join(self, results: list[tuple[Guard, Value]], within: Guard, *, keeps_guards: bool = False) -> Value:
         """One value from several with exclusive guards, for use on the paths `within`."""
         guards = self.guards
-        options: list[tuple[Guard, Value]] = []
+        merged: dict[object, tuple[Guard, Value]] = {}
         for outer, result in results:
             for inner, value in alternatives(result):
-                guard = guards.both(outer, inner)
-                if not guard or value is ABSENT:
-                    continue
-                for index, (other_guard, other) in enumerate(options):
-                    if other is value or (type(other) is type(value) and type(value) in LITERALS and other == value):
-                        options[index] = (guards.either(other_guard, guard), other)
-                        break
-                else:
-                    options.append((guard, value))
+                if value is not ABSENT and (guard := outer if inner == ALWAYS else guards.both(outer, inner)):
+                    key = (type(value), value) if type(value) in LITERALS else id(value)
+                    merged[key] = (guards.either(merged[key][0], guard) if key in merged else guard), value
+        options = list(merged.values())
         if not options:
             return ABSENT
         if len(options) == 1 and guards.implies(within, options[0][0]):
             return options[0][1]
         if len(options) > MAX_NUMBERS and all(_is_count(value) for _, value in options):
             return Unknown(scalar=True)  # a counter under conditions: its exact guards would grow without bound
-        is_tangled = any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options)
+        is_tangled = True in [guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options]
         if len(options) > MAX_PLAIN_OPTIONS or is_tangled:
+            if all(type(value) is bool for _, value in options):  # a test will keep what matters of its guard
+                truth = guards.any_of(guard for guard, value in options if value)
+                return Unknown(scalar=True, known=SymbolicInfo(answers={"truth": truth}))
             if all(self.is_plain(value) for _, value in options):
                 return Unknown(scalar=all(_is_count(value) for _, value in options))
             if not any(self.host.matters(self, value) for _, value in options):
@@ -295,7 +320,7 @@ class Machine:
 
     def fork(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Apply an action to each option of a value, on that option's paths."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return action(value)
         entry, node = self.path, self.node
         results = []

@@ -44,16 +44,16 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
         return m.host.operate(m, op, left, right)
     if op in "&|^" and bool in (type(left), type(right)):
         return _of_flags(m, op, conditions.truth(m, left), conditions.truth(m, right))
-    if isinstance(left, Choice):
+    if type(left) is Choice:
         return m.fork(left, lambda option: ABSENT if option is None else binary(m, op, option, right))
-    if isinstance(right, Choice):
+    if type(right) is Choice:
         return m.fork(right, lambda option: ABSENT if option is None else binary(m, op, left, option))
     for receiver, other, prefix in ((left, right, ""), (right, left, "r")):
-        if isinstance(receiver, Instance):
+        if type(receiver) is Instance:
             method = attributes.find(m, receiver, f"__{prefix}{_SPECIAL_NAMES[op]}__")
             if method is not ABSENT:
                 return calls.call_with(m, method, other)
-    if isinstance(left, (Seq, Dict)) or isinstance(right, Seq):
+    if isinstance(left, (Seq, Dict)) or type(right) is Seq:
         return _of_containers(m, op, left, right)
     if isinstance(left, str) or isinstance(right, str):
         return strings.joined(m, [left, right]) if op == "+" else Unknown(scalar=True)

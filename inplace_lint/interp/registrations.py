@@ -126,17 +126,17 @@ def _imported_modules(m: Machine) -> Iterator[str]:
     seen = set(queue)
     for path in queue:
         yield path
-        module = m.project.module(path)
-        for statement in module.body if module else ():
-            for other in _imported_by(m.project, path, statement):
-                if other and other not in seen:
-                    seen.add(other)
-                    queue.append(other)
+        if path not in m.imported_by:
+            m.imported_by[path] = list(filter(None, _imported_by(m.project, path)))
+        queue += (other for other in dict.fromkeys(m.imported_by[path]) if other not in seen)
+        seen.update(m.imported_by[path])
 
 
-def _imported_by(project: Project, path: str, statement: ir.Stmt) -> list[str | None]:
-    if isinstance(statement, ir.Import):
-        return [project.resolve(path, statement.module, 0)]
-    if isinstance(statement, ir.ImportFrom) and (source := project.resolve(path, statement.module, statement.level)):
-        return [source, imports.submodule_of(project, source, statement.name)]
-    return []
+def _imported_by(project: Project, path: str) -> Iterator[str | None]:
+    module = project.module(path)
+    for node in module.body if module else ():
+        if type(node) is ir.Import:
+            yield project.resolve(path, node.module, 0)
+        elif type(node) is ir.ImportFrom and (source := project.resolve(path, node.module, node.level)):
+            yield source
+            yield imports.submodule_of(project, source, node.name)

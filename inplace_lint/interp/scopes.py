@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.interp import imports, statements
+from inplace_lint.interp.changes import NOTHING
 from inplace_lint.interp.machine import Frame, Machine
-from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown
+from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import ABSENT, Choice, Value
@@ -19,8 +20,7 @@ def lookup(m: Machine, name: str) -> Value:
     scope: Scope | None = m.frame.scope
     module = m.frame.scope
     while scope is not None:
-        value = member(m, scope, name)
-        if value is not ABSENT:
+        if (name in scope.variables or scope.pending is not None) and (value := member(m, scope, name)) is not ABSENT:
             return value
         module, scope = scope, scope.parent
     value = imports.from_stars(m, module, name)
@@ -36,17 +36,15 @@ def lookup(m: Machine, name: str) -> Value:
 
 def member(m: Machine, scope: Scope, name: str) -> Value:
     """A name of one scope, or ABSENT."""
-    if scope.pending is not None and name in scope.pending:
+    if scope.pending is not None and name not in scope.started:
         _run_pending(m, scope, name)
     value = scope.variables.get(name, ABSENT)
-    if isinstance(value, Deferred):
+    if type(value) is Deferred:
         scope.variables[name] = ABSENT  # an import cycle ends here
         value = scope.variables[name] = value.resolve()
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         value = m.narrow(value)
-        if isinstance(value, Deferred) or (
-            isinstance(value, Choice) and any(isinstance(option, Deferred) for _, option in value.options)
-        ):
+        if Deferred in [type(option) for _, option in alternatives(value)]:
             return m.fork(value, lambda option: option.resolve() if isinstance(option, Deferred) else option)
     return value
 
@@ -65,16 +63,22 @@ def home_of(scope: Scope, name: str) -> Scope:
 
 def store(m: Machine, name: str, value: Value) -> None:
     frame = m.frame
-    scope = home_of(frame.scope, name)
+    scope = frame.scope if frame.scope.outer_names is None else home_of(frame.scope, name)
     within = frame.live
     if scope is not frame.scope:
         member(m, scope, name)
         within = scope.created_under
         if scope.kind == "module":
             m.note_global_store(scope.path, name, value)
+    if scope.is_captured:
+        born = NOTHING if scope is frame.scope else scope.born
+        m.note_store(m.changes.variables, name, scope.variables.get(name, ABSENT), value, born)
     if scope.kind != "function" and isinstance(value, (Dict, Seq)):
         value.home = scope.path
-    scope.variables[name] = value if m.path == within else m.updated(scope.variables.get(name, ABSENT), value, within)
+    # On the paths that skip a local variable's first assignment, reading it would raise.
+    if m.path != within and (name in scope.variables or scope.kind != "function"):
+        value = m.updated(scope.variables.get(name, ABSENT), value, within)
+    scope.variables[name] = value
 
 
 def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[], Value]) -> Value:
@@ -91,10 +95,8 @@ def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[],
 
 def _run_pending(m: Machine, scope: Scope, name: str) -> None:
     assert scope.pending is not None
-    if name in scope.started:
-        return
     scope.started.add(name)
-    for statement in scope.pending[name]:
+    for statement in scope.pending.get(name, ()):
         run_once(m, scope, statement)
 
 

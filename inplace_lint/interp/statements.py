@@ -44,12 +44,13 @@ def run_block(m: Machine, body: Iterable[ir.Stmt]) -> None:
 
 
 def assign(m: Machine, target: ir.Expr, value: Value) -> None:
-    if isinstance(target, ir.Name):
+    if type(target) is ir.Name:
         scopes.store(m, target.id, value)
-        m.host.note_binding(m, value, target, stored=False)
-    elif isinstance(target, ir.Collection):
+        if m.loop_pass is not None:
+            m.host.note_binding(m, value, target, stored=False)
+    elif type(target) is ir.Collection:
         _unpack(m, target, value)
-    elif isinstance(target, ir.Attribute):
+    elif type(target) is ir.Attribute:
         _assign_attribute(m, target, expressions.evaluate(m, target.value), value)
     elif isinstance(target, ir.Subscript):
         _assign_item(m, target, expressions.evaluate(m, target.value), expressions.evaluate(m, target.index), value)

@@ -28,37 +28,37 @@ MAX_DATA_DEPTH = 6
 
 def get(m: Machine, owner: Value, index: Value) -> Value:
     index = conditions.pinned_value(index)
-    if isinstance(owner, Choice):
+    if type(owner) is Choice:
         return m.fork(owner, lambda option: ABSENT if _rejects(m, option, index) else get(m, option, index))
-    if m.host.owns(owner) and not isinstance(owner, Unknown):
+    if m.host.owns(owner) and type(owner) is not Unknown:
         if type(index) is str:
             return m.host.opaque_call(m, Args([owner]))
         return m.host.operate(m, "getitem", owner, index)
-    if isinstance(index, Choice):
+    if type(index) is Choice:
         return m.fork(index, lambda option: get(m, owner, option))
-    if isinstance(owner, Unknown):
+    if type(owner) is Unknown:
         return unknowns.item(m, owner, index)
-    if isinstance(owner, Seq):
+    if type(owner) is Seq:
         return _of_sequence(m, owner, index)
-    if isinstance(owner, Dict):
+    if type(owner) is Dict:
         value = entry(m, owner, index)
         return _missing_entry(m, owner, index) if value is ABSENT else value
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         return _of_instance(m, owner, index)
-    if isinstance(owner, ProjectModule) and isinstance(index, str):  # `globals()` or a module's `__dict__`
+    if type(owner) is ProjectModule and isinstance(index, str):  # `globals()` or a module's `__dict__`
         return attributes.get(m, owner, index)
     if isinstance(owner, LazySequence) and not isinstance(index, SliceValue):
         return owner.element(index, index) if isinstance(index, int) and index >= 0 else Unknown(scalar=True)
     if isinstance(owner, (LazySequence, str)):
         picked = _of_sequence(m, iteration.as_seq(m, owner), index)
-        if isinstance(owner, str) and isinstance(picked, Seq):
+        if isinstance(owner, str) and type(picked) is Seq:
             return Unknown(scalar=True) if picked.open else "".join(map(str, picked.items))
         return picked
-    if isinstance(owner, External) and owner.name.endswith(".__dict__") and isinstance(index, str):
+    if type(owner) is External and owner.name.endswith(".__dict__") and isinstance(index, str):
         return m.host.external(m, owner.name.removesuffix("__dict__") + index)
-    if isinstance(owner, External) and isinstance(index, LITERALS):
+    if type(owner) is External and isinstance(index, LITERALS):
         return Unknown(known=m.externals.derive((owner.name, index)))
-    return owner if isinstance(owner, Class) else Unknown()
+    return owner if type(owner) is Class else Unknown()
 
 
 def _rejects(m: Machine, option: Value, index: Value) -> bool:
@@ -137,7 +137,7 @@ def positions(m: Machine, items: list[Value], place: int) -> list[tuple[Guard, i
 
 
 def bare(item: Value) -> Value:
-    return item.value if isinstance(item, GuardedElement) else item
+    return item.value if type(item) is GuardedElement else item
 
 
 def element(m: Machine, owner: Seq, place: int) -> Value:
@@ -170,7 +170,7 @@ def entry(m: Machine, owner: Dict, index: Value) -> Value:
         return m.narrow(owner.entries.get(key, ABSENT))
     keys = [key for key in owner.entries if isinstance(key, LITERALS)]
     m.spend(len(keys) // 8)
-    if len(keys) > MAX_PLAIN_OPTIONS:
+    if len(keys) > MAX_PLAIN_OPTIONS or (len(keys) > 2 and all(m.host.is_helper(m, owner.entries[it]) for it in keys)):
         keys = _representative_keys(m, owner, keys, index.default)
     elif len(keys) < len(owner.entries):
         keys = []
@@ -221,20 +221,22 @@ def _missing_entry(m: Machine, owner: Dict, index: Value) -> Value:
 
 def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
     index = conditions.pinned_value(index)
-    if isinstance(owner, Choice):
+    if type(owner) is Choice:
         m.fork(owner, lambda option: assign(m, option, index, value))
-    elif m.host.owns(owner) and not isinstance(owner, Unknown):
+    elif m.host.owns(owner) and type(owner) is not Unknown:
         if type(index) is not str:
             m.host.operate(m, "setitem", owner, index, value)
-    elif isinstance(index, Choice):
+    elif type(index) is Choice:
         m.fork(index, lambda option: assign(m, owner, option, value))
-    elif isinstance(owner, Unknown):
+    elif type(owner) is Unknown:
         unknowns.assign_item(m, owner, index, value)
-    elif isinstance(owner, Dict):
+    elif type(owner) is Dict:
         _assign_entry(m, owner, index, value)
-    elif isinstance(owner, Seq):
+    elif type(owner) is Seq:
         _assign_element(m, owner, index, value)
-    elif isinstance(owner, Instance) and (method := attributes.find(m, owner, "__setitem__")) is not ABSENT:
+    elif type(owner) is ProjectModule and isinstance(index, str):
+        attributes.assign(m, owner, index, value)
+    elif type(owner) is Instance and (method := attributes.find(m, owner, "__setitem__")) is not ABSENT:
         calls.call_with(m, method, index, value)
         if owner.cls.managed:
             m.host.adopt(m, owner, "", value)
@@ -242,6 +244,9 @@ def assign(m: Machine, owner: Value, index: Value, value: Value) -> None:
 
 def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
     key = conditions.key_of(index)
+    if owner.born < m.frame.scope.born or m.frame.function is None:
+        name = key if type(key) is str else ""
+        m.note_store(m.changes.attributes, name, owner.entries.get(key, ABSENT), value, owner.born)
     if owner.home:
         m.note_global_store(owner.home, "", value)
     owner.open |= isinstance(key, tuple) and any(isinstance(part, Unknown) for part in key)
@@ -257,6 +262,7 @@ def _assign_entry(m: Machine, owner: Dict, index: Value, value: Value) -> None:
 
 
 def _assign_element(m: Machine, owner: Seq, index: Value, value: Value) -> None:
+    m.note_change(owner.born)
     items = owner.items
     targets: list[tuple[Guard, int]] = []
     if isinstance(index, int):
@@ -298,6 +304,7 @@ def delete(m: Machine, owner: Value, index: Value) -> None:
 
 
 def remove(m: Machine, owner: Seq, targets: list[tuple[Guard, int]]) -> None:
+    m.note_change(owner.born)
     for guard, position in sorted(targets, key=lambda target: -target[1]):
         item = owner.items[position]
         left = m.guards.without(item.guard if isinstance(item, GuardedElement) else owner.created_under, guard)

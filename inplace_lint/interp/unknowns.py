@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, text_tests
+from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Args, Seq, SymbolicInfo, Unknown
 from inplace_lint.tape.guards import ALWAYS
@@ -41,6 +42,7 @@ def attribute(m: Machine, owner: Unknown, name: str) -> Value:
 def assign_part(m: Machine, owner: Unknown, key: object, name: str, value: Value) -> None:
     old = part(m, owner, key, name)
     assert owner.members is not None
+    m.note_store(m.changes.attributes, name, old, value, EVERYTHING)
     owner.members[key] = m.updated(old, value, ALWAYS)
 
 

@@ -5,14 +5,20 @@ No value has a `repr` of its own. Values share their parts, so printing one, as 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
+
+import msgspec
 
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, Symbol, Value
+from inplace_lint.tape.record import Record
+
+now = itertools.count(1).__next__  # only the order of two times within one run means anything
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -23,16 +29,15 @@ class GuardedElement:
     value: Value
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class SymbolicInfo:
+class SymbolicInfo(Record):
     """What the program has asked about an unknown, so that the same question gets the same guard.
 
     An unknown integer may be `base` plus `offset`. It is `pinned` once a loop has assumed a value for it.
     `made_from` is an operator between its operands, for a difference, a multiple, a remainder or one end of a text.
     """
 
-    answers: dict[object, Guard] = field(default_factory=dict)
-    derived: dict[object, SymbolicInfo] = field(default_factory=dict)
+    answers: dict[object, Guard] = msgspec.field(default_factory=dict)
+    derived: dict[object, SymbolicInfo] = msgspec.field(default_factory=dict)
     equal_to_any: Guard = NEVER
     base: SymbolicInfo | None = None
     offset: int = 0
@@ -80,6 +85,7 @@ class Seq:
     home: str = ""  # the module whose variable it is
     cursor: int = 0  # for `next`
     limit: int = 0  # a bounded queue's `maxlen`
+    born: int = field(default_factory=now, init=False)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -92,6 +98,7 @@ class Dict:
     factory: Value = None
     home: str = ""  # the module whose variable it is
     has_attributes: bool = False
+    born: int = field(default_factory=now, init=False)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -111,19 +118,20 @@ class Generator:
     rest: Seq | None = None  # what `next` has left
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Scope:
+class Scope(Record):
     """Variables. A module's or class's `pending` statements run only when a name that they bind is wanted."""
 
     path: str
     parent: Scope | None = None
-    variables: dict[str, Value] = field(default_factory=dict)
+    variables: dict[str, Value] = msgspec.field(default_factory=dict)
     created_under: Guard = ALWAYS
     kind: Literal["module", "class", "function"] = "function"
     pending: Mapping[str, tuple[ir.Stmt, ...]] | None = None
     outer_names: dict[str, bool] | None = None
     owner: Class | None = None
     is_model: bool = False  # one of our models of third-party code
+    is_captured: bool = False  # by a function that was defined in it
+    born: int = msgspec.field(default_factory=now)
     _started: set[object] | None = None
 
     @property
@@ -150,16 +158,15 @@ class Descriptor:
     setter: Value = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Args:
+class Args(Record):
     positional: list[Value]
-    keywords: dict[str, Value] = field(default_factory=dict)
+    keywords: dict[str, Value] = msgspec.field(default_factory=dict)
     is_open: bool = False  # a `*` or `**` may have given more
 
     def get(self, index: int, name: str = "", default: Value = None) -> Value:
         if index < len(self.positional):
             value = self.positional[index]
-            return value.value if isinstance(value, GuardedElement) else value
+            return value.value if type(value) is GuardedElement else value
         return self.keywords.get(name, default)
 
     @property
@@ -227,6 +234,7 @@ class Instance:
     guessed: dict[str, Value] | None = None
     contents: Seq | Dict | None = None
     role: Any = None  # for the host to fill
+    born: int = field(default_factory=now, init=False)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -257,9 +265,9 @@ def tuple_of(*items: Value) -> Seq:
 
 def alternatives(value: Value) -> list[tuple[Guard, Value]]:
     """A value as guarded options, whether or not it is a choice."""
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return value.options
-    if isinstance(value, GuardedElement) and not isinstance(value.value, Choice):
+    if type(value) is GuardedElement and type(value.value) is not Choice:
         return [(value.guard, value.value)]
     return [(ALWAYS, value)]
 

@@ -74,7 +74,7 @@ class Numerics:
         self._ops: dict[Family, list[Op]] = {}
         self._searches: dict[Guard, PointSearch] = {}
         for op in tape.ops:
-            kind = kind_of(op)
+            kind = None if op in tape.guesses.lack_values else kind_of(op)
             if kind in LIMITED_DOMAINS and _may_be_singular(op, kind):
                 self._ops.setdefault(LIMITED_DOMAINS[kind], []).append(op)
             elif kind in _SELECTIONS:

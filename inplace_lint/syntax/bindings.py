@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 
+ANY_GLOBAL = "<globals>"  # stands for the names that `globals()[name] = ...` binds
 STAR = "*"
 _CHANGING = ("append", "extend", "insert", "add", "update", "set", "register", "eval")  # how a method's name starts
 
@@ -39,11 +40,11 @@ def statements_by_name(owner: ir.Module | ir.ClassDef | ir.Function) -> dict[str
 
 def _flattened(body: Sequence[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]:
     """Open `try`, and the `if`s that choose between imports or definitions, whose first alternative wins."""
-    for statement in body:
+    for place, statement in enumerate(body):
         if is_main_guard(statement):
             continue
         if isinstance(statement, ir.Try):
-            yield from _by_name(statement, shadowed)
+            yield from _by_name(statement, shadowed, body[:place])
         elif isinstance(statement, (ir.For, ir.While, ir.With)) and _is_the_program(statement, body):
             continue
         elif isinstance(statement, ir.If) and any(map(is_definition, statement.body + statement.orelse)):
@@ -54,11 +55,14 @@ def _flattened(body: Sequence[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]
             yield statement
 
 
-def _by_name(node: ir.Try, shadowed: set[str]) -> Iterator[ir.Stmt]:
-    """Split a `try`, so that only the names which a handler binds depend on whether it fails."""
+def _by_name(node: ir.Try, shadowed: set[str], earlier: Sequence[ir.Stmt]) -> Iterator[ir.Stmt]:
+    """Split a `try`, so that only the names which a handler binds, or which had a value, depend on whether it fails."""
     tried = list(_flattened(node.body + node.orelse, shadowed))
     handlers = [list(_flattened(handler, shadowed)) for handler in node.handlers if ir.Raise not in map(type, handler)]
     contested = dict.fromkeys(name for handler in handlers for it in handler for name in names_bound(it))
+    if handlers and node.modules:
+        assigned = {name for it in earlier if isinstance(it, ir.Assign) for name in names_bound(it)}
+        contested |= dict.fromkeys(name for it in tried for name in names_bound(it) if name in assigned)
 
     def binding(name: str, block: list[ir.Stmt]) -> tuple[ir.Stmt, ...]:
         return tuple(statement for statement in block if name in _names_touched(statement))
@@ -87,6 +91,8 @@ def is_definition(statement: ir.Stmt) -> bool:
 
 def _names_touched(node: ir.Node) -> Iterator[str]:
     match node:
+        case ir.Call(func=ir.Name(id="globals")):
+            yield ANY_GLOBAL
         case ir.Function(name=name) | ir.ClassDef(name=name) | ir.Name(id=name):
             yield name
         case ir.Import(module=module, alias=alias):

@@ -11,6 +11,7 @@ from inplace_lint.syntax import ir, literals
 from inplace_lint.syntax.lower_expressions import OPERATORS, Lowering
 from inplace_lint.syntax.lower_patterns import combine, lower_pattern
 from inplace_lint.syntax.ordinals import Origins
+from inplace_lint.syntax.walk import dotted_name
 
 _Block: TypeAlias = tuple[ir.Stmt, ...]
 
@@ -122,17 +123,23 @@ def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
     item = node.items[first]
     at, manager = lowering.number(node), lowering.expression(item.item)
     target = None if item.asname is None else lowering.target(item.asname.name)
-    if first + 1 == len(node.items):
-        return (ir.With(at, manager, target, _suite(lowering, node.body)),)
-    return (ir.With(at, manager, target, lowering.nested(lambda: _with(lowering, node, first + 1))),)
+    is_last = first + 1 == len(node.items)
+    body = _suite(lowering, node.body) if is_last else lowering.nested(lambda: _with(lowering, node, first + 1))
+    if dotted_name(manager) in ("suppress", "contextlib.suppress"):
+        return (ir.Try(at, body, ((),), (), (), _modules_imported(body)),)
+    return (ir.With(at, manager, target, body),)
 
 
 def _try(lowering: Lowering, node: cst.Try | cst.TryStar) -> _Block:
     at, body = lowering.number(node), _suite(lowering, node.body)
     handlers = tuple([_suite(lowering, handler.body) for handler in node.handlers])
+    orelse, final = _clause(lowering, node.orelse), _clause(lowering, node.finalbody)
+    return (ir.Try(at, body, handlers, orelse, final, _modules_imported(body)),)
+
+
+def _modules_imported(body: _Block) -> tuple[str, ...]:
     imports = (statement for statement in body if isinstance(statement, (ir.Import, ir.ImportFrom)))
-    modules = tuple(dict.fromkeys("." * getattr(statement, "level", 0) + statement.module for statement in imports))
-    return (ir.Try(at, body, handlers, _clause(lowering, node.orelse), _clause(lowering, node.finalbody), modules),)
+    return tuple(dict.fromkeys("." * getattr(statement, "level", 0) + statement.module for statement in imports))
 
 
 def _match(lowering: Lowering, node: cst.Match) -> _Block:

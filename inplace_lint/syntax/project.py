@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.bindings import statements_by_name
@@ -58,10 +58,13 @@ class Bindings(Mapping[str, tuple[ir.Stmt, ...]]):
         self._path = path
         self._asked: dict[object, tuple[ir.Stmt, ...]] = {}
 
-    def __contains__(self, name: object) -> bool:
+    def get(self, name: str, default: Any = None) -> Any:
         if name not in self._asked:
-            self._asked[name] = self._project.bindings(self._path, str(name))
-        return bool(self._asked[name])
+            self._asked[name] = self._project.bindings(self._path, name)
+        return self._asked[name] or default
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
 
     def __getitem__(self, name: str) -> tuple[ir.Stmt, ...]:
         if name not in self:

@@ -34,10 +34,10 @@ def children(node: ir.Node) -> Iterator[ir.Node]:
 
 def dotted_name(node: ir.Node) -> str:
     """`a.b` for the expression `a.b` or a call of it. A part that is no name is left empty."""
-    node = node.func if isinstance(node, ir.Call) else node
-    if isinstance(node, ir.Attribute):
+    node = node.func if type(node) is ir.Call else node
+    if type(node) is ir.Attribute:
         return f"{'' if isinstance(node.value, ir.Call) else dotted_name(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ir.Name) else ""
+    return node.id if type(node) is ir.Name else ""
 
 
 def last_name(node: ir.Node) -> str:

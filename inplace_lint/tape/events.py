@@ -11,12 +11,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+import msgspec
+from msgspec.structs import replace
+
 from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.exclusion import without_all
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 from inplace_lint.tape.guesses import Guesses
+from inplace_lint.tape.record import Record
 from inplace_lint.tape.training import Training
 
 # Ops that are not rows of the table.
@@ -59,8 +63,7 @@ class Autocast(NamedTuple):
     dtype: str
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Pass:
+class Pass(Record):
     """One pass of one run of a loop. `loop` is None when the analysis itself repeats an entry point."""
 
     run: object
@@ -69,8 +72,7 @@ class Pass:
     outer: Pass | None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Site:
+class Site(Record):
     """A node as it ran: inside which `statement` and `function`, called from where, and on which loop pass."""
 
     node: ir.Node
@@ -80,9 +82,12 @@ class Site:
     caller: Site | None
     loop_pass: Pass | None
 
+    def at(self, node: ir.Node, statement: ir.Node | None = None) -> Site:
+        """Another node of the same run of the function."""
+        return replace(self, node=node, statement=statement or self.statement)
 
-@dataclass(slots=True, eq=False, repr=False)
-class Storage:
+
+class Storage(Record):
     """Memory that tensors share. A `foreign` one was made by code that the analysis did not see."""
 
     role: Literal["value", "parameter", "buffer", "foreign"] = "value"
@@ -93,12 +98,11 @@ class Storage:
     was_saved: bool = False
     source: object = None  # of a foreign one: the unknown, such as a batch, that it is a part of
     cut: Op | None = None  # likewise: the op, such as `numpy`, at which its values left the graph
-    saves: list[Save] = field(default_factory=list)  # without those that a backward has surely freed
-    writes: list[Write] = field(default_factory=list)
+    saves: list[Save] = msgspec.field(default_factory=list)  # without those that a backward has surely freed
+    writes: list[Write] = msgspec.field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class History:
+class History(Record):
     """A tensor's place in the graph. Views share their base's, because a write to either changes both."""
 
     op: Op | None = None
@@ -136,6 +140,11 @@ class Tensor:
     derived: dict[object, object] | None = None  # what `sizes` and `dtypes` have worked out
 
     @property
+    def made_at(self) -> int:
+        """The time at which this handle was made, or 0 if no op made it and it is no weight."""
+        return max(self.history.since if self.base is None else 0, self.made_by.time if self.made_by else 0)
+
+    @property
     def storage_maker(self) -> Op | None:
         """The op that made the tensor of which this one is an alias."""
         tensor = self
@@ -144,8 +153,7 @@ class Tensor:
         return tensor.made_by
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Input:
+class Input(Record):
     """A tensor given to an op as `param`, under `guard`. A list, or a choice between tensors, gives several.
 
     `needs_grad` and `source` are the tensor's history at the time. Gradients reach it under `flows`.
@@ -159,8 +167,7 @@ class Input:
     flows: Guard
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Binding:
+class Binding(Record):
     """An assignment, or an `append`, that kept an op's result. `stored` means on an object or in a container."""
 
     site: Site
@@ -168,8 +175,7 @@ class Binding:
     stored: bool
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Op:
+class Op(Record):
     """One call of an op. `name` is a row of the table or one of the constants above.
 
     `args` holds every argument by name, with a layer's options: a literal, a tensor or one of `operands`.
@@ -187,7 +193,7 @@ class Op:
     inputs: list[Input]
     tracked: Guard = NEVER
     keeps: Guard = NEVER
-    saves: list[Save] = field(default_factory=list)
+    saves: list[Save] = msgspec.field(default_factory=list)
     layer_site: Site | None = None  # the constructor call of the layer that ran
     chained: bool = False  # a `Sequential` called that layer, so `site` is the call of the `Sequential`
     bindings: list[Binding] | None = None
@@ -198,8 +204,7 @@ class Op:
     guess: str = ""  # what must hold for its result to share the storage of its argument, if the source does not tell
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Save:
+class Save(Record):
     """`op` keeps `tensor`, which is its argument or its result `slot`, for its backward."""
 
     time: int
@@ -210,8 +215,7 @@ class Save:
     unchecked: Unchecked | None = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Write:
+class Write(Record):
     """`op` changes `tensor`'s storage. One optimizer step is one op with a write for each weight.
 
     `leaf` is when the tensor was a leaf that requires grad, or a view of one. `discarded` means that nothing
@@ -230,7 +234,7 @@ class Write:
     discarded: bool = False
     result: Tensor | None = None
     flag_site: Site | None = None  # an assignment that turned a layer's `inplace` on
-    clobbers: list[Save] = field(default_factory=list)  # the saves of this storage that came before
+    clobbers: list[Save] = msgspec.field(default_factory=list)  # the saves of this storage that came before
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -255,8 +259,7 @@ class Backward:
     leaves: dict[History, Guard] | None = None  # likewise
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Read:
+class Read(Record):
     """A use of a handle after a write superseded it, or of a protected view after its base was written."""
 
     time: int
@@ -327,6 +330,7 @@ class Tape:
     answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
     _impossible_by_variable: dict[Guard, list[Guard]] | None = None
     _feasible: dict[Guard, Guard] = field(default_factory=dict)
+    _holding: dict[Guard, bool] = field(default_factory=dict)
     _beyond_doubt: dict[Guard, Guard] = field(default_factory=dict)
     _no_doubt: Guard | None = None
 
@@ -353,16 +357,32 @@ class Tape:
             self._feasible[guard] = self._without_contradictions(guard)
         return self._feasible[guard]
 
+    def can_hold(self, guard: Guard) -> bool:
+        """Whether `feasible` leaves anything. One path is enough, and the first that is tried nearly always serves."""
+        if guard <= ALWAYS or guard in self._feasible:
+            return bool(self._feasible.get(guard, guard))
+        if guard not in self._holding:
+            guards = self.guards
+            assumed = guards.assuming(guard, self.resolved.get)
+            path = guards.path_where(assumed, [guards.negate(it) for it in self._impossible_near(assumed)])
+            is_contradicted = bool(path and self.consistent and not self.consistent(path))
+            self._holding[guard] = bool(self.feasible(guard)) if is_contradicted else path != NEVER
+        return self._holding[guard]
+
+    def _impossible_near(self, guard: Guard) -> list[Guard]:
+        ruled_out = self._ruled_out()
+        return sorted({path for variable in self.guards.variables(guard) for path in ruled_out.get(variable, ())})
+
     def _without_contradictions(self, guard: Guard) -> Guard:
         guards = self.guards
         if guard > ALWAYS:
             guard = guards.spelled_out(guard, MAX_RULED_OUT_NODES)
+        if guards.is_larger(guard, MAX_RULED_OUT_NODES) and guards.holds_behind_stand_ins(guard) is False:
+            return NEVER
         if guard > ALWAYS and self.resolved:
             guard = guards.assuming(guard, self.resolved.get)
         if guard > ALWAYS and self.impossible:
-            ruled_out = self._ruled_out()
-            paths = sorted({path for variable in guards.variables(guard) for path in ruled_out.get(variable, ())})
-            guard = without_all(guards, guard, paths, self._is_told)
+            guard = without_all(guards, guard, self._impossible_near(guard), self._is_told)
         return self.consistent(guard) if guard > ALWAYS and self.consistent else guard
 
     def _is_told(self, variable: Guard) -> bool:

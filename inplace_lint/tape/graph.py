@@ -31,7 +31,8 @@ def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
     for guard, edge in edges:
         history = edge.tensor.history
         if edge.flows and history.leaf and (wanted is None or history in wanted):
-            found[history] = guards.either(found.get(history, NEVER), guards.both(guard, edge.flows))
+            wider = guards.either(found.get(history, NEVER), guards.both(guard, edge.flows))
+            found[history] = guards.abridged(wider, _MAX_ROUTE_NODES)
     backward.leaves = found
     return found
 

@@ -16,6 +16,7 @@ ALWAYS: Guard = 1
 MAX_CONDITION_NODES = 12
 _MAX_SEARCH_NODES = 3000
 _BRANCH_LEVELS = 2**24
+_NO_FLOOR = 2 * _BRANCH_LEVELS
 _GUARD_BITS = 24
 _WORK_BETWEEN_PAUSES = 1024
 
@@ -38,12 +39,9 @@ class Guards:
     """
 
     def __init__(self) -> None:
-        # Three lists of integers give the garbage collector nothing to visit, where one list of tuples would.
-        self._levels = [-1, -1]
-        self._lows = [NEVER, ALWAYS]
-        self._highs = [NEVER, ALWAYS]
+        # By guard: its level, its guards without and with that variable, and the lowest level in its diagram.
+        self._nodes = [(-1, NEVER, NEVER, _NO_FLOOR), (-1, ALWAYS, ALWAYS, _NO_FLOOR)]
         self._tree_sizes = [0]  # a cheap upper bound on each node's diagram
-        self._floors = [-1]  # the lowest level in each node's diagram
         self._interned: dict[int, Guard] = {}
         self._conjunctions: dict[int, Guard] = {}  # one integer is a faster key than a tuple
         self._meeting: set[int] = set()  # pairs that can hold together, and whose conjunction was not built
@@ -59,7 +57,7 @@ class Guards:
 
     def release(self) -> None:
         """Free the tables, which the collector would take for a few small objects. No guard may be used afterwards."""
-        for table in (self._levels, self._lows, self._highs, self._interned, self._conjunctions, self._meeting):
+        for table in (self._nodes, self._interned, self._conjunctions, self._meeting):
             table.clear()
 
     def fresh(self, *, is_branch: bool = True) -> Guard:
@@ -82,14 +80,14 @@ class Guards:
         conjunctions, key = self._conjunctions, a << _GUARD_BITS | b
         known = conjunctions.get(key)
         if known is None:
-            level, a_low, a_high = self._levels[a], self._lows[a], self._highs[a]
-            b_level, b_low, b_high = self._levels[b], self._lows[b], self._highs[b]
+            level, a_low, a_high, _ = self._nodes[a]
+            b_level, b_low, b_high, _ = self._nodes[b]
             if level > b_level:
                 b_low = b_high = b
             elif level < b_level:
                 level, a_low, a_high = b_level, a, a
-            low = a_low and b_low and self.both(a_low, b_low)
-            high = a_high and b_high and self.both(a_high, b_high)
+            low = self.both(a_low, b_low) if a_low > ALWAYS and b_low > ALWAYS else a_low * b_low  # 0 and 1 multiply
+            high = self.both(a_high, b_high) if a_high > ALWAYS and b_high > ALWAYS else a_high * b_high
             known = conjunctions[key] = low if low == high else self._node(level, low, high)
             if not len(conjunctions) % _WORK_BETWEEN_PAUSES:
                 self._pause()
@@ -103,14 +101,14 @@ class Guards:
             return a == ALWAYS
         if a >> 1 == b >> 1:
             return a == b
-        level, a_low, a_high = self._levels[a], self._lows[a], self._highs[a]
-        b_level, b_low, b_high = self._levels[b], self._lows[b], self._highs[b]
+        level, a_low, a_high, a_floor = self._nodes[a]
+        b_level, b_low, b_high, b_floor = self._nodes[b]
         if level > b_level:
-            if self._floors[a >> 1] > b_level:
+            if a_floor > b_level:
                 return True
             b_low = b_high = b
         elif level < b_level:
-            if self._floors[b >> 1] > level:
+            if b_floor > level:
                 return True
             a_low = a_high = a
         key = a << _GUARD_BITS | b
@@ -134,13 +132,13 @@ class Guards:
         return guard ^ 1
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        return self.both(a ^ 1, b ^ 1) ^ 1
+        return self.both(a ^ 1, b ^ 1) ^ 1 if a and b else a or b
 
     def without(self, a: Guard, b: Guard) -> Guard:
         return self.both(a, b ^ 1)
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return not self.meet(a, b ^ 1)
+        return b == ALWAYS or a == b or not self.meet(a, b ^ 1)
 
     def all_of(self, *guards: Guard) -> Guard:
         result = ALWAYS
@@ -162,9 +160,9 @@ class Guards:
             return int(guard == known)
         result = self._restrictions.get((guard, known))
         if result is None:
-            level, low, high = self._levels[guard], self._lows[guard], self._highs[guard]
-            known_level, known_low, known_high = self._levels[known], self._lows[known], self._highs[known]
-            if self._floors[guard >> 1] > known_level or self._floors[known >> 1] > level:
+            level, low, high, floor = self._nodes[guard]
+            known_level, known_low, known_high, known_floor = self._nodes[known]
+            if floor > known_level or known_floor > level:
                 return guard
             if known_level > level:
                 result = self.given(guard, self.either(known_low, known_high))
@@ -209,25 +207,31 @@ class Guards:
                 guard = self.without(guard, self._broken(stand_in))
         return guard
 
-    def rests_on_stand_in(self, guard: Guard) -> bool:
-        """Whether no path is found on which a guard holds with the conditions behind its stand-ins.
-
-        One path is enough, so the search follows only one once the guard is large.
-        """
+    def holds_behind_stand_ins(self, guard: Guard) -> bool | None:
+        """Whether a guard can hold with the conditions behind its stand-ins, or None if that is too hard to tell."""
+        variables, conditions = set(self.variables(guard)), []
         for stand_in in reversed(self._stand_ins):
-            if not stand_in.variables.isdisjoint(self.variables(guard)):
-                guard = self.without(guard, self._broken(stand_in))
-                if self.is_larger(guard, _MAX_SEARCH_NODES):
-                    guard = self._one_path(guard)
-        return not guard
+            if not stand_in.variables.isdisjoint(variables):
+                conditions.append(self.negate(self._broken(stand_in)))
+                variables |= self.variables(conditions[-1])
+        path = self.path_where(guard, conditions)
+        return None if path is None else bool(path)
 
-    def _one_path(self, guard: Guard) -> Guard:
-        literals = []
-        while guard > ALWAYS:
-            low = self._lows[guard]
-            literals.append(self._variables[self._levels[guard]] ^ bool(low))
-            guard = low or self._highs[guard]
-        return self.all_of(*reversed(literals))
+    def path_where(self, guard: Guard, conditions: list[Guard]) -> Guard | None:
+        """Values for a guard's variables with which some conditions can hold too. None if that is too hard to tell.
+
+        A condition joins the guard only once a path has failed on it.
+        """
+        wanted, conditions = self.variables(guard), conditions[:]
+        while guard and not self.is_larger(guard, _MAX_SEARCH_NODES):
+            chosen: dict[int, bool] = {}
+            failed = next((it for it in (guard, *conditions) if not self._choose(it, chosen)), None)
+            if failed is None:
+                levels = sorted(chosen.keys() & (self._nodes[variable][0] for variable in wanted))
+                return self.all_of(*(self._variables[level] ^ (not chosen[level]) for level in levels))
+            conditions.remove(failed)
+            guard = self.both(guard, failed)
+        return None if guard else NEVER
 
     def _broken(self, stand_in: _StandIn) -> Guard:
         return self.all_of(stand_in.within, self.negate(stand_in.original), stand_in.guard)
@@ -262,11 +266,12 @@ class Guards:
         seen, pending = set(), [guard]
         while pending:
             current = pending.pop()
-            if self._levels[current] < _BRANCH_LEVELS:
+            level, low, high, _ = self._nodes[current]
+            if level < _BRANCH_LEVELS:
                 below_branches.add(current)
             elif current not in seen:
                 seen.add(current)
-                pending += (self._lows[current], self._highs[current])
+                pending += (low, high)
         return below_branches
 
     @property
@@ -280,15 +285,35 @@ class Guards:
     def variables(self, guard: Guard) -> set[Guard]:
         """The variables that a guard depends on."""
         if guard not in self._supports:
-            nodes = self._below(guard, len(self._levels))
-            self._supports[guard] = {self._variables[self._levels[node]] for node in nodes}
+            nodes = self._below(guard, len(self._nodes))
+            self._supports[guard] = {self._variables[self._nodes[node][0]] for node in nodes}
         return self._supports[guard]
+
+    def _choose(self, guard: Guard, chosen: dict[int, bool]) -> bool:
+        """Add values of variables to those `chosen`, so that a guard holds, if that is possible. No node is made."""
+        failed: set[Guard] = {NEVER}
+
+        def search(current: Guard) -> bool:
+            if current == ALWAYS or current in failed:
+                return current == ALWAYS
+            level, low, high, _ = self._nodes[current]
+            value = chosen.get(level)
+            for option in (False, True) if value is None else (value,):
+                if search(high if option else low):
+                    chosen[level] = option
+                    return True
+            failed.add(current)
+            return False
+
+        is_possible = search(guard)
+        self._visits += len(failed)
+        return is_possible
 
     def leading_literals(self, guard: Guard) -> list[Guard]:
         """Some variables or negated variables that a guard implies: those that the top of its diagram shows."""
         found = []
         while guard > ALWAYS:
-            level, low, high = self._levels[guard], self._lows[guard], self._highs[guard]
+            level, low, high, _ = self._nodes[guard]
             if low and high:
                 break
             found.append(self._variables[level] ^ (not high))
@@ -301,7 +326,7 @@ class Guards:
 
         def visit(current: Guard) -> Guard:
             if current not in done:
-                level, low, high = self._levels[current], self._lows[current], self._highs[current]
+                level, low, high, _ = self._nodes[current]
                 value = value_of(self._variables[level])
                 if value is None:
                     done[current] = self._node(level, visit(low), visit(high))
@@ -313,32 +338,40 @@ class Guards:
         self._visits += len(done)
         return result
 
-    def _below(self, guard: Guard, limit: int) -> set[Guard]:
-        seen: set[Guard] = set()
-        pending = [guard]
-        while pending and len(seen) <= limit:
-            current = pending.pop() & ~1
-            if current and current not in seen:
-                seen.add(current)
-                pending += (self._lows[current], self._highs[current])
-        self._visits += len(seen)
-        return seen
+    def _below(self, guard: Guard, limit: int) -> list[Guard]:
+        """The nodes of a diagram, or some more than `limit` of them."""
+        nodes = self._nodes
+        found = [guard & ~1] if guard > ALWAYS else []
+        seen = {NEVER, *found}
+        for current in found:
+            if len(found) > limit:
+                break
+            _, low, high, _ = nodes[current]
+            if low not in seen:  # only `high` is ever negated
+                seen.add(low)
+                found.append(low)
+            if (high := high & ~1) not in seen:
+                seen.add(high)
+                found.append(high)
+        self._visits += len(found)
+        return found
 
     def _node(self, level: int, low: Guard, high: Guard) -> Guard:
         if low == high:
             return low
-        negated = low & 1
-        low, high = low ^ negated, high ^ negated
+        if negated := low & 1:
+            low, high = low ^ 1, high ^ 1
         key = (level << _GUARD_BITS | low) << _GUARD_BITS | high
         node = self._interned.get(key)
         if node is None:
-            node = self._interned[key] = len(self._levels)
-            self._levels += (level, level)
-            self._lows += (low, low ^ 1)
-            self._highs += (high, high ^ 1)
-            self._tree_sizes.append(1 + self._tree_sizes[low >> 1] + self._tree_sizes[high >> 1])
-            floor = self._floors[low >> 1] if low > ALWAYS else level
-            if high > ALWAYS and self._floors[high >> 1] < floor:
-                floor = self._floors[high >> 1]
-            self._floors.append(floor)
+            nodes, sizes = self._nodes, self._tree_sizes
+            node = self._interned[key] = len(nodes)
+            floor, high_floor = nodes[low][3], nodes[high][3]
+            if high_floor < floor:
+                floor = high_floor
+            if level < floor:
+                floor = level
+            nodes.append((level, low, high, floor))
+            nodes.append((level, low ^ 1, high ^ 1, floor))
+            sizes.append(1 + sizes[low >> 1] + sizes[high >> 1])
         return node ^ negated

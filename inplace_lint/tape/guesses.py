@@ -7,13 +7,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from inplace_lint.tape.record import Record
+
 if TYPE_CHECKING:
     from inplace_lint.tape.events import Op, Site
     from inplace_lint.tape.guards import Guard
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class OpenTest:
+class OpenTest(Record):
     """A test that could go either way, and is true under `guard`."""
 
     site: Site
@@ -68,6 +69,7 @@ class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     for_inference: set[Guard] = field(default_factory=set)  # the defaults of flags whose names suggest that
+    lack_values: set[Op] = field(default_factory=set)  # a summary hides those of their operands
     escapes: list[Escape] = field(default_factory=list)
     ignores_a_wrapper: bool = False  # such as an unknown decorator or context manager, which may change what ops do
     library_calls: list[LibraryCall] = field(default_factory=list)  # in the order in which they end

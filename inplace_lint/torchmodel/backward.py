@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Literal
+
+from msgspec.structs import replace
 
 from inplace_lint.interp import calls, conditions, iteration
 from inplace_lint.interp.registry import implements
@@ -17,7 +18,7 @@ from inplace_lint.tape.operands import Choice, Value
 from inplace_lint.torchmodel import record, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine
 
-_MAX_HAS_GRAD_NODES = 200
+_MAX_HAS_GRAD_NODES = 64
 _LENIENT = frozenset(("allow_unused", "materialize_grads"))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from inplace_lint import conventions
@@ -150,17 +150,26 @@ def prefers_model(name: str) -> bool:
 
 
 def named(m: TorchMachine, name: str) -> Value:
+    if (value := _in_every_project(name)) is not ABSENT:
+        return value
     name = _canonical(name)
-    if name in _CONSTANTS:
-        return _CONSTANTS[name]
-    if name in registry.FUNCTIONS:
-        return External(name)
     if (model := _model_defining(name)) and (value := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
         return value
     if (cls := known_class(name)) is not None:
         return cls
     value = imports.installed_member(m, name) if _has_no_model(name) else ABSENT
     return External(name) if value is ABSENT else value
+
+
+@lru_cache(maxsize=4096)
+def _in_every_project(name: str) -> Value:
+    """ABSENT if a name's value needs a model's code to be run, or a package to be read."""
+    name = _canonical(name)
+    if name in _CONSTANTS:
+        return _CONSTANTS[name]
+    if name in registry.FUNCTIONS:
+        return External(name)
+    return ABSENT if _model_defining(name) or _has_no_model(name) else known_class(name) or External(name)
 
 
 @cache

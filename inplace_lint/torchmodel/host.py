@@ -71,6 +71,7 @@ members = externals.members
 is_modelled = externals.is_modelled
 prefers_model = externals.prefers_model
 call_function = procedures.call
+is_helper = procedures.is_helper
 is_transparent = procedures.is_transparent
 stakes_of = left_calls.stakes_of
 leads_to_training = left_calls.leads_to_training
@@ -104,11 +105,11 @@ def tracks(m: TorchMachine) -> bool:
 
 
 def attribute(m: TorchMachine, owner: Value, name: str) -> Value:
-    if isinstance(owner, Tensor):
+    if type(owner) is Tensor:
         return tensors.attribute(m, owner, name)
-    if isinstance(owner, Unknown):
+    if type(owner) is Unknown:
         return duck_typing.attribute(m, owner, name)
-    return (isinstance(owner, Choice) and tensors.shared_method(owner, name)) or ABSENT
+    return (type(owner) is Choice and tensors.shared_method(owner, name)) or ABSENT
 
 
 def assign_attribute(m: TorchMachine, owner: Value, name: str, value: Value) -> bool:
@@ -121,9 +122,9 @@ def assign_attribute(m: TorchMachine, owner: Value, name: str, value: Value) -> 
 
 
 def call(m: TorchMachine, callee: Value, args: Args) -> Value:
-    if isinstance(callee, External):
+    if type(callee) is External:
         return externals.call_external(m, callee, args)
-    assert isinstance(callee, Unknown)
+    assert type(callee) is Unknown
     return duck_typing.call(m, callee, args)
 
 

@@ -70,7 +70,7 @@ def _forward(m: TorchMachine, instance: Instance, row: Row, layer: Layer, args: 
             value = attributes.find(m, instance, name)
         if value is not ABSENT:
             bound[name] = value
-        if isinstance(value, Tensor):
+        if type(value) is Tensor:
             m.users.setdefault(value.history, m.outer_module)
     bound.update(ops.bind(row, args))
     return ops.apply(m, row, bound, layer=instance)

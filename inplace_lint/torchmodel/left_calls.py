@@ -49,8 +49,12 @@ def stakes_of(m: TorchMachine, frame: Frame) -> Stakes:
         return "model"  # an input of the model may have a graph
     if m.tape.kind == "function":  # it has no model to set up
         return "data"
+    return "build" if may_build_or_train(m, frame.function) else "data"
+
+
+def may_build_or_train(m: TorchMachine, function: Function) -> bool:
     graph = m.memo.library.graph
-    return "build" if any(graph.builds(it) or graph.trains(it) for it in code_around(m, frame.function)) else "data"
+    return any(graph.builds(it) or graph.trains(it) for it in code_around(m, function))
 
 
 def _is_module_or_graph(value: Value) -> bool:

@@ -29,6 +29,7 @@ _BEFORE, _AFTER, _BACKWARD = "<pre hooks>", "<hooks>", "<backward hooks>"
 
 def _register(kind: str, m: TorchMachine, module: Instance, args: Args) -> Value:
     m.memo.note_change(module)
+    m.note_store(m.changes.attributes, "forward", None, args.get(0, "hook"), module.born)
     hooks = module.attributes.setdefault(kind, Seq("list", [], module.created_under))
     assert isinstance(hooks, Seq)
     entry = Dict({"hook": args.get(0, "hook"), "with_kwargs": args.keywords.get("with_kwargs")})
@@ -55,6 +56,7 @@ method("register_full_backward_hook", "register_full_backward_pre_hook")(partial
 @method("__call__")
 def _call(m: TorchMachine, module: Instance, args: Args) -> Value:
     outer = m.outer_module
+    m.used.add(module)
     m.outer_module, m.managed_depth = outer or module, m.managed_depth + 1
     if _BEFORE in module.attributes:
         args = _run_hooks_before(m, module, args)

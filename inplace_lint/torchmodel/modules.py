@@ -35,12 +35,13 @@ registry.known_class("torch.nn.ParameterDict", DICT)
 registry.known_class("torch.jit.ScriptModule", MODULE)
 _FOREIGN = registry.external_class("<a module of a library>", MODULE)
 
+_SINGLE_MEMBERS = frozenset((Instance, Tensor, Unknown))
 Member = tuple[Guard, str, Value]
 _ModuleMethod = Callable[[TorchMachine, Instance, Args], Value]
 
 
 def is_module(value: Value) -> bool:
-    return isinstance(value, Instance) and value.cls.managed
+    return type(value) is Instance and value.cls.managed
 
 
 def method(*classes_and_names: Class | str) -> Callable[[_ModuleMethod], _ModuleMethod]:
@@ -107,16 +108,17 @@ def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
     names = {id(value): name for name, value in module.attributes.items()} if listed else {}
     listed = [(names.get(id(subscripts.bare(item)), name), item) for name, item in listed]
     for name, value in (*listed, *module.attributes.items()):
-        outer, value = (value.guard, value.value) if isinstance(value, GuardedElement) else (ALWAYS, value)
-        if isinstance(value, (Instance, Tensor, Unknown, Choice)):
-            for guard, option in alternatives(value):
-                yield m.guards.both(outer, guard), name, option
+        if type(value) in _SINGLE_MEMBERS:
+            yield ALWAYS, name, value
+        elif type(value) in (Choice, GuardedElement):
+            outer, value = (value.guard, value.value) if type(value) is GuardedElement else (ALWAYS, value)
+            yield from ((m.guards.both(outer, guard), name, option) for guard, option in alternatives(value))
 
 
 def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> Iterator[Member]:
     seen = set()
     for guard, name, value in _members(m, module):
-        is_child = is_module(value) or (with_unknowns and isinstance(value, Unknown) and _may_be_module(value))
+        is_child = is_module(value) or (with_unknowns and type(value) is Unknown and _may_be_module(value))
         if is_child and (guard, id(value)) not in seen:
             seen.add((guard, id(value)))
             yield guard, name, value
@@ -153,9 +155,9 @@ def state_of(m: TorchMachine, module: Instance, *roles: str, recurse: Value = Tr
     found: dict[Tensor, tuple[Guard, str]] = {}
     for outer, prefix, current in tree(m, module) if recurse else [(ALWAYS, "", module)]:
         for guard, name, value in _members(m, current):
-            if isinstance(value, Unknown) and "parameter" in roles and _may_be_module(value):
+            if type(value) is Unknown and "parameter" in roles and _may_be_module(value):
                 value = duck_typing.weights_of(m, value, is_certain=False)
-            if isinstance(value, Tensor) and _role_in(current, name, value) in roles:
+            if type(value) is Tensor and _role_in(current, name, value) in roles:
                 before, full_name = found.get(value, (0, f"{prefix}.{name}" if prefix else name))
                 found[value] = m.guards.either(before, m.guards.both(outer, guard)), full_name
     return [(guard, name, tensor) for tensor, (guard, name) in found.items()]
@@ -203,13 +205,22 @@ def _train(m: TorchMachine, module: Instance, args: Args) -> Value:
         m.memo.note_change(module)
     m.memo.effects.stored_in.append(module)
     m.memo.effects.changed.add("training")
-    for guard, _, child in tree(m, module):
-        m.under(guard, partial(_set_training, m, child, mode))
-        if child is not module and any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
+    below = tree(m, module)
+    _set_modes(m, below, mode)
+    for guard, _, child in below[1:]:
+        if any(cls.scope and attributes.defines(cls, "train") for cls in child.cls.mro):
             overriding.append((guard, child))
     for guard, child in overriding:
         m.under(guard, partial(calls.call_method, m, child, "train", mode))
     return module
+
+
+def _set_modes(m: TorchMachine, modules: list[tuple[Guard, str, Instance]], mode: Value) -> None:
+    m.changes.repeatable.append((m.path, partial(_set_modes, m, modules, mode)))
+    outermost = {module for _, _, module in modules[:1]}
+    m.evaluating = m.evaluating - outermost if mode is True else m.evaluating | outermost
+    for guard, _, module in modules:
+        m.under(guard, partial(_set_training, m, module, mode))
 
 
 def _set_training(m: TorchMachine, module: Instance, mode: Value) -> None:
@@ -223,7 +234,10 @@ def _keeping_modes(m: TorchMachine, args: Args) -> Value:
     def around(body: Callable[[Value], None]) -> None:
         below = tree(m, module) if isinstance(module := args.get(0), Instance) else []
         before = [(child, child.attributes.get("training", True)) for _, _, child in below]
+        evaluating = m.evaluating
         body(None)
+        m.evaluating = evaluating
+        m.note_change()
         for child, mode in before:
             _set_training(m, child, mode)
 

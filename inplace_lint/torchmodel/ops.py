@@ -8,7 +8,7 @@ from inplace_lint import conventions
 from inplace_lint.facts.vocabulary import TENSOR_COUNTS
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Instance, Seq, Unknown, is_number
+from inplace_lint.interp.values import Args, GuardedElement, Instance, Seq, Unknown, is_number
 from inplace_lint.ops import arithmetic, cuda, table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
 from inplace_lint.tape import dtypes
@@ -110,7 +110,7 @@ def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
 def bind(row: Row, args: Args) -> dict[str, Value]:
     positional, params = args.positional, row.params
     bound: dict[str, Value] = {}
-    count = TENSOR_COUNTS.get(row.name.rpartition(".")[2].rstrip("_"))
+    count = _tensor_count(row.name)
     if count is not None and len(positional) > count:
         bound[LEGACY_OVERLOAD] = True
         first = 1 if is_number(positional[0]) else 0
@@ -119,9 +119,15 @@ def bind(row: Row, args: Args) -> dict[str, Value]:
         if param[0] == "*":
             bound[param[1:]] = Seq("tuple", positional[place:])
         elif place < len(positional):
-            bound[param] = subscripts.bare(positional[place])
+            value = positional[place]
+            bound[param] = value.value if type(value) is GuardedElement else value
     bound.update(args.keywords)
     return bound
+
+
+@cache
+def _tensor_count(name: str) -> int | None:
+    return TENSOR_COUNTS.get(name.rpartition(".")[2].rstrip("_"))
 
 
 @cache
@@ -198,9 +204,11 @@ def apply(
     def with_argument(param: str, value: Value) -> Value:
         return apply(m, row, {**args, param: value}, kind=kind, layer=layer, proves=proves)
 
-    if len(row.forms) > 1 and (undecided := _undecided(m, row, args)):
-        return m.fork(undecided[1], lambda option: with_argument(undecided[0], option))
-    form = table.select_form(row, lambda param: _describe(row, args, param))
+    form = row.forms[0]
+    if len(row.forms) > 1:
+        if undecided := _undecided(m, row, args):
+            return m.fork(undecided[1], partial(with_argument, undecided[0]))
+        form = table.select_form(row, partial(_describe, row, args))
     first = row.tensors[0] if row.tensors else ""
     subject = args.get(first)
     if isinstance(subject, Choice) and (form.result not in ("fresh", "python") or first in form.writes):
@@ -214,9 +222,10 @@ def apply(
     if op.tracked:
         op.keeps = m.guards.both(op.guard, record.need_of(m, op, form.keeps))
         _save_inputs(m, op, form)
-    written = _write(
-        m, op, form, "activation" if args.get("inplace") else kind, role(layer).flag_site if layer else None
-    )
+    written = None
+    if form.writes or "out" in args:
+        flag_site = role(layer).flag_site if layer else None
+        written = _write(m, op, form, "activation" if args.get("inplace") else kind, flag_site)
     proven = proves or any(edge.tensor.proven for edge in inputs)
     outputs, value = results.build(m, op, form, written, proven=proven)
     if len(outputs) == 1:
@@ -240,7 +249,7 @@ def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], prove
     proves_all = proves and ".nn." in row.name
     for place, param in enumerate(params):
         value = args.get(param)
-        if isinstance(value, LITERALS):
+        if type(value) in LITERALS:
             continue
         is_sure = proves_all or (proves and place == 0 and param != "data") or param == "tensors"
         assume = is_sure or place == 0 or param in form.saves

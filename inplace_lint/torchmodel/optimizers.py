@@ -247,6 +247,7 @@ def _write_all(
     m: TorchMachine, name: str, args: dict[str, Value], kind: WriteKind, weights: Weights, unchecked: Unchecked | None
 ) -> None:
     op: Op | None = None
+    m.note_change()
     m.spend(len(weights) // 4)
     for guard, weight in weights:
         if weight.storage.was_saved and m.guards.meet(guard, m.path):

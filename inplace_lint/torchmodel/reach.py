@@ -25,23 +25,21 @@ def everything(values: list[Value]) -> list[Value]:
 
 
 def _parts(value: Value) -> list[Value]:
-    if isinstance(value, Instance):
+    if type(value) is Instance:
         return [*value.attributes.values(), value.contents]
-    if isinstance(value, Unknown):
+    if type(value) is Unknown:
         return [value.tensor, value.role and value.role.weights, *(value.members or {}).values()]
-    if isinstance(value, Seq):
+    if type(value) is Seq:
         return value.items
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return [option for _, option in value.options]
-    if isinstance(value, Dict):
+    if type(value) is Dict:
         return list(value.entries.values())
-    if isinstance(value, GuardedElement):
+    if type(value) is GuardedElement:
         return [value.value]
-    if isinstance(value, Partial):
+    if type(value) is Partial:
         return [value.function, *value.args.positional, *value.args.keywords.values()]
-    return (
-        list(value.scope.variables.values()) if isinstance(value, Function) and value.scope.kind == "function" else []
-    )
+    return list(value.scope.variables.values()) if type(value) is Function and value.scope.kind == "function" else []
 
 
 def callables(value: Value) -> Iterator[Function | Class]:

@@ -21,16 +21,16 @@ _OPERANDS = frozenset((*LITERALS, Tensor, Unknown, External, SliceValue, Spellin
 
 def is_tensor(value: Value) -> bool:
     """Whether a value is known to be a tensor, on some path at least."""
-    if isinstance(value, Tensor):
+    if type(value) is Tensor:
         return True
-    if isinstance(value, Unknown):
+    if type(value) is Unknown:
         return value.tensor is not None and value.tensor.proven
-    return isinstance(value, Choice) and any(is_tensor(option) for _, option in value.options)
+    return type(value) is Choice and any(is_tensor(option) for _, option in value.options)
 
 
 def may_be_tensor(value: Value) -> bool:
     """Whether an unknown is worth following as a tensor."""
-    if not isinstance(value, Unknown) or value.scalar:
+    if type(value) is not Unknown or value.scalar:
         return False
     return value.maybe_needs_grad or value.origin is not None or value.tensor is not None
 
@@ -137,7 +137,9 @@ def _parts(value: Value) -> list[Value]:
 
 def new_input(m: TorchMachine, param: str, guard: Guard, tensor: Tensor, *, differentiable: bool = True) -> Input:
     history = tensor.history
-    flows = m.guards.both(guard, history.needs_grad) if differentiable else NEVER
+    flows = history.needs_grad if differentiable else NEVER
+    if guard != ALWAYS:
+        flows = m.guards.both(guard, flows)
     return Input(param, tensor, guard, history.needs_grad, history.op, flows)
 
 
@@ -161,11 +163,11 @@ def frozen(value: Value, depth: int = 0) -> Value:
     """A value as an operand, which the rest of the program cannot change."""
     if type(value) in _OPERANDS:
         return value
-    if isinstance(value, Choice):
+    if type(value) is Choice:
         return Choice([(guard, frozen(option, depth)) for guard, option in value.options])
-    if isinstance(value, GuardedElement):
+    if type(value) is GuardedElement:
         return frozen(Choice([(value.guard, value.value)]), depth)
-    if isinstance(value, Seq) and depth < MAX_NESTING:
+    if type(value) is Seq and depth < MAX_NESTING:
         return Items(tuple([frozen(item, depth + 1) for item in value.items]), value.open)
     return Symbol()
 
@@ -183,11 +185,13 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
         if grad != ALWAYS:
             edge.flows = guards.both(edge.flows, grad)
         needed = guards.either(needed, edge.flows)
+        if needed > ALWAYS and len(inputs) > 2:  # of a choice between many tensors, each option could double it
+            needed = _with_few_doubts(m, needed)
         tensor = edge.tensor
         tensor.was_read = True
         if tensor.superseded or (tensor.protected_by is not None and tensor.storage.writes):
             m.tape.reads.append(Read(op.time, op.site, guards.both(m.path, edge.guard), tensor, op))
-    op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) > 1 else needed
+    op.tracked = _with_few_doubts(m, needed) if needed > ALWAYS and len(inputs) == 2 else needed
     if needed:
         m.last_tracked = op.time
     m.tape.ops.append(op)

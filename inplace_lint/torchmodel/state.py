@@ -68,6 +68,7 @@ class TorchMachine(Machine):
         super().__init__(host, project, tape, scope, start, memo.library.limits)
         self.memo = memo
         self.modes = Modes()
+        self.evaluating: frozenset[Instance] = frozenset()  # the modules that `eval` was last called on
         self.outer_module: Value = None
         self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
         self.users: dict[History, Value] = {}  # the outermost module that used each weight
@@ -93,6 +94,7 @@ class TorchMachine(Machine):
         return self.switched(replace(self.modes, grad=NEVER))
 
     def note_call(self, path: str, function: ir.Function) -> None:
+        self.memo.entered.append(function)
         if not self.called.get((path, function)):
             self.called[path, function] = bool(self.guards.both(self.modes.grad, self.path))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from inplace_lint.interp import conditions, registry, unknowns
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown, now
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA, Form, Row
 from inplace_lint.syntax import ir
@@ -143,6 +143,7 @@ def _detached(m: TorchMachine, tensor: Tensor, name: str = "Tensor.detach") -> T
 
 def _detach_in_place(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
     history = tensor.history
+    m.note_change()
     history.needs_grad = m.guards.without(history.needs_grad, m.path)
     history.leaf = m.guards.without(history.leaf, m.path)
     return tensor
@@ -151,6 +152,8 @@ def _detach_in_place(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
 def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
     guards, history = m.guards, tensor.history
     m.memo.note_requires_grad(tensor)
+    if wanted != history.needs_grad:
+        _note_freezing(m, tensor)
     if tensor.is_view and not history.needs_grad:  # the view becomes a leaf of its own
         history = tensor.history = History()
         tensor.is_view, tensor.protection, tensor.protected_by = False, None, None
@@ -162,6 +165,13 @@ def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Gua
     history.needs_grad = m.select(here, guards.either(wanted, computed), history.needs_grad)
     if history.defined is None:
         history.defined, history.since = m.site(), m.time
+
+
+def _note_freezing(m: TorchMachine, tensor: Tensor) -> None:
+    if tensor.history.defined is not None:
+        m.changes.attributes["requires_grad"] = now()
+    if tensor.made_at <= m.frame.began:
+        m.note_change()
 
 
 def _requires_grad(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
@@ -179,6 +189,7 @@ def assign_attribute(m: TorchMachine, tensor: Tensor, name: str, value: Value) -
         set_requires_grad(m, tensor, conditions.truth(m, value))
     elif name == "grad":
         training.note_use(m, tensor)
+        m.note_change()
         given = conditions.across(m, value, lambda option: conditions.certain(option is not None))
         tensor.history.has_grad = m.select(m.path, given, tensor.history.has_grad)
     elif name == "data":
@@ -189,6 +200,7 @@ def assign_attribute(m: TorchMachine, tensor: Tensor, name: str, value: Value) -
 
 def _replace_data(m: TorchMachine, tensor: Tensor, value: Value) -> None:
     """An op that saved this very tensor sees the new values. Saved results and views keep the old memory."""
+    m.note_change()
     if not tensor.storage.saves or any(t.storage is tensor.storage for _, t in record.tensors_in(m, value)):
         return
     write = record.record_write(m, _unary_op(m, SET_DATA, _DETACHED, tensor), "state", tensor)
@@ -306,6 +318,7 @@ def _register_hook(m: TorchMachine, tensor: Tensor, args: Args) -> Value:
     """The hook may use the gradient, or step with it."""
     training.note_use(m, tensor)
     if tensor.history.op is not None:
+        m.note_change()
         m.tensor_hooks.append((m.path, tensor.history.op, args.get(0, "hook")))
     return Unknown()
 

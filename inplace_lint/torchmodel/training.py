@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from inplace_lint.interp import conditions, iteration
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
@@ -29,6 +31,10 @@ def note(
 ) -> None:
     if guard := m.guards.both(m.path, guard):
         m.tape.training.actions.append(Action(m.tick(), m.site(), guard, kind, weights, optimizer, is_passing))
+        if kind == "use":
+            m.changes.repeatable.append((guard, partial(note, m, kind, weights, optimizer, is_passing=is_passing)))
+        else:
+            m.note_change()
 
 
 def note_use(m: TorchMachine, tensor: Tensor) -> None:

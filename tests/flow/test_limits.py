@@ -1,5 +1,6 @@
 """Work is bounded. A cut neither hides a hazard near it nor invents an error, and what it leaves unjudged is a gap."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -21,6 +22,7 @@ def check(tmp_path, monkeypatch):
         for name, text in files.items():
             (folder / f"{name}.py").write_text(HEADER + text)
         limits = Limits(program_steps=budget, model_steps=budget // 4, function_steps=budget // 4)
+        limits = replace(limits, repeated_steps=10**9)  # so that a loop can use them up
         with monkeypatch.context() as patch:
             patch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
             result = inplace_lint.check(folder, isolated=True, verify=False, cache=False, jobs=1)

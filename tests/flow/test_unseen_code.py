@@ -1,5 +1,7 @@
 """Code that is unknown, or in another file, must neither hide a hazard nor invent one."""
 
+import pytest
+
 import inplace_lint
 
 HEADER = "import torch\nfrom torch import nn\n\n"
@@ -86,3 +88,24 @@ def test_a_module_in_a_folder_without_an_init_file_is_followed(tmp_path):
     (tmp_path / "parts" / "gates.py").write_text("def gate(x):\n    return x.sigmoid()\n")
     source = "from parts import gates\ngates.gate(torch.rand(2, requires_grad=True)).add_(1).sum().backward()\n"
     assert codes(tmp_path, source) == ["IPL101"]
+
+
+FALLBACK = "h = torch.rand(2, requires_grad=True).exp()\nif fused is None:\n    h += 1\nh.sum().backward()\n"
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "import contextlib\nwith contextlib.suppress(ImportError):\n    from kernels import fused\n",
+        "try:\n    from kernels import fused\nexcept ImportError:\n    pass\n",
+    ],
+)
+def test_a_default_stays_when_its_import_fails(tmp_path, attempt):
+    assert codes(tmp_path, f"fused = None\n{attempt}{FALLBACK}") == ["IPL101"]
+    assert codes(tmp_path, f"from compat import fused\n{FALLBACK}", compat=f"fused = None\n{attempt}") == ["IPL101"]
+
+
+def test_an_imported_module_binds_names_through_its_globals(tmp_path):
+    table = "for name, f in [('bump', lambda t: t.add_(1))]:\n    globals()[name] = f\n"
+    source = "import table\ntable.bump(torch.rand(2, requires_grad=True).sigmoid()).sum().backward()\n"
+    assert codes(tmp_path, source, table=table) == ["IPL101"]

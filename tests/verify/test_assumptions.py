@@ -192,8 +192,8 @@ layer(layer(net(x))).sum().backward()
     assert finding.level == level
 
 
-@pytest.mark.parametrize(("reset", "level"), [("zero_().detach_()", "warning"), ("zero_()", "error")])
-def test_users_may_call_a_method_that_detaches_the_state(reset, level):
+@pytest.mark.parametrize(("reset", "levels"), [("zero_().detach_()", []), ("zero_()", ["error"])])
+def test_users_may_call_a_method_that_detaches_the_state(reset, levels):
     program = f"""
 class Leaky(nn.Module):
     def __init__(self):
@@ -206,8 +206,7 @@ class Leaky(nn.Module):
         self.level = self.decay * self.level + x
         return self.level
 """
-    (finding,) = findings_of(program, "IPL203")
-    assert finding.level == level
+    assert [finding.level for finding in findings_of(program, "IPL203")] == levels
 
 
 def test_every_format_shows_the_guesses():

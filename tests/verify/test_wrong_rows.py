@@ -8,7 +8,7 @@ import pytest
 from verify_support import PRELUDE, findings_of, verified
 
 from inplace_lint.ops import records, table
-from inplace_lint.torchmodel import layers
+from inplace_lint.torchmodel import externals, layers
 
 DIFFERENTIABLE = {"differentiable": ["self"], "constant_outputs": []}
 # What is wrong: the row, the fields that its forms are given, the rule that is fooled, and the program.
@@ -86,6 +86,7 @@ def findings_with_wrong_row(name, fields, code, program):
 def forget_rows():
     table.row.cache_clear()
     layers.torch_class.cache_clear()
+    externals._in_every_project.cache_clear()
 
 
 @pytest.mark.parametrize("fault", WRONG)

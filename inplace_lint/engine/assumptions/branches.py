@@ -101,7 +101,7 @@ def _may_be_related(first: _Answer, second: _Answer, tape: Tape) -> bool:
     if first.site.node is second.site.node or tape.guards.variables(first.guard) & tape.guards.variables(second.guard):
         return False
     types = [answer for answer in (first, second) if _asks_for_a_type(answer.site.node)]
-    if len(types) == 1 or (types and not (first.value or second.value)):
+    if len(types) == 1 or (types and not second.value):  # a chain of cases comes to a later type
         return False
     read = [set(_variables(answer.site.node)) for answer in (first, second)]
     if read[0] - read[1] and read[1] - read[0] and all(type(it.site.node) is ir.Compare for it in (first, second)):

@@ -28,11 +28,11 @@ def _cache_behind(test: ir.Node, function: ir.Function) -> str | None:
     match test:
         case ir.Compare(left=ir.Name(id=name), ops=("is not",), comparators=(ir.Const(value=None),)):
             pass
-        case ir.Name(id=name) if name != "inplace":
+        case ir.Name(id=name):
             pass
         case _:
             return None
-    caches = [it.name for it in function.params if conventions.FOR_INFERENCE.search(it.name)]
+    caches = [it.name for it in function.params if conventions.CACHE.search(it.name)]
     mentioned = {name}
     for node in walk(function) if caches else ():
         if isinstance(node, ir.Assign) and any(type(it) is ir.Name and it.id == name for it in node.targets):

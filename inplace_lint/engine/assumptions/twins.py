@@ -13,6 +13,8 @@ from inplace_lint.tape import graph
 from inplace_lint.tape.events import Backward, Op, Tape, Write
 from inplace_lint.tape.guards import ALWAYS, Guard
 
+MAX_NODES = 500  # past this, the test is listed as an assumption
+
 
 def fails_either_way(hazard: Hazard, tape: Tape, test: Guard) -> bool:
     """Whether the same lines fail if `test`, which holds in the hazard's run, does not."""
@@ -20,7 +22,13 @@ def fails_either_way(hazard: Hazard, tape: Tape, test: Guard) -> bool:
     literals = guards.leading_literals(test)
     values = dict.fromkeys(map(guards.negate, literals), False) | dict.fromkeys(literals, True)
     otherwise = guards.without(guards.assuming(hazard.guard, values.get), test)
-    return bool(otherwise) and not tape.feasible(guards.without(otherwise, guards.any_of(_twins(hazard, tape))))
+    if not otherwise:
+        return False
+    for twin in _twins(hazard, tape):
+        otherwise = guards.without(otherwise, twin)
+        if guards.is_larger(otherwise, MAX_NODES):
+            return False
+    return not tape.can_hold(otherwise)
 
 
 def _twins(hazard: Hazard, tape: Tape) -> Iterator[Guard]:

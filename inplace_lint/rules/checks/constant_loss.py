@@ -54,7 +54,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         site = loss.backward.site
         if loss.backward.assumed:
             yield from _cut_on_every_path(tape, loss) if tape.training.is_loss else ()
-        elif loss.decided and tape.feasible(loss.backward.guard):
+        elif loss.decided and tape.can_hold(loss.backward.guard):
             by_place[site.node, site.caller and site.caller.node].append(loss)
     for runs in by_place.values():
         spoilt = runs if _is_in_vain(tape, runs[0]) else runs[1:]
@@ -102,7 +102,7 @@ def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | No
     """If it `is_carried`, the first run was sound, and the cut must be in what that pass left for the next."""
     loss, backward = runs[0], runs[0].backward
     found = _ancestry(tape, loss)
-    raises = not tape.feasible(backward.roots[0].flows)
+    raises = not tape.can_hold(backward.roots[0].flows)
     lost = {cut: list(timelines.origins(tape, cut.edges).values()) for cut in found.cuts}
     trained = {cut: [it for it in weights if it.history in loss.stepped] for cut, weights in lost.items()}
     if any(trained.values()) or not raises:

@@ -32,20 +32,26 @@ def _bearing_on(tape: Tape, step: Action, *kinds: str) -> list[Action]:
     """The actions that are not known to leave all the weights of a step alone."""
     own = weights_of(step)
     actions = (it for it in tape.training.actions if it.kind in kinds and not it.is_passing)
-    return [it for it in actions if _may_be_any(step, it) or not own.isdisjoint(weights_of(it))]
+    if _are_unknown(step):
+        return list(actions)
+    return [it for it in actions if _may_be_all(step, it) or not own.isdisjoint(weights_of(it))]
 
 
-def _may_be_any(step: Action, other: Action) -> bool:
-    """Whether `other` may be about all of a step's weights. Those of an unknown module may be another one's too."""
-    are_unknown = (not it.weights or any(weight.history.doubt for _, weight in it.weights) for it in (step, other))
-    return other.optimizer is step.optimizer or any(are_unknown)
+def _may_be_all(step: Action, other: Action) -> bool:
+    """Whether `other` may be about all of a step's weights, if those are known."""
+    return other.optimizer is step.optimizer or _are_unknown(other)
+
+
+def _are_unknown(action: Action) -> bool:
+    """The weights of an unknown module may be another one's too."""
+    return not action.weights or any(weight.history.doubt for _, weight in action.weights)
 
 
 def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
     """Where the graph is not seen to the end, a backward is meant for the step in its own pass."""
     is_beside = step.site.loop_pass in passes(backward.site).values()
     is_meant = trains(tape, backward, step) or is_beside or not step.weights
-    return is_meant and bool(tape.feasible(tape.guards.both(backward.guard, step.guard)))
+    return is_meant and tape.can_hold(tape.guards.both(backward.guard, step.guard))
 
 
 def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
@@ -105,7 +111,7 @@ def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
         unused = tape.guards.both(backward.guard, zero.guard)
         for use in _bearing_on(tape, step, "step", "use"):
             unused = tape.guards.without(unused, use.guard) if backward.time < use.time < end else unused
-        if tape.feasible(unused):
+        if tape.can_hold(unused):
             related = [
                 Label("backward", "each pass computes gradients here", backward.site),
                 Label("read", "and only some passes step", step.site),
@@ -134,7 +140,7 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
     by_line = grouped((run.site.node, run) for run in runs)
     for first, step in (pair for each in by_line.values() for pair in pairwise(each)):
         loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
-        if loop is None or not tape.feasible(both) or _mentions_clearing(loop, step.site):
+        if loop is None or not tape.can_hold(both) or _mentions_clearing(loop, step.site):
             continue
         earlier = (it for it in timelines.real_backwards(tape) if it.time < step.time)
         backwards = [it for it in earlier if _feeds(tape, it, first if it.time < first.time else step)]
@@ -149,7 +155,7 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         ]
         piled = weights_of(step).intersection(graph.leaves_reached(tape.guards, backward))
         piled = piled.difference(*map(weights_of, clearing))
-        if not clearing or (piled and not any(_may_be_any(step, it) for it in clearing)):
+        if not clearing or (piled and not (_are_unknown(step) or any(_may_be_all(step, it) for it in clearing))):
             hazard = _piled_up(step, backward, piled, is_whole=not clearing)
             hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
             hazard.rests_on_arguments = optimizer.name is None  # a caller may pass a wrapper that clears

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 
 from inplace_lint.rules import editing, messages
@@ -42,7 +41,7 @@ def in_a_training_step(tape: Tape) -> Iterator[Hazard]:
         for call in (it for it in walk(step) if isinstance(it, ir.Call) and last_name(it).startswith("clip_grad")):
             words = messages.clipped_in_vain("the gradients", "before their backward", "the gradients are clipped here")
             help = "clip in `on_before_optimizer_step`, or pass `gradient_clip_val` to the `Trainer`"
-            yield Hazard(replace(backward.site, node=call), words.message, words.label, help, backward.guard)
+            yield Hazard(backward.site.at(call), words.message, words.label, help, backward.guard)
 
 
 def _has_fresh_gradients(tape: Tape, line: Timeline, place: int) -> bool:
@@ -53,7 +52,7 @@ def _has_fresh_gradients(tape: Tape, line: Timeline, place: int) -> bool:
             fresh = guards.either(fresh, entry.guard)
         elif entry.kind in ("step", "zero"):
             fresh = guards.without(fresh, entry.guard)
-    return bool(tape.feasible(guards.both(fresh, line.entries[place].guard)))
+    return tape.can_hold(guards.both(fresh, line.entries[place].guard))
 
 
 def _misplaced_clip(tape: Tape, line: Timeline, place: int) -> Iterator[Hazard]:
@@ -83,7 +82,7 @@ def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
     if before - {"clip"} != {"backward"} or unscale is None or unscale.kind != "unscale":
         return None
     allows_for_it = any(isinstance(it, ir.Attribute) and "scale" in it.attr for it in walk(clip.event.site.node))
-    is_possible = tape.feasible(tape.guards.both(clip.guard, unscale.guard))
+    is_possible = tape.can_hold(tape.guards.both(clip.guard, unscale.guard))
     return unscale.event if isinstance(unscale.event, Action) and is_possible and not allows_for_it else None
 
 

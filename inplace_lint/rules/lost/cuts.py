@@ -143,7 +143,7 @@ class _Search:
                     self._add_tensor(value.tensor, op.time, True)
 
     def _may_need_grad(self, edge: Input) -> bool:
-        return bool(self.tape.feasible(edge.needs_grad))
+        return self.tape.can_hold(edge.needs_grad)
 
 
 def _kind_of(op: Op, result: Tensor | None) -> CutKind | None:

@@ -145,7 +145,7 @@ def _assignment(made: Site, attribute: str) -> Site | None:
             target = telling.target_of(node) if isinstance(node, (ir.Assign, ir.Declare)) else None
             if isinstance(target, ir.Attribute) and target.attr == attribute:
                 assert isinstance(node, (ir.Assign, ir.Declare))
-                return replace(site, node=node.value or node, statement=node)
+                return site.at(node.value or node, node)
     return None
 
 
@@ -165,9 +165,9 @@ def _converted(weight: Tensor, backward: Backward, step: Action) -> Iterator[Haz
     if made is None or weight.storage.role != "parameter" or not isinstance(made.statement, ir.Assign):
         return
     value = made.statement.value
-    operands = children(value) if isinstance(value, ir.BinOp) else [telling.receiver(replace(made, node=value))]
+    operands = children(value) if isinstance(value, ir.BinOp) else [telling.receiver(made.at(value))]
     if made.node in operands and isinstance(made.statement.targets[0], ir.Attribute) and step.optimizer is not None:
-        site = replace(made, node=value)
+        site = made.at(value)
         message = (
             f"{telling.weights_named([weight])} is computed from a parameter and is none itself, so it never trains"
         )

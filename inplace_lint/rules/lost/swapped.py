@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from inplace_lint.findings import NOT_THE_CAUSE
 from inplace_lint.rules import advice, wording
@@ -110,5 +109,5 @@ def _unpacking(own: Action, theirs: Action) -> Site | None:
     for node in walk(site.function) if site.function else ():
         match node:
             case ir.Assign(targets=(ir.Collection(items=items),)) if names <= set(map(dotted_name, items)):
-                return replace(site, node=node, statement=node)
+                return site.at(node, node)
     return None

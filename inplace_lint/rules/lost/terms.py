@@ -45,7 +45,7 @@ class Loss:
     terms: list[Term] = field(default_factory=list)
 
     def is_live(self, tape: Tape, edge: Input) -> bool:
-        if not edge.flows or not tape.feasible(edge.flows):
+        if not tape.can_hold(edge.flows):
             return False
         return edge.tensor.history not in self.wasted if edge.source is None else edge.source in self.live
 

@@ -17,7 +17,7 @@ from inplace_lint.rules.non_finite.slices import Slice
 from inplace_lint.rules.non_finite.training import Training
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
-from inplace_lint.tape.events import Op, Tape
+from inplace_lint.tape.events import MAX_RULED_OUT_NODES, Op, Tape
 from inplace_lint.tape.guards import ALWAYS, Guard
 
 REMOTE = "IPL454"  # with this rule on, the default ones also report what is unlikely to happen or to matter
@@ -95,8 +95,7 @@ def case_at(numerics: Numerics, sink: Sink, point: Point, *, needs_gradient: boo
 
 def value_case(numerics: Numerics, piece: Slice) -> Case | None:
     tape, op = numerics.tape, piece.sink.op
-    guard = _possible(tape, piece.point.guard)
-    if not guard or _is_protected(tape, piece):
+    if _is_protected(tape, piece) or not (guard := _possible(tape, piece.point.guard)):
         return None
     # A caller that passes an optional argument says nothing of the branch for callers that do not.
     is_assumed = _rests_on_arguments(piece) and op.guard == ALWAYS
@@ -111,7 +110,7 @@ def gradient_case(numerics: Numerics, piece: Slice, last: Op) -> Case | None:
     if not piece.passes_gradient(all_tracked=is_trained) or not (is_trained or _is_tensor_code(tape, piece.sink)):
         return None
     guard = tape.guards.both(last.guard if is_trained else training.reached(tape, op, last), piece.point.guard)
-    if not (possible := _possible(tape, guard)) or _is_protected(tape, piece):
+    if not guard or _is_protected(tape, piece) or not (possible := _possible(tape, guard)):
         return None
     is_certain = bool(tape.beyond_doubt(tape.feasible(guard)))
     evidence = "shown" if is_certain else training.of_assumed_gradient(tape, op, guard)
@@ -129,7 +128,8 @@ def normalizes(numerics: Numerics, sink: Sink, point: Point) -> bool:
 
 def _possible(tape: Tape, guard: Guard) -> Guard:
     """An op on arrays shows that its operands are arrays, so any argument may need a gradient."""
-    return tape.feasible(tape.guards.assuming(guard, lambda variable: variable in tape.doubts or None))
+    spelled_out = tape.guards.spelled_out(guard, MAX_RULED_OUT_NODES)  # a stand-in may hide `not x.requires_grad`
+    return tape.feasible(tape.guards.assuming(spelled_out, lambda variable: variable in tape.doubts or None))
 
 
 def _is_tensor_code(tape: Tape, sink: Sink) -> bool:

@@ -218,12 +218,21 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
 
 
 def check_values(m: TorchMachine) -> None:
-    if ops := m.memo.omissions.ops:
-        sources = _sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in ops)
-        m.memo.omissions.check_sources(list(sources))
+    """A line that needs a summary's values is judged by an earlier run of it, or else without the summary."""
+    omissions = m.memo.omissions
+    if not (hiding := omissions.ops.keys() | omissions.repeats.keys()):
+        return
+    needs = list(_sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in hiding))
+    first_runs = {op.site.node: op for op in reversed(m.tape.ops)} if needs else {}
+    omissions.check_sources(
+        [source for op, source in needs if source.made_by in omissions.ops and first_runs[op.site.node] is op]
+    )
+    m.tape.guesses.lack_values.update(op for op, _ in needs if first_runs[op.site.node] is not op)
 
 
-def _sources_of_limited_ops(m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]) -> Iterator[Tensor]:
+def _sources_of_limited_ops(
+    m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]
+) -> Iterator[tuple[Op, Tensor]]:
     """The sources whose values reach an op with a limited domain, by arithmetic that the rules follow."""
     sources: dict[Op | None, Tensor] = {}
     for op in ops:
@@ -239,7 +248,7 @@ def _sources_of_limited_ops(m: TorchMachine, ops: list[Op], is_source: Callable[
             )
             if source is not None and (tensor.proven or tensor.history.needs_grad):
                 if _is_limited(op, kind, edge.param) and (kind != "softmax" or m.memo.library.follows_softmax):
-                    yield source
+                    yield op, source
                 sources[op] = source
 
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from inplace_lint.interp.values import Instance, Unknown
+from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
 from inplace_lint.torchmodel.summaries.effects import Effects
 from inplace_lint.torchmodel.summaries.library import Library, Reuse
 from inplace_lint.torchmodel.summaries.omissions import Omissions
 from inplace_lint.torchmodel.summaries.records import ANY_NAME, SWITCHES, FunctionKey, Inert
+
+if TYPE_CHECKING:
+    from inplace_lint.torchmodel.summaries.repeats import Seen
 
 
 class NotInert(Exception):
@@ -29,11 +34,13 @@ class Memo:
     # What it has used.
     applied: dict[FunctionKey, Inert] = field(default_factory=dict)
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)  # modules that a loop builds alike
+    repeats: dict[ir.Node, dict[object, Seen]] = field(default_factory=dict)
     skipped_decorators: bool = False
     omissions: Omissions = field(default_factory=Omissions)
 
     # What decides whether a summary fits, or can be learned.
     effects: Effects = field(default_factory=Effects)
+    entered: list[ir.Function] = field(default_factory=list)  # by each call, in order
     constructing: list[Instance] = field(default_factory=list)
     has_saves: bool = False
     has_half_precision: bool = False
@@ -41,7 +48,8 @@ class Memo:
     @property
     def was_used(self) -> bool:
         omitted = self.omissions
-        return bool(self.applied or self.skipped_decorators or omitted.shared or omitted.ops or omitted.merged)
+        has_omitted = omitted.shared or omitted.ops or omitted.merged
+        return bool(self.applied or self.skipped_decorators or has_omitted)
 
     def allows(self, summary: object) -> bool:
         return self.reuse == Reuse.ALL and summary not in self.library.inlined and summary not in self.refused

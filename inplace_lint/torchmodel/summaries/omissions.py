@@ -23,6 +23,7 @@ class Depended(Exception):
 @dataclass(slots=True, eq=False)
 class Omissions:
     ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
+    repeats: dict[Op | None, object] = field(default_factory=dict)  # likewise, for a call that this run has made before
     aliased: dict[Storage, object] = field(default_factory=dict)  # arguments that such a call may have returned
     results: set[Storage] = field(default_factory=set)  # its results that alias nothing
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights

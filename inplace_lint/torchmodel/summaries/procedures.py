@@ -7,8 +7,9 @@ which the procedure could call or change.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from inplace_lint.interp import attributes, calls, imports, scopes
 from inplace_lint.interp.subscripts import is_plain_data
@@ -30,7 +31,7 @@ from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
 from inplace_lint.torchmodel import guesses, left_calls, reach
 from inplace_lint.torchmodel.state import TorchMachine
-from inplace_lint.torchmodel.summaries import forwards, trials
+from inplace_lint.torchmodel.summaries import forwards, repeats, trials
 from inplace_lint.torchmodel.summaries.library import Reuse
 from inplace_lint.torchmodel.summaries.records import ANY_NAME, DATA, OTHER, SCALAR, Argument, FunctionKey, Inert, Use
 
@@ -56,7 +57,7 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
             result = _apply(m, function, args, key, summary)
             if result is not ABSENT:
                 return forwards.apply(m, key, summary.ran, args, []) if summary.ran else result
-    return calls.call_function(m, function, args)
+    return repeats.call(m, function, args)
 
 
 def _use_for(m: TorchMachine, args: Args) -> Use | None:
@@ -85,6 +86,10 @@ def is_transparent(m: TorchMachine, decorator: Value) -> bool:
         return False
     m.memo.skipped_decorators = True
     return True
+
+
+def is_helper(m: TorchMachine, value: Value) -> bool:
+    return isinstance(value, Function) and _is_remote(m, value) and not left_calls.may_build_or_train(m, value)
 
 
 def _is_remote(m: TorchMachine, function: Function) -> bool:

@@ -96,7 +96,7 @@ def _trial_machine(
     tape = Tape("function", guards, Budget(guards, steps))
     memo = Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
-    m.budget.on_review = leaving.Watch(m, leaves_idle_calls=True).review
+    m.budget.on_review = leaving.Watch(m, is_exact=False).review
     m.budget.limit = m.budget.size  # a hurried trial would show nothing
     return m
 

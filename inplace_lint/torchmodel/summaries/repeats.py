@@ -1,0 +1,173 @@
+"""A call that this run has made before becomes one op, with the gradients and the saves that it was seen to have.
+
+That needs a call which changed nothing of its caller's, like arguments, and no change since to a name that it read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from inplace_lint.interp import calls
+from inplace_lint.interp.changes import NOTHING
+from inplace_lint.interp.values import Args, Function, now
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Op
+from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.record import Record
+from inplace_lint.torchmodel import left_calls
+from inplace_lint.torchmodel.state import Modes, TorchMachine
+from inplace_lint.torchmodel.summaries import links
+from inplace_lint.torchmodel.summaries.likeness import Given
+from inplace_lint.torchmodel.summaries.outlines import Maker, NoOutline, Outliner, Repeat
+from inplace_lint.torchmodel.summaries.shapes import NoShape, of_guard
+
+WORTHWHILE_STEPS = 20
+_ALWAYS_READ = frozenset(("requires_grad", "forward"))
+
+
+class _Start(Record):
+    """Where a run stood when a call began."""
+
+    born: int
+    time: int
+    steps: int
+    path: Guard
+    modes: Modes
+    evaluating: object
+    ops: int
+    writes: int
+    gaps: int
+    entered: int
+    repeatable: int
+    decided: int
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Seen:
+    start: _Start
+    parts: list[Value]
+    result: Maker
+    sources: set[Op]
+    last_op: int
+    last_entered: int
+    changes: list[tuple[Guard, Callable[[], object]]]
+    # Worked out at the first repeat.
+    links: links.Links | None = None
+    functions: frozenset[ir.Function] = frozenset()
+    attributes: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
+
+
+def call(m: TorchMachine, function: Function, args: Args) -> Value:
+    if m.skips_repeats and function.node in m.memo.repeats and (result := _repeated(m, function, args)) is not ABSENT:
+        return result
+    tape, changes = m.tape, m.changes
+    start = _Start(
+        born=now(),
+        time=m.time,
+        steps=m.budget.spent,
+        path=m.path,
+        modes=m.modes,
+        evaluating=m.evaluating,
+        ops=len(tape.ops),
+        writes=len(tape.writes),
+        gaps=len(tape.gaps),
+        entered=len(m.memo.entered),
+        repeatable=len(changes.repeatable),
+        decided=len(m.decided),
+    )
+    oldest, changes.oldest = changes.oldest, NOTHING
+    try:
+        result = calls.call_function(m, function, args)
+        is_worthwhile = m.budget.spent - start.steps >= WORTHWHILE_STEPS and function.node.name != "__init__"
+        if is_worthwhile and function.node not in m.memo.refused and _has_changed_nothing(m, start):
+            with suppress(NoShape, NoOutline):
+                _learn(m, function, Given(args), result, start)
+        return result
+    finally:
+        changes.oldest = min(oldest, changes.oldest)
+
+
+def _has_changed_nothing(m: TorchMachine, start: _Start) -> bool:
+    if m.changes.oldest < start.born or m.path != start.path or m.modes != start.modes:
+        return False
+    if len(m.tape.gaps) > start.gaps or left_calls.has_trained_since(m, start.time):
+        return False
+    return all(links.is_new(it.tensor, start.time) and not it.clobbers for it in m.tape.writes[start.writes :])
+
+
+def _learn(m: TorchMachine, function: Function, given: Given, result: Value, start: _Start) -> None:
+    outliner = Outliner(m, given.parts, start.time, start.born)
+    seen = Seen(
+        start=start,
+        parts=given.parts,
+        result=outliner.outline(result),
+        sources=outliner.sources,
+        last_op=len(m.tape.ops),
+        last_entered=len(m.memo.entered),
+        changes=m.changes.repeatable[start.repeatable :],
+    )
+    key = _key(m, function, given, start.evaluating)
+    m.memo.repeats.setdefault(function.node, {})[(key, m.path) if m.has_relied_on_path(start.decided) else key] = seen
+
+
+def _key(m: TorchMachine, function: Function, given: Given, evaluating: object) -> object:
+    """It holds the place of the call, so the code around that has already run once with the real result."""
+    modes = m.modes
+    switches = of_guard(modes.grad), of_guard(modes.inference), of_guard(modes.autocast), modes.unchecked
+    return function.scope, m.node, given.key, switches, modes.copies_saves, evaluating
+
+
+def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
+    """ABSENT if no like call has been seen, or something that it read has changed."""
+    try:
+        given = Given(args)
+    except NoShape:
+        return ABSENT
+    known, key = m.memo.repeats[function.node], _key(m, function, given, m.evaluating)
+    if (seen := known.get(key) or known.get((key, m.path))) is None:
+        return ABSENT
+    if not seen.functions:
+        _complete(m, function.node, seen)
+    if seen.links is None or _has_new_state(m, seen):
+        return ABSENT
+    m.has_skipped_repeats = True
+    m.memo.entered += seen.functions
+    for guard, change in seen.changes:
+        m.under(m.guards.given(guard, seen.start.path), change)
+    op = links.record_again(m, seen.links, given.parts)
+    m.memo.omissions.repeats[op] = function.node
+    return seen.result(Repeat(m, given.parts, op))
+
+
+def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
+    start = seen.start
+    seen.functions = frozenset((function, *m.memo.entered[start.entered : seen.last_entered]))
+    attributes, variables = zip(*map(_names_in, seen.functions), strict=True)
+    seen.attributes, seen.variables = _ALWAYS_READ.union(*attributes), frozenset[str]().union(*variables)
+    ops = m.tape.ops[start.ops : seen.last_op]
+    m.spend(len(ops) // 8)
+    seen.links = links.of_call(ops, seen.sources, seen.parts, start.time)
+
+
+def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
+    tables = (seen.attributes, m.changes.attributes), (seen.variables, m.changes.variables)
+    return any(times[name] > seen.start.born for names, times in tables for name in times.keys() & names)
+
+
+@lru_cache(maxsize=512)
+def _names_in(function: ir.Function) -> tuple[set[str], set[str]]:
+    """The attributes and keys that it mentions, and the variables that are not its own."""
+    nodes = list(walk(function))
+    attributes = {it.attr for it in nodes if type(it) is ir.Attribute}
+    attributes.update(it.value for it in nodes if type(it) is ir.Const and type(it.value) is str and it.value)
+    own = {it.name for it in nodes if type(it) is ir.Param}
+    targets = (target for it in nodes for target in getattr(it, "targets", (getattr(it, "target", None),)))
+    own.update(it.id for target in targets for it in getattr(target, "items", (target,)) if type(it) is ir.Name)
+    own -= {name for it in nodes if type(it) is ir.Outer for name in it.names}
+    return attributes, {it.id for it in nodes if type(it) is ir.Name} - own

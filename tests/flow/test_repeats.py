@@ -1,0 +1,112 @@
+"""A run skips what it has done before, and still finds what only a later call or pass shows. Torch is the judge."""
+
+import re
+from functools import partial
+
+import pytest
+from flow_support import AUTOGRAD_ERROR
+
+import inplace_lint
+from inplace_lint.engine import file_check
+from inplace_lint.limits import Limits
+
+HEADER = """import torch
+from torch import nn
+
+def chatter():
+    for word in range(12):
+        str(word)
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last, self.shifts = nn.Linear(4, 4), nn.Linear(4, 4), False
+
+    def forward(self, x):
+        chatter()
+        y = self.last(self.first(x)).exp()
+        if self.shifts:
+            y += 1
+        return y
+
+def detached(x):
+    chatter()
+    return x.detach()
+
+def first_row(x):
+    chatter()
+    return x[0]
+
+def evaluate(net, x):
+    net.eval()
+    with torch.no_grad():
+        return net(x).sum().item()
+
+net, x = Net(), torch.rand(2, 4)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+"""
+PROGRAMS = {
+    "a result that a later call saved": "for i in (0, 1, 2):\n y = net(x)\n if i == 2: y += 1\n y.sum().backward()",
+    "weights that a later call saved": (
+        "for i in (0, 1, 2):\n y = net(x)\n if i == 2: optimizer.step()\n y.sum().backward()"
+    ),
+    "an attribute that has changed": "for i in (0, 1, 2):\n net.shifts = i == 2\n net(x).sum().backward()",
+    "a graph that a later call is given": "for i in (0, 1, 2):\n x = net(x * 1)\n x.sum().backward()",
+    "a view that a later call returned": (
+        "for i in (0, 1, 2):\n y = net(x)\n row = first_row(y)\n if i == 2: row.zero_()\n y.sum().backward()"
+    ),
+    "a mode that a later call sets": (
+        "for i in (0, 1, 2):\n net.train()\n evaluate(net, x)\n y = net(x)\n"
+        " if i == 2 and not net.training: y += 1\n y.sum().backward()"
+    ),
+    "the last layer of a long table": (
+        "def build(table):\n layers = []\n for i, (kind, flag) in enumerate(table):\n"
+        "  chatter()\n  layers.append(kind(flag))\n return nn.Sequential(net, *layers)\n"
+        "build([(nn.ReLU, False)] * 30 + [(nn.ReLU, True)])(x).sum().backward()"
+    ),
+    "a pair that the first passes lack": (
+        "for epoch in range(3):\n for i in range(3):\n  for j in range(3):\n   if i != j:\n    y = net(x)\n"
+        "    for _ in range(4): net(x)\n    y.sum().backward(retain_graph=True)\n"
+        "    if epoch == 2:\n     optimizer.step()\n     y.sum().backward()"
+    ),
+    "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
+}
+
+
+def check(folder, monkeypatch, source, thorough_steps):
+    (folder / "main.py").write_text(HEADER + source + "\n")
+    limits = Limits(thorough_steps=thorough_steps, exact_thorough_steps=thorough_steps)
+    with monkeypatch.context() as patch:
+        patch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
+        result = inplace_lint.check(folder, select=["IPL10", "IPL2"], isolated=True, verify=False, cache=False, jobs=1)
+    assert not result.errors
+    return result
+
+
+def raises(source):
+    try:
+        exec(HEADER + source, {})
+    except RuntimeError as error:
+        assert re.search(AUTOGRAD_ERROR, str(error))
+        return True
+    return False
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_skipping_repeats_agrees_with_torch(tmp_path, monkeypatch, name):
+    result = check(tmp_path, monkeypatch, PROGRAMS[name], thorough_steps=0)
+    has_error = any(finding.level == "error" for finding in result.findings)
+    assert has_error == raises(PROGRAMS[name]) != name.startswith("nothing")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"for i in {tuple('abcdefghijklmnopqrst')}:\n evaluate(net, x)\n net.train()",
+        "for i in range(20):\n for j in range(20):\n  x = x * 2 + 1",
+    ],
+    ids=["calls", "passes"],
+)
+def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
+    skipping, thorough = (check(tmp_path, monkeypatch, source, steps).statistics.steps for steps in (0, 10**9))
+    assert skipping < 0.75 * thorough
