@@ -109,9 +109,9 @@ class Completion:
         if not isinstance(item, Sample):
             return _viewed_as(text_of(item), spec.shape) if self._fit.views else text_of(item)
         expression = self._suiting(name) or self._like_subject(spec) or self._new(spec)
-        if item.kind == "constant":
+        if item.kind == "constant" or spec.dtype == "int64":  # labels stand for a soft target too
             return expression
-        leaf = self._make_leaf(expression)
+        leaf = self._make_leaf(f"{expression}.float()" if spec.dtype == "bool" else expression)  # a mask that trains
         return leaf if item.kind == "leaf" else f"{leaf}.clone()"
 
     def _suiting(self, name: str) -> str:

@@ -53,13 +53,12 @@ def test_cuda_saves_exactly_what_is_listed_and_aliases_as_the_cpu_does():
 def test_autocast_copies_the_first_operand_of_exactly_the_listed_ops(given, precision):
     differing, copied = [], 0
     for row in rows():
-        form = row.forms[-1]
-        if not form.differentiable or form.writes or any(word in row.name for word in MIXED):
-            continue
         with torch.device("cuda"):
-            call = probe(row, form)
+            call = probe(row, row.forms[-1])
+            form = call.observe()[0]
+            if not form.differentiable or form.writes or any(word in row.name for word in MIXED):
+                continue
             first = form.differentiable[0]
-            was_saved = first in call._saved(call._run(form.differentiable))
             for group in call.samples.values():
                 group[:] = [each.to(given) if each.dtype == torch.float32 else each for each in group]
             is_listed = autocast.precision_of(row.name, "cuda") == precision
@@ -73,7 +72,7 @@ def test_autocast_copies_the_first_operand_of_exactly_the_listed_ops(given, prec
         is_copied = is_listed and not autocast.keeps_operand(row.name, "cuda")
         if is_listed and run.outputs[0].dtype != (torch.float16 if precision == "half" else torch.float32):
             differing.append(f"the dtype of {row.name}")
-        if was_saved and first in call.samples and is_saved == is_copied:
+        if first in form.saves and first in call.samples and is_saved == is_copied:
             differing.append(row.name)
         copied += is_copied
     assert (differing, copied > 40) == ([], True)

@@ -5,7 +5,7 @@ import textwrap
 from unittest import mock
 
 import pytest
-from verify_support import PRELUDE, findings_of, verified
+from verify_support import PRELUDE, findings_of, replay_here, verified
 
 from inplace_lint.report import concise, full, json_format
 from inplace_lint.report.report import Report, footnotes
@@ -119,3 +119,9 @@ def test_only_the_programs_own_sizes_hide_a_finding(source):
     with mock.patch.object(aliasing, "copies", lambda *_: False):
         (finding,) = verified(findings_of.__wrapped__(program, "IPL101"))
     assert (finding.verdict.status == "refuted") == (source == "x")
+
+
+def test_a_soft_target_that_needs_a_gradient_has_a_replay():
+    program = "h = net(x)\ny = F.cross_entropy(net(x), h)\nh.add_(1)\ny.backward()"
+    (finding,) = findings_of(program, "IPL101")
+    assert replay_here(finding.witness).result == "fails"

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 import torch
-from verify_support import PROGRAMS, finding_of, finding_with, findings_of, gru_finding, overwritten
+from test_evidence import ONLY_ON_CUDA
+from verify_support import PRELUDE, PROGRAMS, finding_of, finding_with, findings_of, gru_finding, overwritten
 
 from inplace_lint.verify import VerifyError, VerifyOptions, verify_findings
 
@@ -50,6 +51,14 @@ def verdicts():
 def test_every_rule_is_confirmed_on_cuda(verdicts, name):
     verdict = verdicts[name]
     assert (verdict.status, verdict.device) == ("confirmed", "cuda"), verdict.detail
+
+
+@needs_cudnn
+@pytest.mark.parametrize("name", ONLY_ON_CUDA)
+def test_a_save_that_only_cuda_makes_raises_there(name):
+    program = f"{PRELUDE}h = net(x)\n{ONLY_ON_CUDA[name]}\ny.sum().backward()"
+    with torch.device("cuda"), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        exec(program, {})
 
 
 def test_a_wrong_finding_is_not_confirmed_on_cuda(verdicts):
