@@ -11,7 +11,7 @@ from inplace_lint.engine.files import Files
 from inplace_lint.engine.tasks import Lowered, Problem, Worker, WorkerError
 from inplace_lint.sources.source import SourceError
 
-_KEPT_BYTES = 200 * 2**20
+_KEPT_BYTES = 64 * 2**20
 
 
 class Modules:

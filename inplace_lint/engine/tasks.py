@@ -42,7 +42,7 @@ class Problem(Struct, frozen=True):
 
 
 class Lowered(Struct, frozen=True):
-    """A file's encoded IR, or why there is none. `digests` has one for each name of its top level."""
+    """A file's compressed IR, or why there is none. `digests` has one for each name of its top level."""
 
     ir: bytes = b""
     digests: dict[str, bytes] = {}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from inplace_lint import conventions
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.facts.vocabulary import trains
 from inplace_lint.syntax import bindings, ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.project import Configuration
 from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape.events import EntryKind
@@ -134,7 +134,7 @@ def is_flag(param: ir.Param) -> bool:
     return isinstance(default, ir.Const) and (isinstance(default.value, (bool, str)) or not default.value)
 
 
-@lru_cache(maxsize=1024)
+@per_node
 def switches_of(function: ir.Function) -> frozenset[str]:
     """The parameters that select behaviour: its flags, and numbers such as a stride that it tests for one value."""
     tested = set()

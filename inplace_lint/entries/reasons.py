@@ -53,6 +53,14 @@ class Reasons:
         code = self._graph.around([Definition(self._path, entry.node)], None, hops=2 * self._hops)
         return replace(entry, may_train=any(map(self._graph.trains, code)))
 
+    def may_be_trained(self, cls: ir.ClassDef) -> bool:
+        """Whether a class has a step for a library's trainer, or inherits one that trains."""
+        methods = self._lineage(cls).methods
+        inherited = (code.node for each in methods.values() for code in each if not _is_in(cls, code))
+        return not methods.keys().isdisjoint(("training_step", "compute_loss")) or any(
+            isinstance(it, ir.Function) and "backward" in it.calls for it in inherited
+        )
+
     def for_model(self, entry: Entry) -> Entry | None:
         cls = entry.node
         assert isinstance(cls, ir.ClassDef)

@@ -64,7 +64,7 @@ class Schedule:
     def _run_class(self, entry: Entry, run: Callable[[Entry], Ran]) -> None:
         assert isinstance(entry.node, ir.ClassDef)
         if entry.kind == "training":
-            if not self._has_real_trainer(entry.node):
+            if self._reasons.may_be_trained(entry.node) and not self._has_real_trainer(entry.node):
                 run(entry)
         elif chosen := self._reasons.for_model(entry):
             ran = run(chosen)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from inplace_lint import conventions
@@ -13,6 +12,7 @@ from inplace_lint.facts import vocabulary
 from inplace_lint.facts.records import ANY, BOX, DATA, DERIVED, EPSILON, FRESH, GIVEN, TENSOR, WEIGHT, Facts, Sort
 from inplace_lint.facts.sorts import Reader, root_of
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name
 
 _MAX_REREAD_DEPTH = 4  # each loop around a statement can double the times that it is read
@@ -20,7 +20,7 @@ _CONTAINER_TYPE = re.compile(r"(Optional\[)?(\w+\.)?([Dd]ict|[Ll]ist|MutableMapp
 _INTEGER_OPERATORS = frozenset(("//", "<<", ">>"))
 
 
-@lru_cache(maxsize=4096)
+@per_node
 def facts_of(node: ir.Node) -> Facts:
     """Of a function, of the top level of a module or a class, or of one statement there."""
     scan = _Scan(node)

@@ -12,12 +12,12 @@ also a branch, taken in place of the body:
 from __future__ import annotations
 
 import sys
-from functools import lru_cache
 
 from inplace_lint.interp import conditions, statements
 from inplace_lint.interp.machine import Machine
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.bindings import names_bound
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.guards import NEVER, Guard
 from inplace_lint.tape.guesses import Failure
@@ -58,7 +58,7 @@ def _run_one_of(m: Machine, handlers: tuple[tuple[ir.Stmt, ...], ...], paths: Gu
     m.path = finished
 
 
-@lru_cache(maxsize=1024)
+@per_node
 def _fallbacks(node: ir.Try) -> tuple[tuple[ir.Stmt, ...], ...]:
     """The handlers that do more than report, skip or raise."""
     goes_on = (handler for handler in node.handlers if handler and not isinstance(handler[-1], ir.Raise))

@@ -10,7 +10,6 @@ table of plain data that is very long, or of which each pass only asks another q
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
@@ -30,6 +29,7 @@ from inplace_lint.interp.values import (
     alternatives,
 )
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass, Skipped
 from inplace_lint.tape.guards import ALWAYS, NEVER
@@ -131,14 +131,14 @@ class _Run:
         del self.m.counters[self.first_counter :]
 
 
-@lru_cache(maxsize=1024)
+@per_node
 def _has_schedule(loop: ir.Node) -> bool:
     """Whether later passes may do what the first ones do not, as under `if step > 100` or `if step % 4 == 3`."""
     tests = (node.test for node in walk(loop) if isinstance(node, ir.If))
     return _calls_training(loop) or any(_is_threshold(part) for test in tests for part in walk(test))
 
 
-@lru_cache(maxsize=1024)
+@per_node
 def _working_statements(loop: ir.Node) -> list[ir.Node]:
     return [node for node in walk(loop) if isinstance(node, (ir.Assign, ir.AugAssign, ir.Evaluate))]
 

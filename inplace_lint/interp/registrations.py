@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 
 from inplace_lint.interp import definitions, imports, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Class, Dict, Seq
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import last_name, walk
 
@@ -49,7 +49,7 @@ def _has_registrar(m: Machine, table: Dict) -> bool:
     return module is None or bool(registered_in(module))
 
 
-@lru_cache(maxsize=64)
+@per_node
 def registered_in(owner: ir.Module | ir.ClassDef) -> frozenset[str]:
     """The names of the tables that some function stores an argument in. A cache stores what it has computed."""
     found = set()
@@ -83,7 +83,7 @@ def subclasses(m: Machine, cls: Class) -> Seq:
     return found
 
 
-@lru_cache(maxsize=160)  # just over `Limits.registry_modules`
+@per_node
 def _by_key(module: ir.Module) -> dict[str, list[ir.Stmt]]:
     found: dict[str, list[ir.Stmt]] = {}
     for statement in module.body:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any
 
 from inplace_lint.interp import (
@@ -24,6 +23,7 @@ from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Context, Instance, Unknown
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -172,7 +172,7 @@ def _run_assert(m: Machine, node: ir.Assert) -> None:
         rule_out(m, m.guards.without(m.path, expressions.test(m, node.test)), m.path)
 
 
-@lru_cache(maxsize=4096)
+@per_node
 def _is_on_settings(test: ir.Expr) -> bool:
     parts = list(walk(test))
     is_plain = all(isinstance(it, _IN_SETTINGS) and getattr(it, "attr", "") not in METADATA for it in parts)
@@ -219,7 +219,7 @@ def _run_if(m: Machine, node: ir.If) -> None:
         rule_out(m, frame.unmatched, entry)
 
 
-@lru_cache(maxsize=4096)
+@per_node
 def _is_exhaustive(node: ir.If) -> bool:
     """An `if`/`elif` chain that compares one subject with strings or types is taken to cover every case."""
     tests, link = [node.test], node

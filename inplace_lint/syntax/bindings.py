@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 from msgspec.structs import replace
 
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name, walk
 
 ANY_GLOBAL = "<globals>"  # stands for the names that `globals()[name] = ...` binds
@@ -22,7 +22,7 @@ def is_main_guard(statement: ir.Stmt) -> bool:
     return False
 
 
-@lru_cache(maxsize=512)  # each entry keeps its code in memory
+@per_node
 def statements_by_name(owner: ir.Module | ir.ClassDef | ir.Function) -> dict[str, tuple[ir.Stmt, ...]]:
     """The statements that bind or configure each name, in order."""
     found: dict[str, list[ir.Stmt]] = {}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import children
 
@@ -179,7 +179,7 @@ def source_index(project: Project, path: str) -> SourceIndex:
     return _indexed(module)
 
 
-@lru_cache(maxsize=32)
+@per_node
 def _indexed(module: ir.Module) -> SourceIndex:
     """The entry points of a file share it."""
     return SourceIndex(module)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
 from inplace_lint.interp.values import (
@@ -21,6 +21,7 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.ops.optimizers import OPTIMIZERS
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
@@ -119,7 +120,7 @@ def _note_own_step(m: TorchMachine, instance: Instance) -> None:
         instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
 
 
-@lru_cache(maxsize=64)
+@per_node
 def _writes_through_data(function: ir.Function) -> bool:
     for node in walk(function):
         match node:

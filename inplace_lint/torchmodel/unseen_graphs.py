@@ -10,11 +10,10 @@ pass of one call, so that it cannot tie together losses that only look the same 
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import scopes
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, Backward, Op, Tensor
@@ -63,7 +62,7 @@ def _variable_of(call: ir.Node) -> str:
     return ""
 
 
-@lru_cache(maxsize=256)
+@per_node
 def _backpropagated_twice(holder: ir.Node) -> frozenset[str]:
     names = [_variable_of(suspect.node) for suspect in facts_of(holder).suspects if suspect.kind == "backward"]
     return frozenset(name for name in names if name and names.count(name) > 1)

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from inplace_lint.interp import calls
 from inplace_lint.interp.changes import NOTHING
 from inplace_lint.interp.values import Args, Function, now
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Op
 from inplace_lint.tape.guards import Guard
@@ -160,7 +160,7 @@ def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
     return any(times[name] > seen.start.born for names, times in tables for name in times.keys() & names)
 
 
-@lru_cache(maxsize=512)
+@per_node
 def _names_in(function: ir.Function) -> tuple[set[str], set[str]]:
     """The attributes and keys that it mentions, and the variables that are not its own."""
     nodes = list(walk(function))
