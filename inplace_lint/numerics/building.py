@@ -51,7 +51,7 @@ class Builder:
 
     def _constant(self, kind: str, operands: tuple[Term, ...], op: Op | None) -> Term:
         ranges = [(operand.low, operand.high) for operand in operands]
-        low, high = intervals.apply(kind, ranges, "float64", elementwise=kind != "sum")
+        low, high = intervals.apply(kind, ranges, "float64", elementwise=kind not in ("sum", "prod"))
         if low == high and all(operand.kind == NUMBER for operand in operands):
             return self.number(low)
         value = low if low == high and low else OTHER_SETTING

@@ -75,7 +75,7 @@ def apply(kind: str, operands: Sequence[Interval], dtype: Dtype, *, elementwise:
 def _exact(kind: str, operands: Sequence[Interval], dtype: Dtype, elementwise: bool) -> Interval:
     low, high = x = operands[0] if operands else ANY
     y = operands[-1] if operands else ANY
-    if kind in _RISING or (kind == "sum" and elementwise):
+    if kind in _RISING or (kind in ("sum", "prod") and elementwise):
         function = _RISING.get(kind, float)
         return function(low), function(high)
     if elementwise and kind in _OF_PAIR and low == high:
@@ -105,6 +105,8 @@ def _exact(kind: str, operands: Sequence[Interval], dtype: Dtype, elementwise: b
             return _raised(x, y if kind == "pow" else (-0.5, -0.5))
         case "sum":
             return low if low >= 0 else -INF, high if high <= 0 else INF
+        case "prod":
+            return (min(low, TINY), INF) if low >= 0 else ANY
         case "maximum":
             return max(low, y[0]), max(high, y[1])
         case "minimum":

@@ -139,7 +139,7 @@ class PointSearch:
         is_even = kind == "pow" and term.operands[1].kind == NUMBER and term.operands[1].low % 2 == 0
         if kind in ("square", "abs", "norm") or is_even:
             return self._vanishing(term, operand)
-        return self.reach(operand, 0) if kind in ("sum", "sqrt", "pow") else self._free(term, 0)
+        return self.reach(operand, 0) if kind in ("sum", "prod", "sqrt", "pow") else self._free(term, 0)
 
     def _vanishing(self, term: Term, operand: Term) -> Point | None:
         inner = self.reach(operand, 0)
@@ -173,8 +173,9 @@ class PointSearch:
             return None
         if any(map(dependence({each for each in below(mask) if each.kind not in CONSTANTS}), branches)):
             return None
+        is_probability = _is_complement(*branches) or _is_complement(*reversed(branches))
         for branch in branches:
-            if (point := self.reach(branch, value)) and point.causes and point.kinds <= SATURATING:
+            if (point := self.reach(branch, value)) and point.causes and (is_probability or point.kinds <= SATURATING):
                 return replace(point, choices={**point.choices, term: branch})
         return None
 
@@ -319,6 +320,10 @@ def _rounds_away(constant: Term, user: Term) -> bool:
     """Whether a constant such as `1 - 1e-8` is a whole number in the precision of the term that uses it."""
     value = rounded(constant.low, user.precision)
     return value != constant.low and value % 1 == 0 and abs(value) <= 1
+
+
+def _is_complement(term: Term, of: Term) -> bool:
+    return term.kind == "sub" and term.operands[0].is_number(1) and term.operands[1] is of
 
 
 def _is_guard(term: Term) -> bool:

@@ -27,7 +27,7 @@ CASTS = frozenset(("float16", "bfloat16", "float32", "float64"))
 COMPARISONS = frozenset(("gt", "ge", "lt", "le", "eq", "ne"))
 MASKS = COMPARISONS | {"not", "and", "or", "test"}
 CLAMPS = frozenset(("maximum", "minimum"))
-_REDUCTIONS = CLAMPS | {"sum", "mean", "norm", "var", "std", "amax", "amin"}
+_REDUCTIONS = CLAMPS | {"sum", "prod", "mean", "norm", "var", "std", "amax", "amin"}
 
 
 @dataclass(slots=True, eq=False)

@@ -43,6 +43,7 @@ _NAMES = {
     "amax": "amax",
     "amin": "amin",
     "sum": "sum",
+    "prod": "prod",
     "mean": "mean adaptiveavgpool1d adaptiveavgpool2d avgpool1d avgpool2d",
     "norm": "norm vectornorm",
     "var": "var",

@@ -19,7 +19,7 @@ _FUNCTIONS = "abs square sqrt rsqrt exp expm1 log log2 log10 log1p acos asin ata
 TEMPLATES = {
     **{kind: f"{{0}} {symbol} {{1}}" for kind, symbol in _OPERATORS.items()},
     **{kind: f"torch.{kind}({{0}})" for kind in _FUNCTIONS.split()},
-    **{kind: f"{{0}}.{kind}(dim=0, keepdim=True)" for kind in ("sum", "mean", "norm")},
+    **{kind: f"{{0}}.{kind}(dim=0, keepdim=True)" for kind in ("sum", "prod", "mean", "norm")},
     **{kind: f"{{0}}.{kind}(dim=1, keepdim=True)" for kind in ("var", "std", "amax", "amin")},
     **{kind: f"{{0}}.{kind}(dim=1)" for kind in ("softmax", "log_softmax")},
     **{dtype: f"{{0}}.to(torch.{dtype})" for dtype in get_args(Dtype)},

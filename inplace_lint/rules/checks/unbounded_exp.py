@@ -25,6 +25,8 @@ DOC = """\
 clamp or bounded activation in between. A value named like `log_var` or `log_std` that needs a gradient counts as such
 an output. Cosines count only if the temperature is low enough to overflow.
 
+It also finds a `logsumexp` that is written by hand, with no maximum subtracted.
+
 ## Why it matters
 
 `exp` overflows float32 at 89 and float16 at 12. One extreme batch is enough to take a log-variance there. The rule is
@@ -51,7 +53,11 @@ def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("exp"):
         limit = sink.poles[0]
-        found = _output_behind(sink) if numerics.ranges.of(sink.argument)[1] >= limit else None
+        if numerics.ranges.of(sink.argument)[1] < limit:
+            continue
+        behind = _output_behind(sink)
+        is_logsumexp = behind is None and "log" in _uses_of_sum(tape, sink) and numerics.reach(sink, limit) is not None
+        found = (unmoved(sink.argument), 1, {}) if is_logsumexp else behind
         if found is None:
             continue
         output, scale, choices = found
@@ -64,16 +70,21 @@ def check(tape: Tape) -> Iterator[Hazard]:
         points = (Point(guard, (replace(cause, value=value * more),), choices) for more in (1, 2))
         if case := next(filter(None, (case_at(numerics, sink, point) for point in points)), None):
             reason = "nothing bounds that output of a network"
-            if _is_similarity(output):
+            if is_logsumexp:
+                reason = "the sum of exponentials can also underflow before its log"
+            elif _is_similarity(output):
                 reason = "these similarities can be scaled that far"
             message = f"{case.outcome} where {phrasing.argument_name(sink)} is {limit:g} or more, and {reason}"
             yield case.hazard(message, "can overflow", *_cure(tape, sink, output))
 
 
-def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Remedy | None]:
+def _uses_of_sum(tape: Tape, sink: Sink) -> set[str | None]:
     sums = (later for later, _, _ in protection.uses(tape, sink.op) if kind_of(later) == "sum")
-    normalizes = any(kind_of(later) in ("div", "log") for op in sums for later, _, _ in protection.uses(tape, op))
-    if normalizes or _is_similarity(output):
+    return {kind_of(later) for op in sums for later, _, _ in protection.uses(tape, op)}
+
+
+def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Remedy | None]:
+    if _uses_of_sum(tape, sink) & {"div", "log"} or _is_similarity(output):
         return "use `cross_entropy`, `softmax` or `logsumexp` of the argument; a clamp would stop its gradient", None
     limits = "-5, 5" if sink.term.precision == "float16" else "-30, 20"  # the result may be squared, and divide
     advice = f"clamp the argument: `clamp({limits})`; or use `softplus` in place of `exp` to make a value positive"

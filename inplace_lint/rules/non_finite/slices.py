@@ -14,7 +14,7 @@ from inplace_lint.witness import Argument, Constant, Either, Place, Result, Step
 
 _ORDINARY = (0.5, 2.0, -0.5, 0.25, 1.0, -2.0, 30.0, 1000.0)
 _OF_PAIRS = frozenset(("softmax", "var", "std", "spread"))
-CLOSED = frozenset(("where", "detach", "sum", "mean"))  # past these, an element has no gradient of its own
+CLOSED = frozenset(("where", "detach", "sum", "prod", "mean"))  # past these, no element has its own gradient
 _NOT_REPLAYED = frozenset(("test", "wave", "normalize"))
 # Their backward puts zero where their result is zero, whatever comes in.
 _ABSORBING = frozenset(("relu", "relu6", "std", "cdist"))
