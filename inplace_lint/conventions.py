@@ -11,6 +11,7 @@ FORWARD = re.compile(r"(^|_)forward(_|$)")
 PREDICATE = re.compile(r"(^|\.)_?(is_|has_|get_rank|get_world_size|device_count|getenv|exists|isfile|environ\.get)")
 QUERY_METHOD = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|size$|numel$|keys$)")
 DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")
+CLEARING = re.compile(r"(zero|clear|reset)_?grad")
 BUILDER = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
 RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
 
@@ -33,6 +34,7 @@ HAS_WEIGHTS = re.compile(
     r"|block|layer|norm(?!aliz)|head|rnn|lstm|gru|vit|vgg|clip|bert|timm",
     re.IGNORECASE,
 )
+LAYER_CLASS = re.compile(r"\.(?=[A-Z])\w*(Conv|Linear|Dense|MLP|Attention|Block|Layer)([123]d)?$")
 INPUT_EMBEDDINGS = re.compile(r"(get_input_embeddings|embed_tokens|word_embeddings|wte)$")
 MODEL = re.compile(r"model$", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)

@@ -53,7 +53,8 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
             settles = bool(tape.backwards) or not is_made_for_training(function)
         if settles:
             yield Spot(path, function.at), has_grad
-    made = {it.history.defined for optimizer in tape.training.optimizers for _, it in optimizer.weights or ()}
+    given = (it for it in tape.training.optimizers if not it.was_given_nothing)
+    made = {it.history.defined for optimizer in given for _, it in optimizer.weights or ()}
     for site in {site for each in made if each is not None for site in chain(each)}:
         if isinstance(site.node, ir.Call):  # the outermost site may be the entered function itself
             yield Spot(site.path, site.node.at), True
@@ -77,10 +78,11 @@ def trained_under_autocast(tape: Tape) -> Iterator[Spot]:
 
 
 def inference_writes(tape: Tape) -> set[Spot]:
-    """Where a program that trains makes writes only for inference: at single lines, and in whole functions."""
+    """Where a program that trains makes writes only for inference, or saves copies: at lines, and in functions."""
     if not tape.writes or not any(backward.roots for backward in tape.backwards):
         return set()
-    return _lines_without_grad(tape) | _untracked_functions(tape) | _detached_functions(tape)
+    with_copies = _functions_around(tape.guesses.after_copies)
+    return _lines_without_grad(tape) | _untracked_functions(tape) | _detached_functions(tape) | with_copies
 
 
 def _lines_without_grad(tape: Tape) -> set[Spot]:

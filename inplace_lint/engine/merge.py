@@ -65,7 +65,9 @@ def _with_weak_guesses(draft: Draft, for_inference: Container[Spot | None]) -> D
         if note.kind == "flag" and draft.spot in for_inference:
             return replace(note, message=f"{note.message}, in training too", is_weak=True)
         if note.kind == "trained" and note.spot in for_inference:
-            return replace(note, message=f"{note.message}, which the callers in sight do not", is_weak=True)
+            return replace(
+                note, message=f"{note.message}, and does not use it as the callers in sight do", is_weak=True
+            )
         return note
 
     return replace(draft, assumptions=tuple(map(weakened, draft.assumptions)))

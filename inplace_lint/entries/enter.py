@@ -127,9 +127,11 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
         if name == "__init__":
             return True
     else:
-        receiver = Instance(
-            cls, m.path, m.site(cls.node), {"training": True} if cls.managed else {}, role=Role(is_unbuilt=True)
-        )
+        receiver = Instance(cls, m.path, m.site(cls.node), role=Role(is_unbuilt=True))
+        if cls.managed:  # people also take gradients through a model in eval mode
+            receiver.attributes["training"] = (
+                Unknown("training", scalar=True) if outcome.entry.was_passed_over else True
+            )
     if name == "forward" and not modules.is_module(receiver):
         m.tape.kind = "loss" if conventions.LOSS.search(cls.name) or facts_of(method).reduces else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
@@ -184,7 +186,7 @@ def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function |
     builders = _builders(m, cls) if m.tape.kind == "training" else []
     m.managed_depth += 1
     for builder in builders:
-        is_missing = any(name not in instance.attributes for name in builder.assigned_attributes)
+        is_missing = any(instance.attributes.get(name) is None for name in builder.assigned_attributes)
         is_outermost = builder.name != "__init__" and not any(
             builder.name in other.calls for other in builders if other.name != builder.name
         )

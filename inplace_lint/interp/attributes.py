@@ -51,7 +51,8 @@ def find(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is External:
         if name == "__dict__":
             return m.host.members(m, owner.name)
-        return m.host.external(m, f"{owner.name}.{name}")
+        dotted = f"{owner.name}.{name}"
+        return m.narrow(m.replaced[dotted]) if dotted in m.replaced else m.host.external(m, dotted)
     if type(owner) is ProjectModule:
         return imports.module_member(m, owner, name)
     if type(owner) is Class:
@@ -218,8 +219,8 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
         return
     elif isinstance(owner, Unknown):
         unknowns.assign_part(m, owner, name, name, value)
-    elif isinstance(owner, External):  # `nn.ReLU = nn.GELU`
-        m.tape.guesses.ignores_a_wrapper |= m.host.is_modelled(f"{owner.name}.{name}")
+    elif isinstance(owner, External):
+        _replace_external(m, owner, name, value)
     elif isinstance(owner, Dict):
         m.note_store(m.changes.attributes, name, owner.entries.get(name, ABSENT), value, owner.born)
         owner.entries[name] = m.updated(owner.entries.get(name, ABSENT), value, owner.created_under)
@@ -233,6 +234,17 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
                 m.note_store(times, name, old, value, scope.born)
             m.note_global_store(scope.path, name if scope.kind == "module" else "", value)
             scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
+
+
+def _replace_external(m: Machine, owner: External, name: str, value: Value) -> None:
+    """`nn.ReLU = nn.GELU`. The project's own code is taken to wrap what it replaces."""
+    dotted = f"{owner.name}.{name}"
+    if not m.host.is_modelled(dotted):
+        return
+    m.tape.guesses.ignores_a_wrapper = True
+    if isinstance(value, External) or (isinstance(value, Class) and value.external):
+        m.note_change()
+        m.replaced[dotted] = m.updated(find(m, owner, name), value, ALWAYS)
 
 
 def store(m: Machine, owner: Instance, name: str, value: Value) -> None:

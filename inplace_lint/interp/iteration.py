@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, subscripts, unknowns
 from inplace_lint.interp.machine import Machine
@@ -17,6 +18,8 @@ MAX_ELEMENTS = 64
 def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choice:
     if isinstance(value, Generator):
         return value.rest or value
+    if isinstance(value, Choice) and all(type(it) is Unknown and not m.host.owns(it) for _, it in value.options):
+        return _of_any(m, value)
     if isinstance(value, (Seq, LazySequence, Choice)):
         return value
     if isinstance(value, Dict):
@@ -37,6 +40,17 @@ def _of_unknown(m: Machine, owner: Unknown) -> LazySequence:
         return unknowns.item(m, owner, number)
 
     return LazySequence(element, unknowns.length(owner))
+
+
+def _of_any(m: Machine, choice: Choice) -> LazySequence:
+    """A loop over one of several unknowns, as `loaders[stage]` is, has the passes that it would have over one."""
+
+    def element(number: int, index: Value, option: Value) -> Value:
+        source = source_of(m, option)
+        assert isinstance(source, LazySequence)
+        return source.element(number, index)
+
+    return LazySequence(lambda number, index: m.fork(choice, partial(element, number, index)), Unknown(scalar=True))
 
 
 def _of_instance(m: Machine, instance: Instance) -> Seq | LazySequence | Generator | Choice:

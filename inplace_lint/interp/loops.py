@@ -121,7 +121,11 @@ class _Run:
         m.leave_gap("loop", message, used, self.site, skipped)
 
     def is_open_ended(self) -> bool:
-        return bool(self.milestones) or (not self.m.managed_depth and _has_schedule(self.node))
+        return bool(self.milestones) or (not _has_known_depth(self.m) and _has_schedule(self.node))
+
+    def may_have_kept_its_graph(self) -> bool:
+        """With `retain_graph=step % 4 != 0`, the exact first pass keeps nothing for the second."""
+        return bool(self.milestones) and any(last.retains > ALWAYS for last in self.m.tape.backwards[-1:])
 
     def widen_counters(self) -> None:
         for variables, name in self.m.counters[self.first_counter :]:
@@ -129,6 +133,11 @@ class _Run:
             if type(value) is int:
                 variables[name] = _counter(value)
         del self.m.counters[self.first_counter :]
+
+
+def _has_known_depth(m: Machine) -> bool:
+    """Inside a model, a loop must agree with the one that built its layers. A method that runs alone has none."""
+    return bool(m.managed_depth) and m.follows_calls
 
 
 @per_node
@@ -319,7 +328,7 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
     def visit(index: Value) -> None:
         run.one_pass(lambda: body(stream.element(run.passes, index)))
 
-    length = iteration.expected_length(m, stream, pin=bool(m.managed_depth))
+    length = iteration.expected_length(m, stream, pin=_has_known_depth(m))
     while not run.is_cut and (not isinstance(length, int) or run.passes < length):
         if run.is_worn_out():
             run.widen_counters()
@@ -361,5 +370,5 @@ def _later_passes(run: _Run, visit: Callable[[Value], None], length: Value) -> N
         run.widen_counters()
         index = _counter(run.passes) if isinstance(index, int) else operators.binary(m, "+", index, 1)
         visit(index)
-        if not run.found_new_milestone:
+        if not (run.found_new_milestone or run.may_have_kept_its_graph()):
             return

@@ -119,6 +119,7 @@ class Machine:
         self.shared_state = SharedState()
         self.changes = Changes()
         self.externals = SymbolicInfo()  # the answers to tests on what lies outside the project
+        self.replaced: dict[str, Value] = {}  # names from outside the project that the program has assigned
         self.relations = Relations(tape.guards)
         tape.consistent = self.relations.consistent
         self.decided: list[Guard] = []  # conditions that the path has answered

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
+
 from inplace_lint.interp import (
+    attributes,
     conditions,
+    expressions,
     scopes,
     statements,
 )
@@ -17,7 +21,10 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    tuple_of,
 )
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.operands import ABSENT, Value
 
 
@@ -75,3 +82,23 @@ def _caller_arguments(m: Machine, _: Args) -> Value:
         return Dict({}, m.path)
     names = (it.name for it in caller.function.node.params[1:] if it.kind in ("positional", "keyword"))
     return Dict({name: scopes.member(m, caller.scope, name) for name in names}, m.path)
+
+
+@implements("inplace_lint.registered_for")
+def _registered_for(m: Machine, args: Args) -> Value:
+    """The types and functions under `@function.register` in its file. They are all named `_`, so none is looked up."""
+    cases = Seq("list", [], m.path)
+    if not isinstance(generic := args.get(0), Function) or (module := m.project.module(generic.scope.path)) is None:
+        return cases
+    for node in (it for it in module.body if isinstance(it, ir.Function) and it.params):
+        for decorator in (it for it in node.decorators if dotted_name(it) == f"{generic.node.name}.register"):
+            kind = scopes.at_import_time(m, generic.scope, node, partial(_registered_type, m, node, decorator))
+            cases.items.append(tuple_of(kind, Function(node, generic.scope)))
+    return cases
+
+
+def _registered_type(m: Machine, function: ir.Function, decorator: ir.Expr) -> Value:
+    if isinstance(decorator, ir.Call) and decorator.args:
+        return expressions.evaluate(m, decorator.args[0])
+    first, *rest = (function.params[0].annotation or "").split(".")
+    return reduce(partial(attributes.get, m), rest, scopes.lookup(m, first))

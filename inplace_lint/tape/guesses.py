@@ -70,6 +70,7 @@ class Guesses:
     failures: list[Failure] = field(default_factory=list)
     for_inference: set[Guard] = field(default_factory=set)  # the defaults of flags whose names suggest that
     lack_values: set[Op] = field(default_factory=set)  # a summary hides those of their operands
+    after_copies: set[Op] = field(default_factory=set)  # writes in a mode that saves copies, and so breaks no save
     escapes: list[Escape] = field(default_factory=list)
     ignores_a_wrapper: bool = False  # such as an unknown decorator or context manager, which may change what ops do
     library_calls: list[LibraryCall] = field(default_factory=list)  # in the order in which they end

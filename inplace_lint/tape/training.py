@@ -28,6 +28,7 @@ class Optimizer:
     site: Site | None = None
     time: int = 0
     plain: bool = False
+    was_given_nothing: bool = False  # so whatever it seems to step is a guess
     non_leaves: list[Input] = field(default_factory=list)  # what it was given that torch refuses
     hooks: dict[str, object] = field(default_factory=dict)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import Form
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import Layout, Op, Tensor
 from inplace_lint.tape.operands import Choice, External, Items, SliceValue, Symbol
@@ -42,12 +44,32 @@ def _asks_for_a_format(op: Op) -> bool:
 
 
 def _reshape_copies(op: Op, name: str, source: Tensor) -> bool:
+    if _splits_last_axis(op):
+        return False
     if isinstance(source.layout, tuple):
         return strides.reshaped(op, source) is None
     if source.layout == "permuted" or (source.layout == "sliced" and _merges_across_a_slice(op, name, source)):
         return True
     if source.layout == "sliced" or _is_unseen(source):
         op.guess = f"`{op.name.rpartition('.')[2]}` gives a view, which depends on strides that the code does not show"
+    return False
+
+
+def _splits_last_axis(op: Op) -> bool:
+    """As `x.float().reshape(*x.shape[:-1], -1, 2)` does, which is a view whatever the strides of `x`."""
+    match op.site.node:
+        case ir.Call(func=ir.Attribute(value=receiver), args=(ir.Starred(value=ir.Subscript() as leading), *_)):
+            while isinstance(receiver, ir.Call) and arithmetic.kind_of(last_name(receiver)) == "cast":
+                receiver = getattr(receiver.func, "value", receiver.func)
+            is_own = isinstance(receiver, ir.Name) and dotted_name(leading.value) == f"{receiver.id}.shape"
+            return is_own and _is_all_but_last(leading.index)
+    return False
+
+
+def _is_all_but_last(index: ir.Node) -> bool:
+    match index:
+        case ir.Slice(lower=None, upper=ir.Const(value=-1), step=None):
+            return True
     return False
 
 

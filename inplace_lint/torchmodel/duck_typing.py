@@ -100,10 +100,9 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
         return optimizers.zero_grad(m, Optimizer(None, [(ALWAYS, weights)]), args)
     if name in _CONVERSIONS and not record.is_tensor(owner):
-        if name == "requires_grad_" and (role(owner).is_module or (role(owner).in_module and owner.origin is None)):
-            tensors.set_requires_grad(
-                m, weights_of(m, owner, True), conditions.truth(m, args.get(0, "requires_grad", True))
-            )
+        wanted = args.get(0, "requires_grad", True)
+        if name == "requires_grad_" and _has_weights_to_switch(owner, wanted):
+            tensors.set_requires_grad(m, weights_of(m, owner, True), conditions.truth(m, wanted))
             return owner
         if role(owner).is_module or (name != "requires_grad_" and not record.may_be_tensor(owner)):
             return owner
@@ -112,6 +111,14 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if role(owner).is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
+
+
+def _has_weights_to_switch(owner: Unknown, wanted: Value) -> bool:
+    """`self.unet.requires_grad_(False)` freezes a module, since data would have had no gradient anyway."""
+    known = role(owner)
+    if known.is_module or (owner.origin is None and (known.in_module or known.weights is not None)):
+        return True
+    return wanted is False and not record.may_be_tensor(owner)
 
 
 def _is_optimizer(m: TorchMachine, owner: Unknown, method: str, args: Args, is_named_so: bool) -> bool:

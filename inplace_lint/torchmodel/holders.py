@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from inplace_lint.interp.values import Dict, Instance, Seq, alternatives
+from inplace_lint.interp.values import Dict, Instance, Seq, Unknown, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
@@ -53,7 +53,7 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
     """For a model that is checked alone: the weights in its own plain containers, unless it hands them out itself."""
     containers = (value for value in model.attributes.values() if isinstance(value, (Seq, Dict)))
     options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
-    if not any(_is_module(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
+    if not any(_is_layer(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
         return
     if _mentions(model, _REGISTRARS):
         return
@@ -87,6 +87,10 @@ def _is_module(value: Value) -> bool:
     return isinstance(value, Instance) and value.cls.managed
 
 
+def _is_layer(value: Value) -> bool:
+    return _is_module(value) or (isinstance(value, Unknown) and value.role is not None and value.role.is_layer)
+
+
 def _entries(container: Seq | Dict | None) -> list[tuple[object, Value]]:
     if container is None:
         return []
@@ -94,7 +98,8 @@ def _entries(container: Seq | Dict | None) -> list[tuple[object, Value]]:
 
 
 def _search(m: TorchMachine, value: Value, place: _Place, places: dict[History, _Place], seen: set[object]) -> None:
-    for _, option in alternatives(value):
+    for _, each in alternatives(value):
+        option = each.role.weights if isinstance(each, Unknown) and _is_layer(each) else each
         if isinstance(option, Tensor):
             known = places.get(option.history)
             if option.storage.role == "parameter" and (known is None or (known.container and not place.container)):
@@ -117,6 +122,6 @@ def _parts(value: Value, place: _Place) -> list[tuple[Value, _Place]]:
     assert isinstance(value, (Seq, Dict))
     parts = [part for _, part in _entries(value)]
     if not place.container:
-        are_layers = all(_is_module(option) for part in parts for _, option in alternatives(part))
+        are_layers = all(_is_layer(option) for part in parts for _, option in alternatives(part))
         place = place._replace(container="list" if isinstance(value, Seq) else "dict", holds_layers=are_layers)
     return [(part, place) for part in parts]

@@ -59,6 +59,7 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
                 iteration.visit_element(m, item, lambda group: _add_group(m, Args([instance, group])))
         else:
             _add_group(m, Args([instance, Dict({"params": given if isinstance(given, Unknown) else listed}, m.path)]))
+        optimizer.was_given_nothing = optimizer.plain and not optimizer.weights
         optimizer.weights = optimizer.weights or None
         m.groups[optimizer] = instance, _listed(instance)
         _note_own_step(m, instance)

@@ -244,6 +244,8 @@ def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard
     write.clobbers = [save for save in storage.saves if m.guards.meet(save.guard, write.guard)]
     if tensor.counter is not storage:
         write.unchecked = "data"
+    if m.modes.copies_saves:
+        m.tape.guesses.after_copies.add(op)
     m.memo.omissions.check_write(write)
     storage.writes.append(write)
     m.tape.writes.append(write)

@@ -41,6 +41,7 @@ class Role:
     in_module: bool = False  # stored on an `nn.Module`, or part of something that is
     is_unbuilt: bool = False  # a module whose constructor was not run, so any attribute may be a layer
     may_lack_weights: bool = False  # made by a library, under a name that suggests none
+    is_layer: bool = False  # made by a library's class whose name says so
     is_loader: bool = False  # a `DataLoader`
     weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
     optimizer: Optimizer | None = None

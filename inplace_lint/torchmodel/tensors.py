@@ -274,6 +274,9 @@ def _parameter(m: TorchMachine, args: Args) -> Value:
     data = args.get(0, "data")
     if isinstance(data, Tensor):
         weight.made_by = data.made_by if not data.storage.writes else None
+        if data.storage.saves and data.storage.role == "value":  # a write to the parameter breaks those saves
+            data.storage.role = "parameter"
+            weight.storage, weight.counter = data.storage, data.counter
         if data.protection == "expanded":
             weight.protection, weight.protected_by = "expanded", data.protected_by
     return weight

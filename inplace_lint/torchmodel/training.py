@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from functools import partial
 
+from inplace_lint import conventions
 from inplace_lint.interp import conditions, iteration
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
 from inplace_lint.ops.optimizers import SCHEDULERS
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import last_name
+from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Value
+from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.tape.training import Action, ActionKind, Kept, Optimizer, Weights
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine
@@ -52,7 +53,7 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
         m.wrappers[result] = [*wrapped]
     if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
         return
-    if "zero_grad" in last_name(call) or (not m.follows_calls and m.is_discarded()):
+    if conventions.CLEARING.search(last_name(call)) or (not m.follows_calls and _may_be_a_helper(m, call)):
         note(m, "use", None)
         return
     receiver = m.frame.receiver
@@ -60,6 +61,12 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
     if is_own_method and isinstance(receiver, Instance) and receiver.cls.opaque and _is_inherited(m, receiver, call):
         given.append(receiver)
     _note_reach(m, given)
+
+
+def _may_be_a_helper(m: TorchMachine, call: ir.Call) -> bool:
+    """`finish()` or `self.finish()` can reach an optimizer that it is not handed. `scheduler.step()` cannot."""
+    owner = dotted_name(call).rpartition(".")[0]
+    return m.is_discarded() and (not owner or m.frame.scope.variables.get(owner, ABSENT) is m.frame.receiver)
 
 
 def note_unknown_method(m: TorchMachine, callee: Unknown) -> None:
@@ -139,9 +146,9 @@ def _clip(m: TorchMachine, args: Args) -> Value:
     return record.new_tensor(m)
 
 
-@implements("torch.save", *(f"torch.optim.lr_scheduler.{name}" for name in SCHEDULERS))
+@implements("torch.save", "torch.profiler.profile", *(f"torch.optim.lr_scheduler.{name}" for name in SCHEDULERS))
 def _leaves_gradients_alone(_: TorchMachine, __: Args) -> Value:
-    """So that a scheduler's `step` is not taken for an optimizer's."""
+    """So that the `step` of a scheduler or a profiler is not taken for an optimizer's."""
     return Unknown(scalar=True)
 
 

@@ -26,6 +26,16 @@ class Stack(nn.Module):
             x = block(x)
         return self.head(x)
 """
+UNREAD = STACK.replace("nn.Linear(4, 4)", "library.GraphConv(4, 4)")
+OPTIONAL = """
+def train(net, scheduler, batches, is_on=False):
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    if is_on:
+        for batch in batches:
+            net(batch).sum().backward()
+            optimizer.step()
+            {}
+"""
 TRAINER = """
 net = Stack()
 optimizer = {}
@@ -61,6 +71,42 @@ PROGRAMS = {
     "handed the optimizer": (LOOP.format("loss.backward(); optimizer.step(); library.finish(optimizer)"), ""),
     "cleared by the model": (LOOP.format("net.zero_grad(); loss.backward(); optimizer.step()"), ""),
     "cleared by hand": (LOOP.format("loss.backward(); optimizer.step(); net.weight.grad = None"), ""),
+    "cleared in other words": (LOOP.format("loss.backward(); optimizer.step(); optimizer.clear_grad()"), ""),
+    "a profiler steps": (
+        "def measure(net, batches):\n"
+        "    with torch.profiler.profile() as p:\n"
+        "        for batch in batches:\n"
+        "            net(batch).sum().backward()\n"
+        "            p.step()\n",
+        "",
+    ),
+    "optimizer that is set later": (
+        "class Trainer:\n"
+        "    def __init__(self):\n"
+        "        self.net, self.optimizer = nn.Linear(4, 1), None\n"
+        "    def setup(self):\n"
+        "        self.optimizer = torch.optim.SGD(self.net.parameters(), 0.1)\n"
+        "    def train(self, batches):\n"
+        "        for batch in batches:\n"
+        "            self.net(batch).sum().backward()\n"
+        "            self.optimizer.step()\n",
+        "IPL604",
+    ),
+    "frozen while another optimizer trains": (
+        "def tune(pipe, batches):\n"
+        "    pipe.unet.requires_grad_(False)\n"
+        "    code = torch.rand(4, requires_grad=True)\n"
+        "    for weights in ([code], pipe.unet.parameters()):\n"
+        "        optimizer = torch.optim.SGD(weights, 0.1)\n"
+        "        for batch in batches:\n"
+        "            pipe.unet(batch, code).sum().backward()\n"
+        "            optimizer.step()\n"
+        "            optimizer.zero_grad()\n"
+        "        pipe.unet.requires_grad_(True)\n",
+        "",
+    ),
+    "alone, with a scheduler": (OPTIONAL.format("scheduler.step()"), "IPL604"),
+    "alone, with a helper that may clear": (OPTIONAL.format("finish()"), ""),
     "an engine clears": (LOOP.format("optimizer.backward(loss); optimizer.step()"), ""),
     "cleared too soon": (LOOP.format("loss.backward(); optimizer.zero_grad(); optimizer.step()"), "IPL604"),
     "not accumulated": (LOOP.format(f"optimizer.zero_grad(); {ACCUMULATING}"), "IPL604"),
@@ -70,12 +116,23 @@ PROGRAMS = {
     "plain list": (STACK, "IPL603"),
     "plain list, unknown optimizer": (STACK + TRAINER.format("library.optimizer_for(net)"), "IPL603"),
     "plain list, refuted": (STACK + TRAINER.format("torch.optim.SGD(net.blocks[0].parameters(), 1)"), ""),
+    "plain list, no other weight": (
+        STACK.replace("nn.Linear(4, 1)", "nn.Tanh()") + TRAINER.format("torch.optim.SGD(net.parameters(), 1)"),
+        "IPL603",
+    ),
+    "plain list of unread layers": (UNREAD, "IPL603"),
+    "plain list of unread layers, refuted": (
+        UNREAD + TRAINER.format("torch.optim.SGD(net.blocks[0].parameters(), 1)"),
+        "",
+    ),
+    "plain list of unread functions": (UNREAD.replace("GraphConv", "Resize"), ""),
     "plain list, handed out": (STACK.replace("self.parameters()", "self.blocks[0].parameters()"), ""),
     "argmax": (LOSS.format("scores, labels", "(scores.argmax(1) * labels).float().mean()"), "IPL601"),
     "argmax of a teacher": (LOSS.format("teacher, student", "F.cross_entropy(student, teacher.argmax(1))"), ""),
     "argmax beside an image": (LOSS.format("pred, image", "(pred.argmax(1) * image.abs()).mean()"), "IPL601"),
     "a new leaf": (LOSS.format("scores", "torch.tensor(scores.sum().item(), requires_grad=True)"), "IPL601"),
     "a metric": (LOSS.format("scores", "scores.square().mean().detach()"), ""),
+    "a mask": ("def forward_mask(flow: torch.Tensor):\n    return (flow.square().sum(1) < 1).float()\n", ""),
     "gathered": (
         "def total_loss(out, gates):\n"
         "    losses = [gate.penalty() for gate in gates]\n"
@@ -83,6 +140,24 @@ PROGRAMS = {
         "IPL602",
     ),
 }
+
+
+UPDATE = """
+w = torch.ones(4, requires_grad=True)
+for _ in range(3):
+    w.square().sum().backward()
+    {}
+"""
+PROGRAMS["replaced by its update"] = UPDATE.format("w = w - 0.1 * w.grad"), "IPL603"
+PROGRAMS["replaced, gradient retained"] = UPDATE.format("w = w - 0.1 * w.grad; w.retain_grad()"), ""
+PROGRAMS["replaced by a leaf"] = UPDATE.format("w = (w - 0.1 * w.grad).detach().requires_grad_()"), ""
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_gives_no_gradient_to_an_update():
+    with pytest.raises(TypeError, match="NoneType"):
+        exec("import torch" + PROGRAMS["replaced by its update"][0], {})
+    exec("import torch" + PROGRAMS["replaced by a leaf"][0], {})
 
 
 @pytest.mark.parametrize(("source", "code"), PROGRAMS.values(), ids=PROGRAMS)

@@ -51,7 +51,7 @@ class Comparison:
 
 def raises_on_the_cpu(finding: Finding) -> bool:
     # A model that the program only freezes gets a warning, and the comparison trains each model alone too.
-    is_frozen = any(note.message.endswith("the callers in sight do not") for note in finding.assumptions)
+    is_frozen = any(note.message.endswith("the callers in sight do") for note in finding.assumptions)
     return (finding.level == "error" or is_frozen) and "it runs on a GPU" not in finding.message
 
 

@@ -41,11 +41,24 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
             yield from _of_unused_optimizer(tape, weights, backward, steps[0])
 
 
+def replaced_by_their_updates(tape: Tape) -> Iterator[Hazard]:
+    """`w = w - rate * w.grad` in a loop."""
+    for use in (it for it in tape.training.actions if it.kind == "use" and not it.is_passing):
+        history = use.weights[0][1].history if use.weights and len(use.weights) == 1 else None
+        if history is None or history.op is None or history.leaf or history.op.site.statement is not use.site.statement:
+            continue
+        loop = timelines.loop_between(history.op.site, use.site)
+        guard, is_certain = judged(tape, tape.guards.both(use.guard, history.needs_grad))
+        if loop is not None and is_certain and all(last_name(it) != "retain_grad" for it in walk(loop.node)):
+            message = "this update makes a tensor that is no leaf, so its `grad` is None on the next pass"
+            yield lost_gradient(history.op.site, Words(message, "the result is no leaf", messages.IN_PLACE), guard, [])
+
+
 def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
     """A caller is taken to use `parameters()`. One that gives the weights to an optimizer refutes that."""
     backward = tape.backwards[0]
     edges = (edge for op in tape.ops for edge in op.inputs if edge.source is None and edge.flows)
-    used = [it for it in dict.fromkeys(edge.tensor for edge in edges) if it.history.defined and not it.history.doubt]
+    used = [it for it in dict.fromkeys(edge.tensor for edge in edges) if it.history.defined]
     holders = tape.training.holders
     hidden = (weight for weight in used if weight.history in holders and holders[weight.history].container)
     for weight, *_ in grouped((holders[it.history].attribute, it) for it in hidden).values():
@@ -53,7 +66,7 @@ def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
         makers = (it for it in wording.chain(_made_at(weight)) if it.function is hazard.site.function)
         yield replace(hazard, made_at=next(makers), needs_exact_run=False)
     if all(it.assumed for it in tape.backwards):
-        yield from _made_in_each_forward(tape, used, backward)
+        yield from _made_in_each_forward(tape, [it for it in used if not it.history.doubt], backward)
 
 
 def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward) -> Iterator[Hazard]:
