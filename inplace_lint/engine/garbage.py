@@ -10,19 +10,22 @@ _WORTH_COLLECTING = 20_000  # objects
 _NOT_WORTH_STARTING = 500_000  # a small project ends before that, and saves a seventh of its time
 
 _has_started = False
+_tasks = 0  # a check may ask for a parse
 
 
 @contextmanager
 def collected_afterwards() -> Iterator[None]:
     """Around a task. A process that has turned the collector off is about to end, so there it starts late."""
-    global _has_started
+    global _has_started, _tasks
     was_enabled = gc.isenabled()
     _has_started |= was_enabled
     gc.disable()
+    _tasks += 1
     try:
         yield
     finally:
-        if _is_due(0):
+        _tasks -= 1
+        if not _tasks and _is_due(0):  # what is still in use would count as old, and never be freed
             gc.collect(1)
         if was_enabled:
             gc.enable()
