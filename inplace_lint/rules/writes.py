@@ -12,7 +12,7 @@ from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.rules.ways_out.clash import clash_of
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
-from inplace_lint.tape.events import Backward, Read, Save, Site, Tape, Write
+from inplace_lint.tape.events import HOOKED, Backward, Read, Save, Site, Tape, Write
 from inplace_lint.tape.guards import NEVER, Guard
 
 Kind = messages.Stale | Literal["leaf", "view", "inference"]
@@ -41,7 +41,8 @@ def _evidence(tape: Tape, certain: bool, backward: Backward | None = None) -> Ev
     is_trained_on = tape.kind in ("forward", "loss") or (backward is not None and not backward.assumed)
     if certain and (backward is None or is_trained_on):
         return "certain"
-    return "if_input" if tape.kind in ("forward", "loss") else "if_used"
+    is_part_of_a_model = tape.kind in ("forward", "loss") or HOOKED in tape.doubts.values()
+    return "if_input" if is_part_of_a_model else "if_used"
 
 
 @shared

@@ -33,6 +33,7 @@ DATA = "Tensor.data"
 LEGACY_OVERLOAD = "<legacy overload>"  # a key of `Op.args`: the call was spelled like `add_(scalar, tensor)`
 SPELLING = "<spelling>"  # another: the TensorFlow or NumPy call that an unknown call matched
 MAY_LACK_WEIGHTS = "<may lack weights>"  # another: an unknown module is as likely to be a fixed transform
+HOOKED = "`enable_input_require_grads()` was called"  # the doubt about what a model's embedding returns
 SUMMARY = "<summary>"  # another: an unknown module stands for a call that has been seen
 BROADCAST = "<broadcast>"  # another: the state is that of the first rank, which DDP sends before a forward
 # Writes that are not rows of the table.

@@ -9,13 +9,12 @@ from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
-from inplace_lint.tape.events import MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
+from inplace_lint.tape.events import HOOKED, MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
-_HOOKED = "`enable_input_require_grads()` was called"
 _MODULE_METHODS = frozenset((
     "parameters", "named_parameters", "modules", "named_modules", "children", "state_dict", "load_state_dict",
     "train", "eval",
@@ -266,9 +265,9 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
-    if is_embedding and op.tracked and m.tape.kind in ("forward", "loss"):
+    if is_embedding and op.tracked and m.tape.kind in ("forward", "loss", "function"):
         # Adapters are trained with a hook on this layer that makes its result a leaf.
-        leaf, hooked = record.new_tensor(m, op), record.new_doubt(m, _HOOKED)
+        leaf, hooked = record.new_tensor(m, op), record.new_doubt(m, HOOKED)
         leaf.history = History(op, m.guards.either(op.tracked, hooked), hooked, defined=m.site())
         return leaf
     result = Unknown(origin=op if op.tracked != NEVER else None)
