@@ -12,7 +12,7 @@ from inplace_lint.tape import graph
 from inplace_lint.tape.events import History, Tensor
 from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Holder
-from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.state import TorchMachine, role
 
 _REGISTRARS = ("setattr", "__setattr__", "add_module", "register_module", "register_parameter")  # by a name not known
 _LISTINGS = frozenset(("parameters", "named_parameters"))
@@ -99,7 +99,7 @@ def _entries(container: Seq | Dict | None) -> list[tuple[object, Value]]:
 
 def _search(m: TorchMachine, value: Value, place: _Place, places: dict[History, _Place], seen: set[object]) -> None:
     for _, each in alternatives(value):
-        option = each.role.weights if isinstance(each, Unknown) and _is_layer(each) else each
+        option = _as_held(each, place)
         if isinstance(option, Tensor):
             known = places.get(option.history)
             if option.storage.role == "parameter" and (known is None or (known.container and not place.container)):
@@ -109,6 +109,14 @@ def _search(m: TorchMachine, value: Value, place: _Place, places: dict[History, 
             seen.add((option, place.container))
             for part, inner in _parts(option, place):
                 _search(m, part, inner, places, seen)
+
+
+def _as_held(value: Value, place: _Place) -> Value:
+    """An unread layer counts as its weights, unless the owner's base is unread too: MegEngine's looks into lists."""
+    if isinstance(value, Unknown) and _is_layer(value) and not place.owner.cls.opaque:
+        return role(value).weights
+    is_listed_again = isinstance(value, Tensor) and value.history.doubt  # as in `list(self.unknown.parameters())`
+    return None if is_listed_again else value
 
 
 def _parts(value: Value, place: _Place) -> list[tuple[Value, _Place]]:

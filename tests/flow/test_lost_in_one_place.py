@@ -126,6 +126,13 @@ PROGRAMS = {
         "",
     ),
     "plain list of unread functions": (UNREAD.replace("GraphConv", "Resize"), ""),
+    "plain list in another framework": (UNREAD.replace("nn.Module", "library.Module"), ""),
+    "plain list of a submodule's weights": (
+        UNREAD.replace(
+            "[library.GraphConv(4, 4) for _ in range(2)]", "nn.ModuleList([library.GraphConv(4, 4)])"
+        ).replace("self.head =", "self.weights = [it for it in self.parameters()]; self.head ="),
+        "",
+    ),
     "plain list, handed out": (STACK.replace("self.parameters()", "self.blocks[0].parameters()"), ""),
     "argmax": (LOSS.format("scores, labels", "(scores.argmax(1) * labels).float().mean()"), "IPL601"),
     "argmax of a teacher": (LOSS.format("teacher, student", "F.cross_entropy(student, teacher.argmax(1))"), ""),
