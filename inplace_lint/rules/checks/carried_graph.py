@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
-from inplace_lint.tape.conflicts import Carry, freed_graphs
-from inplace_lint.tape.events import Backward, Op, Tape
+from inplace_lint.tape.conflicts import Carry, Freed, freed_graphs
+from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, Op, Tape
 from inplace_lint.tape.guards import Guard
 
 DOC = """\
@@ -55,9 +55,19 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if freed.carry is not None:
             broken = Label("write", "that graph is freed here", freed.earlier.site)
             hazard = _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
+            hazard.needs = "IPL151" if _is_cached_from_unknown_code(tape, freed) else None
             if not freed.certain:
                 hazard.level, hazard.message = "warning", f"if an input needs a gradient, {hazard.message}"
             yield hazard
+
+
+def _is_cached_from_unknown_code(tape: Tape, freed: Freed) -> bool:
+    """`if self.anchors is None: self.anchors = self.generator(x)`, with no trainer, suggests that it has no weights."""
+    op = freed.op
+    if op.name != UNKNOWN_MODULE or not freed.earlier.assumed:
+        return False
+    repeats = (it for it in tape.ops if it.time > freed.earlier.time and it.site.node is op.site.node)
+    return all(tape.can_hold(tape.guards.without(freed.guard, it.guard)) for it in repeats)
 
 
 def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
