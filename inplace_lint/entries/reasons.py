@@ -86,6 +86,8 @@ class Reasons:
         code = Definition(self._path, entry.node)
         lineage = self._lineage(entry.owner) if entry.owner else None
         own = self.suspects(entry.node)
+        if any(suspect.kind == "flag" for suspect in own):  # as `dropout(x, p=rate, inplace=True)` depends on `rate`
+            entry = replace(entry, varies_flags=True)
         if any(suspect.kind in ("backward", "step") for suspect in own) and entry.kind == "training":
             return entry
         nearby = list(self._graph.around(self._with_methods(code, lineage), lineage, hops=self._hops))

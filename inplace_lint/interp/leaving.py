@@ -102,7 +102,10 @@ class Watch:
         return is_call and not self._is_entry(frame)
 
     def _is_entry(self, frame: Frame) -> bool:
-        is_outermost = frame.outer is not None and frame.outer.outer is None and self._m.tape.kind != "script"
+        outermost = frame
+        while _extends(outermost, outermost.outer):
+            outermost = outermost.outer or outermost
+        is_outermost = outermost.outer is not None and outermost.outer.outer is None and self._m.tape.kind != "script"
         return is_outermost or (frame.function is not None and frame.function.node is self._m.entered)
 
     def _is_needed(self, frame: Frame) -> bool:
@@ -117,6 +120,13 @@ class Watch:
         assert frame.function is not None
         self._m.left[frame.function.node] = gap.format(frame.function.node.name)
         raise Left(frame)
+
+
+def _extends(frame: Frame, caller: Frame | None) -> bool:
+    """Whether a call is the `super().__init__()` of another."""
+    if caller is None or caller.function is None or frame.function is None or caller.receiver is not frame.receiver:
+        return False
+    return frame.function.node.name == caller.function.node.name == "__init__"
 
 
 def _is_import(frame: Frame) -> bool:

@@ -125,3 +125,24 @@ def test_steps_grow_in_proportion(check, part):
     few = check.steps
     assert not check(budget=100_000, main="".join(map(part.format, range(100)))).gaps
     assert check.steps <= 12 * few
+
+
+def test_the_constructors_of_the_entered_class_are_never_left(check):
+    questions = "".join(f"        self.a{n} = 1 if config.a{n} else 2\n" for n in range(300))
+    source = f"""
+class Base:
+    def __init__(self, config):
+{questions}        self.fc = nn.Linear(4, 4)
+
+class Agent(Base):
+    def __init__(self, config):
+        super().__init__(config)
+
+    def train(self, x):
+        y = self.fc(x).exp()
+        y += 1
+        y.sum().backward()
+"""
+    result = check(budget=56_000, main=source)
+    assert levels(result) == [("IPL101", "error")]
+    assert not result.statistics.left_calls

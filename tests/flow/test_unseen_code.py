@@ -109,3 +109,9 @@ def test_an_imported_module_binds_names_through_its_globals(tmp_path):
     table = "for name, f in [('bump', lambda t: t.add_(1))]:\n    globals()[name] = f\n"
     source = "import table\ntable.bump(torch.rand(2, requires_grad=True).sigmoid()).sum().backward()\n"
     assert codes(tmp_path, source, table=table) == ["IPL101"]
+
+
+def test_a_function_with_an_inplace_layer_has_its_flags_varied(tmp_path):
+    source = "def attention_forward(scores, rate=0.0):\n"
+    source += "    return nn.functional.dropout(scores.softmax(-1), p=rate, inplace=True)\n"
+    assert codes(tmp_path, source) == ["IPL106"]
