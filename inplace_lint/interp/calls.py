@@ -120,7 +120,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     if frame.raised and not frame.returns and m.is_discarded() and not m.catching and _is_exit(function):
         statements.never_returns(m)
         return None
-    result = m.join(frame.returns, path)
+    result = m.join([(m.guards.given(guard, path), value) for guard, value in frame.returns], path)
     # A function that always raises is abstract, or wants arguments that the analysis could not supply.
     return m.host.opaque_call(m, args) if result is ABSENT else result
 

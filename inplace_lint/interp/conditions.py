@@ -99,17 +99,17 @@ def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
 
 
 def has_known_elements(m: Machine, container: Seq | Dict) -> Guard:
-    result = NEVER
+    guards, result, optional = m.guards, NEVER, []
     for item in container.items if isinstance(container, Seq) else container.entries.values():
         present = item.guard if isinstance(item, GuardedElement) else across(m, item, lambda _: ALWAYS)
-        result = m.guards.either(result, present)
-        if result == ALWAYS:
-            break
-    return (
-        _tie_elements(m, container)
-        if m.guards.is_larger(m.guards.given(result, m.path), MAX_CONDITION_NODES)
-        else result
-    )
+        if guards.implies(m.path, present):
+            return present
+        optional.append(guards.given(present, m.path))
+    for present in optional:
+        result = guards.either(result, present)
+        if guards.is_larger(result, MAX_CONDITION_NODES):
+            return _tie_elements(m, container)
+    return result
 
 
 def _tie_elements(m: Machine, container: Seq | Dict) -> Guard:

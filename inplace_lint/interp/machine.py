@@ -319,6 +319,11 @@ class Machine:
         # The old value must never show through on this path.
         return self.join([(path, new), (elsewhere, old)], within, keeps_guards=True)
 
+    def updated_local(self, old: Value, new: Value) -> Value:
+        """The same for a variable of the running function. Its guards leave out the callers' paths, to stay small."""
+        here = self.guards.given(self.path, self.frame.live)
+        return self.join([(here, new), (self.guards.negate(here), old)], self.frame.live, keeps_guards=True)
+
     def fork(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Apply an action to each option of a value, on that option's paths."""
         if type(value) is not Choice:
@@ -330,7 +335,7 @@ class Machine:
             if path:
                 self.spend()
                 self.path, self.node = path, node
-                results.append((path, action(option)))
+                results.append((guard, action(option)))
             else:
                 self.decided.append(guard)
         self.path = entry

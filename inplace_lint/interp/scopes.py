@@ -75,9 +75,10 @@ def store(m: Machine, name: str, value: Value) -> None:
         m.note_store(m.changes.variables, name, scope.variables.get(name, ABSENT), value, born)
     if scope.kind != "function" and isinstance(value, (Dict, Seq)):
         value.home = scope.path
-    # On the paths that skip a local variable's first assignment, reading it would raise.
-    if m.path != within and (name in scope.variables or scope.kind != "function"):
+    if scope is not frame.scope or scope.kind != "function":
         value = m.updated(scope.variables.get(name, ABSENT), value, within)
+    elif m.path != within and name in scope.variables:  # where the first assignment is skipped, a read would raise
+        value = m.updated_local(scope.variables[name], value)
     scope.variables[name] = value
 
 
