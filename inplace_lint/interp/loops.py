@@ -76,9 +76,12 @@ class _Run:
         m = self.m
         if m.repeated_steps[self.node] <= m.limits.repeated_steps or not m.skips_repeats or m.is_importing:
             return False
+        if _freezes(self.node):
+            return False
         parts = list(_leaves(element))
         if self._is_repeat:
-            is_enough = self.passes >= 1 and not any(isinstance(it, _CODE) for it in parts)
+            is_a_name = str in map(type, parts) and not any(map(m.host.owns, parts))
+            is_enough = self.passes >= 1 and not is_a_name and not any(isinstance(it, _CODE) for it in parts)
         else:
             is_enough = self.passes >= 2 and not self.found_new_milestone and all(map(_tells_nothing, parts))
         if not (is_enough and all(it.statement in m.reached for it in facts_of(self.node).live if not it.is_opt_in)):
@@ -150,6 +153,12 @@ def _has_schedule(loop: ir.Node) -> bool:
 @per_node
 def _working_statements(loop: ir.Node) -> list[ir.Node]:
     return [node for node in walk(loop) if isinstance(node, (ir.Assign, ir.AugAssign, ir.Evaluate))]
+
+
+@per_node
+def _freezes(loop: ir.Node) -> bool:
+    """Weights that a shortened loop left as they were would give false errors."""
+    return any(type(it) is ir.Attribute and it.attr in ("requires_grad", "requires_grad_") for it in walk(loop))
 
 
 def _calls_training(loop: ir.Node) -> bool:

@@ -100,7 +100,8 @@ class Machine:
         self.time = 0  # of the latest event
         self.last_tracked = 0  # the time of the latest event that gradients can see
         self.reached: set[ir.Node] = set()  # the statements that have run
-        self.used: set[object] = set()  # the host's objects that have been built, or called
+        self.used: set[object] = set()  # the host's objects that have been called
+        self.reshaped = 0  # how often the host has built one, or has frozen or thawed a part
         self.last_return: Site | None = None  # of the entry point
 
         # Where it is: see `Position`.
@@ -140,7 +141,7 @@ class Machine:
     @property
     def novelty(self) -> int:
         """It grows when the run comes to a new statement, or to an object of the host's that it has not used."""
-        return len(self.reached) + len(self.used)
+        return len(self.reached) + len(self.used) + self.reshaped
 
     def position(self) -> Position:
         return Position(

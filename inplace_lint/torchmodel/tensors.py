@@ -170,6 +170,7 @@ def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Gua
 def _note_freezing(m: TorchMachine, tensor: Tensor) -> None:
     if tensor.history.defined is not None:
         m.changes.attributes["requires_grad"] = now()
+        m.reshaped += 1  # a loop that freezes must not stop halfway
     if tensor.made_at <= m.frame.began:
         m.note_change()
 

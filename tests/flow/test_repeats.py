@@ -4,11 +4,12 @@ import re
 from functools import partial
 
 import pytest
-from flow_support import AUTOGRAD_ERROR
+from flow_support import AUTOGRAD_ERROR, FIXTURES, marked, reported
 
 import inplace_lint
 from inplace_lint.engine import file_check
 from inplace_lint.limits import Limits
+from inplace_lint.torchmodel.summaries import repeats
 
 HEADER = """import torch
 from torch import nn
@@ -69,6 +70,12 @@ PROGRAMS = {
         "    for _ in range(4): net(x)\n    y.sum().backward(retain_graph=True)\n"
         "    if epoch == 2:\n     optimizer.step()\n     y.sum().backward()"
     ),
+    "nothing, where a loop freezes every weight": (
+        "nets = nn.Sequential(*[nn.Linear(4, 4) for _ in range(24)])\n"
+        "def switch(on):\n for p in nets.parameters():\n  chatter()\n  p.requires_grad = on\n"
+        "for on in (True, True, False):\n switch(on)\n"
+        "for p in nets.parameters():\n p.mul_(2)\nnet(x).sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 
@@ -110,3 +117,11 @@ def test_skipping_repeats_agrees_with_torch(tmp_path, monkeypatch, name):
 def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
     skipping, thorough = (check(tmp_path, monkeypatch, source, steps).statistics.steps for steps in (0, 10**9))
     assert skipping < 0.75 * thorough
+
+
+@pytest.mark.parametrize("path", sorted((FIXTURES / "scenarios").glob("*.py")), ids=lambda path: path.stem)
+def test_the_scenarios_hold_when_every_repeat_is_skipped(monkeypatch, path):
+    limits = Limits(thorough_steps=0, exact_thorough_steps=0, repeated_steps=30)
+    monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
+    monkeypatch.setattr(repeats, "WORTHWHILE_STEPS", 3)
+    assert reported(path) == marked([path])

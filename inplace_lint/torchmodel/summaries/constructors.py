@@ -55,7 +55,8 @@ def build(m: TorchMachine, cls: Class, args: Args, site: Site) -> Instance:
     module = Instance(cls, m.path, site)
     if cls.managed:
         module.attributes["training"] = True
-        m.used.add(m.tick())
+        m.tick()
+        m.reshaped += 1
     m.memo.constructing.append(module)
     try:
         calls.initialise(m, module, args)

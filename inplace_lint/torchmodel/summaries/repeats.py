@@ -42,6 +42,8 @@ class _Start(Record):
     ops: int
     writes: int
     gaps: int
+    impossible: int
+    raised: Guard
     entered: int
     repeatable: int
     decided: int
@@ -77,6 +79,8 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
         ops=len(tape.ops),
         writes=len(tape.writes),
         gaps=len(tape.gaps),
+        impossible=len(tape.impossible),
+        raised=m.frame.raised,
         entered=len(m.memo.entered),
         repeatable=len(changes.repeatable),
         decided=len(m.decided),
@@ -96,6 +100,8 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
 def _has_changed_nothing(m: TorchMachine, start: _Start) -> bool:
     if m.changes.oldest < start.born or m.path != start.path or m.modes != start.modes:
         return False
+    if m.frame.raised != start.raised or start.path in m.tape.impossible[start.impossible :]:
+        return False  # it raises or exits
     if len(m.tape.gaps) > start.gaps or left_calls.has_trained_since(m, start.time):
         return False
     return all(links.is_new(it.tensor, start.time) and not it.clobbers for it in m.tape.writes[start.writes :])
