@@ -20,7 +20,9 @@ from inplace_lint.tape.guards import OutOfBudget
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
 
 
-def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | None, bool]:
+def overruled_by(
+    rule: Rule, hazard: Hazard, outcome: Outcome, guesses: Iterable[DraftNote]
+) -> tuple[Spot | None, bool]:
     """The entered function whose real callers can overrule a hazard, and whether any caller does."""
     if hazard.made_at is not None:
         return Spot(hazard.made_at.path, hazard.made_at.node.at), True
@@ -29,6 +31,7 @@ def overruled_by(rule: Rule, hazard: Hazard, outcome: Outcome) -> tuple[Spot | N
     last = _last_time(hazard, outcome)
     is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
     speculative = is_repeat or hazard.rests_on_arguments or rule.code in _NEEDS_ASSUMED_CALLER
+    speculative |= any(note.kind == "flag" and note.is_weak for note in guesses)  # it may be only for inference
     # Whether a change to an argument matters depends on what the caller passes, and does with the result.
     speculative |= rule.code == "IPL302" and hazard.write is not None and bool(hazard.write.tensor.history.doubt)
     # A model that is only seen under `no_grad` may still be trained by code that the analysis cannot follow.
@@ -90,9 +93,10 @@ def _lines_without_grad(tape: Tape) -> set[Spot]:
     if all(backward.assumed for backward in tape.backwards):
         return set()
     trained = {op.site.function for op in tape.ops if op.tracked} - {None}
-    ops = [write.op for write in tape.writes if write.op.site.function in trained]
+    ops = [write.op for write in tape.writes if write.op.site.function in trained and write.kind != "step"]
     with_grad = {op.site.node for op in ops if op.grad_mode}
-    return {Spot(op.site.path, op.site.node.at) for op in ops if op.site.node not in with_grad}
+    by_callers = (op for op in ops if op.switch is not None and op.switch.function is not op.site.function)
+    return {Spot(op.site.path, op.site.node.at) for op in by_callers if op.site.node not in with_grad}
 
 
 def _untracked_functions(tape: Tape) -> set[Spot]:

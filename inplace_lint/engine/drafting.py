@@ -42,7 +42,7 @@ class Drafts:
         for rule, hazard in found:
             outcome.tape.budget.allow(RULE_STEPS)
             notes = assumptions(hazard, outcome)
-            entry, speculative = callers.overruled_by(rule, hazard, outcome)
+            entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
             guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
             is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
             is_remote |= callers.is_undone_by_a_reset(hazard, outcome)
@@ -66,7 +66,7 @@ def _draft(rule: Rule, hazard: Hazard, outcome: Outcome, notes: tuple[DraftNote,
     from inplace_lint.slicing import slice_witness
 
     tape, site = outcome.tape, hazard.site
-    entry, speculative = callers.overruled_by(rule, hazard, outcome)
+    entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
     op = hazard.write.op if hazard.write else hazard.op
     return Draft(
         code=rule.code,

@@ -23,7 +23,11 @@ def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -
         _callers(results, lambda it: it.called_without_grad),
     )
 
+    for_inference = _callers(results, lambda it: it.inference_writes)
+
     def is_overruled(draft: Draft) -> bool:
+        if draft.spot in for_inference and any(note.kind == "flag" for note in draft.assumptions):
+            return True  # a trainer in sight sets the flag, and only under `no_grad`
         if draft.entry not in with_grad:
             return draft.entry in without_grad
         # A caller settles a guess only about its own run, so it must have come to the same code.
@@ -36,7 +40,6 @@ def merge(results: Mapping[str, FileResult], *, keeps_overruled: bool = False) -
         if keeps_overruled or not is_overruled(draft)
     ]
     autocast = _callers(results, lambda it: it.autocast)
-    for_inference = _callers(results, lambda it: it.inference_writes)
     drafts = [_without_autocast(draft) if draft.uncast in autocast else draft for draft in drafts]
     drafts = sorted((_with_weak_guesses(it, for_inference) for it in drafts), key=_rank)
     merged: dict[tuple[str, Spot], Draft] = {}
@@ -59,11 +62,9 @@ def _without_autocast(draft: Draft) -> Draft:
 
 
 def _with_weak_guesses(draft: Draft, for_inference: Container[Spot | None]) -> Draft:
-    """A trainer in sight uses a flag, or a whole model, only for inference. That may be all that it is for."""
+    """A trainer in sight uses a whole model only for inference. That may be all that it is for."""
 
     def weakened(note: DraftNote) -> DraftNote:
-        if note.kind == "flag" and draft.spot in for_inference:
-            return replace(note, message=f"{note.message}, in training too", is_weak=True)
         if note.kind == "trained" and note.spot in for_inference:
             return replace(
                 note, message=f"{note.message}, and does not use it as the callers in sight do", is_weak=True

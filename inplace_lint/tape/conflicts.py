@@ -150,7 +150,8 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
 def _preference(tape: Tape, stale: Stale) -> tuple[int, ...]:
     """Lowest for the save that fails most surely, and then soonest."""
     needs_gpu = devices.needs_gpu(tape, stale.save, stale.guard)
-    return not stale.certain, bool(stale.unchecked), needs_gpu, stale.backward.time, -stale.save.time
+    conditions = needs_gpu + _changed_defaults(tape, stale)
+    return not stale.certain, bool(stale.unchecked), conditions, stale.backward.time, -stale.save.time
 
 
 def _is_run_after(tape: Tape, op: Op, time: int) -> bool:

@@ -68,7 +68,7 @@ class LibraryCall:
 class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    for_inference: set[Guard] = field(default_factory=set)  # the defaults of flags whose names suggest that
+    for_inference: set[Guard] = field(default_factory=set)  # the defaults that only inference is likely to change
     lack_values: set[Op] = field(default_factory=set)  # a summary hides those of their operands
     after_copies: set[Op] = field(default_factory=set)  # writes in a mode that saves copies, and so breaks no save
     escapes: list[Escape] = field(default_factory=list)

@@ -27,6 +27,7 @@ _COMMON_METHODS = frozenset((
     "gather",
 ))  # fmt: skip
 _OF_PLAIN_DATA = frozenset((*dir(str), *dir(list))) - {"encode", "translate", "center", "__call__"}
+_OF_DISTRIBUTIONS = frozenset(("log_prob", "rsample", "entropy", "cdf", "icdf"))  # `sample` has no gradient
 _NUMPY_METHODS = frozenset((
     "sum", "mean", "std", "var", "prod", "max", "min", "argmax", "argmin", "argsort", "all", "any", "cumsum",
     "cumprod", "reshape", "transpose", "swapaxes", "squeeze", "flatten", "ravel", "clip", "dot", "repeat", "item",
@@ -246,6 +247,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     )
     is_embedding = bool(conventions.INPUT_EMBEDDINGS.match(callee.name))
     is_other = is_method and not is_embedding and (callee.name in _OF_PLAIN_DATA or not _belongs_to_module(owner))
+    if is_method and callee.origin is not None and callee.name in _OF_DISTRIBUTIONS:
+        return opaque_call(m, Args([owner, *args.positional], args.keywords))
     if callee.scalar or not takes_data or is_other or may_detach(m, args):
         return opaque_call(m, args)
     is_stored = role(callee).in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)

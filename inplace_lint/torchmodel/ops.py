@@ -36,6 +36,7 @@ ARITHMETIC = {
 _REFLECTED = {"-": "__rsub__", "/": "__rtruediv__", "//": "__rfloordiv__", "%": "__rmod__", "**": "__rpow__"}
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _SWITCHES = ("inplace", "training", "train")
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
 
 
 def call_named(m: TorchMachine, name: str, *arguments: Value, kind: WriteKind = "method") -> Value:
@@ -122,7 +123,17 @@ def bind(row: Row, args: Args) -> dict[str, Value]:
             value = positional[place]
             bound[param] = value.value if type(value) is GuardedElement else value
     bound.update(args.keywords)
+    if args.keywords and not _may_be_of_an_array(row, bound):
+        for keyword in _NUMPY_KEYWORDS.keys() & args.keywords.keys() - {*params}:
+            bound[_NUMPY_KEYWORDS[keyword]] = bound.pop(keyword)
     return bound
+
+
+def _may_be_of_an_array(row: Row, bound: dict[str, Value]) -> bool:
+    """`x.max(axis=1)` gives a pair for a tensor, and only the values for an array."""
+    receiver = bound.get("self")
+    is_unsure = isinstance(receiver, Unknown) and receiver.origin is None and not record.is_tensor(receiver)
+    return is_unsure and any(form.outputs != 1 for form in row.forms)
 
 
 @cache
@@ -265,9 +276,11 @@ def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
     saves = cuda.saves_on_any_device(op.name, form)
     for edge in op.inputs:
         causes = saves.get(edge.param)
-        if causes is not None and not (is_product and products.saves_a_copy(op, edge)):
+        if causes is not None:
             besides = edge if form.saves_others_only else None
             guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))
+            if is_product and products.saves_a_copy(op, edge):
+                guard = guards.both(guard, products.batch_of_one(m, op, edge))
             if op.autocast and dtypes.is_cast(op, edge.tensor):
                 guard = guards.without(guard, op.autocast)
             record.record_save(m, op, edge.param, edge.tensor, guard)

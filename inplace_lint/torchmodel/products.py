@@ -7,8 +7,11 @@ import re
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape import axes, sizes, strides
 from inplace_lint.tape.events import Input, Layout, Op, Tensor
+from inplace_lint.tape.guards import NEVER, Guard
 from inplace_lint.tape.operands import Value
+from inplace_lint.torchmodel.state import TorchMachine
 
+_BATCH_OF_ONE = "the batch has one sample"
 _LABEL = re.compile(r"\.\.\.|[A-Za-z]")
 
 
@@ -24,6 +27,22 @@ def saves_a_copy(op: Op, edge: Input) -> bool:
         is_folded = edge is op.inputs[0] and op.inputs[1].tensor.history.leaf and _rank(op.inputs[1].tensor) == 2
         return not _merges(tensor, spared=1 if is_folded else 2)
     return False
+
+
+def batch_of_one(m: TorchMachine, op: Op, edge: Input) -> Guard:
+    """When `linear(x.permute(1, 0, 2))` needs no copy after all. The batch is the axis that is outermost in memory."""
+    layout, shape = edge.tensor.layout, sizes.sizes_of(edge.tensor)
+    if arithmetic.plain_name(op.name) != "linear" or not isinstance(layout, tuple):
+        return NEVER
+    batch = layout.index(max(filter(None, layout)))
+    others = tuple(stride for axis, stride in enumerate(layout[:-1]) if axis != batch)
+    if (shape and isinstance(shape[batch], int)) or not strides.can_merge(others):
+        return NEVER
+    known = (guard for guard, text in m.tape.defaults.items() if text == _BATCH_OF_ONE)
+    is_larger = next(known, None) or m.guards.fresh()
+    m.tape.defaults[is_larger] = _BATCH_OF_ONE
+    m.tape.guesses.for_inference.add(is_larger)
+    return m.guards.negate(is_larger)
 
 
 def _rank(tensor: Tensor) -> int | None:

@@ -10,13 +10,17 @@ from inplace_lint.findings import CHANGED_TOO, Finding
 def one_for_each_cause(findings: Sequence[Finding]) -> list[Finding]:
     """Of several steps that break one backward, keep the last, whose finding names the others.
 
+    Of the ops that save what one line made under `inference_mode`, keep the first.
     This comes after comments and baselines, so that each of those still answers for the line that it names.
     """
     told: set[tuple[object, ...]] = set()
     kept = set()
     for finding in sorted(findings, key=lambda it: -sum(label.message == CHANGED_TOO for label in it.related)):
         story = (finding.code, finding.level, *(it.location for it in finding.related if it.role == "backward"))
-        if (*story, finding.location) not in told:
+        made = next((it.location for it in finding.related if it.role == "defined"), None)
+        cause = made if made and finding.code == "IPL105" else finding.location
+        if (*story, cause) not in told:
             kept.add(id(finding))
+            told.update([(*story, cause)] if cause is made else ())
             told.update((*story, it.location) for it in finding.related if it.message == CHANGED_TOO)
     return [finding for finding in findings if id(finding) in kept]

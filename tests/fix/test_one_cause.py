@@ -38,3 +38,16 @@ def test_comments_and_baselines_hide_the_lines_that_they_name(tmp_path):
     ]
     (tmp_path / "baseline.json").write_text(json.dumps({"version": 1, "findings": entries}))
     assert findings(tmp_path, "", "", baseline=tmp_path / "baseline.json") == ()
+
+
+def test_ops_that_save_one_inference_tensor_are_one_finding(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torch\n"
+        "w = torch.rand(2, requires_grad=True)\n"
+        "with torch.inference_mode():\n"
+        "    table = torch.rand(2)\n"
+        "first = w * table\n"
+        "second = w / table\n"
+    )
+    findings = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
+    assert [(it.code, it.location.line) for it in findings] == [("IPL105", 5)]

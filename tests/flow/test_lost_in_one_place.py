@@ -111,6 +111,14 @@ PROGRAMS = {
     "cleared too soon": (LOOP.format("loss.backward(); optimizer.zero_grad(); optimizer.step()"), "IPL604"),
     "not accumulated": (LOOP.format(f"optimizer.zero_grad(); {ACCUMULATING}"), "IPL604"),
     "accumulated": (LOOP.format(f"{ACCUMULATING}; optimizer.zero_grad()"), ""),
+    "not accumulated by a helper": (
+        "def update(optimizer, loss, index):\n"
+        "    optimizer.zero_grad()\n"
+        "    loss.backward()\n"
+        "    if (index + 1) % 4 == 0:\n"
+        "        optimizer.step()\n" + LOOP.format("update(optimizer, loss, index)"),
+        "IPL604",
+    ),
     "clipped in a training step": (LIGHTNING.format("training_step"), "IPL604"),
     "clipped in the hook": (LIGHTNING.format("on_before_optimizer_step"), ""),
     "plain list": (STACK, "IPL603"),

@@ -107,11 +107,12 @@ with torch.autocast("cpu", enabled={}):
     assert (certain.level, certain.assumptions) == ("error", ())
 
 
-@pytest.mark.parametrize(("use", "level"), [("pass", "error"), ("Net(export=True)(x)", "warning")])
-def test_a_flag_that_a_trainer_sets_only_for_inference_is_doubtful(use, level):
+@pytest.mark.parametrize(("use", "levels"), [("pass", ["error"]), ("Net(export=True)(x)", [])])
+def test_a_trainer_that_sets_a_flag_only_for_inference_settles_it(use, levels):
     program = f"""
 class Net(nn.Module):
     def __init__(self, export=False):
+        super().__init__()
         self.export, self.fc = export, nn.Linear(4, 4)
     def forward(self, x):
         box = self.fc(x).sigmoid()
@@ -122,8 +123,8 @@ Net()(x).sum().backward()
 with torch.no_grad():
     {use}
 """
-    (finding,) = findings_of(program, "IPL101")
-    assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["trained", "flag"])
+    exec(PRELUDE + program, {})
+    assert [it.level for it in findings_of(program, "IPL101")] == levels
 
 
 TEACHER = """
@@ -163,22 +164,51 @@ def test_a_model_that_a_trainer_uses_only_as_a_teacher_is_doubtful(use, level):
     assert (finding.level, [note.kind for note in finding.assumptions]) == (level, ["trained"])
 
 
-def test_a_flag_that_turns_eval_mode_on_may_be_for_inference():
-    program = """
+@pytest.mark.parametrize(("use", "levels"), [("", ["warning"]), ("Net(4, 4)(x).sum().backward()", [])])
+def test_a_flag_that_turns_eval_mode_on_may_be_for_inference(use, levels):
+    program = f"""
 class Net(nn.Linear):
     def forward(self, x, exporting=False):
         if exporting:
             self.eval()
         return F.dropout(super().forward(x).relu(), 0.5, self.training).add_(1)
-Net(4, 4)(x).sum().backward()
+{use}
 """
     exec(PRELUDE + program, {})
-    (finding,) = findings_of(program, "IPL101")
-    assert finding.level == "warning"
+    assert [it.level for it in findings_of(program, "IPL101")] == levels
 
 
-@pytest.mark.parametrize(("factor", "level"), [("self.mask", "warning"), ("0.5", "error")])
-def test_a_buffer_that_scales_weights_twice_may_be_a_mask(factor, level):
+def test_a_test_of_a_tensor_may_never_give_both_answers():
+    program = """
+table = torch.arange(4.0).cos()
+def apply():
+    global table
+    if table[0] == 0:
+        table = torch.arange(4.0).cos()
+    return net(x) * table + net(x) * table
+with torch.inference_mode():
+    apply()
+apply().sum().backward()
+"""
+    exec(PRELUDE + program, {})
+    assert {it.level for it in findings_of(program, "IPL105")} == {"warning"}
+
+
+@pytest.mark.parametrize(("sizes", "levels"), [("count, 3, 4", ["warning"]), ("2, 3, 4", [])])
+def test_a_batch_of_one_makes_a_view_of_what_is_otherwise_copied(sizes, levels):
+    program = f"""
+h = net(torch.rand({sizes})) * 2
+h += net(h.permute(1, 0, 2)).permute(1, 0, 2)
+h.sum().backward()
+"""
+    exec(PRELUDE + program, {"count": 2})
+    with pytest.raises(RuntimeError, match="inplace operation") if levels else nullcontext():
+        exec(PRELUDE + program, {"count": 1})
+    assert [it.level for it in findings_of(program, "IPL101")] == levels
+
+
+@pytest.mark.parametrize(("factor", "levels"), [("self.mask", []), ("0.5", ["error"])])
+def test_a_buffer_that_scales_weights_twice_is_taken_for_a_mask(factor, levels):
     program = f"""
 class Masked(nn.Linear):
     def forward(self, x):
@@ -188,8 +218,7 @@ layer = Masked(4, 4)
 layer.register_buffer("mask", torch.ones(4, 4).tril())
 layer(layer(net(x))).sum().backward()
 """
-    (finding,) = findings_of(program, "IPL301")
-    assert finding.level == level
+    assert [it.level for it in findings_of(program, "IPL301")] == levels
 
 
 @pytest.mark.parametrize(("reset", "levels"), [("zero_().detach_()", []), ("zero_()", ["error"])])

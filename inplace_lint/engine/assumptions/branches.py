@@ -41,10 +41,15 @@ def _note(answer: _Answer, earlier: list[_Answer], tape: Tape) -> DraftNote:
     site = answer.site
     message = f"{wording.code(site.node)} can be {str(answer.value).lower()}"
     if any(other.site.node is site.node and other.value != answer.value for other in earlier):
-        return DraftNote.at(site, "tests", f"{message} another time")
+        return DraftNote.at(site, "tests", f"{message} another time", is_weak=_is_about_values(site, tape))
     if rival := next((other for other in earlier if _may_be_related(answer, other, tape)), None):
         return DraftNote.at(site, "tests", f"{message} although {rival}", is_weak=True)
     return DraftNote.at(site, "tests", f"{message} in the same run" if earlier else message)
+
+
+def _is_about_values(test: Site, tape: Tape) -> bool:
+    """A counter is bound to change. Nothing shows that a tensor gives `table[0] == 0` both answers."""
+    return any(op.site.node is test.node and op.form is not None for op in tape.ops)
 
 
 def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:

@@ -43,17 +43,6 @@ def _about_values(save: Save, write: Write, backward: Backward) -> Iterator[Draf
     if last.name in ("Tensor.copy_", SET_DATA) and any(other.op.site.node is not last.site.node for other in between):
         message = f"this write does not put back the values that {saver} saved"
         yield DraftNote.at(last.site, "values", message, is_weak=True)
-    if _scales_by_a_buffer_again(write, save):
-        message = "this factor is no mask of zeros and ones, which changes nothing the second time"
-        yield DraftNote.at(write.op.site, "values", message, is_weak=True)
-
-
-def _scales_by_a_buffer_again(write: Write, save: Save) -> bool:
-    """As `self.weight.data *= self.mask` does in a layer that is called twice."""
-    op = write.op
-    is_scaling = op.name == "Tensor.mul_" and any(edge.tensor.storage.role == "buffer" for edge in op.inputs[1:])
-    earlier = [other.op for other in write.tensor.storage.writes if other.time < save.time]
-    return is_scaling and bool(earlier) and earlier[-1].site.node is op.site.node
 
 
 def _about_escapes(hazard: Hazard, tape: Tape, earlier: Backward, backward: Backward) -> Iterator[DraftNote]:

@@ -22,6 +22,7 @@ A write to a saved tensor that gets past the version check:
 - to a tensor saved inside `checkpoint(use_reentrant=False)`, or under `saved_tensors_hooks` that do not copy.
 
 A change that is undone before the backward is not reported, nor is one that may miss the saved part of a tensor.
+Weights that a layer multiplies by a buffer in each call are taken to be masked, unless IPL151 is selected too.
 
 ## Why it matters
 
@@ -56,6 +57,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         change = None if is_step else f"{wording.writer(write)} changes {wording.written(write)}"
         message = messages.unchecked(change, saver, stale.unchecked)
         hazard = stale_hazard(fault, message, "but changed here, unnoticed", _help(stale))
+        hazard.needs = "IPL151" if _masks_again(stale) else None
         if is_step:
             label_earlier_steps(tape, hazard)
         yield hazard
@@ -67,6 +69,14 @@ def _changes_what_is_used(stale: Stale) -> bool:
     may_be_disjoint = save.tensor.partial and write.tensor.partial and _path(save.tensor) != _path(write.tensor)
     is_unused = save.slot == "bias" or (save.slot.startswith("running_") and save.op.args.get("training") is not False)
     return write.changes_values and not may_be_disjoint and not is_unused
+
+
+def _masks_again(stale: Stale) -> bool:
+    """`self.weight.data *= self.mask`, in a layer that is called twice, changes nothing if the mask is 0 or 1."""
+    op = stale.write.op
+    is_scaling = op.name == "Tensor.mul_" and any(edge.tensor.storage.role == "buffer" for edge in op.inputs[1:])
+    earlier = [other.op for other in stale.write.tensor.storage.writes if other.time < stale.save.time]
+    return is_scaling and bool(earlier) and earlier[-1].site.node is op.site.node
 
 
 def _path(tensor: Tensor) -> list[object]:

@@ -90,9 +90,10 @@ def _clearing_before(tape: Tape, step: Action) -> Action | None:
 def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
     """All that uses a backward's gradients is a step under a test with `%`, and the clearing stands outside it."""
     step = runs[0]
-    if (period := _period_of(step.site)) is None:
+    periods = {it for it in _branches_around(step.site) if any(map(_is_remainder, walk(it.test)))}
+    inside = {node for period in periods for node in walk(period)}
+    if not inside:
         return None
-    inside = set(walk(period))
 
     def is_periodic(event: Action | Backward) -> bool:
         return any(site.node in inside for site in wording.chain(event.site))
@@ -120,17 +121,24 @@ def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
     return None
 
 
-def _period_of(step: Site) -> ir.If | None:
-    loop = timelines.loop_of(step)
-    around = (it for it in walk(loop.node) if isinstance(it, ir.If) and step.node in walk(it)) if loop else ()
-    return next((it for it in around if any(isinstance(op, ir.BinOp) and op.op == "%" for op in walk(it.test))), None)
+def _is_remainder(node: ir.Node) -> bool:
+    return isinstance(node, ir.BinOp) and node.op == "%"
+
+
+def _branches_around(site: Site) -> set[ir.If]:
+    """The `if` statements that something stands in, or a call that leads to it, within its innermost loop."""
+    found: set[ir.If] = set()
+    for part in wording.chain(site):
+        loop = timelines.loop_of(part)
+        scope = loop.node if loop is not None and loop.function is part.function else part.function
+        if scope is not None and part.loop_pass is site.loop_pass:
+            found.update(it for it in walk(scope) if isinstance(it, ir.If) and part.node in walk(it))
+    return found
 
 
 def _is_on_each_pass(zero: Site, backward: Site) -> bool:
-    loop = timelines.loop_of(zero)
-    if loop is None or not isinstance(loop.node, (ir.For, ir.While)) or zero.statement not in loop.node.body:
-        return False
-    return timelines.is_inside(backward, loop)
+    in_loop = zero.loop_pass is not None and zero.loop_pass.run in passes(backward)
+    return in_loop and _branches_around(zero) <= _branches_around(backward)
 
 
 def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | None:

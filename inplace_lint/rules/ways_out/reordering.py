@@ -90,9 +90,14 @@ def _with_what_they_overwrite(source: SourceIndex, statements: list[ir.Node], en
 
 
 def _runs_alike(source: SourceIndex, statement: ir.Node, anchor: ir.Node) -> bool:
-    """Whether a statement stands under no test or context that the anchor does not, and can run twice."""
+    """Whether a statement stands under no test or context that the anchor does not, and can run twice.
+
+    Out of a loop it would run for the last pass alone, which is enough only if each pass replaces the one before.
+    """
     is_call = isinstance(statement, ir.Evaluate) and last_name(statement.value) not in _COLLECTING
     own = [each for each in source.ancestors(statement) if not source.encloses(each, anchor)]
+    if own and not _names(source, [statement])[1]:
+        return False
     return (is_call or isinstance(statement, _ASSIGNMENTS)) and all(isinstance(it, (ir.For, ir.While)) for it in own)
 
 
