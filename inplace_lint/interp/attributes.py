@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inplace_lint.interp import calls, conditions, containers, imports, registrations, scopes, strings, unknowns
+from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.shared_state import OBJECT
 from inplace_lint.interp.values import (
@@ -230,8 +231,8 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
         scope = owner.scope if isinstance(owner, Class) else imports.module_scope(m, owner.path)
         if scope is not None:
             old = scopes.member(m, scope, name)
-            for times in (m.changes.attributes, m.changes.variables):
-                m.note_store(times, name, old, value, scope.born)
+            for stores in (m.changes.attributes, m.changes.variables):
+                m.note_store(stores, name, old, value, EVERYTHING)
             m.note_global_store(scope.path, name if scope.kind == "module" else "", value)
             scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
 

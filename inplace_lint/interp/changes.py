@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from inplace_lint.interp.values import Unknown
+from inplace_lint.interp.values import Unknown, now
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.operands import LITERALS, Value
 
@@ -15,12 +16,31 @@ NOTHING = sys.maxsize
 EVERYTHING = 0
 
 
+class Stores:
+    """When each name was assigned, and in how old an object. Times are those of `values.now`."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[tuple[int, int]]] = {}  # later entries are of younger objects
+
+    def note(self, name: str, born: int) -> None:
+        stores = self._by_name.setdefault(name, [])
+        while stores and stores[-1][1] >= born:
+            stores.pop()
+        stores.append((now(), born))
+
+    def has_changed(self, names: frozenset[str], since: int) -> bool:
+        """Whether an object that was there at some time has since been given one of the names."""
+        for name in self._by_name.keys() & names:
+            stores = self._by_name[name]
+            if stores[-1][0] > since and stores[bisect(stores, (since, 0))][1] < since:
+                return True
+        return False
+
+
 @dataclass(slots=True, eq=False)
 class Changes:
-    """Times are those of `values.now`."""
-
-    attributes: dict[str, int] = field(default_factory=dict)  # when one of each name last changed
-    variables: dict[str, int] = field(default_factory=dict)  # likewise, for those that other functions can see
+    attributes: Stores = field(default_factory=Stores)
+    variables: Stores = field(default_factory=Stores)  # those that other functions can see
     oldest: int = NOTHING  # the birth of the oldest object that has taken more than a number or a text
     repeatable: list[tuple[Guard, Callable[[], object]]] = field(default_factory=list)  # as `model.eval()` is
 

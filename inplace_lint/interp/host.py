@@ -91,6 +91,9 @@ class Host(Protocol):
     def inherit(self, owner: Unknown | Instance, part: Unknown) -> None:
         """Pass on what is known of an owner to an attribute or an item that has just been guessed."""
 
+    def leave_unregistered(self, owner: Instance, name: str) -> None:
+        """An attribute is about to be set behind the back of the object's own `__setattr__`."""
+
     def adopt(self, m: Any, owner: Instance, name: str, value: Value) -> None:
         """A managed instance is about to be given something to hold."""
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from inplace_lint.interp.changes import EVERYTHING, Changes, is_alike
+from inplace_lint.interp.changes import EVERYTHING, Changes, Stores, is_alike
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.relations import Relations
 from inplace_lint.interp.shared_state import SharedState
-from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives, now
+from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -182,10 +182,10 @@ class Machine:
         if not self.is_importing:
             self.shared_state.note(path, name, value, is_from_outside=path != self.frame.scope.path)
 
-    def note_store(self, times: dict[str, int], name: str, old: Value, new: Value, born: int) -> None:
+    def note_store(self, stores: Stores, name: str, old: Value, new: Value, born: int) -> None:
         """A variable or an attribute is assigned, in a scope or an object that was `born` at some time."""
         if not (self.is_importing or is_alike(old, new)):
-            times[name] = now()
+            stores.note(name, born)
             if born < self.changes.oldest and not all(self.is_plain(it) for _, it in alternatives(new)):
                 self.changes.oldest = born
 

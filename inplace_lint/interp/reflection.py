@@ -56,7 +56,14 @@ def _getattr(m: Machine, args: Args) -> Value:
     return m.fork(args.get(1), fetch)
 
 
-@implements("setattr", "object.__setattr__")
+@implements("object.__setattr__")
+def _set_unnoticed(m: Machine, args: Args) -> Value:
+    if isinstance(owner := args.get(0), Instance) and isinstance(name := args.get(1), str):
+        m.host.leave_unregistered(owner, name)
+    return _setattr(m, args)
+
+
+@implements("setattr")
 def _setattr(m: Machine, args: Args) -> Value:
     def store(key: Value) -> None:
         owner, name = args.get(0), _attribute_name(key)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.interp import imports, statements
-from inplace_lint.interp.changes import NOTHING
+from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown, alternatives
 from inplace_lint.syntax import ir
@@ -71,7 +71,7 @@ def store(m: Machine, name: str, value: Value) -> None:
         if scope.kind == "module":
             m.note_global_store(scope.path, name, value)
     if scope.is_captured:
-        born = NOTHING if scope is frame.scope else scope.born
+        born = scope.born if scope.kind == "function" else EVERYTHING  # the others are made when they are first used
         m.note_store(m.changes.variables, name, scope.variables.get(name, ABSENT), value, born)
     if scope.kind != "function" and isinstance(value, (Dict, Seq)):
         value.home = scope.path

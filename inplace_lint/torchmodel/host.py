@@ -82,6 +82,7 @@ opaque_call = duck_typing.opaque_call
 instantiate = constructors.call
 implied_base = modules.implied_base
 adopt = modules.adopt
+leave_unregistered = modules.leave_unregistered
 note_binding = record.note_binding
 note_append = training.note_append
 

@@ -76,6 +76,11 @@ def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
             option.storage.name = name
 
 
+def leave_unregistered(owner: Instance, name: str) -> None:
+    """`object.__setattr__(self, "parent", parent)` is how a module refers to one that holds it."""
+    role(owner).unregistered |= {name}
+
+
 def _replace_element(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Torch keeps one table of members, so an assignment by name changes what a container holds."""
     contents, old = owner.contents, owner.attributes.get(name)
@@ -107,7 +112,10 @@ def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
     # An element that has a name is known by it, and keeps its place in the order.
     names = {id(value): name for name, value in module.attributes.items()} if listed else {}
     listed = [(names.get(id(subscripts.bare(item)), name), item) for name, item in listed]
-    for name, value in (*listed, *module.attributes.items()):
+    listed += module.attributes.items()
+    if module.role is not None and module.role.unregistered:
+        listed = [member for member in listed if member[0] not in module.role.unregistered]
+    for name, value in listed:
         if type(value) in _SINGLE_MEMBERS:
             yield ALWAYS, name, value
         elif type(value) in (Choice, GuardedElement):

@@ -48,6 +48,7 @@ class Role:
     method_of: Tensor | None = None  # it is an attribute that has no row, so a call of it takes this tensor
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     buffers: frozenset[str] = frozenset()  # names that stay buffers, whatever tensor they are given
+    unregistered: frozenset[str] = frozenset()  # attributes that torch does not know it to hold
     kind: object = None  # equal for modules that were built alike
     arguments: Args | None = None  # of its constructor
     built_at: int = 0  # as a length of `Effects.stored_in`

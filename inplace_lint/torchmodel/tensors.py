@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.interp import conditions, registry, unknowns
+from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown, now
+from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA, Form, Row
 from inplace_lint.syntax import ir
@@ -169,7 +170,7 @@ def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Gua
 
 def _note_freezing(m: TorchMachine, tensor: Tensor) -> None:
     if tensor.history.defined is not None:
-        m.changes.attributes["requires_grad"] = now()
+        m.changes.attributes.note("requires_grad", EVERYTHING)
         m.reshaped += 1  # a loop that freezes must not stop halfway
     if tensor.made_at <= m.frame.began:
         m.note_change()

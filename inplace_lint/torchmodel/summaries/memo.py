@@ -34,7 +34,7 @@ class Memo:
     # What it has used.
     applied: dict[FunctionKey, Inert] = field(default_factory=dict)
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)  # modules that a loop builds alike
-    repeats: dict[ir.Node, dict[object, Seen]] = field(default_factory=dict)
+    repeats: dict[ir.Node, dict[object, list[Seen]]] = field(default_factory=dict)
     skipped_decorators: bool = False
     omissions: Omissions = field(default_factory=Omissions)
 

@@ -151,6 +151,7 @@ class Outliner:
 
     def _tensor(self, tensor: Tensor) -> Maker:
         if self._is_old(tensor):
+            self._require_no_graph(tensor)
             return lambda _: tensor
         history = tensor.history
         if tensor.storage.role == "parameter" and tensor.base is None:
@@ -159,6 +160,8 @@ class Outliner:
         base = tensor.base
         while base is not None and id(base) not in self._places and not self._is_old(base):
             base = base.base
+        if base is not None and id(base) not in self._places:
+            self._require_no_graph(base)
         shares_history = base is not None and base.history is history
         if history.leaf and not shares_history:
             raise NoOutline
@@ -189,6 +192,11 @@ class Outliner:
             return result
 
         return make
+
+    def _require_no_graph(self, older: Tensor) -> None:
+        """In `[t[:n] for t in unknown]`, `t` is no part of the arguments, and yet a like call has another."""
+        if older.history.needs_grad and older.history.op is not None and not older.history.leaf:
+            raise NoOutline
 
     def _is_old(self, tensor: Tensor) -> bool:
         """One that no op made, and that is no weight, is as good as new."""

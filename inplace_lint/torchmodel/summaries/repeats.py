@@ -16,7 +16,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Op
-from inplace_lint.tape.guards import Guard
+from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel import left_calls
@@ -27,6 +27,7 @@ from inplace_lint.torchmodel.summaries.outlines import Maker, NoOutline, Outline
 from inplace_lint.torchmodel.summaries.shapes import NoShape, of_guard
 
 WORTHWHILE_STEPS = 20
+MAX_PATHS = 4  # that are remembered for one call
 _ALWAYS_READ = frozenset(("requires_grad", "forward"))
 
 
@@ -55,6 +56,8 @@ class Seen:
     parts: list[Value]
     result: Maker
     sources: set[Op]
+    holds_on: Guard  # the paths on which it would have done no more
+    ended: int
     last_op: int
     last_entered: int
     changes: list[tuple[Guard, Callable[[], object]]]
@@ -114,12 +117,15 @@ def _learn(m: TorchMachine, function: Function, given: Given, result: Value, sta
         parts=given.parts,
         result=outliner.outline(result),
         sources=outliner.sources,
+        holds_on=m.path if m.has_relied_on_path(start.decided) else ALWAYS,
+        ended=now(),
         last_op=len(m.tape.ops),
         last_entered=len(m.memo.entered),
         changes=m.changes.repeatable[start.repeatable :],
     )
     key = _key(m, function, given, start.evaluating)
-    m.memo.repeats.setdefault(function.node, {})[(key, m.path) if m.has_relied_on_path(start.decided) else key] = seen
+    earlier = m.memo.repeats.setdefault(function.node, {}).setdefault(key, [])
+    earlier[:] = seen, *earlier[: MAX_PATHS - 1]
 
 
 def _key(m: TorchMachine, function: Function, given: Given, evaluating: object) -> object:
@@ -135,8 +141,8 @@ def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
         given = Given(args)
     except NoShape:
         return ABSENT
-    known, key = m.memo.repeats[function.node], _key(m, function, given, m.evaluating)
-    if (seen := known.get(key) or known.get((key, m.path))) is None:
+    earlier = m.memo.repeats[function.node].get(_key(m, function, given, m.evaluating), ())
+    if (seen := next((it for it in earlier if m.guards.implies(m.path, it.holds_on)), None)) is None:
         return ABSENT
     if not seen.functions:
         _complete(m, function.node, seen)
@@ -162,8 +168,11 @@ def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
 
 
 def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
-    tables = (seen.attributes, m.changes.attributes), (seen.variables, m.changes.variables)
-    return any(times[name] > seen.start.born for names, times in tables for name in times.keys() & names)
+    attributes, variables = m.changes.attributes, m.changes.variables
+    return any(
+        attributes.has_changed(seen.attributes, since) or variables.has_changed(seen.variables, since)
+        for since in (seen.start.born, seen.ended)
+    )
 
 
 @per_node
