@@ -44,10 +44,10 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
     """The functions of which a run is a real caller, each with whether gradients were on, and what made its weights.
 
     A script that never trains, such as a smoke test, says nothing about a trainer out of sight. Nor does a plain
-    function that passes through with values that need no gradient.
+    function that passes through with values that need no gradient, or a model whose run was cut before its result.
     """
     tape = outcome.tape
-    trains = any(backward.roots for backward in tape.backwards)
+    trains = any(backward.roots and not (backward.assumed and outcome.was_hurried) for backward in tape.backwards)
     with_gradients = {op.site.function for op in tape.ops if op.tracked} if tape.kind == "function" else None
     for (path, function), has_grad in () if outcome.entry.is_alone else outcome.called.items():
         if has_grad:

@@ -146,3 +146,25 @@ class Agent(Base):
     result = check(budget=56_000, main=source)
     assert levels(result) == [("IPL101", "error")]
     assert not result.statistics.left_calls
+
+
+def test_a_model_whose_run_is_cut_does_not_overrule_its_layers(check):
+    source = """
+class Scaled(nn.Module):
+    def forward(self, x):
+        return x.relu().mul_(2)
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.act = nn.Linear(4, 4), Scaled()
+
+    def features(self, x):
+        self.act(self.fc(x))
+        [self.fc(x) for a in range(40) for b in range(40) for c in range(40)]
+
+    def forward(self, x):
+        self.features(x)
+        return self.fc(x)
+"""
+    assert levels(check(main=source)) == [("IPL106", "warning")]

@@ -76,6 +76,16 @@ PROGRAMS = {
         "for on in (True, True, False):\n switch(on)\n"
         "for p in nets.parameters():\n p.mul_(2)\nnet(x).sum().backward()"
     ),
+    "an attribute that the call also sets on an object of its own": (
+        "class Box:\n pass\nbox = Box()\nbox.shifts = False\n"
+        "def run(x):\n own = Box()\n own.shifts = True\n y = net(x)\n if box.shifts: y += 1\n return y\n"
+        "for i in (0, 1, 2):\n box.shifts = i == 2\n run(x).sum().backward()"
+    ),
+    "nothing, for the elements of a list that each call is given anew": (
+        "unseen = torch.nn.utils.parametrizations.spectral_norm(eval('nn.Linear(4, 4)'))\n"
+        "def halves(ys):\n chatter()\n rows = []\n for y in ys:\n  rows.append(y[: y.size(0) // 2])\n return rows\n"
+        "for i in (0, 1, 2):\n halves(unseen(net(x)))[0].exp().sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 
@@ -111,8 +121,10 @@ def test_skipping_repeats_agrees_with_torch(tmp_path, monkeypatch, name):
     [
         f"for i in {tuple('abcdefghijklmnopqrst')}:\n evaluate(net, x)\n net.train()",
         "for i in range(20):\n for j in range(20):\n  x = x * 2 + 1",
+        "class Box:\n pass\ndef run(x):\n box = Box()\n box.size = 3\n return net(x) * box.size\n"
+        f"for i in {tuple('abcdefghijklmnopqrst')}:\n run(x)",
     ],
-    ids=["calls", "passes"],
+    ids=["calls", "passes", "calls that fill a new object"],
 )
 def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
     skipping, thorough = (check(tmp_path, monkeypatch, source, steps).statistics.steps for steps in (0, 10**9))
