@@ -16,7 +16,7 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "spans", "imports", "names", "packages", "verdicts"]
+Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "names", "packages", "verdicts"]
 
 _DIGEST_BYTES = 32
 _MARKERS = {
@@ -50,6 +50,7 @@ class Cache:
     """
 
     def __init__(self, folder: str | None) -> None:
+        self.is_on = folder is not None
         self._folder = folder
         self._prepared: set[Kind] = set()
 

@@ -139,11 +139,14 @@ class Checker:
         problem = self.modules.fetch(path, worker).problem
         if problem or not survey.relevant:
             return Outcome(problem=problem)
+        runs = (self._cache.read("runs", self._key(path), b"", bytes) or b"") if self._cache.is_on else None
         while True:
             try:
-                checked = worker.check(path, lambda other: self.modules.fetch(other, worker))
+                checked = worker.check(path, runs, lambda other: self.modules.fetch(other, worker))
             except LostCheckError:
                 continue  # the file that killed the worker is not parsed again, so this ends
+            if checked.runs:
+                self._cache.write("runs", self._key(path), b"", checked.runs)
             reads = {
                 other: Read(self._files.digest(other), _digest_of(names, self.modules.fetch(other, worker).digests))
                 for other, names in checked.questions.modules.items()
@@ -153,4 +156,4 @@ class Checker:
 
 def _digest_of(names: str, digests: dict[str, bytes]) -> bytes | None:
     """Of some names of a file, the absent ones too. None if the file has no IR."""
-    return digest(*(digests.get(name, b"") for name in names.split(" "))) if digests else None
+    return digest(*(digests.get(name, b"") for name in names.split("\n"))) if digests else None

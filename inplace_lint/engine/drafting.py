@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from inplace_lint.engine import callers
@@ -22,43 +23,42 @@ MAX_WEAK_GUESSES = 2
 REMOTE = "IPL151"  # with this rule on, hazards that rest on more are reported too
 
 
-class Drafts:
-    def __init__(self, project: Project, codes: frozenset[str]) -> None:
-        self._project = project
-        self._keeps_remote = REMOTE in codes
-        self._drafts: dict[object, Draft] = {}
+def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset[str]) -> list[Draft]:
+    if not found:
+        return []
+    from inplace_lint.engine.assumptions import assumptions  # most runs find nothing
+    from inplace_lint.fix.remedies import TapeIndex
 
-    def all(self) -> tuple[Draft, ...]:
-        return tuple(self._drafts.values())
+    drafts: dict[object, Draft] = {}
+    index = TapeIndex(outcome.tape, project)
+    for rule, hazard in found:
+        outcome.tape.budget.allow(RULE_STEPS)
+        notes = assumptions(hazard, outcome)
+        entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
+        guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
+        is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
+        is_remote |= callers.is_undone_by_a_reset(hazard, outcome)
+        if is_remote and REMOTE not in codes:
+            continue
+        key = (rule.code, _cause(hazard.site), entry, speculative, any(note.is_weak for note in notes))
+        labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
+        if key in drafts:
+            drafts[key] = drafts[key].with_calls_of(labels)
+        else:
+            drafts[key] = _draft(rule, hazard, outcome, notes, index).with_labels(labels)
+    return [*drafts.values()]
 
-    def add(self, outcome: Outcome, found: Found) -> None:
-        if not found:
-            return
-        from inplace_lint.engine.assumptions import assumptions  # most runs find nothing
-        from inplace_lint.fix.remedies import TapeIndex, remedy_for
 
-        drafts, index = self._drafts, TapeIndex(outcome.tape, self._project)
-        seen: set[object] = set()
-        for rule, hazard in found:
-            outcome.tape.budget.allow(RULE_STEPS)
-            notes = assumptions(hazard, outcome)
-            entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
-            guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
-            is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
-            is_remote |= callers.is_undone_by_a_reset(hazard, outcome)
-            if is_remote and not self._keeps_remote:
-                continue
-            is_doubtful = any(note.is_weak for note in notes)
-            key = (rule.code, _cause(hazard.site), entry, speculative, is_doubtful)
-            labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
-            known = drafts.get(key)
-            if known is None:
-                drafts[key] = _draft(rule, hazard, outcome, notes, index).with_labels(labels)
-            else:
-                drafts[key] = (known if key in seen else known.with_other_runs()).with_calls_of(labels)
-                if key not in seen and known.remedy is not None and known.remedy.safe:
-                    drafts[key] = drafts[key].with_remedy_of(remedy_for(rule.code, hazard, index))
-            seen.add(key)
+def combined(drafts: Iterable[Draft]) -> tuple[Draft, ...]:
+    """Of the drafts of several runs, the first for each cause and set of assumptions speaks for the others."""
+    found: dict[object, Draft] = {}
+    for draft in drafts:
+        key = (draft.code, draft.cause, draft.entry, draft.speculative, draft.is_doubtful)
+        if key in found:
+            found[key] = found[key].with_other_runs().with_calls_of(draft.related).with_remedy_of(draft.remedy)
+        else:
+            found[key] = draft
+    return tuple(found.values())
 
 
 def _draft(rule: Rule, hazard: Hazard, outcome: Outcome, notes: tuple[DraftNote, ...], index: TapeIndex) -> Draft:

@@ -6,29 +6,28 @@ The parser and the interpreter are imported at first use, so that a run pays onl
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-import msgspec
 from cachetools import LRUCache, cached
 
 from inplace_lint.engine import garbage
+from inplace_lint.engine.decoded import Decoded, encode
+from inplace_lint.engine.earlier_runs import EarlierRuns
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.recording import RecordingProject
-from inplace_lint.engine.tasks import WHOLE_FILE, Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
-from inplace_lint.sources.digests import digest
+from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
 from inplace_lint.sources.source import SourceError
-from inplace_lint.syntax import ir, node_caches
-from inplace_lint.syntax.bindings import statements_by_name
+from inplace_lint.syntax import node_caches
+from inplace_lint.syntax.reads import Reads
 from inplace_lint.syntax.span import Span
 from inplace_lint.syntax.stack import on_deep_stack
 
 if TYPE_CHECKING:
-    from inplace_lint.engine.file_check import Effort
+    from inplace_lint.engine.entry_check import Effort
     from inplace_lint.syntax.parse import Parsed
 
 T = TypeVar("T")
@@ -46,7 +45,7 @@ class LocalWorker:
         self._codes = setup.codes
         self._suspected = setup.suspected
         self._efforts: list[Effort] = []
-        self._decoded: dict[str, ir.Module | None] = {}
+        self._decoded: dict[str, Decoded] = {}
         self._decoded_bytes = 0
         node_caches.forget_all()  # what an earlier run in this process has left
         self._parse = cached(LRUCache(_KEPT_TREE_CHARACTERS, lambda parsed: len(parsed.text)))(_parse)
@@ -63,32 +62,35 @@ class LocalWorker:
     def lower(self, text: str) -> Lowered:
         def work() -> Lowered:
             try:
-                return _encode(self._parse(text).module)
+                return encode(self._parse(text).module)
             except SourceError as error:
                 return Lowered(problem=Problem(error.message, error.line))
 
         return _perform(work)
 
-    def check(self, path: str, fetch: Fetch) -> Checked:
+    def check(self, path: str, runs: bytes | None, fetch: Fetch) -> Checked:
         def work() -> Checked:
-            from inplace_lint.engine.file_check import Effort
+            from inplace_lint.engine.entry_check import Effort
             from inplace_lint.engine.package_check import check_with_packages
 
             if self._decoded_bytes > _KEPT_IR_BYTES:
                 self._forget_modules()
-            project = RecordingProject(self._resolver, self._packages, lambda other: self._module(other, fetch))
+            project = RecordingProject(self._resolver, self._packages, partial(self._load, fetch))
             efforts = self._efforts = self._efforts or [Effort(), Effort()]
             if path in self._suspected:
                 efforts = [replace(effort, limits=effort.limits.times(_BUDGETS_FOR_A_SUSPECT)) for effort in efforts]
-            return Checked(check_with_packages(path, project, self._codes, *efforts), project.questions())
+            earlier = EarlierRuns(runs, project.answer)
+            with Reads() as reads:
+                result = check_with_packages(path, project, self._codes, earlier, *efforts)
+            return Checked(result, project.summed_up(reads.questions()), earlier.to_store())
 
         return _perform(work)
 
-    def _module(self, path: str, fetch: Fetch) -> ir.Module | None:
+    def _load(self, fetch: Fetch, path: str) -> Decoded:
         if path not in self._decoded:
-            encoded = fetch(path).ir
-            self._decoded[path] = _decoder().decode(zlib.decompress(encoded)) if encoded else None
-            self._decoded_bytes += len(encoded)
+            lowered = fetch(path)
+            self._decoded[path] = Decoded(path, lowered)
+            self._decoded_bytes += len(lowered.ir)
         return self._decoded[path]
 
     def _forget_modules(self) -> None:
@@ -104,18 +106,6 @@ def _parse(text: str) -> Parsed:
     from inplace_lint.syntax.parse import parse
 
     return parse(text)
-
-
-def _encode(module: ir.Module) -> Lowered:
-    encode = msgspec.msgpack.Encoder(order="deterministic").encode
-    whole = encode(module)
-    digests = {name: digest(encode(statements)) for name, statements in statements_by_name(module).items()}
-    return Lowered(zlib.compress(whole, 1), digests | {WHOLE_FILE: digest(whole)})
-
-
-@cache
-def _decoder() -> msgspec.msgpack.Decoder[ir.Module]:
-    return msgspec.msgpack.Decoder(ir.Module)
 
 
 def _perform(work: Callable[[], T]) -> T:

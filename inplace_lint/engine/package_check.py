@@ -7,67 +7,50 @@ gradients pass through unknown code then run again, and what involves a package 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 from msgspec.structs import replace
 
+from inplace_lint.engine import garbage
 from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.drafts import Draft, DraftLabel, DraftNote, FileResult
-from inplace_lint.engine.file_check import Effort, FileCheck
+from inplace_lint.engine.earlier_runs import EarlierRuns
+from inplace_lint.engine.entry_check import Again, Effort, EntryCheck
+from inplace_lint.engine.file_check import FileCheck, summed
 from inplace_lint.engine.packages import Packages
-from inplace_lint.engine.recording import RecordingProject
+from inplace_lint.engine.recording import SKIPPED_SOURCE, RecordingProject
 from inplace_lint.entries.candidates import Entry
-from inplace_lint.entries.outcome import Outcome
 from inplace_lint.rules.catalog import all_rules
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.reads import asked_so_far
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE
 
 _PARTS_OF_A_HAZARD = ("saved", "write", "defined", "read")
 
 
-class _Again(NamedTuple):
-    """An entry point whose gradients pass through a `call` of unknown code, and the summaries that it depends on."""
-
-    entry: Entry
-    refused: frozenset[object]
-    call: Spot
-
-
 def check_with_packages(
-    path: str, project: RecordingProject, codes: frozenset[str], without: Effort, within: Effort
+    path: str, project: RecordingProject, codes: frozenset[str], earlier: EarlierRuns, without: Effort, within: Effort
 ) -> FileResult:
     """The two efforts share no summary, since a procedure does other things once its callees are in sight."""
     module = project.module(path)
     if module is None:
         return FileResult()
-    unknown_calls: list[_Again] = []
-
-    def note(outcome: Outcome) -> None:
-        unknown = (op for op in outcome.tape.ops if op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and op.tracked)
-        # One that had to hurry would get less far with more to follow.
-        is_worth_it = project.names_a_package and not (outcome.was_hurried or outcome.entry.is_alone)
-        if is_worth_it and (op := next(unknown, None)):
-            unknown_calls.append(_Again(outcome.entry, outcome.refused, Spot(op.site.path, op.site.node.at)))
-        project.names_a_package = False
-
-    check = FileCheck(path, module, project, codes, without)
-    check.on_outcome = note
-    first = check.run_all()
+    check = FileCheck(path, module, project, codes, without, earlier)
+    first, unknown_calls = check.run_all(), check.unknown_calls
     first = replace(first, gaps=(*first.gaps, *_unread_configs(path, project)))
     if not unknown_calls:
         return first
-    project.reads_packages = True
-    check = FileCheck(path, module, project, codes, within)
-    for again in unknown_calls:
-        check.run(again.entry, again.refused)
-    second, packages = check.result(), project.packages
+    project.reads_packages, packages = True, project.packages
+    # These runs share a budget for the source that they read, so they are recalled together.
+    key = repr([(entry.key, again.refused) for entry, again in unknown_calls])
+    work = partial(_run_again, EntryCheck(path, module, project, codes, within), unknown_calls)
+    second = earlier.recall(key, FileResult, lambda it: not it.failures, work)
     doubts = {(draft.code, draft.cause) for draft in first.drafts if draft.is_doubtful}
     added = (_told_to_the_user(draft, packages, (draft.code, draft.cause) in doubts) for draft in second.drafts)
     gaps = first.gaps
-    if second.failures or project.has_skipped_source:
+    if second.failures or SKIPPED_SOURCE in asked_so_far():
         message = "the code of installed packages was not followed to its end"
-        gaps += (DraftNote("fuel", message, unknown_calls[0].call),)
+        gaps += (DraftNote("fuel", message, unknown_calls[0][1].call),)
     return replace(
         first,
         drafts=(*first.drafts, *filter(None, added)),
@@ -75,6 +58,16 @@ def check_with_packages(
         gaps=gaps,
         work=replace(first.work, steps=first.work.steps + second.work.steps),
     )
+
+
+def _run_again(check: EntryCheck, unknown_calls: list[tuple[Entry, Again]]) -> FileResult:
+    results = []
+    for entry, again in unknown_calls:
+        run = check.run(entry, None, frozenset(again.refused))
+        check.learn(entry, run)
+        results.append(run.result)
+        garbage.collect_if_worth_it()
+    return summed(results)
 
 
 def _unread_configs(path: str, project: RecordingProject) -> Iterator[DraftNote]:

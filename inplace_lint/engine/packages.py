@@ -76,7 +76,7 @@ class Packages:
     def defining(self, package: str, name: str) -> tuple[str, ...]:
         """The files of a package that may define a name or register it, in any case. None of them is parsed."""
         if package not in self._definitions:
-            self._definitions[package] = _definitions_in(self._tops[package] or "")
+            self._definitions[package] = _definitions_in(self.find(package) or "")
         return tuple(self._definitions[package].get(name.lower(), ()))
 
 

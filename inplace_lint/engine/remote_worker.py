@@ -33,8 +33,8 @@ class RemoteWorker:
     def lower(self, text: str) -> Lowered:
         return cast(Lowered, self._ask("lower", text))
 
-    def check(self, path: str, fetch: Fetch) -> Checked:
-        return cast(Checked, self._ask("check", path, ask_parent, fetch=fetch))
+    def check(self, path: str, runs: bytes | None, fetch: Fetch) -> Checked:
+        return cast(Checked, self._ask("check", path, runs, ask_parent, fetch=fetch))
 
     def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]:
         return cast(dict[int, Span], self._ask("locate", text, ordinals))

@@ -10,8 +10,6 @@ from msgspec import Struct
 from inplace_lint.engine.drafts import FileResult
 from inplace_lint.syntax.span import Span
 
-WHOLE_FILE = "<all>"  # in place of the name of a definition
-
 
 class Setup(Struct, frozen=True):
     """All that a worker needs to know about the run."""
@@ -42,7 +40,7 @@ class Problem(Struct, frozen=True):
 
 
 class Lowered(Struct, frozen=True):
-    """A file's compressed IR, or why there is none. `digests` has one for each name of its top level."""
+    """A file's compressed IR, or why there is none. `digests` has one for each of its `syntax.parts`."""
 
     ir: bytes = b""
     digests: dict[str, bytes] = {}
@@ -52,7 +50,7 @@ class Lowered(Struct, frozen=True):
 class Questions(Struct, frozen=True):
     """What a check asked of the project. The import questions come with their answers."""
 
-    modules: dict[str, str] = {}  # the names that were read of each, joined by spaces
+    modules: dict[str, str] = {}  # the parts that were read of each, one on a line
     resolved: tuple[tuple[str, str, int, str | None], ...] = ()
     submodules: tuple[tuple[str, str, str | None], ...] = ()
     configured: tuple[tuple[tuple[str, ...], bytes], ...] = ()  # names of classes, and the answer's fingerprint
@@ -62,6 +60,7 @@ class Questions(Struct, frozen=True):
 class Checked(Struct, frozen=True):
     result: FileResult
     questions: Questions
+    runs: bytes  # for the next check of the file
 
 
 Fetch: TypeAlias = Callable[[str], Lowered]
@@ -82,7 +81,10 @@ class Worker(Protocol):
 
     def lower(self, text: str) -> Lowered: ...
 
-    def check(self, path: str, fetch: Fetch) -> Checked:
-        """Run a file's entry points. `fetch` gives the IR of any file, and may call `lower` to get it."""
+    def check(self, path: str, runs: bytes | None, fetch: Fetch) -> Checked:
+        """Run a file's entry points. `fetch` gives the IR of any file, and may call `lower` to get it.
+
+        `runs` are those of its last check, or None if there is no cache.
+        """
 
     def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]: ...

@@ -34,6 +34,12 @@ class Entry:
     was_passed_over: bool = False  # a fuller run took no path to the suspects that this one is for
 
     @property
+    def key(self) -> str:
+        """It tells the entry points of a file apart, and outlasts edits to their code."""
+        nodes = [node.at for node in (*self.within, self.owner, self.node) if node]
+        return repr((nodes, [value for name, value in vars(self).items() if name not in ("within", "owner", "node")]))
+
+    @property
     def title(self) -> str:
         if isinstance(self.node, ir.Module):
             return "the script"

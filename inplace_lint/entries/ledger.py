@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from msgspec import Struct
+
+from inplace_lint.entries.candidates import Entry, methods_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.facts.records import Suspect
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.fates import Fate
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Backward, Gap, Input, Op, Storage, Tape
+from inplace_lint.tape.events import Backward, Input, Op, Storage, Tape
 
 MAX_RUNS_NAMED = 4
 _NOT_BY_ITSELF = {
@@ -22,6 +26,30 @@ _NOT_BY_ITSELF = {
 }
 
 
+_Gap: TypeAlias = tuple[str, str]  # its kind and message
+
+
+class Visit(Struct, array_like=True):
+    """What one run saw of the suspect of some `kind` with the ordinal `at`."""
+
+    at: int
+    kind: str
+    is_reached: bool = False
+    verdict: str = ""
+    gap: _Gap | None = None
+    written: set[str] = set()
+
+
+class Evidence(Struct, frozen=True, array_like=True, kw_only=True):
+    """All that the ledger takes from one run. It goes into the cache, so functions are ordinals."""
+
+    entered: frozenset[int]
+    reached: frozenset[int]  # the statements of methods that hold a suspect
+    trains: bool
+    first_gap: _Gap | None
+    visits: tuple[Visit, ...]
+
+
 @dataclass(slots=True)
 class _Account:
     suspect: Suspect
@@ -29,66 +57,95 @@ class _Account:
     runs: list[str] = field(default_factory=list)
     written: set[str] = field(default_factory=set)
     verdict: str = ""  # why it is safe, once a run has judged it
-    gap: Gap | None = None  # what kept the last run from judging it
+    gap: _Gap | None = None  # what kept the last run from judging it
 
 
 class Ledger:
-    def __init__(self, holders: list[ir.Node], *, with_opt_in: bool) -> None:
+    def __init__(self, path: str, holders: list[ir.Node], *, with_opt_in: bool) -> None:
+        self._path = path
         self._with_opt_in = with_opt_in
-        self._accounts = {it: [_Account(suspect, it) for suspect in facts_of(it).suspects] for it in holders}
+        self._accounts = {it.at: [_Account(suspect, it) for suspect in facts_of(it).suspects] for it in holders}
         self._live: dict[ir.Node, list[_Account]] = {}
+        self._by_place: dict[tuple[int, str], list[_Account]] = {}
         for accounts in self._accounts.values():
             for account in filter(self._is_live, accounts):
                 self._live.setdefault(account.suspect.statement, []).append(account)
-        self.entered: set[ir.Function] = set()  # by any run
-        self.trained: set[ir.Function] = set()  # by a run that backpropagates, or stands for a model or a loss
-        self._run_in_full: set[ir.Node] = set()
+                self._by_place.setdefault(_place(account), []).append(account)
+        methods = (it for holder in holders if isinstance(holder, ir.ClassDef) for it in methods_of(holder))
+        self._in_methods = {suspect.statement for method in methods for suspect in facts_of(method).live}
+        self.last_reached: frozenset[int] = frozenset()
+        self.entered: set[int] = set()  # the functions that any run entered
+        self.trained: set[int] = set()  # by a run that backpropagates, or stands for a model or a loss
+        self._run_in_full: set[int] = set()
 
     def _is_live(self, account: _Account) -> bool:
         return not account.suspect.cleared and (self._with_opt_in or not account.suspect.is_opt_in)
 
     def unjudged(self, holder: ir.Node) -> list[Suspect]:
-        return [it.suspect for it in self._accounts.get(holder, ()) if self._is_live(it) and not it.verdict]
+        return [it.suspect for it in self._accounts.get(holder.at, ()) if self._is_live(it) and not it.verdict]
 
     def was_run_in_full(self, holder: ir.Node) -> bool:
-        return holder in self._run_in_full
+        return holder.at in self._run_in_full
 
-    def note(self, outcome: Outcome) -> None:
-        tape, entry = outcome.tape, outcome.entry
-        entered = {function for _, function in outcome.called}
-        if outcome.method is not None:
-            entered.add(outcome.method[1])
-        self.entered |= entered
-        if tape.kind in ("forward", "loss") or any(not backward.assumed for backward in tape.backwards):
-            self.trained |= entered
-        ran = entered | {entry.node}
-        if not tape.gaps:
-            self._run_in_full |= ran
+    def outside_functions(self) -> list[tuple[int, str]]:
+        """The live suspects of which a run can give evidence without having read all that makes them live."""
+        accounts = (it for each in self._live.values() for it in each)
+        return [_place(it) for it in accounts if not isinstance(it.holder, ir.Function)]
+
+    def evidence_of(self, outcome: Outcome) -> Evidence:
+        """It depends on no earlier run."""
+        tape = outcome.tape
         operands = _operands(tape, self._live) if self._live else {}
+        visits: dict[tuple[int, str], Visit] = {}
         for statement in self._live.keys() & outcome.reached:
             for account in self._live[statement]:
-                account.runs.append(entry.title)
-                if not account.verdict:
-                    _judge(account, outcome, operands.get(statement))
+                visits[_place(account)] = _visit(account, outcome, operands.get(statement))
         for write in tape.writes:
-            for account in self._live.get((write.op.layer_site or write.op.site).statement, ()):
+            for place in map(_place, self._live.get((write.op.layer_site or write.op.site).statement, ())):
                 maker = write.tensor.storage_maker
-                account.written |= {write.tensor.storage.role, maker.name if maker else ""}
-        for holder in self._accounts.keys() & ran if tape.gaps else ():
+                visit = visits.setdefault(place, Visit(*place))
+                visit.written |= {write.tensor.storage.role, maker.name if maker else ""}
+        entered = (*outcome.called, *filter(None, [outcome.method]))
+        return Evidence(
+            entered=frozenset(function.at for path, function in entered if path == self._path),
+            reached=frozenset(statement.at for statement in self._in_methods & outcome.reached),
+            trains=tape.kind in ("forward", "loss") or any(not backward.assumed for backward in tape.backwards),
+            first_gap=(tape.gaps[0].kind, tape.gaps[0].message) if tape.gaps else None,
+            visits=tuple(visits.values()),
+        )
+
+    def note(self, entry: Entry, evidence: Evidence) -> None:
+        self.last_reached = evidence.reached
+        self.entered |= evidence.entered
+        if evidence.trains:
+            self.trained |= evidence.entered
+        for visit in evidence.visits:
+            for account in self._by_place[visit.at, visit.kind]:
+                account.written |= visit.written
+                if visit.is_reached:
+                    account.runs.append(entry.title)
+                if not account.verdict:
+                    account.verdict = visit.verdict
+                    account.gap = visit.gap or account.gap
+        ran = evidence.entered | {entry.node.at}
+        if evidence.first_gap is None:
+            self._run_in_full |= ran
+        for holder in self._accounts.keys() & ran:
             for account in self._accounts[holder]:
-                account.gap = account.gap or tape.gaps[0]
+                account.gap = account.gap or evidence.first_gap
 
     def fates(self) -> Iterator[Fate]:
         for accounts in self._accounts.values():
             for account in accounts:
-                suspect, gap = account.suspect, account.gap
+                suspect = account.suspect
+                gap, hindrance = account.gap or ("", "")
                 reason = suspect.cleared or account.verdict or self._why_not_judged(account)
                 yield Fate(
                     at=suspect.node.at,
                     holder=account.holder.at,
                     kind=suspect.kind,
-                    reason=reason or (gap.message if gap else ""),
-                    gap=gap.kind if gap and not reason else "",
+                    reason=reason or hindrance,
+                    gap="" if reason else gap,
                     runs=tuple(dict.fromkeys(account.runs))[:MAX_RUNS_NAMED],
                     is_cleared=bool(suspect.cleared),
                     written=tuple(sorted(account.written)),
@@ -100,13 +157,17 @@ class Ledger:
             return "only rules that are not selected report it"
         if account.suspect.kind in _NOT_BY_ITSELF:
             return _NOT_BY_ITSELF[account.suspect.kind]
-        if account.gap is not None and (account.runs or account.holder not in self._run_in_full):
+        if account.gap is not None and (account.runs or account.holder.at not in self._run_in_full):
             return ""
         if account.runs:
             return "nothing shows that its operand is a tensor"
-        if account.holder in self._run_in_full:
+        if account.holder.at in self._run_in_full:
             return "no path reaches it in training"
         return "neither its function nor any near it shows a tensor; it is judged where a caller passes one"
+
+
+def _place(account: _Account) -> tuple[int, str]:
+    return account.suspect.node.at, account.suspect.kind
 
 
 @dataclass(slots=True)
@@ -131,22 +192,24 @@ def _operands(tape: Tape, statements: dict[ir.Node, list[_Account]]) -> dict[ir.
     return found
 
 
-def _judge(account: _Account, outcome: Outcome, operands: _Operands | None) -> None:
+def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> Visit:
     """A run that only passes through, with values of which it knows nothing, leaves the suspect its own turn."""
     kind, entry = account.suspect.kind, outcome.entry
     is_own_run = account.holder is entry.node or (outcome.method is not None and account.holder is outcome.method[1])
     storages = {edge.tensor.storage for edge in operands.edges} if operands else set[Storage]()
     last_time = operands.last_time if operands else 0
     gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
+    visit = Visit(*_place(account), is_reached=True)
     if kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
-        account.verdict = "no run that reached it has a hazard there"
+        visit.verdict = "no run that reached it has a hazard there"
     elif gap is not None and not entry.is_alone:
-        account.gap = gap
+        visit.gap = gap.kind, gap.message
     elif operands is None:
-        account.verdict = "its operands are not tensors" if is_own_run or outcome.tape.kind != "function" else ""
+        visit.verdict = "its operands are not tensors" if is_own_run or outcome.tape.kind != "function" else ""
     elif not operands.has_grad_mode:
-        account.verdict = "gradients are off"
+        visit.verdict = "gradients are off"
     elif any(edge.needs_grad for edge in operands.edges):
-        account.verdict = "gradients reach it, and no run has a hazard there"
+        visit.verdict = "gradients reach it, and no run has a hazard there"
     elif entry.is_alone or any(storage.role != "foreign" for storage in storages):
-        account.verdict = "nothing that it takes needs a gradient"
+        visit.verdict = "nothing that it takes needs a gradient"
+    return visit

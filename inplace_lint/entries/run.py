@@ -7,8 +7,8 @@ from inplace_lint.entries.enter import enter
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.interp import imports, leaving, statements
 from inplace_lint.interp.values import Scope
-from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.project import Project
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Bindings, Project
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Gap, Site, Tape
 from inplace_lint.tape.guards import Guards, OutOfBudget
@@ -51,7 +51,7 @@ class Runner:
         if entry.kind == "script":
             scope = Scope(self._path, kind="module", variables={"__name__": "__main__"})
         else:
-            pending = bindings.statements_by_name(self._module)
+            pending = Bindings(self._project, self._path)
             scope = Scope(self._path, kind="module", variables={"__name__": imports.IMPORTED}, pending=pending)
         steps = self._steps_for(entry) * (self._library.limits.exact_factor if memo.reuse == Reuse.NONE else 1)
         guards = Guards()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from inplace_lint.entries import configured
 from inplace_lint.entries.candidates import Entry, entries_of, methods_of
@@ -18,13 +19,12 @@ from inplace_lint.syntax.project import Configuration, Project
 _NEEDS_A_TURN = SELF_CONTAINED - {"flag", "inference"}  # those two are judged where their tensors are used
 
 
-class Ran(NamedTuple):
+class Ran(Struct, frozen=True, array_like=True):
     """What the schedule needs to know of a finished run."""
 
     has_flags: bool = False
     was_hurried: bool = False
     is_quiet: bool = False
-    reached: Container[ir.Node] = ()  # statements and functions
 
 
 class Schedule:
@@ -37,7 +37,7 @@ class Schedule:
         self._limits = limits
         self._reasons = Reasons(path, project, graph, limits, with_opt_in=with_opt_in)
         holders: list[ir.Node] = [module, *(entry.node for entry in self._entries if entry.kind != "script")]
-        self.ledger = Ledger(holders, with_opt_in=with_opt_in)
+        self.ledger = Ledger(path, holders, with_opt_in=with_opt_in)
         classes = tuple(node.name for node in module.body if isinstance(node, ir.ClassDef) and node.bases)
         self._configurations: list[Configuration] = project.configurations(classes) if classes else []
 
@@ -52,7 +52,7 @@ class Schedule:
                 self._run_class(entry, run)
             elif self._is_still_wanted(entry) and (chosen := self._reasons.for_function(entry)):
                 wanted.add(entry.node)
-                if entry.node not in self.ledger.trained:
+                if entry.node.at not in self.ledger.trained:
                     run(chosen)
         for entry in self._entries:
             if entry.node in wanted and self._has_unjudged(entry.node, _NEEDS_A_TURN):
@@ -70,7 +70,7 @@ class Schedule:
             ran = run(chosen)
             if ran.is_quiet and (chosen.varies_flags or not ran.has_flags):
                 self._reasons.quiet.add(entry.node)
-            if ran.has_flags and (ran.was_hurried if chosen.varies_flags else self._may_be_guarded(entry.node, ran)):
+            if ran.has_flags and (ran.was_hurried if chosen.varies_flags else self._may_be_guarded(entry.node)):
                 run(replace(chosen, varies_flags=not chosen.varies_flags))
         for configuration in (
             () if entry.within else configured.chosen(self._configurations, entry.node.name, self._limits)
@@ -80,16 +80,16 @@ class Schedule:
     def _has_real_trainer(self, cls: ir.ClassDef) -> bool:
         """The script's `Trainer(callbacks=..., precision=...)` knows more than the default one that would stand in."""
         steps = [it for it in methods_of(cls) if it.name in ("training_step", "compute_loss")]
-        return bool(steps) and all(it in self.ledger.trained and self.ledger.was_run_in_full(it) for it in steps)
+        return bool(steps) and all(it.at in self.ledger.trained and self.ledger.was_run_in_full(it) for it in steps)
 
-    def _may_be_guarded(self, cls: ir.ClassDef, ran: Ran) -> bool:
+    def _may_be_guarded(self, cls: ir.ClassDef) -> bool:
         """Whether a model has a suspect that its defaults did not reach."""
         suspects = (it for code in self._reasons.code_of_model(cls) for it in self._reasons.suspects(code.node))
-        return any(suspect.statement not in ran.reached for suspect in suspects)
+        return any(suspect.statement.at not in self.ledger.last_reached for suspect in suspects)
 
     def _is_still_wanted(self, entry: Entry) -> bool:
         """A function that a caller has run needs no run of its own, unless that left one of its suspects unjudged."""
-        has_run = entry.node in (self.ledger.trained if entry.kind == "loss" else self.ledger.entered)
+        has_run = entry.node.at in (self.ledger.trained if entry.kind == "loss" else self.ledger.entered)
         return not has_run or self._has_unjudged(entry.node, SELF_CONTAINED)
 
     def _has_unjudged(self, holder: ir.Node, kinds: frozenset[str]) -> bool:

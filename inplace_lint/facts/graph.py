@@ -11,6 +11,7 @@ from inplace_lint.facts.records import Facts, Sort
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.reads import Remembered
 
 CALLED = ("forward", "__call__", "backward")  # what runs when an object, or a custom Function, is applied
 
@@ -25,17 +26,18 @@ class Use(NamedTuple):
 class Graph:
     def __init__(self, project: Project) -> None:
         self.names = Names(project)
-        self._uses: dict[ir.Node, list[Use]] = {}
+        self._uses: Remembered[Definition, list[Use]] = Remembered()
 
     def uses(self, code: Definition) -> list[Use]:
-        if code.node not in self._uses:
-            facts, resolve = facts_of(code.node), self.names.resolve
-            self._uses[code.node] = [
-                Use(target, passed)
-                for name, passed in facts.names.items()
-                for target in resolve(code.path, name, facts.imports)
-            ]
-        return self._uses[code.node]
+        return self._uses.get(self._find_uses, code)
+
+    def _find_uses(self, code: Definition) -> list[Use]:
+        facts, resolve = facts_of(code.node), self.names.resolve
+        return [
+            Use(target, passed)
+            for name, passed in facts.names.items()
+            for target in resolve(code.path, name, facts.imports)
+        ]
 
     def methods(self, lineage: Lineage, first: Iterable[str], passing: Sort = 0) -> list[Definition]:
         """Some methods of a class, and those that they call on the same object: with `passing`, with such a value."""

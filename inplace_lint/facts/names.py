@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.reads import Remembered
 from inplace_lint.syntax.walk import dotted_name
 
 _MAX_STARRED_MODULES = 40  # each has to be parsed
@@ -40,8 +41,8 @@ class Lineage(NamedTuple):
 class Names:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._members: dict[tuple[str, str], list[_Found]] = {}
-        self._lineages: dict[ir.Node, Lineage] = {}
+        self._members: Remembered[tuple[str, str], list[_Found]] = Remembered()
+        self._lineages: Remembered[Definition, Lineage] = Remembered()
 
     def resolve(self, path: str, dotted: str, imports: Iterable[ir.Import | ir.ImportFrom] = ()) -> list[Target]:
         """`imports` are those inside the function that uses the name."""
@@ -53,24 +54,25 @@ class Names:
         return [it for it in found if not isinstance(it, _Module)]
 
     def lineage(self, cls: Definition) -> Lineage:
+        return self._lineages.get(self._find_lineage, cls)
+
+    def _find_lineage(self, cls: Definition) -> Lineage:
         node = cls.node
         assert isinstance(node, ir.ClassDef)
-        if node not in self._lineages:
-            methods: dict[str, list[Definition]] = {}
-            for method in node.body:
-                if isinstance(method, ir.Function):
-                    methods.setdefault(method.name, []).append(Definition(cls.path, method))
-            self._lineages[node] = Lineage((cls,), methods, ())  # a class may name itself as its base
-            classes = [cls]
-            outside: list[str] = []
-            for base in self._bases(cls.path, node):
-                inherited = Lineage((), {}, (base,)) if isinstance(base, str) else self.lineage(base)
-                classes += inherited.classes
-                outside += inherited.outside
-                for name, bodies in inherited.methods.items():
-                    methods[name] = list(dict.fromkeys(methods[name] + bodies)) if name in methods else bodies
-            self._lineages[node] = Lineage(tuple(dict.fromkeys(classes)), methods, tuple(dict.fromkeys(outside)))
-        return self._lineages[node]
+        methods: dict[str, list[Definition]] = {}
+        for method in node.body:
+            if isinstance(method, ir.Function):
+                methods.setdefault(method.name, []).append(Definition(cls.path, method))
+        self._lineages.assume(cls, Lineage((cls,), methods, ()))  # a class may name itself as its base
+        classes = [cls]
+        outside: list[str] = []
+        for base in self._bases(cls.path, node):
+            inherited = Lineage((), {}, (base,)) if isinstance(base, str) else self.lineage(base)
+            classes += inherited.classes
+            outside += inherited.outside
+            for name, bodies in inherited.methods.items():
+                methods[name] = list(dict.fromkeys(methods[name] + bodies)) if name in methods else bodies
+        return Lineage(tuple(dict.fromkeys(classes)), methods, tuple(dict.fromkeys(outside)))
 
     def _bases(self, path: str, node: ir.ClassDef) -> Iterator[Target]:
         for expression in node.bases:
@@ -92,12 +94,14 @@ class Names:
         return [_Module(inner)] if inner else []
 
     def _member(self, path: str, name: str) -> list[_Found]:
-        if (path, name) not in self._members:
-            self._members[path, name] = []  # an import cycle ends here
-            statements = self._project.bindings(path, name)
-            found = [it for statement in statements for it in self._bound_by(path, statement)]
-            self._members[path, name] = found or self._from_stars(path, name)
-        return self._members[path, name]
+        return self._members.get(self._find_member, (path, name))
+
+    def _find_member(self, key: tuple[str, str]) -> list[_Found]:
+        path, name = key
+        self._members.assume(key, [])  # an import cycle ends here
+        statements = self._project.bindings(path, name)
+        found = [it for statement in statements for it in self._bound_by(path, statement)]
+        return found or self._from_stars(path, name)
 
     def _from_stars(self, path: str, name: str) -> list[_Found]:
         """The nearest module that binds a name. A package that gathers hundreds is not searched to its end."""

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from inplace_lint.interp import definitions, imports, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Class, Dict, Seq
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import ir, listings
 from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import last_name, walk
@@ -25,8 +25,7 @@ def fill(m: Machine, table: Dict, key: str) -> None:
     paths = chain(_installed_modules(m, key), _imported_modules(m))
     for path in islice(paths, m.limits.registry_modules):
         m.spend()
-        module = m.project.module(path)
-        for statement in _by_key(module).get(key.lower(), ()) if module else ():
+        for statement in m.project.bindings(path, listings.registering(key)):
             scope = imports.module_scope(m, path)
             if isinstance(statement, (ir.ClassDef, ir.Function)):
                 definitions.run_decorators(m, scope, statement)
@@ -74,43 +73,12 @@ def subclasses(m: Machine, cls: Class) -> Seq:
     paths = _imported_modules(m)
     for path in islice(paths, m.limits.registry_modules):
         m.spend()
-        module = m.project.module(path)
-        for node in module.body if module else ():
-            if isinstance(node, ir.ClassDef) and cls.name in map(last_name, node.bases):
+        for node in m.project.bindings(path, listings.deriving_from(cls.name)):
+            if isinstance(node, ir.ClassDef):
                 value = scopes.member(m, imports.module_scope(m, path), node.name)
                 found.items += [value] if isinstance(value, Class) and cls in value.mro else []
     found.open = next(paths, None) is not None
     return found
-
-
-@per_node
-def _by_key(module: ir.Module) -> dict[str, list[ir.Stmt]]:
-    found: dict[str, list[ir.Stmt]] = {}
-    for statement in module.body:
-        for key in {text.lower() for text in _keys_of(statement)}:
-            found.setdefault(key, []).append(statement)
-    return found
-
-
-def _keys_of(statement: ir.Stmt) -> list[str]:
-    """The names and strings under which a statement may register something."""
-    match statement:
-        case ir.Function(name=name, decorators=decorators) if decorators:
-            return [name, *_strings(*decorators)]
-        case ir.ClassDef(name=name, decorators=decorators, keywords=keywords) if decorators or statement.bases:
-            values = (it.value for it in statement.body if isinstance(it, (ir.Assign, ir.Declare)))
-            return [name, *_strings(*decorators, *keywords, *(it for it in values if isinstance(it, ir.Const)))]
-        case ir.Assign(targets=(ir.Subscript(index=index),)):
-            return _strings(index)
-        case ir.Evaluate(value=ir.Call() as call):
-            given = (*call.args, *(keyword.value for keyword in call.keywords))
-            names = [it.id for it in given if isinstance(it, ir.Name)]
-            return [*names, *_strings(call)] if names else []
-    return []
-
-
-def _strings(*nodes: ir.Node) -> list[str]:
-    return [it.value for node in nodes for it in walk(node) if isinstance(it, ir.Const) and isinstance(it.value, str)]
 
 
 def _installed_modules(m: Machine, key: str) -> Sequence[str]:
@@ -133,8 +101,7 @@ def _imported_modules(m: Machine) -> Iterator[str]:
 
 
 def _imported_by(project: Project, path: str) -> Iterator[str | None]:
-    module = project.module(path)
-    for node in module.body if module else ():
+    for node in project.bindings(path, listings.IMPORTS):
         if type(node) is ir.Import:
             yield project.resolve(path, node.module, 0)
         elif type(node) is ir.ImportFrom and (source := project.resolve(path, node.module, node.level)):

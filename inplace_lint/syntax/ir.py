@@ -10,6 +10,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from inplace_lint.syntax.reads import note
+
 
 class Node(Struct, array_like=True, tag=True, eq=False, gc=False):
     at: int
@@ -161,6 +163,8 @@ class Function(Node):
     of each `x.y = ...` or `x.y += ...`. `writes` says that there is an augmented assignment, an assignment to a
     subscript, or a keyword named `out` or `inplace`. `operators` holds each binary operator once.
     `is_generator` is about this function alone.
+
+    Once it has the path of its `home`, each read of a field in `PARTS` is noted.
     """
 
     name: str
@@ -172,6 +176,27 @@ class Function(Node):
     writes: bool
     operators: frozenset[str]
     is_generator: bool
+    home: str = ""
+
+
+# A result that has only looked at what a function calls outlasts most edits to it.
+PARTS = {"code": ("params", "body"), "calls": ("calls", "writes", "operators"), "stores": ("assigned_attributes",)}
+
+
+def _noted(field: str, part: str) -> property:
+    read = getattr(Function, field).__get__
+
+    def get(function: Function) -> object:
+        if function.home:
+            note(("part", function.home, function.at, part))
+        return read(function)
+
+    return property(get)
+
+
+for _part, _fields in PARTS.items():
+    for _field in _fields:
+        setattr(Function, _field, _noted(_field, _part))
 
 
 class ClassDef(Node):

@@ -26,9 +26,21 @@ def _statements(lowering: Lowering, nodes: Iterable[cst.CSTNode]) -> _Block:
     block: list[ir.Stmt] = []
     for node in nodes:
         handler = _STATEMENTS.get(type(node))
-        if handler is not None:  # `pass` and type aliases have none
+        if handler is None:  # `pass` and type aliases have none
+            continue
+        if lowering.prefix is not None and (name := _name_assigned(node)):
+            with lowering.definition(name):
+                block += handler(lowering, node)
+        else:
             block += handler(lowering, node)
     return tuple(block)
+
+
+def _name_assigned(node: cst.CSTNode) -> str | None:
+    target = node.target if type(node) is cst.AnnAssign else None
+    if type(node) is cst.Assign:
+        target = node.targets[0].target
+    return target.value if type(target) is cst.Name else None
 
 
 def _suite(lowering: Lowering, node: cst.BaseSuite) -> _Block:
@@ -49,7 +61,7 @@ def _function(lowering: Lowering, node: cst.FunctionDef) -> _Block:
 
 def _class(lowering: Lowering, node: cst.ClassDef) -> _Block:
     name = literals.identifier(node.name)
-    with lowering.definition(name):
+    with lowering.definition(name, is_class=True):
         return (_named_class(lowering, node, name),)
 
 

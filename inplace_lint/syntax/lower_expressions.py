@@ -57,11 +57,12 @@ class Summary:
 class Lowering:
     """The state of one file's lowering. `origins[at]` is the libcst node behind the IR node `at`."""
 
-    __slots__ = ("depth", "origins", "series", "summary")
+    __slots__ = ("depth", "origins", "prefix", "series", "summary")
 
     def __init__(self) -> None:
         self.origins = Origins()
-        self.series = self.origins.series(None)
+        self.series = self.origins.series("")
+        self.prefix: str | None = ""  # the classes around what is being lowered, or None in a function
         self.summary = Summary()
         self.depth = 0
 
@@ -72,13 +73,14 @@ class Lowering:
         return (len(nodes) - 1) * SERIES + index
 
     @contextmanager
-    def definition(self, name: str) -> Iterator[None]:
-        """Number what the top level defines under a name apart from the rest of the file."""
-        outer = self.series
-        if self.depth == 0:
-            self.series = self.origins.series(name)
+    def definition(self, name: str, *, is_class: bool = False) -> Iterator[None]:
+        """Number what a file or a class defines under a name apart from the rest."""
+        series, prefix = self.series, self.prefix
+        if prefix is not None:
+            self.series = self.origins.series(prefix + name)
+            self.prefix = f"{prefix}{name}." if is_class else None
         yield
-        self.series = outer
+        self.series, self.prefix = series, prefix
 
     def expression(self, node: cst.CSTNode) -> ir.Expr:
         depth = self.depth

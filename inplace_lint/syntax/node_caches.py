@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from typing import TypeVar, cast
+from functools import partial
+from typing import Any, TypeVar
 
-F = TypeVar("F", bound=Callable[..., object])
+from inplace_lint.syntax.reads import Remembered
 
-_clearers: list[Callable[[], None]] = []
+N = TypeVar("N")
+V = TypeVar("V")
+
+_tables: list[Remembered[Any, Any]] = []
 
 
-def per_node(function: F) -> F:
-    cached = cache(function)
-    _clearers.append(cached.cache_clear)
-    return cast("F", cached)
+def per_node(function: Callable[[N], V]) -> Callable[[N], V]:
+    table: Remembered[N, V] = Remembered()
+    _tables.append(table)
+    return partial(table.get, function)
 
 
 def forget_all() -> None:
-    for clear in _clearers:
-        clear()
+    for table in _tables:
+        table.clear()

@@ -22,10 +22,10 @@ class Project(Protocol):
     """Every answer is a pure function of the files, so a cache can replay the questions to test its entry."""
 
     def module(self, path: str) -> ir.Module | None:
-        """The IR of a file, or None if it cannot be parsed or is a folder. The asker depends on all of it."""
+        """The IR of a file, or None if it cannot be parsed or is a folder. The asker depends on its outline."""
 
     def bindings(self, path: str, name: str) -> tuple[ir.Stmt, ...]:
-        """The statements of a file's top level that bind or configure a name."""
+        """The statements of a file's top level that bind or configure a name, or are in one of the `listings`."""
 
     def resolve(self, importer: str, module: str, level: int) -> str | None:
         """The path that an import in `importer` names, or None if it is not part of the project.

@@ -16,20 +16,26 @@ def walk(node: ir.Node) -> Iterator[ir.Node]:
         item = pending.pop()
         if isinstance(item, ir.Node):
             yield item
-            pending.extend(astuple(item)[:0:-1])
+            pending.extend(_fields_backwards(item))
         elif type(item) is tuple:
             pending.extend(reversed(item))
 
 
 def children(node: ir.Node) -> Iterator[ir.Node]:
     """What `node` holds directly, in the order of the fields."""
-    pending = list(astuple(node)[:0:-1])
+    pending = list(_fields_backwards(node))
     while pending:
         item = pending.pop()
         if isinstance(item, ir.Node):
             yield item
         elif type(item) is tuple:
             pending.extend(reversed(item))
+
+
+def _fields_backwards(node: ir.Node) -> tuple[object, ...]:
+    if type(node) is ir.Function:
+        return node.decorators, node.body, node.params  # `astuple` would read them without a note
+    return astuple(node)[:0:-1]
 
 
 def dotted_name(node: ir.Node) -> str:

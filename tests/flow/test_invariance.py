@@ -12,7 +12,7 @@ from flow_support import FIXTURES
 
 import inplace_lint
 from inplace_lint import conventions
-from inplace_lint.engine import file_check
+from inplace_lint.engine import entry_check
 from inplace_lint.limits import Limits
 from inplace_lint.torchmodel.summaries.library import Reuse
 
@@ -81,9 +81,9 @@ def test_summaries_agree_with_inlining_everything(tmp_path, monkeypatch, script)
     half = list(PROGRAMS.items())[script::2]
     programs = {name: disguises.padded(disguises.split(numbered(files), rng), rng) for name, files in half}
     programs = programs if script else {name: disguises.without_script(files) for name, files in programs.items()}
-    effort = file_check.Effort
-    monkeypatch.setattr(file_check, "Effort", partial(effort, limits=Limits(thorough_steps=0)))
+    effort = entry_check.Effort
+    monkeypatch.setattr(entry_check, "Effort", partial(effort, limits=Limits(thorough_steps=0)))
     summarised = findings(tmp_path / "summarised", programs, ["ALL"])
     exhaustive = Limits(thorough_steps=10**9, exact_thorough_steps=10**9)
-    monkeypatch.setattr(file_check, "Effort", partial(effort, reuse=Reuse.NONE, limits=exhaustive))
+    monkeypatch.setattr(entry_check, "Effort", partial(effort, reuse=Reuse.NONE, limits=exhaustive))
     assert findings(tmp_path / "exhaustive", programs, ["ALL"]) == summarised

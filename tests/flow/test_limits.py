@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import inplace_lint
-from inplace_lint.engine import file_check
+from inplace_lint.engine import entry_check
 from inplace_lint.limits import Limits
 
 HEADER = "import torch\nfrom torch import nn\n"
@@ -24,7 +24,7 @@ def check(tmp_path, monkeypatch):
         limits = Limits(program_steps=budget, model_steps=budget // 4, function_steps=budget // 4)
         limits = replace(limits, repeated_steps=10**9)  # so that a loop can use them up
         with monkeypatch.context() as patch:
-            patch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
+            patch.setattr(entry_check, "Effort", partial(entry_check.Effort, limits=limits))
             result = inplace_lint.check(folder, isolated=True, verify=False, cache=False, jobs=1)
         assert not result.errors
         run.steps = result.statistics.steps

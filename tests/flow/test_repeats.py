@@ -7,7 +7,7 @@ import pytest
 from flow_support import AUTOGRAD_ERROR, FIXTURES, marked, reported
 
 import inplace_lint
-from inplace_lint.engine import file_check
+from inplace_lint.engine import entry_check
 from inplace_lint.limits import Limits
 from inplace_lint.torchmodel.summaries import repeats
 
@@ -94,7 +94,7 @@ def check(folder, monkeypatch, source, thorough_steps):
     (folder / "main.py").write_text(HEADER + source + "\n")
     limits = Limits(thorough_steps=thorough_steps, exact_thorough_steps=thorough_steps)
     with monkeypatch.context() as patch:
-        patch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
+        patch.setattr(entry_check, "Effort", partial(entry_check.Effort, limits=limits))
         result = inplace_lint.check(folder, select=["IPL10", "IPL2"], isolated=True, verify=False, cache=False, jobs=1)
     assert not result.errors
     return result
@@ -134,6 +134,6 @@ def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
 @pytest.mark.parametrize("path", sorted((FIXTURES / "scenarios").glob("*.py")), ids=lambda path: path.stem)
 def test_the_scenarios_hold_when_every_repeat_is_skipped(monkeypatch, path):
     limits = Limits(thorough_steps=0, exact_thorough_steps=0, repeated_steps=30)
-    monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, limits=limits))
+    monkeypatch.setattr(entry_check, "Effort", partial(entry_check.Effort, limits=limits))
     monkeypatch.setattr(repeats, "WORTHWHILE_STEPS", 3)
     assert reported(path) == marked([path])

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import inplace_lint
-from inplace_lint.engine import file_check
+from inplace_lint.engine import entry_check
 from inplace_lint.torchmodel.summaries.library import Reuse
 
 HEADER = "import torch\nfrom torch import nn\nfrom library import *\n"
@@ -147,7 +147,7 @@ def checked(folder, source):
 def test_a_summary_gives_way(tmp_path, monkeypatch, source, code):
     findings = check(tmp_path, source)
     assert [finding.code for finding in findings] == [code] * bool(code)
-    monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, reuse=Reuse.NONE))
+    monkeypatch.setattr(entry_check, "Effort", partial(entry_check.Effort, reuse=Reuse.NONE))
     assert check(tmp_path, source) == findings
 
 
@@ -163,7 +163,7 @@ def test_a_summary_gives_way(tmp_path, monkeypatch, source, code):
 def test_a_summary_saves_steps(tmp_path, monkeypatch, source):
     steps = {}
     for reuse in (Reuse.ALL, Reuse.NONE):
-        monkeypatch.setattr(file_check, "Effort", partial(file_check.Effort, reuse=reuse))
+        monkeypatch.setattr(entry_check, "Effort", partial(entry_check.Effort, reuse=reuse))
         many = "".join(source.replace("Net", f"Net{n}").replace("return", "x[0] = 0; return") for n in range(6))
         steps[reuse] = checked(tmp_path, many).statistics.steps
     assert 2 * steps[Reuse.ALL] < steps[Reuse.NONE]

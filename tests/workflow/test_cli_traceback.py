@@ -18,7 +18,7 @@ from rich.traceback import Traceback
 from workflow_support import HAZARD, notebook
 
 from inplace_lint.cli import from_log
-from inplace_lint.engine import file_check, merge
+from inplace_lint.engine import entry_check, file_check, merge
 from inplace_lint.limits import Limits
 from inplace_lint.logs import text as log_text
 
@@ -481,7 +481,7 @@ def test_the_files_of_the_log_get_a_larger_budget(project, monkeypatch):
     padding = "".join(f"setting{number} = {number} + 1\n" for number in range(2000))
     project.write({"train.py": HAZARD.replace("out = ", f"{padding}out = ")})
     monkeypatch.setattr(
-        file_check, "Effort", partial(file_check.Effort, limits=Limits(program_steps=600, model_steps=600))
+        entry_check, "Effort", partial(entry_check.Effort, limits=Limits(program_steps=600, model_steps=600))
     )
     message = MODIFIED.partition(": [")[0]  # too bare to guess from
     assert project.lint("--traceback", "-", stdin=message.encode()).out.startswith(

@@ -68,7 +68,7 @@ def _detach_one(index: TapeIndex, op: Op, binding: Binding, earlier: Backward) -
     statement = site.statement
     if form is None or not isinstance(statement, (ir.Assign, ir.AugAssign, ir.Declare)) or statement.value is None:
         return []
-    if _feeds(index, binding, earlier) and _runs_before(site, earlier):
+    if _feeds(index, binding, earlier) and _runs_before(index, site, earlier):
         if change := _after_backward(index, op, binding, earlier, form):
             return [change]
         can_cut_here = form == _TENSOR and _runs_once_a_step(index, binding, earlier)
@@ -121,9 +121,12 @@ def _detached_form(index: TapeIndex, binding: Binding) -> str | None:
     return _TENSOR if is_single and not isinstance(value, (ir.Comprehension, ir.DictDisplay)) else None
 
 
-def _runs_before(site: Site, backward: Backward) -> bool:
+def _runs_before(index: TapeIndex, site: Site, backward: Backward) -> bool:
     mine, theirs = wording.own_part(site, backward.site)[0], wording.own_part(backward.site, site)[0]
-    return mine.function is not theirs.function or mine.statement.at <= theirs.statement.at
+    if mine.function is not theirs.function or mine.path != theirs.path:
+        return True
+    start = index.source(mine.path).start
+    return start.get(mine.statement, 0) <= start.get(theirs.statement, 0)
 
 
 def _after_backward(index: TapeIndex, op: Op, binding: Binding, backward: Backward, value: str) -> Change | None:

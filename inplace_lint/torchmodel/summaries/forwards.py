@@ -33,6 +33,7 @@ WORTHWHILE_STEPS = 25
 
 def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     known, kind = m.memo.library.forwards, module.role and module.role.kind
+    m.memo.library.consulted.add(module.cls.node)
     general = m.memo.library.models.get(module.cls.node) if kind else None
     if not kind or not m.memo.allows(module.cls.node) or (general is None and known.get(kind, True) is None):
         return _inline(m, module, args)

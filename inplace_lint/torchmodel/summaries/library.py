@@ -8,8 +8,8 @@ from enum import IntEnum
 from inplace_lint.facts.graph import Graph
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.project import Project
-from inplace_lint.torchmodel.summaries.records import FunctionKey, Inert, Model, Question, Ran
+from inplace_lint.syntax.reads import Remembered
+from inplace_lint.torchmodel.summaries.records import FunctionKey, Inert, Model, Ran
 
 
 class Reuse(IntEnum):
@@ -25,23 +25,23 @@ class Shared:
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
     steps: int = 0  # of all runs and trials so far
-    procedures: dict[FunctionKey, Inert | None] = field(default_factory=dict)
-    switches: dict[FunctionKey, tuple[bool, frozenset[Question]]] = field(default_factory=dict)
+    procedures: Remembered[FunctionKey, Inert | None] = field(default_factory=Remembered)
+    switches: Remembered[FunctionKey, bool] = field(default_factory=Remembered)
 
 
 @dataclass(slots=True)
 class Library:
-    """The summaries of one file."""
+    """The summaries of one entry point. The `models` come from the earlier ones of its file."""
 
     shared: Shared
     graph: Graph
     limits: Limits
     follows_softmax: bool = False
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
-    inlined: set[object] = field(default_factory=set)  # the summaries that this file depends on
-    asked: set[object] = field(default_factory=set)  # those whose questions it has repeated
+    inlined: set[object] = field(default_factory=set)  # the summaries that it depends on
     models: dict[ir.ClassDef | None, Model] = field(default_factory=dict)
+    consulted: set[ir.ClassDef | None] = field(default_factory=set)  # the keys that were looked for in `models`
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
-    def for_trial(self, project: Project) -> Library:
-        return Library(self.shared, Graph(project), self.limits, unfinished=self.unfinished)
+    def for_trial(self) -> Library:
+        return Library(self.shared, self.graph, self.limits, unfinished=self.unfinished)

@@ -275,9 +275,7 @@ def _methods_called(m: TorchMachine, summary: Inert, classes: list[Class]) -> It
 
 def _record_use(m: TorchMachine, key: FunctionKey, summary: Inert, late: _LateCall) -> None:
     memo = m.memo
-    if key not in memo.applied:
-        memo.applied[key] = summary
-        trials.ask_again(m, key, summary.questions)
+    memo.applied.setdefault(key, summary)
     memo.effects.changed |= summary.changed
     memo.effects.called |= summary.called
     memo.effects.called_with_grad |= summary.called_with_grad if m.modes.grad else set()

@@ -11,7 +11,6 @@ from inplace_lint.tape.operands import Value
 # How a procedure is tried. A method is called through its decorators.
 Use: TypeAlias = Literal["body", "method", "method without grad", "with tensors"]
 FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
-Question: TypeAlias = tuple[str, tuple[object, ...]]  # a method of `Project`, and its arguments
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"
 SWITCHES = frozenset(("inplace", "training", "forward"))  # attributes that change what a layer does
@@ -65,7 +64,6 @@ class Inert:
     globals: frozenset[tuple[str, str]]
     ran: Ran | None  # of one that was tried with tensors
     steps: int
-    questions: frozenset[Question]
     paths: frozenset[str]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import dropwhile
-from typing import Any
 
 from inplace_lint.facts import vocabulary
 from inplace_lint.interp import attributes, calls, imports, leaving, scopes
@@ -20,7 +19,6 @@ from inplace_lint.interp.values import (
     alternatives,
 )
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.project import Project
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Tape, Tensor, Write
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
@@ -41,35 +39,12 @@ from inplace_lint.torchmodel.summaries.records import (
     Argument,
     FunctionKey,
     Inert,
-    Question,
     Use,
 )
 
 
 def key_of(function: Function, use: Use = "body") -> FunctionKey:
     return function.scope.path, function.node.at, use
-
-
-class _Listener:
-    """Notes what a trial asks about the project, since each file that uses its summary depends on the answers."""
-
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self.questions: set[Question] = set()
-
-    def __getattr__(self, method: str) -> Any:
-        def ask(*arguments: object) -> object:
-            self.questions.add((method, arguments))
-            return getattr(self._project, method)(*arguments)
-
-        return ask
-
-
-def ask_again(m: TorchMachine, key: object, questions: frozenset[Question]) -> None:
-    if key not in m.memo.library.asked:
-        m.memo.library.asked.add(key)
-        for method, arguments in questions:
-            getattr(m.project, method)(*arguments)
 
 
 def summary_of(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
@@ -79,36 +54,36 @@ def summary_of(m: TorchMachine, function: Function, key: FunctionKey) -> Inert |
         cycle = list(dropwhile(key.__ne__, library.unfinished))
         library.unfinished.update(dict.fromkeys(cycle if len(cycle) > 1 else (), True))
         return None
-    if key not in library.shared.procedures:
-        library.unfinished[key] = False
-        try:
-            summary = _try(m, function, key[2])
-        finally:
-            is_recursive = library.unfinished.pop(key)
-        library.shared.procedures[key] = None if is_recursive else summary
-    return library.shared.procedures[key]
+    return library.shared.procedures.get(partial(_summarise, m, function), key)
 
 
-def _trial_machine(
-    caller: TorchMachine, project: _Listener, library: Library, node: ir.Function, steps: int
-) -> TorchMachine:
+def _summarise(m: TorchMachine, function: Function, key: FunctionKey) -> Inert | None:
+    unfinished = m.memo.library.unfinished
+    unfinished[key] = False
+    try:
+        summary = _try(m, function, key[2])
+    finally:
+        is_recursive = unfinished.pop(key)
+    return None if is_recursive else summary
+
+
+def _trial_machine(caller: TorchMachine, library: Library, node: ir.Function, steps: int) -> TorchMachine:
     guards = Guards()
     tape = Tape("function", guards, Budget(guards, steps))
     memo = Memo(library, Reuse.PROCEDURES, is_trial=True)
-    m = TorchMachine(caller.host, project, tape, Scope("", kind="module"), node, memo)
+    m = TorchMachine(caller.host, caller.project, tape, Scope("", kind="module"), node, memo)
     m.budget.on_review = leaving.Watch(m, is_exact=False).review
     m.budget.limit = m.budget.size  # a hurried trial would show nothing
     return m
 
 
 def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
-    listener = _Listener(caller.project)
-    library = caller.memo.library.for_trial(listener)
+    library = caller.memo.library.for_trial()
     steps = library.limits.helper_trial_steps if use == "with tensors" else library.limits.trial_steps
     while True:
-        m = _trial_machine(caller, listener, library, original.node, steps)
+        m = _trial_machine(caller, library, original.node, steps)
         try:
-            return _learn(m, original, listener, use)
+            return _learn(m, original, use)
         except (OutOfBudget, NotInert):
             return None
         except Depended as needed:
@@ -117,7 +92,7 @@ def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
             library.shared.steps += m.budget.spent
 
 
-def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -> Inert | None:
+def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
     node, memo = original.node, m.memo
     scope = imports.module_scope(m, original.scope.path)
     owner = scopes.member(m, scope, original.owner.name) if original.owner else None
@@ -170,7 +145,6 @@ def _learn(m: TorchMachine, original: Function, listener: _Listener, use: Use) -
         frozenset((path, name) for path, name in m.shared_state.stores if name.isidentifier()),
         ran,
         m.budget.spent + sum(each.steps for each in inner),
-        frozenset(listener.questions),
         frozenset(m.modules).union(*(each.paths for each in inner)),
     )
 
@@ -232,12 +206,9 @@ def _tells_nothing(m: TorchMachine, value: Value, arguments: dict[int, str]) -> 
 
 def switches_autograd(m: TorchMachine, function: Function) -> bool:
     """Whether a function, or code near it, shows a sign of changing what autograd records."""
-    library, key = m.memo.library, key_of(function)
-    if key not in library.shared.switches:
-        listener = _Listener(m.project)
-        lookup = _trial_machine(m, listener, library.for_trial(listener), function.node, 0)
-        answer = any(map(lookup.memo.library.graph.switches_autograd, left_calls.code_around(lookup, function)))
-        library.shared.switches[key] = answer, frozenset(listener.questions)
-    answer, questions = library.shared.switches[key]
-    ask_again(m, (key, "switches"), questions)
-    return answer
+    library = m.memo.library
+
+    def search(_: FunctionKey) -> bool:
+        return any(map(library.graph.switches_autograd, left_calls.code_around(m, function)))
+
+    return library.shared.switches.get(search, key_of(function))
