@@ -8,11 +8,11 @@ from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.entries.candidates import is_made_for_training, methods_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
-from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.wording import chain
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import devices, dtypes, graph
 from inplace_lint.tape.events import DATA, Op, Site, Tape
 from inplace_lint.tape.guards import OutOfBudget
@@ -163,10 +163,24 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome) -> bool:
     """A method that detaches a model's state in place is there for its users to call between two steps."""
+    return any("detach_" in method.calls for method in _uncalled_methods(hazard, outcome))
+
+
+def vain_resets(hazard: Hazard, outcome: Outcome) -> Iterator[Label]:
+    """One that only zeroes the state was meant to do the same."""
+    owner = outcome.entry.owner
+    for method in _uncalled_methods(hazard, outcome) if owner and hazard.site.function in owner.body else ():
+        for call in (it for it in walk(method) if isinstance(it, ir.Call) and last_name(it) == "zero_"):
+            site = Site(call, call, hazard.site.path, method, None, None)
+            yield Label("via", "this resets values, and would keep their graph without `detach_()`", site)
+
+
+def _uncalled_methods(hazard: Hazard, outcome: Outcome) -> list[ir.Function]:
+    """Of a model that carries a graph from one assumed backward to the next."""
     owner = outcome.entry.owner
     if owner is None or hazard.earlier_backward is None or not hazard.earlier_backward.assumed:
-        return False
-    return any("detach_" in method.calls and method not in outcome.reached for method in methods_of(owner))
+        return []
+    return [method for method in methods_of(owner) if method not in outcome.reached]
 
 
 def _assumed_use(hazard: Hazard, tape: Tape) -> str:

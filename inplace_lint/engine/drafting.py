@@ -26,7 +26,7 @@ REMOTE = "IPL151"  # with this rule on, hazards that rest on more are reported t
 def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset[str]) -> list[Draft]:
     if not found:
         return []
-    from inplace_lint.engine.assumptions import assumptions  # most runs find nothing
+    from inplace_lint.engine.assumptions import assumptions, caches  # most runs find nothing
     from inplace_lint.fix.remedies import TapeIndex
 
     drafts: dict[object, Draft] = {}
@@ -37,11 +37,12 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
         entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
         guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
         is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
-        is_remote |= callers.is_undone_by_a_reset(hazard, outcome)
+        is_remote |= callers.is_undone_by_a_reset(hazard, outcome) or caches.is_of_decoding(hazard, outcome.tape)
         if is_remote and REMOTE not in codes:
             continue
         key = (rule.code, _cause(hazard.site), entry, speculative, any(note.is_weak for note in notes))
-        labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in hazard.related)
+        related = (*hazard.related, *callers.vain_resets(hazard, outcome))
+        labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in related)
         if key in drafts:
             drafts[key] = drafts[key].with_calls_of(labels)
         else:

@@ -81,13 +81,12 @@ def call_stack(m: TorchMachine, stack: Instance, node: ir.Node) -> Value:
 
 
 def _for_next_call(m: TorchMachine, given: Args, fresh: Args, own: list[Backward]) -> Args:
-    """Networks and optimizers last from one call to the next. Data does not, even on an object that holds both."""
+    """Networks and optimizers last from one call to the next. Caches do not, nor data on an object with both."""
     leaves = (history for event in own for history in graph.leaves_reached(m.guards, event))
     is_loss_given = bool(own) and next(leaves, None) is None
-    lasting = {name: old for name, old in given.keywords.items() if not arguments.is_data(old)}
+    lasting = {name: it for name, it in given.keywords.items() if isinstance(it, Unknown) and not arguments.is_data(it)}
     for holder in lasting.values():
-        if isinstance(holder, Unknown):
-            arguments.forget_data(holder, with_results=is_loss_given)
+        arguments.forget_data(holder, with_results=is_loss_given)
     return Args([], {**fresh.keywords, **lasting})
 
 

@@ -135,8 +135,6 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     if name == "forward" and not modules.is_module(receiver):
         m.tape.kind = "loss" if conventions.LOSS.search(cls.name) or facts_of(method).reduces else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
-    if m.tape.kind == "forward" and isinstance(receiver, Instance):
-        holders.note_hidden(m, receiver)
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
     outcome.method, outcome.entered_at = found, m.time
     callee = attributes.get(m, receiver, name)
@@ -144,7 +142,10 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     is_general = m.memo.reuse == Reuse.ALL and entry.builds_owner and entry.configuration is None
     if m.tape.kind == "forward" and is_general and isinstance(receiver, Instance):
         first_call = partial(_learn_model, m, entry, receiver, method, callee)
-    return call_entry(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
+    call_entry(m, outcome, path, method, callee, is_method=has_receiver, first_call=first_call)
+    if m.tape.kind == "forward" and isinstance(receiver, Instance):
+        holders.note_hidden(m, receiver)
+    return True
 
 
 def _learn_model(

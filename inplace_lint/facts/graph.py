@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from inplace_lint import conventions
 from inplace_lint.facts import vocabulary
 from inplace_lint.facts.names import Definition, Lineage, Names, Target
 from inplace_lint.facts.records import Facts, Sort
@@ -152,4 +153,5 @@ def _is_class(name: str) -> bool:
 
 
 def _is_layer(name: str) -> bool:
-    return _is_class(name) and name.startswith(("torch.nn.", "torch.optim.", "lightning", "pytorch_lightning"))
+    is_of_torch = name.startswith(("torch.nn.", "torch.optim.", "lightning", "pytorch_lightning"))
+    return _is_class(name) and (is_of_torch or bool(conventions.LAYER_CLASS.search(name)))

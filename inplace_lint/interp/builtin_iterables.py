@@ -152,7 +152,7 @@ def _filter(m: Machine, args: Args) -> Value:
 
         _each(m, args.get(1), offer)
 
-    return iteration.as_seq(m, Generator(run))
+    return iteration.as_iterator(m, Generator(run))
 
 
 def _collector(kind: Literal["list", "tuple", "set"]) -> NativeFunction:

@@ -32,7 +32,8 @@ from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Slice
 
 _ABSTRACT_TYPES: dict[str, tuple[str, ...]] = {
     "Sequence": ("list", "tuple", "str"),
-    "Iterable": ("list", "tuple", "set", "dict", "str"),
+    "Iterable": ("list", "tuple", "set", "dict", "str", "generator"),
+    **dict.fromkeys(("Iterator", "Generator", "GeneratorType"), ("generator",)),
     "Mapping": ("dict",),
     "MutableMapping": ("dict",),
     "OrderedDict": ("dict",),
@@ -56,7 +57,7 @@ def _type_of(m: Machine, value: Value) -> Value:
     if m.host.owns(value):
         return m.host.operate(m, "type", value)
     if isinstance(value, Seq):
-        return External(value.kind)
+        return External("generator" if value.is_iterator else value.kind)
     if isinstance(value, Partial) and (value.args.keywords or isinstance(value.function, Class)):
         return External("functools.partial")
     for kinds, name in ((Dict, "dict"), (Class, "type"), ((Function, Native, Partial), "function")):

@@ -122,6 +122,8 @@ def as_seq(m: Machine, value: Value, unknown_count: int = ASSUMED_LENGTH) -> Seq
     source = source_of(m, value)
     result = Seq("list", [], m.path)
     if isinstance(source, Seq):
+        if source.is_iterator:
+            m.host.operate(m, "use up", source)
         result.items, result.open = present(m, source.items[source.cursor :]), source.open
         if source.more is not None:
             result.items += [source.more(number) for number in range(len(result.items), unknown_count)]
@@ -135,6 +137,12 @@ def as_seq(m: Machine, value: Value, unknown_count: int = ASSUMED_LENGTH) -> Seq
         result.open = count != length
     else:
         _merge_options(m, source, result, unknown_count)
+    return result
+
+
+def as_iterator(m: Machine, value: Value) -> Seq:
+    result = as_seq(m, value)
+    result.is_iterator = True
     return result
 
 

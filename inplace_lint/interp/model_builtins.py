@@ -8,6 +8,7 @@ from inplace_lint.interp import (
     attributes,
     conditions,
     expressions,
+    iteration,
     scopes,
     statements,
 )
@@ -52,6 +53,12 @@ def _never(m: Machine, args: Args) -> Value:
 def _is_container(m: Machine, args: Args) -> Value:
     """Whether a value is a list, a tuple or a dict whose contents are known."""
     return m.fork(args.get(0), lambda value: isinstance(value, (Seq, Dict)))
+
+
+@implements("inplace_lint.iterator")
+def _iterator(m: Machine, args: Args) -> Value:
+    """A list's elements, for a function that gives them only once."""
+    return iteration.as_iterator(m, args.get(0))
 
 
 @implements("inplace_lint.unknown_call")

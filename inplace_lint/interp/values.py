@@ -84,6 +84,7 @@ class Seq:
     fields: tuple[str, ...] = ()
     home: str = ""  # the module whose variable it is
     cursor: int = 0  # for `next`
+    is_iterator: bool = False  # it stands for one, so the program can go through it only once
     limit: int = 0  # a bounded queue's `maxlen`
     born: int = field(default_factory=now, init=False)
 

@@ -171,9 +171,9 @@ def not_accumulated(gradients: str) -> Words:
     )
 
 
-def piled_up(gradients: str) -> Words:
+def piled_up(gradients: str, scope: str = "loop") -> Words:
     return Words(
-        f"nothing in this loop clears {gradients}, so they pile up",
+        f"nothing in this {scope} clears {gradients}, so they pile up",
         "and each step uses them all again",
         "call `zero_grad()` on this optimizer after each step, or before each backward",
     )

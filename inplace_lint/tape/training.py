@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from inplace_lint.tape.events import History, Input, Site, Tensor
@@ -57,6 +57,8 @@ class Holder:
     attribute: str
     container: Literal["list", "dict"] | None
     holds_layers: bool  # that container has only modules in it
+    is_single: bool  # it has one item
+    methods: tuple[Site, ...]  # of the module
     registered: frozenset[History]
 
 
@@ -72,6 +74,15 @@ class Kept:
     length: int
 
 
+class Iteration(NamedTuple):
+    """The program went through an `iterator` of weights, which it had made under `made_under`."""
+
+    site: Site
+    guard: Guard
+    iterator: object
+    made_under: Guard
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Training:
     optimizers: list[Optimizer] = field(default_factory=list)
@@ -79,4 +90,5 @@ class Training:
     holders: dict[History, Holder] = field(default_factory=dict)  # of the weights in use that no optimizer has
     moved: dict[History, Site] = field(default_factory=dict)  # parameters that were sent to a device as they were made
     kept: list[Kept] = field(default_factory=list)
+    iterations: list[Iteration] = field(default_factory=list)
     is_loss: bool = False  # the entry point is a loss, whose result is there to be backpropagated

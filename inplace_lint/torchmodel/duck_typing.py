@@ -8,11 +8,11 @@ from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import dotted_name, last_name
+from inplace_lint.syntax.walk import dotted_name, last_name, walk
 from inplace_lint.tape.events import HOOKED, MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External, Value
-from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training
+from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training, unknown_hooks
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
 _MODULE_METHODS = frozenset((
@@ -44,6 +44,8 @@ def attribute(m: TorchMachine, owner: Unknown, name: str) -> Value:
         return tensors.attribute(m, tensor, name)
     if name == "data" and owner.origin is not None:
         return tensors.attribute(m, record.as_tensor(m, owner), name)
+    if name == "grad" and any(last_name(it) == "zero_" for it in walk(m.frame.statement)):
+        training.note(m, "use", None)
     if name in ("data", "grad") or name in METADATA:
         return _without_gradient(m, owner, name)
     if name in ("weight", "bias") and (role(owner).in_module or role(owner).is_module) and owner.origin is None:
@@ -95,6 +97,8 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
         return owner
     if name == "get_input_embeddings" and not args.positional:
         return unknowns.attribute(m, owner, name)  # it stands for the layer that it gives
+    if name == "register_forward_hook":
+        return unknown_hooks.register(m, owner, args.get(0, "hook"))
     if name == "forward":
         return call_as_module(m, owner, args)
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
@@ -224,15 +228,15 @@ def _module_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Va
     role(owner).is_module = True
     weights = weights_of(m, owner, name.endswith("parameters") or name == "train")
     if name == "parameters":
-        return Seq("list", [weights], m.path)
+        return Seq("list", [weights], m.path, is_iterator=True)
     if name == "named_parameters":
-        return Seq("list", [tuple_of(Unknown(scalar=True), weights)], m.path)
+        return Seq("list", [tuple_of(Unknown(scalar=True), weights)], m.path, is_iterator=True)
     if name == "load_state_dict":
         optimizers.load_state(m, [(ALWAYS, weights)])
     if name in ("train", "eval"):
         unknowns.assign_part(m, owner, "training", "training", name == "train" and args.get(0, "mode", True))
         return owner
-    return submodule() if "modules" in name or name == "children" else Unknown()
+    return submodule(holder=owner) if "modules" in name or name == "children" else Unknown()
 
 
 def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
@@ -268,6 +272,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
+    if m.unknown_hooks and not is_method:
+        unknown_hooks.run(m, callee, op)
     if is_embedding and op.tracked and m.tape.kind in ("forward", "loss", "function"):
         # Adapters are trained with a hook on this layer that makes its result a leaf.
         leaf, hooked = record.new_tensor(m, op), record.new_doubt(m, HOOKED)

@@ -9,7 +9,7 @@ from inplace_lint.interp.values import Dict, Instance, Seq, Unknown, alternative
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import History, Tensor
+from inplace_lint.tape.events import History, Site, Tensor
 from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine, role
@@ -25,6 +25,10 @@ class _Place(NamedTuple):
     attribute: str = ""
     container: Literal["list", "dict"] | None = None
     holds_layers: bool = False
+    is_single: bool = False
+
+    def holder(self, registered: frozenset[History]) -> Holder:
+        return Holder(self.owner.site, *self[1:], tuple(_methods(self.owner)), registered)
 
 
 def note_orphans(m: TorchMachine) -> None:
@@ -46,12 +50,13 @@ def note_orphans(m: TorchMachine) -> None:
             known = m.tape.training.holders.get(weight)
             is_outer = known is None or (known.container is not None and known.registered < registered)
             if is_outer or place.container is None:
-                m.tape.training.holders[weight] = Holder(place.owner.site, *place[1:], registered)
+                m.tape.training.holders[weight] = place.holder(registered)
 
 
 def note_hidden(m: TorchMachine, model: Instance) -> None:
     """For a model that is checked alone: the weights in its own plain containers, unless it hands them out itself."""
-    containers = (value for value in model.attributes.values() if isinstance(value, (Seq, Dict)))
+    held = (option for value in model.attributes.values() for _, option in alternatives(value))
+    containers = (value for value in held if isinstance(value, (Seq, Dict)))
     options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
     if not any(_is_layer(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
         return
@@ -62,25 +67,29 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
     handed_out = set(_handed_out(model))
     for weight, place in places.items():
         if place.container is not None and place.owner is model and place.attribute not in handed_out:
-            m.tape.training.holders[weight] = Holder(model.site, *place[1:], frozenset())
+            m.tape.training.holders[weight] = place.holder(frozenset())
 
 
 def _handed_out(module: Instance) -> Iterator[str]:
     """The attributes in the methods that list weights themselves, as `self.layers[0].parameters()` does."""
-    for method in _methods(module):
+    for method in filter(None, (site.function for site in _methods(module))):
         nodes = list(walk(method)) if not _LISTINGS.isdisjoint((method.name, *method.calls)) else []
         owners = (it.value for it in nodes if isinstance(it, ir.Attribute) and it.attr in _LISTINGS)
         if method.name in _LISTINGS or any(dotted_name(owner) != "self" for owner in owners):
             yield from (it.attr for it in nodes if isinstance(it, ir.Attribute))
 
 
-def _methods(module: Instance) -> Iterator[ir.Function]:
-    return (it for cls in module.cls.mro if cls.node for it in cls.node.body if isinstance(it, ir.Function))
+def _methods(module: Instance) -> Iterator[Site]:
+    for cls in module.cls.mro:
+        if cls.node is not None and cls.scope is not None:
+            functions = (it for it in cls.node.body if isinstance(it, ir.Function))
+            yield from (Site(it, it, cls.scope.path, it, None, None) for it in functions)
 
 
 def _mentions(module: Instance, names: tuple[str, ...]) -> bool:
     """Whether a module's class defines or calls one of some methods."""
-    return any(name in names for method in _methods(module) for name in (method.name, *method.calls))
+    methods = filter(None, (site.function for site in _methods(module)))
+    return any(name in names for method in methods for name in (method.name, *method.calls))
 
 
 def _is_module(value: Value) -> bool:
@@ -131,5 +140,8 @@ def _parts(value: Value, place: _Place) -> list[tuple[Value, _Place]]:
     parts = [part for _, part in _entries(value)]
     if not place.container:
         are_layers = all(_is_layer(option) for part in parts for _, option in alternatives(part))
-        place = place._replace(container="list" if isinstance(value, Seq) else "dict", holds_layers=are_layers)
+        is_single = len(parts) == 1 and not value.open
+        place = _Place(
+            place.owner, place.attribute, "list" if isinstance(value, Seq) else "dict", are_layers, is_single
+        )
     return [(part, place) for part in parts]

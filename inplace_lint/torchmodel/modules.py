@@ -184,7 +184,7 @@ def _listing(find: Callable[[TorchMachine, Instance, Args], list[Member]], *, na
     def list_them(m: TorchMachine, module: Instance, args: Args) -> Value:
         members = find(m, module, args)
         items = [iteration.guarded(m, g, tuple_of(name, v) if named else v, m.path) for g, name, v in members]
-        return Seq("list", iteration.present(m, items), m.path)
+        return Seq("list", iteration.present(m, items), m.path, is_iterator=True)
 
     return list_them
 

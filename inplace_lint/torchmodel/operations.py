@@ -10,7 +10,7 @@ from inplace_lint.interp import registry, unknowns
 from inplace_lint.interp.values import Args, Instance, LazySequence, Seq, Unknown
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, External, SliceValue, Value
-from inplace_lint.torchmodel import duck_typing, ops, record, tensors
+from inplace_lint.torchmodel import duck_typing, ops, record, tensors, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 TENSOR = External("torch.Tensor")
@@ -105,7 +105,7 @@ def _iterate(m: TorchMachine, value: Value) -> Value:
 def _copy_role(m: TorchMachine, original: Unknown | Instance, copy: Unknown | Instance) -> Value:
     old = role(original)
     weights = old.weights and tensors.duplicate(m, old.weights)
-    copy.role = replace(old, weights=weights, optimizer=None, kind=None)
+    copy.role = replace(old, weights=weights, optimizer=None, kind=None, is_layer=old.is_layer or m.managed_depth > 0)
     return None
 
 
@@ -127,6 +127,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "hasattr": lambda _, it, name: tensors.has_attribute(it, name) if isinstance(it, Tensor) else ABSENT,
     "deepcopy": tensors.duplicate,
     "copied": _copy_role,
+    "use up": training.note_iteration,
     # Only an annotation calls it a tensor, and tuples of tensors are often annotated so.
     "may_be_tuple": lambda _, it: it.tensor is not None and not it.tensor.was_read,
 }

@@ -91,7 +91,7 @@ def _add_group(m: TorchMachine, args: Args) -> Value:
         if not isinstance(group, Dict):
             optimizer.plain = False
             return None
-        if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice)):
+        if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice, Seq)):
             group.entries["params"] = iteration.as_seq(m, listed)
         group.open = True
         weights = [(m.guards.both(g, m.path), w) for g, w in weights_in(m, group.entries.get("params"))]

@@ -41,10 +41,11 @@ class Role:
     in_module: bool = False  # stored on an `nn.Module`, or part of something that is
     is_unbuilt: bool = False  # a module whose constructor was not run, so any attribute may be a layer
     may_lack_weights: bool = False  # made by a library, under a name that suggests none
-    is_layer: bool = False  # made by a library's class whose name says so
+    is_layer: bool = False  # made by a library's class whose name says so, or copied by a module
     is_loader: bool = False  # a `DataLoader`
     weights: Tensor | None = None  # one tensor for all the parameters of an unknown module
     optimizer: Optimizer | None = None
+    holder: Unknown | None = None  # the unknown module of whose submodules it is a listing
     method_of: Tensor | None = None  # it is an attribute that has no row, so a call of it takes this tensor
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     buffers: frozenset[str] = frozenset()  # names that stay buffers, whatever tensor they are given
@@ -61,8 +62,8 @@ def role(value: Unknown | Instance) -> Role:
     return found
 
 
-def submodule(name: str = "") -> Unknown:
-    return Unknown(name, role=Role(in_module=True))
+def submodule(name: str = "", holder: Unknown | None = None) -> Unknown:
+    return Unknown(name, role=Role(in_module=True, holder=holder))
 
 
 class TorchMachine(Machine):
@@ -81,6 +82,7 @@ class TorchMachine(Machine):
         self.awaits_step = False  # no optimizer has stepped since the last backward
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
         self.tensor_hooks: list[tuple[Guard, Op, Value]] = []  # each with the op that made its tensor
+        self.unknown_hooks: list[tuple[Guard, Unknown, Value]] = []  # each with the unknown layer that it is on
         self.unseen_graphs: dict[object, Op] = {}
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from inplace_lint import conventions
-from inplace_lint.interp import conditions, iteration
+from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
 from inplace_lint.ops.optimizers import SCHEDULERS
@@ -14,7 +14,7 @@ from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Value
-from inplace_lint.tape.training import Action, ActionKind, Kept, Optimizer, Weights
+from inplace_lint.tape.training import Action, ActionKind, Iteration, Kept, Optimizer, Weights
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -122,6 +122,13 @@ def _cut_of_array(tensor: Tensor | None) -> Op | None:
     if tensor is None or tensor.proven or tensor.history.needs_grad:
         return None
     return tensor.made_by or tensor.storage.cut
+
+
+def note_iteration(m: TorchMachine, iterator: Seq) -> None:
+    first = subscripts.bare(iterator.items[0]) if iterator.items else None
+    weight = first.items[-1] if isinstance(first, Seq) and first.items else first  # `named_parameters()` gives pairs
+    if isinstance(weight, Tensor) and weight.storage.role == "parameter":
+        m.tape.training.iterations.append(Iteration(m.site(), m.path, iterator, iterator.created_under))
 
 
 def note_append(m: TorchMachine, owner: Seq, value: Value) -> None:

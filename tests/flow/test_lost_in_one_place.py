@@ -57,6 +57,21 @@ class Task(lightning.LightningModule):
         norm = library.clip_grad_norm_(self.parameters(), 1.0)
         return self.net(batch).mean()
 """
+BY_HAND = """
+def train(net, batches):
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for batch in batches:
+        net(batch).sum().backward()
+        optimizer.step()
+        for weight in net.parameters():
+            weight.grad.{}
+"""
+STEP = """
+class Task(library.Task):
+    def step(self, batch, loss):
+        {}.backward()
+        self.optimizer.step()
+"""
 ACCUMULATING = "loss.backward()\n        if index % 4 == 0: optimizer.step()"
 PROGRAMS = {
     "never cleared": (LOOP.format("loss.backward(); optimizer.step(); library.watch(net)"), "IPL604"),
@@ -69,6 +84,20 @@ PROGRAMS = {
         "IPL604",
     ),
     "handed the optimizer": (LOOP.format("loss.backward(); optimizer.step(); library.finish(optimizer)"), ""),
+    "gradients only scaled": (BY_HAND.format("div_(2)"), "IPL604"),
+    "gradients zeroed": (BY_HAND.format("zero_()"), ""),
+    "unknown gradients zeroed": (
+        LOOP.format("loss.backward(); optimizer.step(); [it.grad.zero_() for it in library.weights]"),
+        "",
+    ),
+    "a whole step with no loop": (STEP.format("self.model(batch).sum()"), "IPL604"),
+    "a step that is a test": (STEP.format("self.model(batch).sum()") + "        assert self.has_moved()\n", ""),
+    "a step whose caller has the loss": (STEP.format("loss"), ""),
+    "a step whose caller clears": (
+        STEP.format("self.model(batch).sum()")
+        + "task = Task()\nfor it in library.data:\n    task.optimizer.zero_grad()\n    task.step(it, None)\n",
+        "",
+    ),
     "cleared by the model": (LOOP.format("net.zero_grad(); loss.backward(); optimizer.step()"), ""),
     "cleared by hand": (LOOP.format("loss.backward(); optimizer.step(); net.weight.grad = None"), ""),
     "cleared in other words": (LOOP.format("loss.backward(); optimizer.step(); optimizer.clear_grad()"), ""),
@@ -141,6 +170,23 @@ PROGRAMS = {
         ).replace("self.head =", "self.weights = [it for it in self.parameters()]; self.head ="),
         "",
     ),
+    "plain list of copies": (
+        "import copy\n"
+        + STACK.replace("__init__(self)", "__init__(self, block)").replace("nn.Linear(4, 4)", "copy.deepcopy(block)"),
+        "IPL603",
+    ),
+    "plain list under a flag": (
+        STACK.replace("__init__(self)", "__init__(self, is_deep)").replace("range(2)]", "range(2)] if is_deep else ()"),
+        "IPL603",
+    ),
+    "plain list that another method uses": (
+        STACK.replace("def forward", "def forward(self, x): return x\n    def run"),
+        "IPL603",
+    ),
+    "plain list for targets": (
+        STACK.replace("def forward", "def forward(self, x): return x\n    @torch.no_grad()\n    def run"),
+        "",
+    ),
     "plain list, handed out": (STACK.replace("self.parameters()", "self.blocks[0].parameters()"), ""),
     "argmax": (LOSS.format("scores, labels", "(scores.argmax(1) * labels).float().mean()"), "IPL601"),
     "argmax of a teacher": (LOSS.format("teacher, student", "F.cross_entropy(student, teacher.argmax(1))"), ""),
@@ -148,6 +194,10 @@ PROGRAMS = {
     "a new leaf": (LOSS.format("scores", "torch.tensor(scores.sum().item(), requires_grad=True)"), "IPL601"),
     "a metric": (LOSS.format("scores", "scores.square().mean().detach()"), ""),
     "a mask": ("def forward_mask(flow: torch.Tensor):\n    return (flow.square().sum(1) < 1).float()\n", ""),
+    "a number from unknown code": (
+        "def total_loss(out, gate):\n    kl_loss = gate.kl()\n    return out.square().mean() + kl_loss.item()\n",
+        "IPL602",
+    ),
     "gathered": (
         "def total_loss(out, gates):\n"
         "    losses = [gate.penalty() for gate in gates]\n"

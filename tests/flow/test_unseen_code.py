@@ -30,7 +30,9 @@ class Agent:
         self.state = self.cell(x, self.state)
         update_params(self.optimizer, self.state.sum())
 """
-    updates = "def update_params(optimizer, loss):\n    loss.backward()\n    optimizer.step()\n"
+    updates = (
+        "def update_params(optimizer, loss):\n    optimizer.zero_grad()\n    loss.backward()\n    optimizer.step()\n"
+    )
     assert codes(tmp_path, source, updates=updates) == ["IPL203"]
 
 

@@ -235,7 +235,9 @@ class Leaky(nn.Module):
         self.level = self.decay * self.level + x
         return self.level
 """
-    assert [finding.level for finding in findings_of(program, "IPL203")] == levels
+    findings = findings_of(program, "IPL203")
+    assert [finding.level for finding in findings] == levels
+    assert all("without `detach_()`" in finding.related[-1].message for finding in findings)
 
 
 def test_every_format_shows_the_guesses():
@@ -289,3 +291,33 @@ def test_the_broadcast_of_buffers_is_reported_on_the_versions_where_it_raises(ar
 
 def test_synchronised_layers_are_not_broken_by_the_broadcast():
     assert not findings_of(TWO_FORWARDS.format("nn.SyncBatchNorm.convert_sync_batchnorm(normed)"), "IPL202")
+
+
+@pytest.mark.parametrize(("write", "levels"), [("state.copy_(y)", []), ("state *= 2", ["warning"])])
+def test_filling_a_cache_is_taken_for_decoding(write, levels):
+    program = f"""
+class Net(nn.Linear):
+    def forward(self, x, use_cache=False):
+        state = torch.zeros(4)
+        y = super().forward(x) * state
+        if use_cache:
+            {write}
+        return y
+"""
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        exec(PRELUDE + program + "Net(4, 4)(x[0], True).sum().backward()", {})
+    assert [it.level for it in findings_of(program, "IPL101")] == levels
+
+
+def test_a_cache_that_stands_in_for_an_argument_lasts_for_one_call():
+    program = """
+class Cache:
+    keys = 0
+class Net(nn.Linear):
+    def forward(self, x, cache: Cache | None = None):
+        self.last = y = super().forward(x).relu_()
+        if cache is not None:
+            cache.keys = y = y + cache.keys
+        return y
+"""
+    assert not findings_of(program, "IPL203")

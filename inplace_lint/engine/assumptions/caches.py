@@ -23,6 +23,12 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
             return
 
 
+def is_of_decoding(hazard: Hazard, tape: Tape) -> bool:
+    """A name alone only makes a warning. Here the hazard is also the very filling of the cache: `state.copy_(new)`."""
+    is_filling = hazard.write.op.name == "Tensor.copy_" if hazard.write else hazard.earlier_backward is not None
+    return is_filling and any(notes(hazard, tape))
+
+
 def _cache_behind(test: ir.Node, function: ir.Function) -> str | None:
     """The parameter behind `if use_cache`, or behind `if state is not None` where `state` was read from a cache."""
     match test:

@@ -8,14 +8,14 @@ from itertools import pairwise
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
-from inplace_lint.rules.queries import grouped
+from inplace_lint.rules.queries import grouped, upstream
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import Backward, Input, Op, Site, Tape
+from inplace_lint.tape.events import SUMMARY, Backward, Input, Op, Site, Tape
 from inplace_lint.tape.guards import Guard
 from inplace_lint.tape.training import Kept
 
@@ -169,10 +169,17 @@ def _evidence(edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | O
             is_done = not backward.assumed and backward.api == "backward" and not backward.retains
             is_root = any(root.source is op for root in backward.roots)
             return backward if is_done and (is_loss or is_root) and _is_in_pass(backward.site, site) else None
-        if op.layer_site is not None and op.args.get("training") is False and op.keeps:
-            return op
+        if (op.layer_site or SUMMARY in op.args) and op.args.get("training") is False and op.keeps:
+            return None if _builds_on_earlier_passes(edge, site) else op
         pending += (it for it in op.inputs if it.flows)
     return None
+
+
+def _builds_on_earlier_passes(edge: Input, site: Site) -> bool:
+    """In a loop over layers, as in `x, log_det = flow(x); total += log_det`, the graph is kept without the total."""
+    run = site.loop_pass and site.loop_pass.run
+    sources = (it.source for it in upstream([edge], lambda it: it.source and run in passes(it.source.site)))
+    return any(op is not None and not _is_in_pass(op.site, site) for op in sources)
 
 
 def _detached(site: Site) -> Remedy | None:

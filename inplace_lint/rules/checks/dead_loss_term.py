@@ -68,9 +68,12 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 
 def _place(loss: Loss, term: Term) -> object:
-    """`sum(terms)` and a loop add all their terms on one line, so those differ by where they were made."""
+    """`sum(terms)` and a loop add all their terms on one line, so those differ by where they were made.
+
+    One line may also serve several optimizers in turn.
+    """
     maker = _maker(term)
-    return loss.backward.site.node, term.op.site.node, maker and maker.site.node
+    return loss.backward.site.node, term.op.site.node, maker and maker.site.node, frozenset(loss.stepped)
 
 
 def _maker(term: Term) -> Op | None:
@@ -87,8 +90,7 @@ def _explained(tape: Tape, runs: list[tuple[Loss, Term]]) -> Hazard | None:
     trained = _trained(tape, loss) if found.cuts else {}
     lost = {cut: [trained[it] for it in timelines.origins(tape, cut.edges) if it in trained] for cut in found.cuts}
     lost = {cut: weights for cut, weights in lost.items() if weights}
-    if not lost and found.gathered:
-        lost = {Cut(found.gathered[0], "tensor", [], alone=True): []}
+    lost = lost or {cut: [] for cut in found.of_losses[:1]}
     backward = loss.backward
     part = f"a term of {'the loss' if backward.assumed else wording.root_name(backward)}"
     related = [Label("read", "the term joins the loss here", term.op.site)]
@@ -150,7 +152,7 @@ def _is_deliberate(tape: Tape, loss: Loss, term: Term, cut: Cut) -> bool:
     if cut.kind == "detach" and _is_one_of_a_pair(tape, cut, _maker(term)):
         return True
     is_optional = not cuts.exports(cut) and _has_own_condition(telling.cut_site(cut), term.op.site)
-    return is_optional or cut.op in _cuts_in_live_terms(tape, loss)
+    return is_optional or cut.op in _cuts_in_live_terms(tape, loss, (_maker(term) or term.op).site.function)
 
 
 def _is_one_of_a_pair(tape: Tape, cut: Cut, last: Op | None) -> bool:
@@ -165,10 +167,11 @@ def _is_one_of_a_pair(tape: Tape, cut: Cut, last: Op | None) -> bool:
 
 
 @remembered
-def _cuts_in_live_terms(tape: Tape, loss: Loss) -> set[Op]:
-    """A cut that gives a live term its target is meant, whatever else is made of it."""
+def _cuts_in_live_terms(tape: Tape, loss: Loss, function: ir.Function | None) -> set[Op]:
+    """A function that uses a cut value as a target may write out the constant part of a divergence too."""
     terms = {term.value for term in loss.terms}
-    constants = ((it, op.time) for op in loss.live for it in op.inputs if not it.needs_grad and it not in terms)
+    ops = (op for op in loss.live if any(site.function is function for site in wording.chain(op.site)))
+    constants = ((it, op.time) for op in ops for it in op.inputs if not it.needs_grad and it not in terms)
     return {cut.op for cut in cuts.ancestry(tape, loss.since, *constants).cuts}
 
 

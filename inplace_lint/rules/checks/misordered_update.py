@@ -13,8 +13,8 @@ DOC = """\
 
 - `zero_grad` between a backward and the step that should use its gradients.
 - `zero_grad` on every pass of a loop that steps only on every nth, so that nothing is accumulated.
-- A training loop that steps an optimizer and never clears its gradients. Unknown code is taken to clear them only if
-  it is handed the optimizer.
+- A training loop, or a function that makes a whole step, that never clears the gradients. Unknown code is taken to
+  clear them only if it is handed the optimizer.
 - A step that also uses the gradients that another optimizer's loss left in the pass before, as a GAN's critic can.
 - Gradients that are clipped after the step or before the backward, as in Lightning's `training_step`.
 - Gradients that are clipped while a `GradScaler` still has them scaled.

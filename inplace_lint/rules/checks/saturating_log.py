@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from inplace_lint.numerics.reaching import LABEL, SATURATING, Cause, Point, softplus_exponent
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import below
+from inplace_lint.numerics.terms import CONSTANTS, below
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.rules.non_finite import cures
-from inplace_lint.rules.non_finite.cases import case_at
+from inplace_lint.rules.non_finite.cases import Case, case_at
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape.events import Tape
 
@@ -17,7 +17,8 @@ DOC = """\
 ## What it finds
 
 The log of `softmax`, `sigmoid`, `1 - sigmoid` or `1 - tanh ** 2`, however far apart the two are, and
-`log(1 + exp(x))` of an `x` that has no upper bound.
+`log(1 + exp(x))` of an `x` that has no upper bound. An `x` that is made of weights alone is reported only if IPL454 is
+selected too.
 
 ## Why it matters
 
@@ -73,8 +74,17 @@ def _of_saturation(numerics: Numerics, sink: Sink) -> Hazard | None:
     message = f"{case.outcome}: {cause.kind} saturates in {cause.term.precision} {case.where}"
     advice = "; or ".join(filter(None, (_HELP.get(form), None if remedy else cures.in_domain(sink))))
     return case.hazard(
-        message, "the log of 0", advice, remedy or cures.kept_in_domain(sink), is_remote=case.training == "unlikely"
+        message, "the log of 0", advice, remedy or cures.kept_in_domain(sink), is_remote=_is_remote(case)
     )
+
+
+def _is_remote(case: Case) -> bool:
+    """Weights alone, as in `softmax(self.mixture)`, move too slowly to saturate."""
+    ends = (term for term in below(case.point.causes[0].subject) if not term.operands and term.kind not in CONSTANTS)
+    is_of_weights = all(
+        term.tensor is not None and term.tensor.storage.role in ("parameter", "buffer") for term in ends
+    )
+    return case.training == "unlikely" or is_of_weights
 
 
 def _is_plain(sink: Sink, cause: Cause) -> bool:
@@ -111,7 +121,7 @@ def _of_overflow(numerics: Numerics, sink: Sink) -> Hazard | None:
         "the log of inf",
         "use `softplus(x)` for `log(1 + exp(x))`",
         remedy,
-        is_remote=case.training == "unlikely",
+        is_remote=_is_remote(case),
     )
 
 

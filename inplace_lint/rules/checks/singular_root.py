@@ -8,7 +8,7 @@ from inplace_lint.numerics import protection
 from inplace_lint.numerics.lifting import kind_of
 from inplace_lint.numerics.reaching import LARGEST_GUARD, SATURATING, Cause, Point
 from inplace_lint.numerics.sinks import Numerics, Sink
-from inplace_lint.numerics.terms import CASTS, CONSTANTS, EITHER, MOVES, NETWORK, Term, below, is_total, unmoved
+from inplace_lint.numerics.terms import CONSTANTS, MASKS, Term, is_total, nearest, unmoved
 from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.remedy import Remedy
@@ -24,7 +24,8 @@ sum of squares, a variance, a clamp at zero, `1 - cosine ** 2` or a saturated si
 `norm`, `cdist`, `std` and a root straight after `relu` have finite gradients at zero, and are not reported. A vector
 that is divided by its own length with no epsilon at all is left to IPL451.
 
-The [remote cases](../non-finite.md), such as a total over the whole batch, are reported only if IPL454 is selected too.
+The [remote cases](../non-finite.md), such as a vector that only chance could make all zero, are reported
+only if IPL454 is selected too.
 
 ## Why it matters
 
@@ -77,18 +78,20 @@ def _cure(sink: Sink, point: Point) -> tuple[str, Remedy | None]:
 
 
 def _is_unlikely(case: Case) -> bool:
-    """Whether it takes a whole batch of zeros or a dense layer that gives nothing else, or may have no gradient."""
+    """Whether it takes a whole batch of zeros, or a vector that nothing suggests is zero, or may have no gradient."""
     subjects = [unmoved(cause.subject) for cause in case.point.causes]
     if "clamp" in case.point.kinds or any(map(_starts_at_zero, subjects)):
         return False
-    is_reduced = any(term.kind in ("sum", "mean") for term in case.point.through)
-    return case.training != "shown" or is_total(case.sink.argument) or (is_reduced and all(map(_is_dense, subjects)))
+    is_of_vectors = case.point.kinds <= {"square", "abs"} and any(
+        it.kind in ("sum", "mean") for it in case.point.through
+    )
+    is_by_chance = is_of_vectors and not any(map(_vanishes_whole, subjects))
+    return case.training != "shown" or is_total(case.sink.argument) or is_by_chance
 
 
-def _is_dense(term: Term) -> bool:
-    """The output of a layer, or a residual stream that one is added to."""
-    addends = below(term, until=lambda each: each.kind not in ("add", EITHER, "join", *MOVES, *CASTS))
-    return any(each.kind == NETWORK and each.op is not None and each.op.form is not None for each in addends)
+def _vanishes_whole(term: Term) -> bool:
+    """A difference does where two vectors are equal, and so does what is masked or rectified."""
+    return term.kind == "sub" or any(each.kind in ("relu", "where", *MASKS) for each in nearest(term, 3))
 
 
 def _starts_at_zero(term: Term) -> bool:

@@ -23,6 +23,7 @@ A root, log, division, `exp`, `acos`, `asin` or `atanh` in one branch of a `wher
 which the condition picks the other branch, where a gradient flows.
 
 A division in a function that nothing shows to be trained, such as a metric, is reported only if IPL454 is selected too.
+So is an op on a total, of which the condition tests single elements.
 
 ## Why it matters
 
@@ -66,10 +67,20 @@ def check(tape: Tape) -> Iterator[Hazard]:
                     f"{cures.in_domain(case.sink)}; or mask it too: `where(ok, f(where(ok, x, 1)), other)`",
                     cures.kept_in_domain(case.sink),
                     [Label("via", "this hides the value, but not the gradient", op.site)],
-                    # A ratio with a fallback is how metrics are written.
-                    is_remote=case.training == "unlikely"
-                    or (case.training, case.sink.family) == ("possible", "division"),
+                    is_remote=_is_remote(case),
                 )
+
+
+def _is_remote(case: Case) -> bool:
+    """A ratio with a fallback is how metrics are written. A total fails only where all its elements are dropped."""
+    subject = case.point.causes[0].subject
+    between = below(case.sink.argument, until=lambda term: term is subject)
+    depends = dependence({subject})
+    is_of_a_total = any(
+        it.kind in ("sum", "mean", "var", "std") and it is not subject and depends(it) for it in between
+    )
+    is_metric = (case.training, case.sink.family) == ("possible", "division")
+    return case.training == "unlikely" or is_metric or is_of_a_total
 
 
 def _sinks_in(numerics: Numerics, selection: Term, branch: int) -> list[tuple[Sink, Term]]:

@@ -13,11 +13,13 @@ from inplace_lint.rules.queries import grouped, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
-from inplace_lint.tape.events import Backward, History, Site, Tape
+from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, History, Site, Tape
 from inplace_lint.tape.training import Action, Optimizer
+
+_CLEARING = frozenset(("zero_", "fill_", "copy_"))
 
 
 def hazards(tape: Tape) -> Iterator[Hazard]:
@@ -142,13 +144,14 @@ def _is_on_each_pass(zero: Site, backward: Site) -> bool:
 
 
 def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | None:
-    """A backward and a step that a loop repeats, with nothing in that loop that could clear the gradients."""
+    """A backward and a step that a loop or a caller repeats, with nothing there that could clear the gradients."""
     if optimizer.site is not None and optimizer.name is None:  # the project's own `step` may clear them
         return None
     by_line = grouped((run.site.node, run) for run in runs)
     for first, step in (pair for each in by_line.values() for pair in pairwise(each)):
         loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
-        if loop is None or not tape.can_hold(both) or _mentions_clearing(loop, step.site):
+        repeated = loop or _whole_step(tape, first, step)
+        if repeated is None or not tape.can_hold(both) or _mentions_clearing(repeated, step.site):
             continue
         earlier = (it for it in timelines.real_backwards(tape) if it.time < step.time)
         backwards = [it for it in earlier if _feeds(tape, it, first if it.time < first.time else step)]
@@ -159,16 +162,37 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
             it
             for it in _bearing_on(tape, step, "zero", "use")
             if tape.guards.both(it.guard, both)
-            and (backwards[0].time < it.time < step.time or timelines.is_inside(it.site, loop))
+            and (backwards[0].time < it.time < step.time or loop is None or timelines.is_inside(it.site, loop))
+            and not _only_reads(it)
         ]
         piled = weights_of(step).intersection(graph.leaves_reached(tape.guards, backward))
         piled = piled.difference(*map(weights_of, clearing))
         if not clearing or (piled and not (_are_unknown(step) or any(_may_be_all(step, it) for it in clearing))):
-            hazard = _piled_up(step, backward, piled, is_whole=not clearing)
+            hazard = _piled_up(step, backward, piled, "loop" if loop else "function", is_whole=not clearing)
             hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
-            hazard.rests_on_arguments = optimizer.name is None  # a caller may pass a wrapper that clears
+            hazard.rests_on_arguments = optimizer.name is None or not loop  # a caller, or its wrapper, may clear
             return hazard
     return None
+
+
+def _whole_step(tape: Tape, first: Action, second: Action) -> Site | None:
+    """An entered function that computes its own loss and steps. Its callers repeat it, and leave the clearing to it."""
+    calls = [list(passes(it.site).values())[-1:] for it in (first, second)]
+    entered = next((it for it in wording.chain(second.site) if it.function is not None), None)
+    if calls[0] == calls[1] or entered is None or entered.function is None:
+        return None
+    runs_a_model = any(op.layer_site or op.name == UNKNOWN_MODULE for op in ops_between(tape, first, second))
+    later = (it for it in walk(entered.function) if it.at > entered.node.at)
+    is_a_test = any(isinstance(it, ir.Assert) or last_name(it).startswith("assert") for it in later)
+    return entered.at(entered.function) if runs_a_model and not is_a_test else None
+
+
+def _only_reads(use: Action) -> bool:
+    """`p.grad.norm()` and `p.grad.div_(n)`, in a function that names no way to clear or to replace a gradient."""
+    site = use.site
+    if not isinstance(site.node, ir.Attribute) or site.function is None:
+        return False
+    return _CLEARING.isdisjoint(site.function.calls) and {"grad", "data"}.isdisjoint(site.function.assigned_attributes)
 
 
 def _is_one_engine(backward: Site, step: Site) -> bool:
@@ -177,10 +201,10 @@ def _is_one_engine(backward: Site, step: Site) -> bool:
     return engine is not None and stepped is not None and wording.code(engine) == wording.code(stepped)
 
 
-def _piled_up(step: Action, backward: Backward, piled: set[History], *, is_whole: bool) -> Hazard:
+def _piled_up(step: Action, backward: Backward, piled: set[History], scope: str, *, is_whole: bool) -> Hazard:
     named = gradients_of([(guard, weight) for guard, weight in step.weights or () if weight.history in piled])
     related = [Label("backward", "each backward adds to the old gradients", backward.site)]
-    hazard = misordered(step, messages.piled_up(named), related)
+    hazard = misordered(step, messages.piled_up(named, scope), related)
     if is_whole and (subject := optimizer_in(step.site)) is not None:
         insertion = editing.inserted(step.site, "{x}.zero_grad()", x=subject, after=True)
         hazard.remedy = Remedy("clear the gradients after the step", (insertion,))

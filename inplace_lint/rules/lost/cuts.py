@@ -46,12 +46,13 @@ class Cut:
 class Ancestry:
     """`is_certain` says that nothing unknown, which might carry a gradient after all, went into the value.
 
-    `leaves` were made from computed values and told to require grad. `gathered` are calls like `torch.tensor(losses)`.
+    `leaves` were made from computed values and told to require grad.
+    `of_losses` are cuts like `torch.tensor(losses)` and `kl_loss.item()`, whatever is known of their graphs.
     """
 
     cuts: list[Cut] = field(default_factory=list)
     leaves: list[Tensor] = field(default_factory=list)
-    gathered: list[Op] = field(default_factory=list)
+    of_losses: list[Cut] = field(default_factory=list)
     is_certain: bool = True
 
 
@@ -125,8 +126,8 @@ class _Search:
             self.found.cuts.append(Cut(op, kind, lost, not is_behind))
         elif not is_behind and (lost or (op.form is None and kind is None and not op.tracked)):
             self.found.is_certain = False
-        if kind == "tensor" and not is_behind and _gathers_losses(op):
-            self.found.gathered.append(op)
+        if kind is not None and not is_behind and _takes_a_loss(op, kind):
+            self.found.of_losses.append(Cut(op, kind, [], alone=True))
         is_scaling = arithmetic.kind_of(op.name) in ("mul", "div") and any(is_reduced(it.tensor) for it in edges)
         for edge in reversed(edges):
             if edge not in lost:
@@ -185,11 +186,19 @@ def _wrapped(op: Op) -> Iterator[Input]:
             yield Input("data", tensor, ALWAYS, tensor.history.needs_grad, tensor.history.op, NEVER)
 
 
-def _gathers_losses(op: Op) -> bool:
-    """Whether a list of unknowns is named as losses. If they are numbers, the term is no less constant."""
+def _takes_a_loss(op: Op, kind: CutKind) -> bool:
+    """Whether what comes from unknown code is named as a loss. If it has no graph, the term is no less constant."""
     data, call = op.args.get("data"), op.site.node
+    match call:
+        case ir.Call(func=ir.Attribute(value=ir.Name(id=name), attr="item")) if conventions.LOSS.search(name):
+            return any(edge.needs_grad or edge.tensor.storage.role == "foreign" for edge in op.inputs)
     is_named = isinstance(call, ir.Call) and any(conventions.LOSS.search(last_name(it)) for it in call.args[:1])
-    return is_named and isinstance(data, Items) and any(isinstance(it, Symbol) for it in flattened([data]))
+    return (
+        kind == "tensor"
+        and is_named
+        and isinstance(data, Items)
+        and any(isinstance(it, Symbol) for it in flattened([data]))
+    )
 
 
 def is_rebuilt(maker: Op | None) -> bool:

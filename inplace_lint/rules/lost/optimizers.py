@@ -11,6 +11,7 @@ from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.lost.terms import losses
 from inplace_lint.rules.messages import Words
+from inplace_lint.rules.queries import grouped
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
@@ -24,6 +25,21 @@ _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "f
 
 def made_here(optimizer: Optimizer, message: str = "the optimizer is made here") -> list[Label]:
     return [] if optimizer.site is None else [Label("defined", message, optimizer.site)]
+
+
+def spent_generators(tape: Tape) -> Iterator[Hazard]:
+    """`weights = net.parameters()` is counted, and then given to an optimizer; or is given, and then clipped."""
+    for first, *others in grouped((it.iterator, it) for it in tape.training.iterations).values():
+        again = next((it for it in others if _is_another_use(first.site, it.site)), None)
+        if again is not None and tape.guards.implies(first.made_under, first.guard) and tape.can_hold(again.guard):
+            message = "this gets no weights from a generator that has been used up"
+            words = Words(message, "it is empty here", "make a `list` of the parameters where they are first taken")
+            related = [Label("read", "this uses it up", first.site), *wording.call_sites(again.site, first.site)]
+            yield Hazard(again.site, *words, again.guard, related)
+
+
+def _is_another_use(first: Site, second: Site) -> bool:
+    return first.statement is not second.statement or timelines.loop_between(first, second) is not None
 
 
 def non_leaves(tape: Tape) -> Iterator[Hazard]:

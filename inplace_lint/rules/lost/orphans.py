@@ -6,20 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from inplace_lint import conventions
+from inplace_lint.facts.scan import facts_of
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.optimizers import made_here
 from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import grouped
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import children, last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged
-from inplace_lint.tape.events import Backward, Op, Site, Tape, Tensor
+from inplace_lint.tape.events import Backward, History, Op, Site, Tape, Tensor
 from inplace_lint.tape.training import Action, Holder, Optimizer
 
 _DISPLAYS = (ir.Collection, ir.DictDisplay, ir.Comprehension)
@@ -57,16 +58,28 @@ def replaced_by_their_updates(tape: Tape) -> Iterator[Hazard]:
 def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
     """A caller is taken to use `parameters()`. One that gives the weights to an optimizer refutes that."""
     backward = tape.backwards[0]
-    edges = (edge for op in tape.ops for edge in op.inputs if edge.source is None and edge.flows)
-    used = [it for it in dict.fromkeys(edge.tensor for edge in edges) if it.history.defined]
-    holders = tape.training.holders
-    hidden = (weight for weight in used if weight.history in holders and holders[weight.history].container)
-    for weight, *_ in grouped((holders[it.history].attribute, it) for it in hidden).values():
-        hazard = _hidden(weight, holders[weight.history], None, backward)
-        makers = (it for it in wording.chain(_made_at(weight)) if it.function is hazard.site.function)
-        yield replace(hazard, made_at=next(makers), needs_exact_run=False)
+    edges = [edge for op in tape.ops for edge in op.inputs if edge.source is None]
+    used = [it for it in dict.fromkeys(edge.tensor for edge in edges if edge.flows) if it.history.defined]
+    trained, seen = {it.history for it in used}, {edge.tensor.history for edge in edges}
+    told = set()
+    for weight, holder in tape.training.holders.items():
+        if holder.registered or holder.attribute in told:
+            continue
+        if weight in trained or (weight not in seen and _would_train(weight, holder)):
+            told.add(holder.attribute)
+            hazard = _hidden(weight, holder, None, backward)
+            makers = (it for it in wording.chain(_made_at(weight)) if it.function is hazard.site.function)
+            yield replace(hazard, made_at=next(makers, None), needs_exact_run=False)
     if all(it.assumed for it in tape.backwards):
         yield from _made_in_each_forward(tape, [it for it in used if not it.history.doubt], backward)
+
+
+def _would_train(weight: History, holder: Holder) -> bool:
+    """For a weight that the run did not come to. One that is used under `no_grad` is hidden on purpose."""
+    methods = (it.function for it in holder.methods if it.function and it.function.name != "__init__")
+    users = [facts for facts in map(facts_of, methods) if holder.attribute in facts.members]
+    is_detached = any(conventions.DETACHING.search(name) for facts in users for name in facts.attributes)
+    return bool(users and weight.leaf) and not (is_detached or weight.doubt)
 
 
 def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward) -> Iterator[Hazard]:
@@ -104,12 +117,12 @@ def _of_models(tape: Tape, weights: list[Tensor], backward: Backward, steps: lis
         if holder is None:
             yield from _converted(weight, backward, steps[0])
         elif optimizer := _optimizer_of(tape, holder, backward, steps):
-            if holder.container is not None and _is_built_by(weight, holder):
+            if holder.container is not None and not _is_hidden_on_purpose(weight.history, holder):
                 hidden[holder.site.node, holder.attribute, optimizer].append(weight)
             elif holder.container is None and weight.history.since >= optimizer.time:
                 late[optimizer].append(weight)
     for (_, _, optimizer), group in hidden.items():
-        yield _hidden(group[0], tape.training.holders[group[0].history], optimizer, backward)
+        yield _hidden(group[0].history, tape.training.holders[group[0].history], optimizer, backward)
     for optimizer, group in late.items():
         yield _made_too_late(group, optimizer, backward)
 
@@ -125,19 +138,19 @@ def _optimizer_of(tape: Tape, holder: Holder, backward: Backward, steps: list[Ac
     return None
 
 
-def _made_at(weight: Tensor) -> Site:
-    assert weight.history.defined is not None
-    return weight.history.defined
+def _made_at(weight: History) -> Site:
+    assert weight.defined is not None
+    return weight.defined
 
 
-def _is_built_by(weight: Tensor, holder: Holder) -> bool:
-    """A network that a module is handed and keeps in a list is hidden on purpose."""
-    return any(site.node is holder.site.node for site in wording.chain(_made_at(weight))[:-1])
+def _is_hidden_on_purpose(weight: History, holder: Holder) -> bool:
+    """As `self.trunk = [trunk]` hides a network that a module is handed."""
+    return holder.is_single and all(site.node is not holder.site.node for site in wording.chain(_made_at(weight))[:-1])
 
 
-def _hidden(weight: Tensor, holder: Holder, optimizer: Optimizer | None, backward: Backward) -> Hazard:
+def _hidden(weight: History, holder: Holder, optimizer: Optimizer | None, backward: Backward) -> Hazard:
     made = _made_at(weight)
-    site = _assignment(made, holder.attribute)
+    site = _assignment(made, holder)
     registered = f"{'Module' if holder.holds_layers else 'Parameter'}{'List' if holder.container == 'list' else 'Dict'}"
     words = messages.unregistered(holder.attribute, holder.container, registered)
     related = [
@@ -151,22 +164,24 @@ def _hidden(weight: Tensor, holder: Holder, optimizer: Optimizer | None, backwar
     return hazard
 
 
-def _assignment(made: Site, attribute: str) -> Site | None:
-    """The value that one of the functions that made a layer assigns to an attribute."""
-    for site in reversed(wording.chain(made)):
+def _assignment(made: Site, holder: Holder) -> Site | None:
+    """The value that is assigned to the attribute: the one that makes the layer, or else the first but `None`."""
+    making = wording.chain(made)
+    found = []
+    for site in (*reversed(making), *holder.methods):
         for node in walk(site.function) if site.function is not None else ():
-            target = telling.target_of(node) if isinstance(node, (ir.Assign, ir.Declare)) else None
-            if isinstance(target, ir.Attribute) and target.attr == attribute:
-                assert isinstance(node, (ir.Assign, ir.Declare))
-                return site.at(node.value or node, node)
-    return None
+            if isinstance(node, (ir.Assign, ir.Declare)) and node.value and not isinstance(node.value, ir.Const):
+                target = telling.target_of(node)
+                if isinstance(target, ir.Attribute) and target.attr == holder.attribute:
+                    found.append(site.at(node.value, node))
+    return max(found, key=lambda site: any(it.statement is site.statement for it in making), default=None)
 
 
 def _made_too_late(weights: list[Tensor], optimizer: Optimizer, backward: Backward) -> Hazard:
     assert optimizer.site is not None
-    site = wording.own_part(_made_at(weights[0]), optimizer.site)[0]
+    site = wording.own_part(_made_at(weights[0].history), optimizer.site)[0]
     if site.node is wording.own_part(backward.site, optimizer.site)[0].node or site.loop_pass is not None:
-        site = _made_at(weights[0])  # made in the first forward
+        site = _made_at(weights[0].history)  # made in the first forward
     related = made_here(optimizer, "the optimizer takes the weights that exist here")
     related.append(Label("backward", "and take part in this loss", backward.site))
     return lost_gradient(site, messages.made_too_late(telling.weights_named(weights)), backward.guard, related)
@@ -204,7 +219,7 @@ def _of_unused_optimizer(tape: Tape, weights: list[Tensor], backward: Backward, 
         return
     assert optimizer.site is not None
     help = "build the optimizer after this line" if newer[0].storage.role == "parameter" else messages.IN_PLACE
-    site = wording.own_part(_made_at(newer[0]), optimizer.site)[0]
+    site = wording.own_part(_made_at(newer[0].history), optimizer.site)[0]
     related = made_here(optimizer, "the optimizer takes its weights here")
     related.append(Label("read", "so this step finds no gradient", step.site))
     yield lost_gradient(site, messages.made_anew(telling.weights_named(newer), help), backward.guard, related)

@@ -192,7 +192,8 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     ]
     memo.omissions.check_inputs(name, given)
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
-    op = record.record_op(m, UNKNOWN_MODULE, None, {SUMMARY: True}, given + weights)
+    options: dict[str, Value] = {SUMMARY: True, "training": m.outer_module not in m.evaluating}
+    op = record.record_op(m, UNKNOWN_MODULE, None, options, given + weights)
     op.keeps = m.guards.both(op.guard, op.tracked)
     memo.omissions.ops[op] = name
     memo.omissions.aliased.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
