@@ -16,7 +16,7 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "names", "packages", "verdicts"]
+Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "packages", "verdicts"]
 
 _DIGEST_BYTES = 32
 _MARKERS = {

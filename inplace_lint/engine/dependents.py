@@ -20,7 +20,6 @@ class Dependents:
 
     def __init__(self, index: ImportIndex) -> None:
         self.reached: set[str] = set()
-        self._index = index
         self._outlines = index.outlines
         self._resolver = index.resolver
         self._holders: set[str] = set()  # the reached modules and the packages around them, without suffixes
@@ -34,8 +33,8 @@ class Dependents:
         while fresh:
             self.reached |= fresh
             for path in fresh:
-                self._names |= self._index.defined_in(path)
                 if path in self._outlines:
+                    self._names |= self._outlines[path].names
                     self._keys |= self._outlines[path].keys
                 if self._imports_by_string and not path.endswith("__init__.py"):
                     self._keys.add(os.path.basename(_without_suffix(path)).lower())

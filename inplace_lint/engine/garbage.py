@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _WORTH_COLLECTING = 20_000  # objects
-_NOT_WORTH_STARTING = 500_000  # a small project ends before that, and saves a seventh of its time
+_NOT_WORTH_STARTING = 1_000_000  # most hooks end before that, and save a tenth of their time
 
 _has_started = False
 _tasks = 0  # a check may ask for a parse
@@ -39,6 +39,7 @@ def collect_if_worth_it() -> None:
 
 def _is_due(threshold: int) -> bool:
     global _has_started
-    count = gc.get_count()[0]
-    _has_started |= count > _NOT_WORTH_STARTING
-    return _has_started and count >= threshold
+    if not _has_started and gc.get_count()[0] > _NOT_WORTH_STARTING:
+        _has_started = True
+        gc.freeze()  # these have left the processor's cache, so they would be the dearest to free
+    return _has_started and gc.get_count()[0] >= threshold

@@ -15,6 +15,7 @@ from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
 from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
 from inplace_lint.syntax.quick import defined_names
+from inplace_lint.syntax.stack import on_deep_stack
 
 
 class Outline(Struct, frozen=True, array_like=True):
@@ -22,6 +23,7 @@ class Outline(Struct, frozen=True, array_like=True):
     imports: tuple[ScannedImport, ...]
     strings: NamesInStrings
     keys: frozenset[str]
+    names: frozenset[str]  # that it defines
 
 
 class ImportIndex:
@@ -35,29 +37,31 @@ class ImportIndex:
     def outlines(self) -> dict[str, Outline]:
         """A file that is empty or cannot be read has none."""
         known = self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
+        index = on_deep_stack(lambda: self._refreshed(known))
+        if index != known:
+            self._cache.write("imports", self._root, b"", index)
+        return index
+
+    def _refreshed(self, known: dict[str, Outline]) -> dict[str, Outline]:
         index: dict[str, Outline] = {}
         for path in {*self._files.paths, *(path for path in self._files.importable() if path.endswith(".py"))}:
             digest = self._files.digest(path)
             if path in known and known[path].digest == digest:
                 index[path] = known[path]
             elif text := without_prose(self._text(path)):
-                index[path] = Outline(digest, scan_imports(text), scan_strings(text), registered_keys(text))
-        if index != known:
-            self._cache.write("imports", self._root, b"", index)
+                index[path] = Outline(
+                    digest=digest,
+                    imports=scan_imports(text),
+                    strings=scan_strings(text),
+                    keys=registered_keys(text),
+                    names=defined_names(text),
+                )
         return index
 
     def imported_by(self, path: str) -> set[str]:
         """The modules and packages that a file's import statements load."""
         items = self.outlines[path].imports if path in self.outlines else ()
         return {found for item in items for found in self._loaded(path, item) if found and found != path}
-
-    def defined_in(self, path: str) -> frozenset[str]:
-        names = self._cache.read("names", path, self._files.digest(path), frozenset[str])
-        if names is None:
-            names = defined_names(text := self._text(path))
-            if text:
-                self._cache.write("names", path, self._files.digest(path), names)
-        return names
 
     def _loaded(self, path: str, item: ScannedImport) -> Iterator[str | None]:
         parts = item.module.split(".")

@@ -14,7 +14,7 @@ STRING_OR_COMMENT = "|".join(
     ]
 )
 _TOKEN = re.compile(rf"{STRING_OR_COMMENT}|\\\n|[][(){{}}=?\n]")
-_PROSE = ("#", '"""', "'''")
+_LONG_QUOTES = ('"""', "'''")
 
 
 def substitute_in_code(pattern: str, replacement: str, text: str) -> str:
@@ -25,8 +25,13 @@ def substitute_in_code(pattern: str, replacement: str, text: str) -> str:
 
 
 def without_prose(text: str) -> str:
-    """The code and its one-line strings, without comments and triple-quoted strings."""
-    return re.sub(STRING_OR_COMMENT, lambda match: "" if match[0].startswith(_PROSE) else match[0], text)
+    """The code and its one-line strings, without comments and with its triple-quoted strings empty."""
+
+    def shortened(match: re.Match[str]) -> str:
+        token = match[0]
+        return "" if token[0] == "#" else '""' if token.startswith(_LONG_QUOTES) else token
+
+    return re.sub(STRING_OR_COMMENT, shortened, text)
 
 
 def top_level_tokens(text: str, start: int) -> Iterator[re.Match[str]]:

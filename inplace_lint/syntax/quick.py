@@ -10,6 +10,8 @@ from inplace_lint.syntax.nesting import MAX_DEPTH, line_deeper_than
 from inplace_lint.syntax.stack import on_deep_stack
 
 _BLOCK_DEPTH = 200  # the estimate leaves out indentation, of which Python allows 100 levels
+_DEFINITION = re.compile(r"^(?:async +)?(?:def|class) +(\w+).*(?:\n(?![^ \t\n)\]}]).*)*", re.MULTILINE)
+_GLOBAL = re.compile(r"global\b((?:[\w, \t]|\\\n)*)")
 
 
 def surely_parses(text: str) -> bool:
@@ -17,12 +19,13 @@ def surely_parses(text: str) -> bool:
     return _symbols(text) is not None
 
 
-def defined_names(text: str) -> frozenset[str]:
-    """At least the global names that the file binds other than by importing them."""
-    table = _symbols(text)
+def defined_names(code: str) -> frozenset[str]:
+    """At least the global names that some code `without_prose` binds other than by importing them."""
+    table = _symbols(_DEFINITION.sub(r"def \1(): pass", code))
     if table is None:
-        return frozenset(re.findall(r"\w+", text))
-    return frozenset(item.get_name() for item in table.get_symbols() if item.is_assigned() or item.is_declared_global())
+        return frozenset(re.findall(r"\w+", code))
+    declared = re.findall(r"\w+", " ".join(_GLOBAL.findall(code)))
+    return frozenset((*declared, *(item.get_name() for item in table.get_symbols() if item.is_assigned())))
 
 
 def _symbols(text: str) -> symtable.SymbolTable | None:

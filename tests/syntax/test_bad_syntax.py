@@ -84,3 +84,4 @@ def test_repair_leaves_strings_and_real_async_alone():
 
 def test_defined_names_leave_out_imports_and_locals():
     assert defined_names("import a\nb = 1\nclass C: d = 1\ndef e():\n global f\n f = g = 1") == {"b", "C", "e", "f"}
+    assert defined_names("@a\ndef b(\n c,\n):\n\n d = 1\n(e, f) = g\nif h:\n def i(): j = 1") == {"b", "e", "f", "i"}
