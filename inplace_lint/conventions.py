@@ -34,7 +34,7 @@ HAS_WEIGHTS = re.compile(
     r"|block|layer|norm(?!aliz)|head|rnn|lstm|gru|vit|vgg|clip|bert|timm",
     re.IGNORECASE,
 )
-LAYER_CLASS = re.compile(r"\.(?=[A-Z])\w*(Conv|Linear|Dense|MLP|Attention|Block|Layer)([123]d)?$")
+LAYER_CLASS = re.compile(r"\.(?=[A-Z])\w*(Conv|Linear|Dense|MLP|FFN|Attention|Block|Layer)([123]d)?$")
 INPUT_EMBEDDINGS = re.compile(r"(get_input_embeddings|embed_tokens|word_embeddings|wte)$")
 MODEL = re.compile(r"model$", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)

@@ -78,7 +78,7 @@ class Numerics:
             if kind in LIMITED_DOMAINS and _may_be_singular(op, kind):
                 self._ops.setdefault(LIMITED_DOMAINS[kind], []).append(op)
             elif kind in _SELECTIONS:
-                self.fills_with_infinity |= any(type(it) is float and it == -math.inf for it in op.args.values())
+                self.fills_with_infinity |= any(type(it) is float and math.isinf(it) for it in op.args.values())
                 if op.tracked or op.form is None:
                     self.selections.append(op)
 

@@ -272,6 +272,9 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     for edge in weights:
         m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
+    if role(callee).is_layer and not op.autocast:  # its first Linear or norm saves its input
+        for edge in record.inputs_of(m, "input", args.get(0)):
+            record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
     if m.unknown_hooks and not is_method:
         unknown_hooks.run(m, callee, op)
     if is_embedding and op.tracked and m.tape.kind in ("forward", "loss", "function"):

@@ -214,7 +214,7 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     result = duck_typing.opaque_call(m, args)
     if conventions.PREDICATE.search(name):
         result.known = m.externals.derive((name, *args.positional))
-    elif m.managed_depth and conventions.LAYER_CLASS.search(name):
+    elif conventions.LAYER_CLASS.search(name):
         role(result).is_layer = True
         duck_typing.weights_of(m, result, is_certain=False)
     elif m.managed_depth and not conventions.HAS_WEIGHTS.search(name):

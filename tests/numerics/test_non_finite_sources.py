@@ -1,6 +1,7 @@
 """Code that cannot be run here: TensorFlow, functions without a caller, and callers in another file."""
 
 import pytest
+import torch
 
 import inplace_lint
 
@@ -155,3 +156,40 @@ def test_long_arithmetic_is_followed_or_leaves_a_gap(monkeypatch, depth, expecte
     source = "import torch\ndef loss(x):\n    x = x.sigmoid()\n" + "    x = x * 2\n" * 60 + "    return x.log()"
     result = inplace_lint.check_source(source, **{**OPTIONS, "select": ["IPL402"]})
     assert ([finding.code for finding in result.findings], {gap.kind for gap in result.gaps}) == (expected, gaps)
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ("-x.masked_fill(mask, float('inf'))", ["IPL453"]),
+        ("(y := x.masked_fill(mask, float('-inf'))) - y.amax(-1, keepdim=True)", ["IPL453"]),
+        ("-x.masked_fill(mask, 1e4)", []),
+    ],
+)
+def test_a_masked_row_is_followed_to_the_softmax(scores, expected):
+    source = f"import torch\ndef forward(x: torch.Tensor, mask):\n    return ({scores}).softmax(-1)\n"
+    scope = {}
+    exec(source, scope)
+    assert scope["forward"](torch.ones(2), torch.ones(2, dtype=torch.bool)).isnan().any() == bool(expected)
+    assert codes(source) == expected
+
+
+def test_exp_of_a_saved_input_in_a_custom_backward():
+    source = """
+import torch
+class Squash(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sigmoid()
+    @staticmethod
+    def backward(ctx, slope):
+        (x,) = ctx.saved_tensors
+        power = torch.exp(x)
+        return slope * power / (1 + power) ** 2
+"""
+    scope, x = {}, torch.tensor(100.0, requires_grad=True)
+    exec(source, scope)
+    scope["Squash"].apply(x).backward()
+    assert x.grad.isnan()
+    assert codes(source) == ["IPL452"]

@@ -42,8 +42,10 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
     if op is not None:
         found += routes.skipped_before(op)
         if op.name == UNKNOWN_MODULE:
-            kept = "its weights" if hazard.save else "tensors"
-            found.append(DraftNote.at(op.site, "unknown code", f"{_callee(op.site)} saves {kept} for its backward"))
+            is_of_input = hazard.save is not None and hazard.save.slot == "input"
+            kept = "its input" if is_of_input else "its weights" if hazard.save else "tensors"
+            message = f"{_callee(op.site)} saves {kept} for its backward"
+            found.append(DraftNote.at(op.site, "unknown code", message, is_weak=is_of_input))
         for backward in filter(None, (hazard.earlier_backward, hazard.backward)):
             found += routes.from_loss(backward, op)
         if hazard.backward is not None:

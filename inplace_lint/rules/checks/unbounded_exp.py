@@ -25,7 +25,8 @@ DOC = """\
 clamp or bounded activation in between. A value named like `log_var` or `log_std` that needs a gradient counts as such
 an output. Cosines count only if the temperature is low enough to overflow.
 
-It also finds a `logsumexp` that is written by hand, with no maximum subtracted.
+It also finds a `logsumexp` that is written by hand, with no maximum subtracted, and `exp` of a saved input in a
+custom Function's `backward`.
 
 ## Why it matters
 
@@ -55,7 +56,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         limit = sink.poles[0]
         if numerics.ranges.of(sink.argument)[1] < limit:
             continue
-        behind = _output_behind(sink)
+        behind = _output_behind(sink, is_in_backward=_is_in_a_backward(tape, sink))
         is_logsumexp = behind is None and "log" in _uses_of_sum(tape, sink) and numerics.reach(sink, limit) is not None
         found = (unmoved(sink.argument), 1, {}) if is_logsumexp else behind
         if found is None:
@@ -78,6 +79,11 @@ def check(tape: Tape) -> Iterator[Hazard]:
             yield case.hazard(message, "can overflow", *_cure(tape, sink, output))
 
 
+def _is_in_a_backward(tape: Tape, sink: Sink) -> bool:
+    """A custom Function's `backward` takes what its `forward` was given, which is a layer's output."""
+    return any(call.phase == "backward" and call.start < sink.op.time < call.end for call in tape.function_calls)
+
+
 def _uses_of_sum(tape: Tape, sink: Sink) -> set[str | None]:
     sums = (later for later, _, _ in protection.uses(tape, sink.op) if kind_of(later) == "sum")
     return {kind_of(later) for op in sums for later, _, _ in protection.uses(tape, op)}
@@ -91,7 +97,7 @@ def _cure(tape: Tape, sink: Sink, output: Term) -> tuple[str, Remedy | None]:
     return advice, cures.clamped(sink, limits)
 
 
-def _output_behind(sink: Sink) -> tuple[Term, float, dict[Term, Term]] | None:
+def _output_behind(sink: Sink, *, is_in_backward: bool) -> tuple[Term, float, dict[Term, Term]] | None:
     """The network output of which the argument is some multiple plus a constant, and the branches that make it so."""
     names = {name for node in phrasing.operand_nodes(sink.op)[:1] for name in protection.values_in(node)}
     found: list[tuple[Term, float, dict[Term, Term]]] = [(unmoved(sink.argument), 1, {})]
@@ -101,7 +107,8 @@ def _output_behind(sink: Sink) -> tuple[Term, float, dict[Term, Term]] | None:
             continue
         seen.add(term)
         parts = _linear_parts(term)
-        if term.kind == NETWORK or _is_similarity(term) or (not parts and _is_named_output(term, names)):
+        is_output = term.kind == NETWORK or (is_in_backward and term.kind == FREE and term.op is None)
+        if is_output or _is_similarity(term) or (not parts and _is_named_output(term, names)):
             return term, scale, choices
         for operand, factor in parts:
             if scale * factor and math.isfinite(factor):

@@ -19,6 +19,12 @@ from inplace_lint.tape.events import Op
 from inplace_lint.tape.operands import Items
 
 _KEEPS_AXES = frozenset(("expand", "expandas", "repeat", "detach", "data", "dropout"))
+# The operands whose infinities each kind of term passes on.
+_KEEPING = {
+    **dict.fromkeys((EITHER, "add", "neg"), slice(None)),
+    **dict.fromkeys(("mul", "div", "sub"), slice(1)),
+    "where": slice(2, None),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +45,8 @@ class Filling:
 
     @property
     def _fills_where_true(self) -> bool:
-        return _is_minus_infinity(self.route[-1].operands[1])
+        value = self.route[-1].operands[1]
+        return value.kind == NUMBER and math.isinf(value.low)
 
     def case(self, numerics: Numerics) -> Case | None:
         """A row that is masked throughout, unless the result is masked again."""
@@ -69,21 +76,18 @@ class Filling:
 
 
 def fillings(sink: Sink) -> Iterator[Filling]:
+    """`softmax(-distances)` is masked with inf, and taking off each row's maximum mends no masked row."""
     routes: list[tuple[Term, ...]] = [(sink.argument,)]
     seen = {sink.argument}
     for route in routes:
         term, operands = route[-1], route[-1].operands
-        if term.kind == "where" and term.op and any(map(_is_minus_infinity, operands[1:])):
+        masking = math.inf if sum(each.kind == "neg" for each in route) % 2 else -math.inf
+        if term.kind == "where" and term.op and any(each.is_number(masking) for each in operands[1:]):
             yield Filling(sink, term.op, route)
-        keeping = {EITHER: operands, "add": operands, "where": operands[2:], "mul": operands[:1], "div": operands[:1]}
-        for operand in operands if term.kind in MOVES | CASTS else keeping.get(term.kind, ()):
+        for operand in operands if term.kind in MOVES | CASTS else operands[_KEEPING.get(term.kind, slice(0))]:
             if operand not in seen:
                 seen.add(operand)
                 routes.append((*route, operand))
-
-
-def _is_minus_infinity(term: Term) -> bool:
-    return term.kind == NUMBER and term.low == -math.inf
 
 
 def _ends_in_one(op: Op) -> bool:
