@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test demo lint docs setup vscode
+.PHONY: test demo lint docs setup vscode wheel test-wheel
 
 # Python compiles only the modules that are used, which is much quicker than having pip compile all of torch.
 unexport PYTHONDONTWRITEBYTECODE
@@ -23,6 +23,15 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python tools/rule_pages.py
+
+wheel: $(READY)
+	rm -rf build/compiled dist/inplace_lint-*-cp*.whl
+	$(BIN)/python tools/wheel/build.py dist
+	$(BIN)/python -m zipfile --extract dist/inplace_lint-*-cp*.whl build/compiled
+	COMPILED=build/compiled $(BIN)/pytest -n 2 tools/wheel
+
+test-wheel: wheel
+	PYTHONPATH=$(CURDIR)/build/compiled $(MAKE) test
 
 vscode:
 	cd editors/vscode && npm install && npm run package

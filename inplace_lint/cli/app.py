@@ -12,7 +12,7 @@ from inplace_lint.cli.check import check
 from inplace_lint.cli.rule import rule
 from inplace_lint.cli.run import register as register_run
 from inplace_lint.report import write_text
-from inplace_lint.version import VERSION
+from inplace_lint.version import VERSION, build
 
 
 class _CheckByDefault(TyperGroup):
@@ -47,7 +47,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        write_text(sys.stdout, f"inplace-lint {VERSION}\n")
+        write_text(sys.stdout, f"inplace-lint {VERSION} ({build()})\n")
         raise typer.Exit
 
 

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "packages", "verdicts"]
 
 _DIGEST_BYTES = 32
+_COMPILED = (".so", ".pyd")  # they are large, and are made from the other files
 _MARKERS = {
     ".gitignore": "# Created by inplace-lint.\n*\n",
     "CACHEDIR.TAG": "Signature: 8a477f597d28d172789f06886806bc55\n# Created by inplace-lint.\n",
@@ -31,7 +32,7 @@ def tool_fingerprint() -> bytes:
     paths = []
     for folder, subfolders, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        paths += [os.path.join(folder, name) for name in names]
+        paths += [os.path.join(folder, name) for name in names if not name.endswith(_COMPILED)]
     if (spec := importlib.util.find_spec("libcst")) and spec.origin:
         paths.append(os.path.join(os.path.dirname(spec.origin), "_version.py"))
     # Sizes and times would be quicker than contents, but they differ between two installs of one release.

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from msgspec.structs import replace
-
 from inplace_lint import conventions
 from inplace_lint.entries import arguments
 from inplace_lint.entries.outcome import Outcome
@@ -58,7 +56,7 @@ def call_entry(
             following = calls.call(m, callee, Args([], {**make().keywords, **state}))
             result, has_run_twice = Seq("tuple", [result, following]), True
         if not own or (kind != "training" and own[-1].api == "grad") or _trains_itself(m, own, result):
-            backward.assume_backward(m, result, replace(m.last_return or m.site(anchor), loop_pass=m.loop_pass))
+            backward.assume_backward(m, result, (m.last_return or m.site(anchor)).on_pass(m.loop_pass))
         elif any(event.site.loop_pass is not m.loop_pass for event in own):
             break  # it has its own loop
         if has_run_twice or entry.is_alone or not _is_called_again(m, node, callee):

@@ -150,7 +150,7 @@ def result_of(m: Machine, frame: Frame) -> Value:
         m.leave_gap("fuel", gap, held)
     forget_contents(held)
     if isinstance(owner := frame.receiver, Instance):
-        for name in sorted(node.assigned_attributes & owner.attributes.keys()):
+        for name in sorted(node.assigned_attributes.intersection(owner.attributes)):
             if not isinstance(owner.attributes[name], Instance):
                 owner.attributes[name] = Unknown(name)
     return m.host.left_call(m, frame, Args(held))

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
-from msgspec.structs import replace
 
 from inplace_lint.interp.changes import EVERYTHING, Changes, Stores, is_alike
 from inplace_lint.interp.host import Host
@@ -229,9 +228,7 @@ class Machine:
         """Where the user's code is now. Inside a model of third-party code, that is the call into it."""
         frame = self.frame
         if frame.scope.is_model and frame.caller is not None:
-            if frame.caller.loop_pass is self.loop_pass:
-                return frame.caller
-            return replace(frame.caller, loop_pass=self.loop_pass)
+            return frame.caller.on_pass(self.loop_pass)
         function = frame.function.node if frame.function else None
         return Site(node or self.node, frame.statement, frame.scope.path, function, frame.caller, self.loop_pass)
 

@@ -85,7 +85,7 @@ def call_method(m: Machine, owner: Unknown, method: Unknown, args: Args) -> Valu
     if name in ("startswith", "endswith") and len(args.positional) == 1:
         texts = first.items if isinstance(first := args.get(0), Seq) else [first]
         if all(isinstance(text, str) for text in texts):
-            return m.boolean(m.guards.any_of(text_tests.has_text(m, owner.facts, name, str(it)) for it in texts))
+            return m.boolean(m.guards.any_of([text_tests.has_text(m, owner.facts, name, str(it)) for it in texts]))
     if conventions.QUERY_METHOD.match(name) and all(isinstance(value, LITERALS) for value in args.positional):
         return Unknown(scalar=True, known=method.facts.derive(tuple(args.positional)))
     return ABSENT

@@ -122,7 +122,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         if not write.clobbers or not write.tensor.proven or place in explained:
             continue
         tape.budget.spend(len(write.clobbers) // 8)
-        needed = (save for save in write.clobbers if _is_run_after(tape, save.op, write.time))
+        needed = [save for save in write.clobbers if _is_run_after(tape, save.op, write.time)]
         found = [stale for save in needed if (stale := _first_use(tape, save, write))]
         found = [stale for stale in found if stale.unchecked != "data" or not _keeps_saved_values(tape, stale)]
         if not found:

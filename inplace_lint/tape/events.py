@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
-from msgspec.structs import replace
 
 from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
@@ -85,7 +84,12 @@ class Site(Record):
 
     def at(self, node: ir.Node, statement: ir.Node | None = None) -> Site:
         """Another node of the same run of the function."""
-        return replace(self, node=node, statement=statement or self.statement)
+        return Site(node, statement or self.statement, self.path, self.function, self.caller, self.loop_pass)
+
+    def on_pass(self, loop_pass: Pass | None) -> Site:
+        if loop_pass is self.loop_pass:
+            return self
+        return Site(self.node, self.statement, self.path, self.function, self.caller, loop_pass)
 
 
 class Storage(Record):

@@ -120,7 +120,7 @@ def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
             yield ALWAYS, name, value
         elif type(value) in (Choice, GuardedElement):
             outer, value = (value.guard, value.value) if type(value) is GuardedElement else (ALWAYS, value)
-            yield from ((m.guards.both(outer, guard), name, option) for guard, option in alternatives(value))
+            yield from [(m.guards.both(outer, guard), name, option) for guard, option in alternatives(value)]
 
 
 def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> Iterator[Member]:

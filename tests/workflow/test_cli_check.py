@@ -9,7 +9,7 @@ from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, OPT_IN, OUT_OF_REACH
 from inplace_lint import verify
 from inplace_lint.engine.request import Analysis
 from inplace_lint.findings import FileError, Verdict
-from inplace_lint.version import VERSION
+from inplace_lint.version import VERSION, build
 from inplace_lint.workflow import pipeline
 
 
@@ -47,7 +47,7 @@ def test_no_arguments_check_the_working_directory(project):
 
 
 def test_version_and_help(project):
-    assert project.run("--version").out == f"inplace-lint {VERSION}\n"
+    assert project.run("--version").out == f"inplace-lint {VERSION} ({build()})\n"
     assert all(f"\n  {command} " in project.run("-h").out for command in ("check", "rule", "run"))
     assert "--write-baseline" in project.run("check", "--help").out
 

@@ -96,3 +96,11 @@ def test_a_hook_that_passes_shows_warnings_and_nothing_else(project, tmp_path):
     _, warned, clean = shown.split("Passed\n")
     assert "warning[IPL106]" in warned
     assert [line for line in clean.splitlines() if not line.startswith(("- hook id", "- duration"))] == []
+
+
+def test_mypyc_accepts_the_source(tmp_path):
+    """Compiling its output takes minutes, and is left to `make wheel`."""
+    program = f"import sys; sys.path.insert(0, {str(CHECKOUT / 'tools/wheel')!r}); import build; build.generate_c()"
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    assert list(tmp_path.glob("build/**/*.c"))

@@ -62,7 +62,7 @@ class Seen:
     last_entered: int
     changes: list[tuple[Guard, Callable[[], object]]]
     # Worked out at the first repeat.
-    links: links.Links | None = None
+    graph: links.Links | None = None
     functions: frozenset[ir.Function] = frozenset()
     attributes: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
@@ -146,13 +146,13 @@ def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
         return ABSENT
     if not seen.functions:
         _complete(m, function.node, seen)
-    if seen.links is None or _has_new_state(m, seen):
+    if seen.graph is None or _has_new_state(m, seen):
         return ABSENT
     m.has_skipped_repeats = True
     m.memo.entered += seen.functions
     for guard, change in seen.changes:
         m.under(m.guards.given(guard, seen.start.path), change)
-    op = links.record_again(m, seen.links, given.parts)
+    op = links.record_again(m, seen.graph, given.parts)
     m.memo.omissions.repeats[op] = function.node
     return seen.result(Repeat(m, given.parts, op))
 
@@ -164,7 +164,7 @@ def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
     seen.attributes, seen.variables = _ALWAYS_READ.union(*attributes), frozenset[str]().union(*variables)
     ops = m.tape.ops[start.ops : seen.last_op]
     m.spend(len(ops) // 8)
-    seen.links = links.of_call(ops, seen.sources, seen.parts, start.time)
+    seen.graph = links.of_call(ops, seen.sources, seen.parts, start.time)
 
 
 def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
