@@ -15,7 +15,7 @@ _tasks = 0  # a check may ask for a parse
 
 @contextmanager
 def collected_afterwards() -> Iterator[None]:
-    """Around a task. A process that has turned the collector off is about to end, so there it starts late."""
+    """Around a task. With the collector turned off, a process will soon end or `catch_up`, so there it starts late."""
     global _has_started, _tasks
     was_enabled = gc.isenabled()
     _has_started |= was_enabled
@@ -35,6 +35,15 @@ def collect_if_worth_it() -> None:
     """Between entry points. A run's cycles are cheapest to free at once, while they are in the processor's cache."""
     if _is_due(_WORTH_COLLECTING):
         gc.collect(0)
+
+
+def catch_up() -> None:
+    """In a process that waits between short checks: collect now, and start late in the next one."""
+    global _has_started
+    _has_started = False
+    gc.disable()
+    gc.unfreeze()
+    gc.collect()
 
 
 def _is_due(threshold: int) -> bool:

@@ -12,6 +12,7 @@ from lsprotocol import types
 from msgspec.structs import replace
 from pygls.lsp.server import LanguageServer
 
+from inplace_lint.engine import garbage
 from inplace_lint.findings import Finding, Verdict
 from inplace_lint.server import diagnostics
 from inplace_lint.server.actions import actions_for
@@ -91,6 +92,7 @@ class Checking:
             standing = [each for each in result.findings if _identity(each, buffers) not in self._overruled]
             self._publish(buffers, standing, result)
             self._is_checked.set()
+        await self._quick.run(garbage.catch_up)
 
     async def _check_callers_and_verify(self) -> None:
         assert self._checked

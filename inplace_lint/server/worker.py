@@ -39,7 +39,7 @@ class Job:
     def open_files(self) -> Result:
         check = self._check(_OPTIONS)
         if sum(len(project.files) for project in check.projects) > _SMALL_PROJECT:
-            check = self._check(replace(_OPTIONS, skips_callers=True))
+            check.skip_callers()
         return check.run(_report)
 
     def with_all_callers(self) -> Result:
@@ -66,7 +66,7 @@ class Worker:
     def __init__(self) -> None:
         self._process: Process | None = None
 
-    async def run(self, work: Callable[[], T], progress: Callable[[int, int], None]) -> T:
+    async def run(self, work: Callable[[], T], progress: Callable[[int, int], object] = lambda *_: None) -> T:
         """Raises what `work` raises, or `ProcessError` if it kills a fresh process too."""
         loop = asyncio.get_running_loop()
 

@@ -65,6 +65,9 @@ class Check:
         """Whether fixing is on for a file."""
         return self._settings.of_file(path).fix
 
+    def skip_callers(self) -> None:
+        self._options = replace(self._options, skips_callers=True)
+
     def run(self, progress: Progress | None = None) -> Result:
         result = self._check(self._overlay, progress)
         if any(map(self._wants_fix, ready(result.findings))):
