@@ -6,6 +6,8 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextvars import Context
+from functools import cache
 from typing import Any
 
 from inplace_lint.engine.decoded import Decoded
@@ -13,9 +15,9 @@ from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.tasks import Questions
 from inplace_lint.syntax import ir, parts
-from inplace_lint.syntax.listings import statements_listed
-from inplace_lint.syntax.project import Configuration
-from inplace_lint.syntax.reads import Question, asked_so_far, note
+from inplace_lint.syntax.listings import IMPORTS, statements_listed
+from inplace_lint.syntax.project import Configuration, submodule_of
+from inplace_lint.syntax.reads import Question, Reads, asked_so_far, note
 
 MAX_PACKAGE_BYTES = 1_500_000  # of installed source for one file's check; parsing does not draw on the budget
 SKIPPED_SOURCE: Question = ("skipped source",)
@@ -37,6 +39,8 @@ class RecordingProject:
             "part": lambda path, at, part: load(path).digests.get(parts.name_of(at, part)),
             "import": resolver.resolve,
             "submodule": resolver.submodule,
+            # In an empty context nothing is noted, so a run depends on this answer and not on each import.
+            "imported by": cache(lambda path: Context().run(self._find_imported, path)),
             "configured": lambda *names: resolver.configurations.fingerprint(names),
             "installed": packages.find,
             "read": packages.find,
@@ -89,6 +93,19 @@ class RecordingProject:
         found: str | None = self._ask(kind, package, name)
         return found
 
+    def imported_by(self, path: str) -> list[str]:
+        found: list[str] = self._ask("imported by", path)
+        return found
+
+    def _find_imported(self, path: str) -> list[str]:
+        found = []
+        for node in self.bindings(path, IMPORTS):
+            if isinstance(node, ir.Import):
+                found.append(self.resolve(path, node.module, 0))
+            elif isinstance(node, ir.ImportFrom) and (source := self.resolve(path, node.module, node.level)):
+                found += [source, submodule_of(self, source, node.name)]
+        return [*dict.fromkeys(filter(None, found))]
+
     def installed(self, module: str) -> str | None:
         if module.partition(".")[0] in _NEVER_READ:
             return None
@@ -116,10 +133,14 @@ class RecordingProject:
     def _answered(self, kind: str, subjects: list[Any]) -> tuple[Any, ...]:
         return tuple((*subject, self._answerers[kind](*subject)) for subject in subjects)
 
-    def summed_up(self, questions: Iterable[Question]) -> Questions:
+    def summed_up(self, questions: set[Question]) -> Questions:
         """In a form that is quick to test for a whole file. A package's state stands for all questions about it."""
+        with Reads(questions) as reads:
+            for question in questions:
+                if question[0] == "imported by":
+                    self._find_imported(str(question[1]))
         about: defaultdict[object, list[Any]] = defaultdict(list)
-        for question in questions:
+        for question in reads.questions():
             about[question[0]].append(question[1:])
         names = defaultdict(list)
         for path, name in about["name"]:

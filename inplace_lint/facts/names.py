@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.project import Project
+from inplace_lint.syntax.project import Project, submodule_of
 from inplace_lint.syntax.reads import Remembered
 from inplace_lint.syntax.walk import dotted_name
 
@@ -89,8 +89,7 @@ class Names:
     def _of_module(self, path: str, name: str) -> list[_Found]:
         if found := self._member(path, name):
             return found
-        is_package = path.endswith("__init__.py") or not path.endswith(".py")
-        inner = self._project.submodule(path, name) if is_package else None
+        inner = submodule_of(self._project, path, name)
         return [_Module(inner)] if inner else []
 
     def _member(self, path: str, name: str) -> list[_Found]:

@@ -9,7 +9,7 @@ from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown
 from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.project import Bindings, Project
+from inplace_lint.syntax.project import Bindings, Project, is_package, submodule_of
 from inplace_lint.tape.operands import ABSENT, External, Value
 
 _BUILTIN_NAMES = frozenset(vars(builtins)) - {"_", "__name__", "__doc__"} | {"xrange", "exit", "quit"}
@@ -125,17 +125,9 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
         if not node.level and not isinstance(source, (ProjectModule, Unknown)):
             return m.host.external(m, f"{node.module}.{node.name}")
         value = module_member(m, source, node.name) if isinstance(source, ProjectModule) else ABSENT
-        if value is ABSENT and not node.level and isinstance(source, ProjectModule) and _is_package(source.path):
+        if value is ABSENT and not node.level and isinstance(source, ProjectModule) and is_package(source.path):
             return m.host.external(m, f"{node.module}.{node.name}")  # the folder only shares a library's name
         return Unknown(node.name) if value is ABSENT else value
 
     if node.name != bindings.STAR:
         scopes.store(m, node.alias or node.name, Deferred(resolve))
-
-
-def submodule_of(project: Project, path: str, name: str) -> str | None:
-    return project.submodule(path, name) if _is_package(path) else None
-
-
-def _is_package(path: str) -> bool:
-    return path.endswith("__init__.py") or not path.endswith(".py")  # it may be a plain folder

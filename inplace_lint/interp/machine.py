@@ -115,7 +115,6 @@ class Machine:
 
         # What it knows of the program.
         self.modules: dict[str, Scope] = {scope.path: scope}
-        self.imported_by: dict[str, list[str]] = {}  # for the files that a search of a registry has passed
         self.shared_state = SharedState()
         self.changes = Changes()
         self.externals = SymbolicInfo()  # the answers to tests on what lies outside the project

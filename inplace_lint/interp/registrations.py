@@ -10,7 +10,6 @@ from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Class, Dict, Seq
 from inplace_lint.syntax import ir, listings
 from inplace_lint.syntax.node_caches import per_node
-from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.walk import last_name, walk
 
 
@@ -94,16 +93,6 @@ def _imported_modules(m: Machine) -> Iterator[str]:
     seen = set(queue)
     for path in queue:
         yield path
-        if path not in m.imported_by:
-            m.imported_by[path] = list(filter(None, _imported_by(m.project, path)))
-        queue += (other for other in dict.fromkeys(m.imported_by[path]) if other not in seen)
-        seen.update(m.imported_by[path])
-
-
-def _imported_by(project: Project, path: str) -> Iterator[str | None]:
-    for node in project.bindings(path, listings.IMPORTS):
-        if type(node) is ir.Import:
-            yield project.resolve(path, node.module, 0)
-        elif type(node) is ir.ImportFrom and (source := project.resolve(path, node.module, node.level)):
-            yield source
-            yield imports.submodule_of(project, source, node.name)
+        imported = m.project.imported_by(path)
+        queue += (other for other in imported if other not in seen)
+        seen.update(imported)

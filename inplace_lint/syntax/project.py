@@ -37,6 +37,9 @@ class Project(Protocol):
     def submodule(self, package: str, name: str) -> str | None:
         """The path of `name` inside a package that `resolve` gave, or None."""
 
+    def imported_by(self, path: str) -> list[str]:
+        """The paths that the imports of a file's top level name, each once."""
+
     def installed(self, module: str) -> str | None:
         """The path of a module of an installed package whose source is to be read, or None."""
 
@@ -48,6 +51,14 @@ class Project(Protocol):
 
     def configurations(self, names: tuple[str, ...]) -> list[Configuration]:
         """How config files build any of some classes."""
+
+
+def is_package(path: str) -> bool:
+    return path.endswith("__init__.py") or not path.endswith(".py")  # it may be a plain folder
+
+
+def submodule_of(project: Project, path: str, name: str) -> str | None:
+    return project.submodule(path, name) if is_package(path) else None
 
 
 class Bindings(Mapping[str, tuple[ir.Stmt, ...]]):

@@ -102,6 +102,8 @@ def everything(workspace, **options):
         ("layers.py", "Linear(4, 4)", "Linear(4, 5)", ["by_call", "by_method"]),
         ("layers.py", "    def scaled", "    @torch.no_grad()\n    def scaled", ["by_call", "by_method"]),
         ("extras.py", "@register", "def unrelated(): pass\n@register", []),
+        ("extras.py", "from torch", "import os\nfrom torch", []),
+        ("train.py", "import extras", "", ["by_key"]),
         ("extras.py", "class Wide", "class Narrow", ["by_key"]),
         ("train.py", "def by_call", "def new(x):\n    x.exp().backward()\ndef by_call", ["new"]),
         ("train.py", "scaled(torch.ones(4))", "scaled(torch.zeros(4))", ["by_method"]),
