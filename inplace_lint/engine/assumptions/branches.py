@@ -48,8 +48,11 @@ def _note(answer: _Answer, earlier: list[_Answer], tape: Tape) -> DraftNote:
 
 
 def _is_about_values(test: Site, tape: Tape) -> bool:
-    """A counter is bound to change. Nothing shows that a tensor gives `table[0] == 0` both answers."""
-    return any(op.site.node is test.node and op.form is not None for op in tape.ops)
+    """A counter changes, and so does `allclose(new, old)`. Nothing shows that `table[0] == 0` gives both answers."""
+    match test.node:
+        case ir.Compare(comparators=(ir.Const(),)):
+            return any(op.site.node is test.node for op in tape.ops)
+    return False
 
 
 def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:

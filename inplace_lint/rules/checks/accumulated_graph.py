@@ -65,7 +65,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     told: set[object] = set()
     for site, guard, edge in (*_totals(tape, used), *_histories(tape, used)):
         guard, is_certain = judged(tape, tape.guards.both(guard, edge.flows))
-        target, evidence = telling.target_of(site.statement), _evidence(edge, site, used)
+        target, evidence = telling.target_of(site.statement), _evidence(tape, edge, site, used)
         if is_certain and target is not None and evidence is not None and not _is_within_a_step(tape, site, evidence):
             # One `no_grad` mends all that a validation loop keeps.
             cause = (
@@ -158,7 +158,7 @@ def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> H
     return hazard
 
 
-def _evidence(edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | Op | None:
+def _evidence(tape: Tape, edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | Op | None:
     """The backward that is done with a loss in this pass, or the layer in eval mode that a value comes from."""
     pending, is_loss = [edge], cuts.is_reduced(edge.tensor)
     for each in pending:
@@ -170,16 +170,19 @@ def _evidence(edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | O
             is_root = any(root.source is op for root in backward.roots)
             return backward if is_done and (is_loss or is_root) and _is_in_pass(backward.site, site) else None
         if (op.layer_site or SUMMARY in op.args) and op.args.get("training") is False and op.keeps:
-            return None if _builds_on_earlier_passes(edge, site) else op
+            return None if _is_one_of_a_stack(tape, op, edge, site) else op
         pending += (it for it in op.inputs if it.flows)
     return None
 
 
-def _builds_on_earlier_passes(edge: Input, site: Site) -> bool:
-    """In a loop over layers, as in `x, log_det = flow(x); total += log_det`, the graph is kept without the total."""
+def _is_one_of_a_stack(tape: Tape, layer: Op, edge: Input, site: Site) -> bool:
+    """In `x, log_det = flow(x); total += log_det`, each pass has other layers, and builds on the graph so far."""
     run = site.loop_pass and site.loop_pass.run
-    sources = (it.source for it in upstream([edge], lambda it: it.source and run in passes(it.source.site)))
-    return any(op is not None and not _is_in_pass(op.site, site) for op in sources)
+    earlier = {
+        op for op in tape.ops if op.time < layer.time and run in passes(op.site) and not _is_in_pass(op.site, site)
+    }
+    is_repeated = any(op.layer_site is layer.layer_site for op in earlier)
+    return not is_repeated and any(it.source in earlier for it in upstream([edge]))
 
 
 def _detached(site: Site) -> Remedy | None:

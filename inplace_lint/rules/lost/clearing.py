@@ -167,7 +167,9 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         ]
         piled = weights_of(step).intersection(graph.leaves_reached(tape.guards, backward))
         piled = piled.difference(*map(weights_of, clearing))
-        if not clearing or (piled and not (_are_unknown(step) or any(_may_be_all(step, it) for it in clearing))):
+        # A loop that sets each `grad` may have been shortened.
+        may_be_cleared = _are_unknown(step) or any(it.kind == "use" or _may_be_all(step, it) for it in clearing)
+        if not clearing or (piled and not may_be_cleared):
             hazard = _piled_up(step, backward, piled, "loop" if loop else "function", is_whole=not clearing)
             hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
             hazard.rests_on_arguments = optimizer.name is None or not loop  # a caller, or its wrapper, may clear

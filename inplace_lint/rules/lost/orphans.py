@@ -171,7 +171,7 @@ def _assignment(made: Site, holder: Holder) -> Site | None:
     for site in (*reversed(making), *holder.methods):
         for node in walk(site.function) if site.function is not None else ():
             if isinstance(node, (ir.Assign, ir.Declare)) and node.value and not isinstance(node.value, ir.Const):
-                target = telling.target_of(node)
+                target = node.targets[0] if isinstance(node, ir.Assign) else node.target
                 if isinstance(target, ir.Attribute) and target.attr == holder.attribute:
                     found.append(site.at(node.value, node))
     return max(found, key=lambda site: any(it.statement is site.statement for it in making), default=None)
