@@ -125,7 +125,7 @@ def _files_to_check(
 
     dependents = Dependents(ImportIndex(files, resolver, cache, request.root))
     wanted = set(targets)
-    while not wanted <= dependents.reached:
+    while not wanted <= dependents.given:
         dependents.extend(wanted)
         yield sorted((dependents.reached | dependents.builders()).intersection(files.paths))
         # A draft may yield to a caller of its entry, or to a draft with its cause, that never reaches a target.

@@ -16,7 +16,7 @@ from inplace_lint.sources.write import write_atomically
 from inplace_lint.version import VERSION
 
 T = TypeVar("T")
-Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "packages", "verdicts"]
+Kind: TypeAlias = Literal["ir", "results", "runs", "spans", "imports", "pieces", "packages", "verdicts"]
 
 _DIGEST_BYTES = 32
 _COMPILED = (".so", ".pyd")  # they are large, and are made from the other files

@@ -3,92 +3,174 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache
 
 from inplace_lint.engine.import_index import ImportIndex
-from inplace_lint.syntax.import_scan import ScannedImport
+from inplace_lint.syntax.name_scan import NamesInStrings
+from inplace_lint.syntax.piece_scan import Piece
+
+
+@dataclass
+class _Imported:
+    """The names under which a file may have imported reached code, or a module around it."""
+
+    values: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
+    registers: bool = False  # importing one of the modules may put reached code in a table
 
 
 class Dependents:
     """Errs towards too many files. Code is reached by an import, or by a string that names it.
 
-    A `from` import counts only if a reached file defines a name like that. Otherwise a package's `__init__.py`, which
-    imports every module and which every module imports, would make each file depend on all the others. Which
+    It goes from definition to definition. Otherwise a package's `__init__.py`, which imports every module and which
+    every module imports, would make each file depend on all the others, and so would a file of helpers. Which
     definition an import really gives is left to the interpreter.
     """
 
     def __init__(self, index: ImportIndex) -> None:
-        self.reached: set[str] = set()
+        self.reached: set[str] = set()  # the files with some code that can reach that of the `given` ones
+        self.given: set[str] = set()
+        self._index = index
         self._outlines = index.outlines
-        self._resolver = index.resolver
-        self._holders: set[str] = set()  # the reached modules and the packages around them, without suffixes
+        self._imports_by_string = any(outline.strings.imports_by_string for outline in self._outlines.values())
+        self._joins_names = any(outline.strings.joins_names for outline in self._outlines.values())
+        self._lists_subclasses = any(outline.lists_subclasses for outline in self._outlines.values())
+        self._resolve = cache(self._resolved)
+        self._left: dict[str, list[Piece]] = {}  # of each file that was looked into, the pieces not yet reached
+        self._own_names: defaultdict[str, set[str]] = defaultdict(set)
+        self._holders: set[str] = set()  # the modules that have reached code and the packages around them
+        self._registering: set[str] = set()  # those of them that may register it
+        self._open: dict[str, set[str]] = {}  # those that may give it under any name but the ones they import
         self._holder_names: set[str] = set()
         self._keys: set[str] = set()  # strings that may select reached code, in lower case
         self._names: set[str] = set()  # all that reached code may be imported as
 
     def extend(self, paths: Iterable[str]) -> None:
-        """Add `paths` to `reached`, and all the files that depend on them."""
-        fresh = set(paths) - self.reached
-        while fresh:
-            self.reached |= fresh
-            for path in fresh:
-                if path in self._outlines:
-                    self._names |= self._outlines[path].names
-                    self._keys |= self._outlines[path].keys
-                if self._imports_by_string and not path.endswith("__init__.py"):
-                    self._keys.add(os.path.basename(_without_suffix(path)).lower())
-                holder = _without_suffix(path)
-                while holder not in self._holders:
-                    self._holders.add(holder)
-                    self._holder_names.add(os.path.basename(holder))
-                    holder = os.path.dirname(holder)
-            while renamed := self._renamed():
-                self._names |= renamed
-            fresh = {path for path in self._outlines if path not in self.reached and self._depends(path)}
+        """Add `paths` to `given`, and all the files that depend on them to `reached`."""
+        for path in set(paths) - self.given:
+            self.given.add(path)
+            self._reach(path, self._pieces_left(path))
+        before = None
+        while before != (before := self._size()):
+            for path in self._outlines.keys() - self.given:
+                self._follow(path)
+            for path in self.given & self._outlines.keys():
+                self._imported_by(path)
 
     def builders(self) -> set[str]:
         """The files whose classes a config builds out of reached code. What imports them does not read that config."""
-        return self._resolver.configurations.builders_with(self._names)
+        return self._index.resolver.configurations.builders_with(self._names)
 
-    @cached_property
-    def _imports_by_string(self) -> bool:
-        return any(outline.strings.imports_by_string for outline in self._outlines.values())
+    def _size(self) -> int:
+        return sum(
+            map(len, (self._holders, self._registering, self._open, self._holder_names, self._keys, self._names))
+        )
 
-    def _depends(self, path: str) -> bool:
-        outline = self._outlines[path]
-        if not self._keys.isdisjoint(outline.strings.words):
+    def _follow(self, path: str) -> None:
+        imported = self._imported_by(path)
+        if imported.values or imported.modules:
+            self._add_holder(path)  # it hands them on
+        elif not self._is_named_in(path, self._outlines[path].strings):
+            return
+        if imported.registers:
+            self._registering.update(_around(path))
+        while pieces := [it for it in self._pieces_left(path) if self._depends(path, it, imported)]:
+            self._reach(path, pieces)
+
+    def _pieces_left(self, path: str) -> list[Piece]:
+        if path not in self._left:
+            self._left[path] = self._index.pieces_of(path)
+        return self._left[path]
+
+    def _reach(self, path: str, pieces: list[Piece]) -> None:
+        self.reached.add(path)
+        self._add_holder(path)
+        self._left[path] = [piece for piece in self._left[path] if piece not in pieces]
+        for piece in pieces:
+            self._own_names[path] |= piece.defines | piece.changes
+            self._keys |= piece.keys
+            if piece.keys or self._changes_an_import(path, piece) or (piece.is_class and self._lists_subclasses):
+                self._registering.update(_around(path))
+            if piece.defines_any_name:
+                self._open[_without_suffix(path)] = {
+                    name for it in self._outlines[path].imports for name, _ in it.names
+                }
+        self._names |= self._own_names[path]
+        if self._imports_by_string and self._own_names[path] and not path.endswith("__init__.py"):
+            folder, name = os.path.split(_without_suffix(path))
+            is_bare = self._joins_names or not os.path.isfile(os.path.join(folder, "__init__.py"))
+            self._keys.add((name if is_bare else f"{os.path.basename(folder)}.{name}").lower())
+
+    def _changes_an_import(self, path: str, piece: Piece) -> bool:
+        """`TABLE["wide"] = Net`, with a table from another file of the project."""
+        items = (it for it in self._outlines[path].imports if not piece.changes.isdisjoint(dict(it.names)))
+        return bool(piece.changes) and any(self._resolve(path, item.module, item.level) for item in items)
+
+    def _add_holder(self, path: str) -> None:
+        if _without_suffix(path) not in self._holders:
+            self._holders.update(_around(path))
+            self._holder_names.update(map(os.path.basename, _around(path)))
+
+    def _depends(self, path: str, piece: Piece, imported: _Imported) -> bool:
+        own = self._own_names[path]
+        if imported.registers or (piece.uses_any_name and (own or imported.values or imported.modules)):
             return True
-        for package in outline.strings.packages:
-            name = package.lstrip(".")
-            if self._is_holder(self._resolver.resolve(path, name, len(package) - len(name))):
+        if not (piece.uses.isdisjoint(own) and piece.uses.isdisjoint(imported.values)):
+            return True
+        if "*" in imported.values and (piece.uses & self._names or piece.uses & self._holder_names):
+            return True
+        for root, *members in (chain.split(".") for chain in piece.chains) if imported.modules else ():
+            # `zoo.nets.Net`, or `getattr(zoo.nets, name)`
+            is_whole = not members or members[-1] in self._holder_names or "__dict__" in members
+            is_whole |= any(os.path.basename(module) in (root, *members) for module in self._open)
+            if root in imported.modules and (is_whole or not self._names.isdisjoint(members)):
                 return True
-        return any(self._may_import_reached(path, item, name) for item in outline.imports for _, name in item.names)
+        return self._is_named_in(path, piece.strings)
 
-    def _may_import_reached(self, path: str, item: ScannedImport, name: str) -> bool:
-        if item.module and self._holder_names.isdisjoint(item.module.split(".")):
-            return False
-        if item.is_whole:  # a module object leads to everything in it, and `import a.b` gives both `a` and `a.b`
-            return any(self._is_holder(self._resolver.resolve(path, module, 0)) for module in _prefixes(item.module))
-        is_known = name == "*" or name in self._names or name in self._holder_names
-        return is_known and self._is_holder(self._resolver.resolve(path, item.module, item.level))
+    def _is_named_in(self, path: str, strings: NamesInStrings) -> bool:
+        if not self._keys.isdisjoint(strings.words):
+            return True
+        levels = ((package.lstrip("."), len(package) - len(package.lstrip("."))) for package in strings.packages)
+        return any(self._resolve(path, module, level) in self._holders for module, level in levels)
 
-    def _is_holder(self, path: str | None) -> bool:
-        return path is not None and _without_suffix(path) in self._holders
+    def _imported_by(self, path: str) -> _Imported:
+        """What the file renames is known by its new name too from now on."""
+        found = _Imported()
+        for item in self._outlines[path].imports:
+            if item.module and self._holder_names.isdisjoint(item.module.split(".")):
+                continue
+            gives_packages = item.is_whole and item.module.startswith(item.names[0][0] + ".")  # `import a.b` gives `a`
+            modules = _prefixes(item.module) if gives_packages else [item.module]
+            sources = self._holders.intersection(self._resolve(path, module, item.level) for module in modules)
+            for bound, name in item.names if sources else ():
+                is_unlisted = any(name not in self._open[source] for source in self._open.keys() & sources)
+                if name == "*" or name in self._names or (name and is_unlisted):
+                    found.values.add(bound)
+                    self._names.add(bound)
+                if item.is_whole or name in self._holder_names:
+                    found.modules.add(bound)
+                    self._holder_names.add(bound)
+                if item.is_whole or name == "*" or name in self._holder_names:
+                    found.registers |= not self._registering.isdisjoint(sources)
+        return found
 
-    def _renamed(self) -> set[str]:
-        """The other names that reached files give to reached code, by `import ... as`, or to a module around it."""
-        return {
-            bound
-            for path in self.reached & self._outlines.keys()
-            for item in self._outlines[path].imports
-            for bound, name in item.names
-            if bound != name and bound not in self._names and self._may_import_reached(path, item, name)
-        }
+    def _resolved(self, path: str, module: str, level: int) -> str:
+        return _without_suffix(self._index.resolver.resolve(path, module, level) or "")
 
 
 def _without_suffix(path: str) -> str:
     return path.removesuffix(os.sep + "__init__.py").removesuffix(".py")
+
+
+def _around(path: str) -> Iterator[str]:
+    """A module and its folders."""
+    holder, last = _without_suffix(path), ""
+    while holder != last:
+        yield holder
+        holder, last = os.path.dirname(holder), holder
 
 
 def _prefixes(module: str) -> Iterator[str]:

@@ -13,8 +13,8 @@ from inplace_lint.engine.imports import Resolver
 from inplace_lint.sources.lexical import without_prose
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.import_scan import ScannedImport, scan_imports
-from inplace_lint.syntax.name_scan import NamesInStrings, registered_keys, scan_strings
-from inplace_lint.syntax.quick import defined_names
+from inplace_lint.syntax.name_scan import NamesInStrings, scan_strings
+from inplace_lint.syntax.piece_scan import Piece, scan_pieces
 from inplace_lint.syntax.stack import on_deep_stack
 
 
@@ -22,8 +22,7 @@ class Outline(Struct, frozen=True, array_like=True):
     digest: bytes
     imports: tuple[ScannedImport, ...]
     strings: NamesInStrings
-    keys: frozenset[str]
-    names: frozenset[str]  # that it defines
+    lists_subclasses: bool
 
 
 class ImportIndex:
@@ -37,12 +36,6 @@ class ImportIndex:
     def outlines(self) -> dict[str, Outline]:
         """A file that is empty or cannot be read has none."""
         known = self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
-        index = on_deep_stack(lambda: self._refreshed(known))
-        if index != known:
-            self._cache.write("imports", self._root, b"", index)
-        return index
-
-    def _refreshed(self, known: dict[str, Outline]) -> dict[str, Outline]:
         index: dict[str, Outline] = {}
         for path in {*self._files.paths, *(path for path in self._files.importable() if path.endswith(".py"))}:
             digest = self._files.digest(path)
@@ -52,16 +45,28 @@ class ImportIndex:
                 index[path] = Outline(
                     digest=digest,
                     imports=scan_imports(text),
-                    strings=scan_strings(text),
-                    keys=registered_keys(text),
-                    names=defined_names(text),
+                    strings=scan_strings(text, imports_by_string="import_module" in text),
+                    lists_subclasses="__subclasses__" in text or "__init_subclass__" in text,
                 )
+        if index != known:
+            self._cache.write("imports", self._root, b"", index)
         return index
 
     def imported_by(self, path: str) -> set[str]:
         """The modules and packages that a file's import statements load."""
         items = self.outlines[path].imports if path in self.outlines else ()
         return {found for item in items for found in self._loaded(path, item) if found and found != path}
+
+    def pieces_of(self, path: str) -> list[Piece]:
+        if (outline := self.outlines.get(path)) is None:
+            return []
+        pieces = self._cache.read("pieces", path, outline.digest, list[Piece])
+        if pieces is None:
+            text = without_prose(self._text(path))
+            pieces = on_deep_stack(lambda: scan_pieces(text, outline.imports))
+            if text:
+                self._cache.write("pieces", path, outline.digest, pieces)
+        return pieces
 
     def _loaded(self, path: str, item: ScannedImport) -> Iterator[str | None]:
         parts = item.module.split(".")

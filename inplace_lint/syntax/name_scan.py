@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from msgspec import Struct
 
 _NAME_IN_STRING = re.compile(r"""["']([\w.:/-]+)(?=["'{%])""")
 _WHOLE_ARGUMENT = re.compile(r"""import_module\(\s*["']([\w.]+)["']""")
 _OPEN_ENDED = re.compile(r"""["']([\w.]*\.)\w*(?:[{%]|["']\s*\+)|["'](\w[\w.]*\.)["']""")
+_JOINS = re.compile(r"""\}\.\{|%s\.%s|\+\s*["']\.["']\s*\+|["']\.["']\.join""")
+_LOOK_BACK = 500  # characters before a call in which its argument may be built
 _TOP_LEVEL = re.compile(r"^(?:@([\w.]*)|(?:async +)?(?:def|class) +(\w+))", re.MULTILINE)
 _CLASS_WITH_KEYWORDS = re.compile(r"^class \w+\([^()=]*=[^()]*\)", re.MULTILINE)
-_NEVER_REGISTERS = re.compile(r"^(?:torch|functools|typing)\.|dataclass|docstring|overload|contextmanager")
+_NEVER_REGISTERS = re.compile(r"^(?:torch|functools|typing|pytest)\.|dataclass|docstring|overload|contextmanager")
 
 
 class NamesInStrings(Struct, frozen=True, array_like=True):
-    """`words` are the strings that look like names, whole and in their dotted parts, in lower case.
+    """`words` are the strings that look like names, in lower case: whole, in dotted parts, and in pairs of parts.
 
-    If the file calls `import_module`, `packages` holds the strings that may start the name of what it imports.
+    If the file calls `import_module`, `packages` holds the strings that may start the name of what it imports,
+    and `joins_names` says that it may put a package before a name, as `f"{package}.{name}"` does.
     """
 
     words: frozenset[str]
     imports_by_string: bool
-    packages: frozenset[str]
+    packages: frozenset[str] = frozenset()
+    joins_names: bool = False
 
 
-def scan_strings(text: str) -> NamesInStrings:
+def scan_strings(text: str, *, imports_by_string: bool) -> NamesInStrings:
     whole = {name.lower() for name in _NAME_IN_STRING.findall(text)}
-    words = frozenset(whole.union(*(name.split(".") for name in whole if "." in name)))
-    if "import_module" not in text:
-        return NamesInStrings(words, False, frozenset())
+    dotted = [name.split(".") for name in whole if "." in name]
+    words = frozenset(whole.union(*dotted, *(map(".".join, pairwise(parts)) for parts in dotted)))
+    if not imports_by_string:
+        return NamesInStrings(words, False)
     prefixes = {match[1] or match[2] for match in _OPEN_ENDED.finditer(text)}
     packages = {prefix.rstrip(".") or prefix for prefix in prefixes}.union(_WHOLE_ARGUMENT.findall(text))
-    return NamesInStrings(words, True, frozenset(packages))
+    calls = re.finditer(r"import_module\(.*\n?.*", text)
+    joins_names = any(_JOINS.search(text, max(call.start() - _LOOK_BACK, 0), call.end()) for call in calls)
+    return NamesInStrings(words, True, frozenset(packages), joins_names)
 
 
 def registered_keys(text: str) -> frozenset[str]:

@@ -8,6 +8,24 @@ from inplace_lint.engine.files import Files
 from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.engine.imports import Resolver
 
+RELAY = """
+import pkg
+from pkg.core import *
+def forwarded(x): return scale(x)
+@staticmethod
+def unused(
+x,
+): pass
+class Outer:
+    def run(self, x): return forwarded(x)
+def by_text(name): return globals()[name]
+TABLE = {
+"listed":
+forwarded,
+}
+TABLE["stored"] = forwarded
+"""
+
 
 @pytest.mark.parametrize(
     ("imports", "call"),
@@ -20,13 +38,24 @@ from inplace_lint.engine.imports import Resolver
         ("from relay import forwarded", "forwarded"),
         ("import importlib\nname = 'co' + 're'", "importlib.import_module('pkg.' + name).scale"),
         ("from loader import load", "load('pkg.core').scale"),
+        ("from joining import load", "load('pkg', 'core').scale"),
+        ("import pkg.core as c", "getattr(c, 'sc' + 'ale')"),
+        ("from relay import pkg", "pkg.renamed"),
+        ("from relay import Outer", "Outer().run"),
+        ("from relay import TABLE", "TABLE['listed']"),
+        ("from relay import TABLE", "TABLE['stored']"),
+        ("from relay import by_text", "by_text('sc' + 'ale')"),
+        ("from old import rescale", "rescale"),
+        ("import old", "old.rescale"),
     ],
 )
 def test_a_changed_callee_shows_the_hazard_in_an_unchanged_caller(workspace, imports, call):
     workspace.write_callee("pkg/core.py")
     workspace.write("pkg/__init__.py", "from .core import scale as renamed")
     workspace.write("pkg/other.py", "")
-    workspace.write("relay.py", "from pkg.core import *\ndef forwarded(x): return scale(x)")
+    workspace.write("relay.py", RELAY)
+    workspace.write("old.py", "from pkg import renamed\ndef __getattr__(name): return renamed")
+    workspace.write("joining.py", "import importlib\ndef load(a, b): return importlib.import_module(f'{a}.{b}')")
     workspace.write("loader.py", "from importlib import import_module\ndef load(name): return import_module(name)")
     workspace.write_caller("scripts/train.py", imports, call)
     whole = workspace.check()
@@ -49,9 +78,26 @@ def test_a_package_that_imports_everything_does_not_tie_its_modules_together(wor
     workspace.write("zoo/a.py", "from .b import B\nclass A(B): pass")
     workspace.write("zoo/b.py", "class B: pass")
     workspace.write("zoo/c.py", "from zoo import B")
-    workspace.write("uses_a.py", "from zoo import A")
-    workspace.write("uses_b.py", "from zoo import B")
-    assert dependents_of(workspace, "zoo/a.py") == {"zoo/a.py", "zoo/__init__.py", "uses_a.py"}
+    workspace.write("uses_a.py", "from zoo import A\nA()")
+    workspace.write("uses_b.py", "from zoo import B\nB()")
+    assert dependents_of(workspace, "zoo/a.py") == {"zoo/a.py", "uses_a.py"}
+
+
+def test_a_file_of_helpers_hands_on_only_the_definitions_that_use_the_code(workspace):
+    workspace.write("net.py", "class Net: pass")
+    workspace.write("utils.py", "from net import Net\ndef _make(): Net()\ndef build(): _make()\ndef log(): pass")
+    workspace.write("builds.py", "import utils\nutils.build()")
+    workspace.write("logs.py", "import utils\nfrom utils import log\nutils.log()")
+    assert dependents_of(workspace, "net.py") == {"net.py", "utils.py", "builds.py"}
+
+
+def test_a_word_is_no_path_of_a_module_in_a_package(workspace):
+    workspace.write("zoo/__init__.py", "")
+    workspace.write("zoo/train.py", "def main(): pass")
+    workspace.write("loader.py", "def load(name): return import_module(name)")
+    workspace.write("by_path.py", "load('zoo.train.main')")
+    workspace.write("by_chance.py", "data['train']")
+    assert dependents_of(workspace, "zoo/train.py") == {"zoo/train.py", "by_path.py"}
 
 
 def test_a_registry_key_leads_to_the_file_that_registers_it(workspace):

@@ -22,6 +22,7 @@ FIXED = {
             def forward(self, x):
                 return self.head(self.body(self.fc(x)))
     """,
+    "relay.py": "import zoo\n" + "".join(f"def get_{name}(): return zoo.Public{name.title()}()\n" for name in PARTS),
     "zoo/__init__.py": "\n".join(f"from .{name} import {name.title()} as Public{name.title()}" for name in PARTS),
 }
 
@@ -46,6 +47,8 @@ def script(chance):
                 (f"from zoo.{name} import {cls}", f"{cls}()"),
                 (f"from zoo import Public{cls}", f"Public{cls}()"),
                 (f"from zoo import {name}", f"{name}.make_{name}()"),
+                ("import zoo", f"zoo.{name}.make_{name}()"),
+                (f"from relay import get_{name}", f"get_{name}()"),
                 ("import zoo\nfrom zoo.table import TABLE", f"TABLE['{cls}']()"),
                 ("from importlib import import_module", f"import_module('zoo.{name}').{cls}()"),
             ]
