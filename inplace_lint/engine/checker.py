@@ -62,20 +62,22 @@ class Checker:
     def check(self, paths: Iterable[str], progress: Callable[[int, int], None] | None) -> None:
         """Add `paths` to `outcomes`."""
         wanted = [path for path in paths if path not in self.outcomes]
-        self._reuse(wanted)
+        outdated = self._reuse(wanted)
         sizes = {path: self._files.size(path) for path in wanted if path not in self.outcomes}
         total = len(self.outcomes) + len(sizes)
-        with closing(self._pool.run(self._check_and_keep, sizes)) as finished:
+        with closing(self._pool.run(self._check_and_keep, sizes, may_be_quick=2 * outdated > len(sizes))) as finished:
             for path, outcome in finished:
                 self._add(path, outcome)
                 if progress:
                     progress(len(self.outcomes), total)
 
-    def _reuse(self, paths: list[str]) -> None:
-        """Take the cached outcomes that still hold. An edited file is parsed to tell which of its names changed."""
+    def _reuse(self, paths: list[str]) -> int:
+        """Take the cached outcomes that still hold, and count the others. Edited files are parsed to tell."""
+        known = []
         in_doubt: dict[str, tuple[Outcome, list[str]]] = {}
         for path in paths:
             outcome = self._cache.read("results", self._key(path), b"", Outcome)
+            known += [path] if outcome else []
             if outcome is None or not self._gets_same_answers(outcome):
                 continue
             edited = [other for other, read in outcome.reads.items() if read.content != self._files.digest(other)]
@@ -84,13 +86,17 @@ class Checker:
             elif all(outcome.reads[other].definitions for other in edited):
                 in_doubt[path] = outcome, edited
         sizes = {other: self._files.size(other) for _, edited in in_doubt.values() for other in edited}
-        with closing(self._pool.run(lambda other, worker: self.modules.fetch(other, worker).digests, sizes)) as parsed:
+        parsed = self._pool.run(
+            lambda other, worker: self.modules.fetch(other, worker).digests, sizes, may_be_quick=True
+        )
+        with closing(parsed):
             digests = dict(parsed)
         for path, (outcome, edited) in in_doubt.items():
             names = outcome.questions.modules
             if all(outcome.reads[other].definitions == _digest_of(names[other], digests[other]) for other in edited):
                 cells = self._broken_cells(path) if path in edited else outcome.broken_cells
                 self._add_cached(path, replace(outcome, broken_cells=cells))
+        return sum(path not in self.cached for path in known)
 
     def _broken_cells(self, path: str) -> tuple[FileError, ...]:
         with suppress(SourceError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TypeVar
@@ -16,6 +17,7 @@ from inplace_lint.engine.tasks import Setup, Worker, WorkerError
 T = TypeVar("T")
 
 BYTES_PER_WORKER = 250_000  # about what can be parsed in the time that a worker takes to start
+HEAD_START_SECONDS = 0.5
 _TICK_SECONDS = 0.1
 
 
@@ -29,10 +31,18 @@ class Pool:
         self._jobs = jobs or _cores()
         self._local = LocalWorker(setup, resolver)
 
-    def run(self, job: Callable[[str, Worker], T], sizes: Mapping[str, int]) -> Generator[tuple[str, T], None, None]:
-        """Do `job` for each path of `sizes`, in no fixed order. Closing the iterator ends the processes."""
-        pending = deque(sorted(sizes))
-        count = min(self._jobs, len(sizes), sum(sizes.values()) // BYTES_PER_WORKER)
+    def run(
+        self, job: Callable[[str, Worker], T], sizes: Mapping[str, int], *, may_be_quick: bool = False
+    ) -> Generator[tuple[str, T], None, None]:
+        """Do `job` for each path of `sizes`, in no fixed order. Closing the iterator ends the processes.
+
+        Where the cache may have done most of each job, sizes say little, so this process has a head start.
+        """
+        pending, start = deque(sorted(sizes)), time.monotonic()
+        while may_be_quick and pending and time.monotonic() - start < HEAD_START_SECONDS:
+            path = pending.popleft()
+            yield path, job(path, self._local)
+        count = min(self._jobs, len(pending), sum(sizes[path] for path in pending) // BYTES_PER_WORKER)
         if count > 1:
             pending = deque(sorted(pending, key=lambda path: -sizes[path]))  # so that no large file is left for last
             yield from self._run_remotely(job, pending, count)

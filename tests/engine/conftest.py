@@ -72,3 +72,4 @@ def hazard(workspace):
 @pytest.fixture
 def eager_pool(monkeypatch):
     monkeypatch.setattr(pool, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(pool, "HEAD_START_SECONDS", 0)
