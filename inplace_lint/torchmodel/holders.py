@@ -14,8 +14,8 @@ from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine, role
 
-_REGISTRARS = ("setattr", "__setattr__", "add_module", "register_module", "register_parameter")  # by a name not known
 _LISTINGS = frozenset(("parameters", "named_parameters"))
+_REGISTRARS = frozenset(("add_module", "register_module", "register_parameter"))
 
 
 class _Place(NamedTuple):
@@ -45,7 +45,7 @@ def note_orphans(m: TorchMachine) -> None:
         registered = frozenset(weight for weight, place in places.items() if place.container is None)
         for weight in orphans:
             place = places.get(weight)
-            if place is None or (place.container and _mentions(place.owner, _REGISTRARS)):
+            if place is None or (place.container and _sets_attributes(place.owner)):
                 continue
             known = m.tape.training.holders.get(weight)
             is_outer = known is None or (known.container is not None and known.registered < registered)
@@ -60,7 +60,7 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
     options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
     if not any(_is_layer(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
         return
-    if _mentions(model, _REGISTRARS):
+    if _sets_attributes(model):
         return
     places: dict[History, _Place] = {}
     _search(m, model, _Place(model), places, set())
@@ -71,12 +71,15 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
 
 
 def _handed_out(module: Instance) -> Iterator[str]:
-    """The attributes in the methods that list weights themselves, as `self.layers[0].parameters()` does."""
+    """The attributes of code that lists weights, as `self.layers[0].parameters()` does, or registers them later."""
     for method in filter(None, (site.function for site in _methods(module))):
-        nodes = list(walk(method)) if not _LISTINGS.isdisjoint((method.name, *method.calls)) else []
-        owners = (it.value for it in nodes if isinstance(it, ir.Attribute) and it.attr in _LISTINGS)
-        if method.name in _LISTINGS or any(dotted_name(owner) != "self" for owner in owners):
-            yield from (it.attr for it in nodes if isinstance(it, ir.Attribute))
+        is_constructor = method.name == "__init__"
+        for code in method.body if is_constructor else (method,):
+            used = [it for it in walk(code) if isinstance(it, ir.Attribute)]
+            is_listing = any(it.attr in _LISTINGS and dotted_name(it.value) != "self" for it in used)
+            is_registering = not is_constructor and not _REGISTRARS.isdisjoint(method.calls)
+            if is_listing or is_registering or method.name in _LISTINGS:
+                yield from (it.attr for it in used)
 
 
 def _methods(module: Instance) -> Iterator[Site]:
@@ -86,10 +89,10 @@ def _methods(module: Instance) -> Iterator[Site]:
             yield from (Site(it, it, cls.scope.path, it, None, None) for it in functions)
 
 
-def _mentions(module: Instance, names: tuple[str, ...]) -> bool:
-    """Whether a module's class defines or calls one of some methods."""
+def _sets_attributes(module: Instance) -> bool:
+    """`setattr` may register a layer by a name that is not known."""
     methods = filter(None, (site.function for site in _methods(module)))
-    return any(name in names for method in methods for name in (method.name, *method.calls))
+    return any(name in ("setattr", "__setattr__") for method in methods for name in (method.name, *method.calls))
 
 
 def _is_module(value: Value) -> bool:
@@ -131,7 +134,7 @@ def _as_held(value: Value, place: _Place) -> Value:
 def _parts(value: Value, place: _Place) -> list[tuple[Value, _Place]]:
     if isinstance(value, Instance):
         members = [*value.attributes.items(), *_entries(value.contents)]
-        members = [(key, part) for key, part in members if not (isinstance(key, str) and key.startswith("<"))]  # hooks
+        members = [(key, part) for key, part in members if not (isinstance(key, str) and key.endswith("hooks>"))]
         return [
             (part, place if place.container else _Place(value, key if isinstance(key, str) else ""))
             for key, part in members

@@ -66,7 +66,8 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
 def _may_be_a_helper(m: TorchMachine, call: ir.Call) -> bool:
     """`finish()` or `self.finish()` can reach an optimizer that it is not handed. `scheduler.step()` cannot."""
     owner = dotted_name(call).rpartition(".")[0]
-    return m.is_discarded() and (not owner or m.frame.scope.variables.get(owner, ABSENT) is m.frame.receiver)
+    is_own = m.frame.scope.variables.get(owner, ABSENT) is m.frame.receiver if owner else last_name(call) != "print"
+    return is_own and m.is_discarded()
 
 
 def note_unknown_method(m: TorchMachine, callee: Unknown) -> None:

@@ -135,6 +135,7 @@ PROGRAMS = {
         "",
     ),
     "alone, with a scheduler": (OPTIONAL.format("scheduler.step()"), "IPL604"),
+    "alone, with a print": (OPTIONAL.format("print(batch)"), "IPL604"),
     "alone, with a helper that may clear": (OPTIONAL.format("finish()"), ""),
     "an engine clears": (LOOP.format("optimizer.backward(loss); optimizer.step()"), ""),
     "cleared too soon": (LOOP.format("loss.backward(); optimizer.zero_grad(); optimizer.step()"), "IPL604"),
@@ -186,6 +187,14 @@ PROGRAMS = {
     "plain list for targets": (
         STACK.replace("def forward", "def forward(self, x): return x\n    @torch.no_grad()\n    def run"),
         "",
+    ),
+    "plain list, registered by numbers": (
+        STACK.replace("self.head =", "[self.add_module(library.name(it), it) for it in self.blocks]; self.head ="),
+        "",
+    ),
+    "plain list beside other registered layers": (
+        STACK.replace("self.head =", "self.add_module(library.name(), nn.Linear(4, 4)); self.head ="),
+        "IPL603",
     ),
     "plain list, handed out": (STACK.replace("self.parameters()", "self.blocks[0].parameters()"), ""),
     "argmax": (LOSS.format("scores, labels", "(scores.argmax(1) * labels).float().mean()"), "IPL601"),

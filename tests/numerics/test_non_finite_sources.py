@@ -193,3 +193,17 @@ class Squash(torch.autograd.Function):
     scope["Squash"].apply(x).backward()
     assert x.grad.isnan()
     assert codes(source) == ["IPL452"]
+
+
+def test_the_slope_of_a_flat_critic_is_zero_throughout():
+    source = """
+import torch
+critic, x = torch.nn.Linear(4, 1), torch.rand(2, 4, requires_grad=True)
+critic.weight.data.zero_()
+(slope,) = torch.autograd.grad(critic(x).sum(), x, create_graph=True)
+(slope.square().sum(1).sqrt() - 1).square().mean().backward()
+"""
+    scope = {}
+    exec(source, scope)
+    assert scope["critic"].weight.grad.isnan().all()
+    assert codes(source, select=["IPL40"]) == ["IPL401"]

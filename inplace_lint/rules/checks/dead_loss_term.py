@@ -128,7 +128,7 @@ def _corrects_the_value(loss: Loss, term: Term) -> bool:
     """Whether a constant is made of the loss's own live terms. Its author then tells value and gradient apart."""
     pending = [] if term.is_live else [_maker(term)]
     for op in pending:
-        if op in loss.spine:
+        if op is not None and op.form is not None and op in loss.spine:  # one unknown call may give both
             return True
         if op is not None and _keeps_the_scale(op) and len(pending) < 16:
             pending += (edge.source or edge.tensor.made_by for edge in op.inputs)

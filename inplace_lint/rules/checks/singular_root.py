@@ -13,7 +13,7 @@ from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import Case, case_at, normalizes
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label, Rule
-from inplace_lint.tape.events import Op, Tape
+from inplace_lint.tape.events import GRADIENT, Op, Tape
 
 DOC = """\
 ## What it finds
@@ -90,8 +90,10 @@ def _is_unlikely(case: Case) -> bool:
 
 
 def _vanishes_whole(term: Term) -> bool:
-    """A difference does where two vectors are equal, and so does what is masked or rectified."""
-    return term.kind == "sub" or any(each.kind in ("relu", "where", *MASKS) for each in nearest(term, 3))
+    """A difference does for equal vectors, the slope of a flat critic, and what is masked or rectified."""
+    if term.kind == "sub" or (term.op is not None and term.op.name == GRADIENT):
+        return True
+    return any(each.kind in ("relu", "where", *MASKS) for each in nearest(term, 3))
 
 
 def _starts_at_zero(term: Term) -> bool:
