@@ -10,7 +10,7 @@ from itertools import islice
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.spellings import Library
-from inplace_lint.tape.events import Op, Tensor
+from inplace_lint.tape.events import GRADIENT, Op, Tensor
 from inplace_lint.tape.guards import Guard
 from inplace_lint.witness import Dtype
 
@@ -96,7 +96,7 @@ def is_total(term: Term) -> bool:
     def is_fixed(each: Term) -> bool:
         if each.kind in CONSTANTS or _reduces_all(each.op):
             return True
-        makers = [edge.tensor.made_by for edge in each.op.inputs] if each.op else []
+        makers = [edge.tensor.made_by for edge in each.op.inputs] if each.op and each.op.name != GRADIENT else []
         return bool(each.operands) or (each.kind == FREE and bool(makers) and all(map(_reduces_all, makers)))
 
     return all(map(is_fixed, below(term, until=lambda each: _reduces_all(each.op))))
