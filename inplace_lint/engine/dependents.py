@@ -40,6 +40,7 @@ class Dependents:
         self._lists_subclasses = any(outline.lists_subclasses for outline in self._outlines.values())
         self._resolve = cache(self._resolved)
         self._left: dict[str, list[Piece]] = {}  # of each file that was looked into, the pieces not yet reached
+        self._count = 0  # of the pieces reached
         self._own_names: defaultdict[str, set[str]] = defaultdict(set)
         self._holders: set[str] = set()  # the modules that have reached code and the packages around them
         self._registering: set[str] = set()  # those of them that may register it
@@ -52,10 +53,13 @@ class Dependents:
         """Add `paths` to `given`, and all the files that depend on them to `reached`."""
         for path in set(paths) - self.given:
             self.given.add(path)
-            self._reach(path, self._pieces_left(path))
+            self.reached.add(path)
+            self._add_holder(path)
+            for piece in self._index.pieces_of(path):
+                self._reach(path, piece)
         before = None
-        while before != (before := self._size()):
-            for path in self._outlines.keys() - self.given:
+        while before != (before := self._progress()):
+            for path in sorted(self._outlines.keys() - self.given):
                 self._follow(path)
             for path in self.given & self._outlines.keys():
                 self._imported_by(path)
@@ -64,42 +68,38 @@ class Dependents:
         """The files whose classes a config builds out of reached code. What imports them does not read that config."""
         return self._index.resolver.configurations.builders_with(self._names)
 
-    def _size(self) -> int:
-        return sum(
-            map(len, (self._holders, self._registering, self._open, self._holder_names, self._keys, self._names))
-        )
+    def _progress(self) -> int:
+        return self._count + sum(map(len, (self._holders, self._registering, self._holder_names, self._names)))
 
     def _follow(self, path: str) -> None:
         imported = self._imported_by(path)
         if imported.values or imported.modules:
             self._add_holder(path)  # it hands them on
-        elif not self._is_named_in(path, self._outlines[path].strings):
+        elif path not in self.reached and not self._is_named_in(path, self._outlines[path].strings):
             return
         if imported.registers:
             self._registering.update(_around(path))
-        while pieces := [it for it in self._pieces_left(path) if self._depends(path, it, imported)]:
-            self._reach(path, pieces)
+        left = self._left[path] if path in self._left else self._index.pieces_of(path)
+        self._left[path] = []
+        for piece in left:
+            if self._depends(path, piece, imported):
+                self._reach(path, piece)
+            else:
+                self._left[path].append(piece)
 
-    def _pieces_left(self, path: str) -> list[Piece]:
-        if path not in self._left:
-            self._left[path] = self._index.pieces_of(path)
-        return self._left[path]
-
-    def _reach(self, path: str, pieces: list[Piece]) -> None:
+    def _reach(self, path: str, piece: Piece) -> None:
         self.reached.add(path)
         self._add_holder(path)
-        self._left[path] = [piece for piece in self._left[path] if piece not in pieces]
-        for piece in pieces:
-            self._own_names[path] |= piece.defines | piece.changes
-            self._keys |= piece.keys
-            if piece.keys or self._changes_an_import(path, piece) or (piece.is_class and self._lists_subclasses):
-                self._registering.update(_around(path))
-            if piece.defines_any_name:
-                self._open[_without_suffix(path)] = {
-                    name for it in self._outlines[path].imports for name, _ in it.names
-                }
-        self._names |= self._own_names[path]
-        if self._imports_by_string and self._own_names[path] and not path.endswith("__init__.py"):
+        self._count += 1
+        names = piece.defines | piece.changes
+        self._own_names[path] |= names
+        self._names |= names
+        self._keys |= piece.keys
+        if piece.keys or self._changes_an_import(path, piece) or (piece.is_class and self._lists_subclasses):
+            self._registering.update(_around(path))
+        if piece.defines_any_name:
+            self._open[_without_suffix(path)] = {name for it in self._outlines[path].imports for name, _ in it.names}
+        if self._imports_by_string and names and not path.endswith("__init__.py"):
             folder, name = os.path.split(_without_suffix(path))
             is_bare = self._joins_names or not os.path.isfile(os.path.join(folder, "__init__.py"))
             self._keys.add((name if is_bare else f"{os.path.basename(folder)}.{name}").lower())

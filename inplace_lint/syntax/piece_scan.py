@@ -16,7 +16,8 @@ from inplace_lint.syntax.quick import defined_names
 _NEXT_STATEMENT = re.compile(r"\n(?=[^\s)\]}])(?!(?:else|elif|except|finally)\b)")
 _STRING = re.compile(STRING_OR_COMMENT)
 _DEFINITION = re.compile(r"^(?:(?:async\s+)?def|class)\b", re.MULTILINE)
-_ONLY_IMPORTS = re.compile(r"(?:import|from)\b[^;]*")
+_ONLY_IMPORTS = re.compile(r"(?:import|from)\b(?:[\w \t.,*]|\\\n)*(?:\([^()]*\))?\s*")
+_FORM_FEEDS = re.compile(r"^[ \t\f]*\f", re.MULTILINE)  # indentation counts from the last one
 _MAIN_GUARD = re.compile(r"if\s+__name__\s*==\s*.__main__")
 _DOTTED = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _CHANGED = re.compile(r"(?:^|[:;])[ \t]*(?:(\w+)(?=[.\[])[\w.]*|\w+)(?:\(\s*(\w+))?", re.MULTILINE)
@@ -41,7 +42,8 @@ class Piece(Struct, frozen=True, array_like=True, kw_only=True):
 def scan_pieces(code: str, imports: Iterable[ScannedImport]) -> list[Piece]:
     """Of code `without_prose`. Every set may hold too much."""
     imported = {bound for item in imports for bound, _ in item.names}
-    texts = [it for it in _statements(unicodedata.normalize("NFKC", code)) if not _ONLY_IMPORTS.fullmatch(it)]
+    code = _FORM_FEEDS.sub("", unicodedata.normalize("NFKC", code))
+    texts = [it for it in _statements(code) if not _ONLY_IMPORTS.fullmatch(it)]
     defined = [frozenset[str]() if _MAIN_GUARD.match(text) else defined_names(text) for text in texts]
     known, imports_by_string = imported.union(*defined), "import_module" in code
     pieces = []

@@ -46,6 +46,7 @@ TABLE["stored"] = forwarded
         ("from relay import TABLE", "TABLE['stored']"),
         ("from relay import by_text", "by_text('sc' + 'ale')"),
         ("from old import rescale", "rescale"),
+        ("from relay import \\\n  Outer as O\n\fclass A(\nO): pass", "A().run"),
         ("import old", "old.rescale"),
     ],
 )
