@@ -151,7 +151,7 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
         if is_needed and name.isidentifier():
             yield DraftNote("caller", f"`{name}` needs a gradient", entered)
     for guard, text in tape.defaults.items():
-        if not tape.guards.both(hazard.guard, guard):
+        if not tape.guards.meet(hazard.guard, guard):
             is_weak = guard in tape.guesses.for_inference
             yield DraftNote("flag", f"{text}, in training too" if is_weak else text, entered, is_weak)
     if outcome.entry.was_passed_over:
@@ -212,7 +212,7 @@ def _last_time(hazard: Hazard, outcome: Outcome) -> int:
 
 
 def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:
-    changed = [text for guard, text in tape.defaults.items() if not tape.guards.both(hazard.guard, guard)]
+    changed = [text for guard, text in tape.defaults.items() if not tape.guards.meet(hazard.guard, guard)]
     if hazard.save and devices.needs_gpu(tape, hazard.save, hazard.guard):
         changed.insert(0, "it runs on a GPU")
     return list(dict.fromkeys(changed))

@@ -109,7 +109,7 @@ class TermReader:
         for write in reversed(writes[: bisect_left(writes, time, key=lambda write: write.time)]):
             if maker is not None and write.time < maker.time:
                 break
-            if write.changes_values and write.kind not in ("step", "state") and guards.both(write.guard, guard):
+            if write.changes_values and write.kind not in ("step", "state") and guards.meet(write.guard, guard):
                 if tensor.storage.role == "parameter" and kind_of(write.op) is None:
                     break  # an initialisation, after which it is a weight like any other
                 if write.tensor.partial:

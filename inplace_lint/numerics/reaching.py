@@ -161,7 +161,7 @@ class PointSearch:
     def _either(self, term: Term, value: float) -> Point | None:
         found = []
         for guard, option in zip(term.guards, term.operands, strict=True):
-            point = self.reach(option, value) if self.guards.both(guard, self.start.guard) else None
+            point = self.reach(option, value) if self.guards.meet(guard, self.start.guard) else None
             if point and (path := self.guards.both(guard, point.guard)):
                 found.append(replace(point, guard=path, choices={**point.choices, term: option}))
         return max(found, key=lambda point: (point.is_constructed, bool(point.causes)), default=None)

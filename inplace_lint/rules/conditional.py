@@ -30,7 +30,7 @@ def conditional_hazards(tape: Tape, evidence: Evidence) -> Iterator[Hazard]:
 def _assumption(tape: Tape, fault: Fault) -> str:
     involved = tape.guards.variables(fault.guard)
     for doubt, name in tape.doubts.items():
-        if doubt in involved and tape.guards.both(fault.guard, doubt) and doubt not in tape.resolved:
+        if doubt in involved and tape.guards.meet(fault.guard, doubt) and doubt not in tape.resolved:
             if name.startswith("`"):  # it is worded already
                 return f"if {name}"
             return f"if `{name}` needs a gradient" if name.isidentifier() else "if its input needs a gradient"

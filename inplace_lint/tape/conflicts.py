@@ -251,7 +251,7 @@ def _retains_until_the_end(tape: Tape, earlier: Backward, later: Backward) -> bo
     if earlier.retains > ALWAYS:
         return earlier.retains != later.retains
     twins = (it for it in tape.backwards if it.site.loop_pass is then and it.retains == ALWAYS)
-    has_twin = any(not tape.guards.both(it.guard, earlier.guard) for it in twins)
+    has_twin = any(not tape.guards.meet(it.guard, earlier.guard) for it in twins)
     return has_twin and (later.retains == ALWAYS or not tape.guards.implies(earlier.guard, later.guard))
 
 
@@ -296,7 +296,7 @@ def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None
         return current is not None and current.index < now
 
     for earlier, reach in reversed(_runs_of(tape, op)):
-        if is_earlier(earlier.site) and tape.guards.both(reach, guard):
+        if is_earlier(earlier.site) and tape.guards.meet(reach, guard):
             binding = _crossing(tape, op, backward, is_earlier)
             return Carry(binding, earlier) if binding else None
     return None

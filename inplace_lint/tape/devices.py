@@ -17,7 +17,7 @@ def needs_gpu(tape: Tape, save: Save, guard: Guard) -> bool:
     if op.name == cuda.ATTENTION:
         return save.slot != "value" and _is_unfused_on_cpu(op)
     causes = op.form.saves.get(save.slot, ())
-    return not any(edge.param in causes and tape.guards.both(edge.flows, guard) for edge in op.inputs)
+    return not any(edge.param in causes and tape.guards.meet(edge.flows, guard) for edge in op.inputs)
 
 
 def _is_unfused_on_cpu(attention: Op) -> bool:

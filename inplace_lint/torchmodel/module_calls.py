@@ -125,7 +125,7 @@ def _hooked(m: TorchMachine, module: Instance, value: Value, hooked: Guard) -> V
     def wrap(option: Value) -> Value:
         if isinstance(option, Seq) and option.kind == "tuple":
             return Seq("tuple", [wrap(item) for item in option.items], fields=option.fields)
-        if not isinstance(option, Tensor) or not m.guards.both(option.history.needs_grad, m.modes.grad):
+        if not isinstance(option, Tensor) or not m.guards.meet(option.history.needs_grad, m.modes.grad):
             return option
         op = record.record_op(m, BACKWARD_HOOK, None, {}, [record.new_input(m, "input", ALWAYS, option)])
         op.layer_site = module.site

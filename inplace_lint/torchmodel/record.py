@@ -293,7 +293,9 @@ def note_binding(m: TorchMachine, value: Value, target: ir.Node, *, stored: bool
         return  # from one call of a model to the next, only what is stored lasts
     if m.frame.scope.is_model or isinstance(value, (int, float, str, Instance)):
         return
-    if isinstance(value, Unknown) and value.tensor is None:
+    if type(value) is Tensor:
+        sources = [value.history.op]
+    elif type(value) is Unknown and value.tensor is None:
         sources = [value.origin]
     else:
         sources = [tensor.history.op for _, tensor in tensors_in(m, value, levels=1)]

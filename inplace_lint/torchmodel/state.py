@@ -100,7 +100,7 @@ class TorchMachine(Machine):
     def note_call(self, path: str, function: ir.Function) -> None:
         self.memo.entered.append(function)
         if not self.called.get((path, function)):
-            self.called[path, function] = bool(self.guards.both(self.modes.grad, self.path))
+            self.called[path, function] = self.guards.meet(self.modes.grad, self.path)
 
     def position(self) -> Position:
         position = super().position()

@@ -63,7 +63,7 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
     guards, needed = tape.guards, hazard.guard
     ops = (hazard.op, *(event.op for event in (hazard.save, hazard.write) if event))
     events = [event.guard for event in (*ops, hazard.earlier_backward, hazard.backward, hazard.read) if event]
-    flags = [guards.variables(default) for default in tape.defaults if not guards.both(needed, default)]
+    flags = [guards.variables(default) for default in tape.defaults if not guards.meet(needed, default)]
     open_variables, granted = guards.variables(needed).difference(tape.doubts), ALWAYS
     either_way = [
         _Answer(test.site, value, guard)

@@ -100,7 +100,7 @@ class _Routes:
         return surest(op, edges)
 
     def _carries(self, edge: Input) -> bool:
-        return bool(self._guards.both(edge.flows, self._hazard.guard))
+        return self._guards.meet(edge.flows, self._hazard.guard)
 
     def _through(self, op: Op, so_far: Notes) -> Notes:
         own = self.skipped_before(op)

@@ -117,7 +117,7 @@ def _detached_form(index: TapeIndex, binding: Binding) -> str | None:
     if len(ops) == 2 and ops[0] is ops[1]:
         return _TUPLE if "LSTM" in ops[0].name else None
     guards = index.tape.guards
-    is_single = not any(guards.both(a.guard, b.guard) for i, a in enumerate(ops) for b in ops[:i])
+    is_single = not any(guards.meet(a.guard, b.guard) for i, a in enumerate(ops) for b in ops[:i])
     return _TENSOR if is_single and not isinstance(value, (ir.Comprehension, ir.DictDisplay)) else None
 
 

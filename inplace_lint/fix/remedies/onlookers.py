@@ -44,7 +44,7 @@ def _is_read_by_an_alias(index: TapeIndex, write: Write) -> bool:
             break
         is_own = site.statement is write.op.site.statement and site.loop_pass is write.op.site.loop_pass
         is_other = not _follows(edge.tensor, write, handle) and not _are_siblings(edge.tensor, handle)
-        if is_other and not is_own and index.tape.guards.both(edge.guard, write.guard):
+        if is_other and not is_own and index.tape.guards.meet(edge.guard, write.guard):
             return True
     return False
 

@@ -30,7 +30,7 @@ def for_rejected(index: TapeIndex, hazard: Hazard) -> Remedy | None:
         return for_state(index, hazard) if _is_update(write) else _for_overwritten(index, write)
     if write.tensor.protection == "expanded":
         return _for_expanded(index, write)
-    if index.tape.guards.both(write.leaf, write.op.grad_mode):
+    if index.tape.guards.meet(write.leaf, write.op.grad_mode):
         return _for_leaf(index, write)
     if not is_seen_elsewhere(index, write):
         return out_of_place(index, write) or _index_rows(index, write)

@@ -161,7 +161,7 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         clearing = [
             it
             for it in _bearing_on(tape, step, "zero", "use")
-            if tape.guards.both(it.guard, both)
+            if tape.guards.meet(it.guard, both)
             and (backwards[0].time < it.time < step.time or loop is None or timelines.is_inside(it.site, loop))
             and not _only_reads(it)
         ]

@@ -77,7 +77,7 @@ def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
     """The unscaling that comes too late for a clip."""
     clip = line.entries[place]
     before = {it.kind for it in takewhile(lambda it: it.kind not in ("step", "zero"), reversed(line.entries[:place]))}
-    after = (it for it in line.entries[place + 1 :] if it.kind != "clip" and tape.guards.both(it.guard, clip.guard))
+    after = (it for it in line.entries[place + 1 :] if it.kind != "clip" and tape.guards.meet(it.guard, clip.guard))
     unscale = next(after, None)
     if before - {"clip"} != {"backward"} or unscale is None or unscale.kind != "unscale":
         return None

@@ -82,7 +82,7 @@ def fate(tape: Tape, line: Timeline, backward: Backward) -> Literal["step", "use
     """What becomes of a gradient that a backward leaves, or None if the tape ends first."""
     is_used = False
     for entry in line.entries:
-        if entry.event.time > backward.time and tape.guards.both(entry.guard, backward.guard):
+        if entry.event.time > backward.time and tape.guards.meet(entry.guard, backward.guard):
             if entry.kind == "step":
                 return "step"
             if entry.kind == "zero" and tape.guards.implies(backward.guard, entry.guard):

@@ -48,7 +48,7 @@ class Clash:
                     self.broken.update(shared)
 
     def holds(self, guard: Guard) -> bool:
-        return bool(self.tape.guards.both(guard, self.guard))
+        return self.tape.guards.meet(guard, self.guard)
 
     def reached(self, backward: Backward) -> list[Op]:
         """In the order in which they ran."""
