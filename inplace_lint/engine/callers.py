@@ -44,17 +44,19 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
     """The functions of which a run is a real caller, each with whether gradients were on, and what made its weights.
 
     A script that never trains, such as a smoke test, says nothing about a trainer out of sight. Nor does a plain
-    function that passes through with values that need no gradient, or a model whose run was cut before its result.
+    function that passes through with values that need no gradient. A run that was cut may have stopped before a
+    call with gradients on, or before the backward that a write would break.
     """
     tape = outcome.tape
-    trains = any(backward.roots and not (backward.assumed and outcome.was_hurried) for backward in tape.backwards)
+    trains = any(backward.roots for backward in tape.backwards)
     with_gradients = {op.site.function for op in tape.ops if op.tracked} if tape.kind == "function" else None
+    undecided = _functions_around(it.op for it in tape.writes if it.op.tracked) if outcome.was_hurried else set()
     for (path, function), has_grad in () if outcome.entry.is_alone else outcome.called.items():
         if has_grad:
             settles = trains and (with_gradients is None or function in with_gradients)
         else:
-            settles = bool(tape.backwards) or not is_made_for_training(function)
-        if settles:
+            settles = not is_made_for_training(function) or (bool(tape.backwards) and not outcome.was_hurried)
+        if settles and Spot(path, function.at) not in undecided:
             yield Spot(path, function.at), has_grad
     given = (it for it in tape.training.optimizers if not it.was_given_nothing)
     made = {it.history.defined for optimizer in given for _, it in optimizer.weights or ()}

@@ -38,30 +38,29 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
 
 
 def _refined(runner: Runner, outcome: Outcome, found: Found, rules: list[Rule]) -> tuple[Outcome, Found]:
+    certain, doubtful = _sorted_out(outcome, found)
     for _ in range(MAX_REFINEMENTS):
-        found = found if outcome.is_exact else _without_absences(found)
-        involved = {summary for _, hazard in found for summary in _summaries_in(outcome, hazard)}
+        involved = {summary for hazard in doubtful for summary in _summaries_in(outcome, hazard)}
         if not involved or (refined := runner.run(outcome.entry, outcome.reuse, outcome.refused | involved)) is None:
             break
-        outcome, found = refined, _hazards(refined, rules)
-    found = found if outcome.is_exact else _without_absences(found)
-    certain = []
-    for rule, hazard in found:
-        if _summaries_in(outcome, hazard):
-            message = "the budget ran out before a possible hazard here could be checked"
-            outcome.unjudged.append(Gap(0, hazard.site, "fuel", message))
-        else:
-            certain.append((rule, hazard))
+        outcome = refined
+        certain, doubtful = _sorted_out(outcome, _hazards(outcome, rules))
+    message = "the budget ran out before a possible hazard here could be checked"
+    outcome.unjudged += (Gap(0, hazard.site, "fuel", message) for hazard in doubtful)
     return outcome, certain
+
+
+def _sorted_out(outcome: Outcome, found: Found) -> tuple[Found, list[Hazard]]:
+    """The hazards that involve no summary, and the others, unless one of the first already tells the same."""
+    found = [(rule, hazard) for rule, hazard in found if outcome.is_exact or not hazard.needs_exact_run]
+    certain = [(rule, hazard) for rule, hazard in found if not _summaries_in(outcome, hazard)]
+    told = {(rule.code, hazard.site.node) for rule, hazard in certain}
+    return certain, [hazard for rule, hazard in found if (rule.code, hazard.site.node) not in told]
 
 
 def _may_rest_on_summaries(hazard: Hazard) -> bool:
     """One that is about values does not: a summary gives way as soon as its values matter."""
     return bool(hazard.needs_exact_run or hazard.save or hazard.write or hazard.backward or hazard.read)
-
-
-def _without_absences(found: Found) -> Found:
-    return [(rule, hazard) for rule, hazard in found if not hazard.needs_exact_run]
 
 
 def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:

@@ -203,11 +203,15 @@ class Reasons:
         return is_new and bool(named or holds_parts)
 
     def _may_be_part_of_a_model(self, target: Target) -> bool:
-        """A layer, a class that has a `forward` or a library's hooks, or a function that makes one."""
+        """A layer, a class that has a `forward` or a library's hooks, or a function that makes one.
+
+        A `main(config)` that also trains it is a whole program, and has a run of its own.
+        """
         if isinstance(target, str):
             return target.startswith("torch.nn.")
         if not isinstance(target.node, ir.ClassDef):
-            return self._graph.names_a_layer(target)
+            nearby = self._graph.around([target], None, hops=self._hops)
+            return self._graph.names_a_layer(target) and not any(map(self._graph.trains, nearby))
         lineage = self._graph.names.lineage(target)
         return "forward" in lineage.methods or any(base.endswith(_EXTENDED) for base in lineage.outside)
 
