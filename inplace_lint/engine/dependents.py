@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from inplace_lint.engine.import_index import ImportIndex
+from inplace_lint.sources.paths import folders_above
 from inplace_lint.syntax.name_scan import NamesInStrings
 from inplace_lint.syntax.piece_scan import Piece
 
@@ -46,6 +47,7 @@ class Dependents:
         self._registering: set[str] = set()  # those of them that may register it
         self._open: dict[str, set[str]] = {}  # those that may give it under any name but the ones they import
         self._holder_names: set[str] = set()
+        self._direct_names: set[str] = set()  # of the holders that have more than an import of another holder
         self._keys: set[str] = set()  # strings that may select reached code, in lower case
         self._names: set[str] = set()  # all that reached code may be imported as
 
@@ -54,7 +56,7 @@ class Dependents:
         for path in set(paths) - self.given:
             self.given.add(path)
             self.reached.add(path)
-            self._add_holder(path)
+            self._add_holder(path, is_direct=True)
             for piece in self._index.pieces_of(path):
                 self._reach(path, piece)
         before = None
@@ -69,12 +71,13 @@ class Dependents:
         return self._index.resolver.configurations.builders_with(self._names)
 
     def _progress(self) -> int:
-        return self._count + sum(map(len, (self._holders, self._registering, self._holder_names, self._names)))
+        growing = self._holders, self._holder_names, self._direct_names, self._registering, self._names
+        return self._count + sum(map(len, growing))
 
     def _follow(self, path: str) -> None:
         imported = self._imported_by(path)
         if imported.values or imported.modules:
-            self._add_holder(path)  # it hands them on
+            self._add_holder(path, is_direct=bool(imported.values))  # it hands them on
         elif path not in self.reached and not self._is_named_in(path, self._outlines[path].strings):
             return
         if imported.registers:
@@ -89,30 +92,39 @@ class Dependents:
 
     def _reach(self, path: str, piece: Piece) -> None:
         self.reached.add(path)
-        self._add_holder(path)
         self._count += 1
         names = piece.defines | piece.changes
         self._own_names[path] |= names
+        if not path.endswith(".py"):  # nothing imports a notebook
+            return
+        self._add_holder(path, is_direct=True)
         self._names |= names
         self._keys |= piece.keys
         if piece.keys or self._changes_an_import(path, piece) or (piece.is_class and self._lists_subclasses):
             self._registering.update(_around(path))
         if piece.defines_any_name:
             self._open[_without_suffix(path)] = {name for it in self._outlines[path].imports for name, _ in it.names}
-        if self._imports_by_string and names and not path.endswith("__init__.py"):
-            folder, name = os.path.split(_without_suffix(path))
-            is_bare = self._joins_names or not os.path.isfile(os.path.join(folder, "__init__.py"))
-            self._keys.add((name if is_bare else f"{os.path.basename(folder)}.{name}").lower())
+        if self._imports_by_string and names and not path.endswith(("__init__.py", "__main__.py")):
+            self._keys.update(self._spellings(path))
+
+    def _spellings(self, path: str) -> Iterator[str]:
+        """How a string may name a module. For one in a package, a word such as "train" is not enough."""
+        folder, name = os.path.split(_without_suffix(path))
+        yield f"{os.path.basename(folder)}.{name}".lower()
+        packages = (os.path.join(each, "__init__.py") for each in (folder, os.path.dirname(folder)))
+        if self._joins_names or not any(map(os.path.isfile, packages)):
+            yield name.lower()
 
     def _changes_an_import(self, path: str, piece: Piece) -> bool:
         """`TABLE["wide"] = Net`, with a table from another file of the project."""
         items = (it for it in self._outlines[path].imports if not piece.changes.isdisjoint(dict(it.names)))
         return bool(piece.changes) and any(self._resolve(path, item.module, item.level) for item in items)
 
-    def _add_holder(self, path: str) -> None:
-        if _without_suffix(path) not in self._holders:
-            self._holders.update(_around(path))
-            self._holder_names.update(map(os.path.basename, _around(path)))
+    def _add_holder(self, path: str, *, is_direct: bool) -> None:
+        around = _around(path)
+        self._holders.update(around)
+        self._holder_names.update(around.values())
+        self._direct_names.update(around.values() if is_direct else ())
 
     def _depends(self, path: str, piece: Piece, imported: _Imported) -> bool:
         own = self._own_names[path]
@@ -124,7 +136,7 @@ class Dependents:
             return True
         for root, *members in (chain.split(".") for chain in piece.chains) if imported.modules else ():
             # `zoo.nets.Net`, or `getattr(zoo.nets, name)`
-            is_whole = not members or members[-1] in self._holder_names or "__dict__" in members
+            is_whole = (members or [root])[-1] in self._direct_names or "__dict__" in members
             is_whole |= any(os.path.basename(module) in (root, *members) for module in self._open)
             if root in imported.modules and (is_whole or not self._names.isdisjoint(members)):
                 return True
@@ -150,11 +162,15 @@ class Dependents:
                 if name == "*" or name in self._names or (name and is_unlisted):
                     found.values.add(bound)
                     self._names.add(bound)
-                if item.is_whole or name in self._holder_names:
+                submodule = name and self._resolve(path, f"{item.module}.{name}".lstrip("."), item.level)
+                given = self._holders & {submodule} if submodule else sources
+                if given and (item.is_whole or name in self._holder_names):
                     found.modules.add(bound)
                     self._holder_names.add(bound)
+                    if (name or item.module.rpartition(".")[2]) in self._direct_names:
+                        self._direct_names.add(bound)
                 if item.is_whole or name == "*" or name in self._holder_names:
-                    found.registers |= not self._registering.isdisjoint(sources)
+                    found.registers |= not self._registering.isdisjoint(given)
         return found
 
     def _resolved(self, path: str, module: str, level: int) -> str:
@@ -165,12 +181,10 @@ def _without_suffix(path: str) -> str:
     return path.removesuffix(os.sep + "__init__.py").removesuffix(".py")
 
 
-def _around(path: str) -> Iterator[str]:
-    """A module and its folders."""
-    holder, last = _without_suffix(path), ""
-    while holder != last:
-        yield holder
-        holder, last = os.path.dirname(holder), holder
+@cache
+def _around(path: str) -> dict[str, str]:
+    """A module and its folders, each with its name."""
+    return {holder: os.path.basename(holder) for holder in folders_above(_without_suffix(path))}
 
 
 def _prefixes(module: str) -> Iterator[str]:

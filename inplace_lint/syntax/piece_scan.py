@@ -20,8 +20,9 @@ _ONLY_IMPORTS = re.compile(r"(?:import|from)\b(?:[\w \t.,*]|\\\n)*(?:\([^()]*\))
 _FORM_FEEDS = re.compile(r"^[ \t\f]*\f", re.MULTILINE)  # indentation counts from the last one
 _MAIN_GUARD = re.compile(r"if\s+__name__\s*==\s*.__main__")
 _DOTTED = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
-_CHANGED = re.compile(r"(?:^|[:;])[ \t]*(?:(\w+)(?=[.\[])[\w.]*|\w+)(?:\(\s*(\w+))?", re.MULTILINE)
-_ANY_NAME = re.compile(r"(?<![\w.])(?<!def )(?:eval\(|exec\(|(?:globals|locals|vars)\(\)|sys\.modules)")
+_CHANGED = re.compile(r"(?:^|[:;]|\bin\b)[ \t]*(?:(\w+)(?=[.\[])[\w.]*|\w+)(?:\(\s*(\w+))?", re.MULTILINE)
+_ANY_NAME = re.compile(r"(?<![\w.])(?<!def )(?:eval\(|exec\(|globals\(\)|sys\.modules)")
+_ANY_LOCAL = re.compile(r"\b(?:locals|vars)\(\)")
 _BINDS_ANY_NAME = re.compile(r"globals\(\)(?:\[.*\]\s*=[^=]|\.update)")
 
 
@@ -52,11 +53,14 @@ def scan_pieces(code: str, imports: Iterable[ScannedImport]) -> list[Piece]:
         definition = _DEFINITION.search(text)
         changed = () if definition or _MAIN_GUARD.match(text) else _CHANGED.findall(text)
         piece = Piece(
-            defines=defines,
-            changes=frozenset(name for pair in changed for name in pair if name in known or (name and "*" in known)),
-            uses=frozenset(root for root in root_of.values() if root in known or "*" in known),
+            defines=defines - {"__all__"},
+            changes=frozenset(
+                name for pair in changed for name in pair if name in known or _may_be_starred(name, known)
+            )
+            - {""},
+            uses=frozenset(root for root in root_of.values() if root in known or _may_be_starred(root, known)),
             chains=frozenset(name for name, root in root_of.items() if root in imported),
-            uses_any_name=bool(_ANY_NAME.search(text)),
+            uses_any_name=bool(_ANY_NAME.search(text) or (not definition and _ANY_LOCAL.search(text))),
             defines_any_name="__getattr__" in defines or bool(_BINDS_ANY_NAME.search(text)),
             is_class=definition is not None and definition[0] == "class",
             strings=scan_strings(text, imports_by_string=imports_by_string),
@@ -64,6 +68,10 @@ def scan_pieces(code: str, imports: Iterable[ScannedImport]) -> list[Piece]:
         )
         pieces.append(piece)
     return pieces
+
+
+def _may_be_starred(name: str, known: set[str]) -> bool:
+    return "*" in known and not name.startswith("_")
 
 
 def _statements(code: str) -> Iterator[str]:

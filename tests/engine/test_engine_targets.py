@@ -10,6 +10,7 @@ from inplace_lint.engine.imports import Resolver
 
 RELAY = """
 import pkg
+import pkg.core as short
 from pkg.core import *
 def forwarded(x): return scale(x)
 @staticmethod
@@ -47,6 +48,7 @@ TABLE["stored"] = forwarded
         ("from relay import by_text", "by_text('sc' + 'ale')"),
         ("from old import rescale", "rescale"),
         ("from relay import \\\n  Outer as O\n\fclass A(\nO): pass", "A().run"),
+        ("from relay import short", "getattr(short, 'sc' + 'ale')"),
         ("import old", "old.rescale"),
     ],
 )
