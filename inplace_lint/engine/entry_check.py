@@ -6,9 +6,10 @@ import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
-from inplace_lint.engine import callers, judging, stored_models
+from inplace_lint.engine import callers, judging
 from inplace_lint.engine.drafting import drafts_of
 from inplace_lint.engine.drafts import Draft, DraftNote, Failure, FileResult, Work
 from inplace_lint.engine.recording import RecordingProject
@@ -78,7 +79,7 @@ class EntryCheck:
     def learn(self, entry: Entry, run: Run) -> None:
         if run.model and entry.owner:
             self._encoded[entry.owner.at] = run.model
-            self._models[entry.owner] = stored_models.decode(run.model)
+            self._models[entry.owner] = msgspec.msgpack.decode(run.model, type=Model)
 
     def run(self, entry: Entry, ledger: Ledger | None, refused: frozenset[object] = frozenset()) -> Run:
         effort, first_step = self._effort, self._effort.shared.steps
@@ -105,7 +106,7 @@ class EntryCheck:
             evidence=ledger.evidence_of(outcome) if ledger else None,
             again=again if again and self._project.names_a_package(reads.questions()) else None,
             consulted=self._consulted(library),
-            model=b"" if model is None or model is self._models.get(entry.owner) else stored_models.encode(model),
+            model=b"" if model is None or model is self._models.get(entry.owner) else _encoded(model),
         )
         first.tape.release()
         outcome.tape.release()
@@ -169,3 +170,11 @@ def _saving_ops_in_training(tape: Tape) -> set[Spot]:
 def _describe(error: Exception) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def _encoded(model: Model) -> bytes:
+    """Empty for a literal that MessagePack cannot hold."""
+    try:
+        return msgspec.msgpack.encode(model)
+    except (UnicodeError, OverflowError):
+        return b""

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from inplace_lint import conventions
 from inplace_lint.entries.candidates import Entry, is_flag
 from inplace_lint.interp import calls, conditions, scopes
-from inplace_lint.interp.values import Args, Class, Unknown, alternatives
+from inplace_lint.interp.values import Args, Class, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import NEVER
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -9,12 +9,11 @@ from inplace_lint import conventions
 from inplace_lint.entries import arguments
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.interp import calls
-from inplace_lint.interp.values import Args, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, Seq, Unknown, Value
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import Backward, Pass, Storage, Tensor
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import backward, modules, reach, record
 from inplace_lint.torchmodel.state import TorchMachine
 

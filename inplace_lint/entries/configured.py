@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from inplace_lint.interp import calls, imports
-from inplace_lint.interp.values import Dict, Seq, Unknown
+from inplace_lint.interp.values import Dict, Seq, Unknown, Value
 from inplace_lint.limits import Limits
 from inplace_lint.syntax.project import Configuration
 from inplace_lint.tape.guards import NEVER
-from inplace_lint.tape.operands import Value
+from inplace_lint.tape.operands import LITERALS
 from inplace_lint.torchmodel import externals
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -63,4 +63,4 @@ def _value(data: object) -> Value:
         return Dict({key: _value(value) for key, value in data.items()}, has_attributes=True)
     if isinstance(data, (list, tuple)):
         return Seq("list" if isinstance(data, list) else "tuple", [_value(item) for item in data])
-    return Unknown() if data is ... else data
+    return data if isinstance(data, LITERALS) else Unknown()

@@ -14,15 +14,14 @@ from inplace_lint.facts.names import Definition
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.facts.vocabulary import trains
 from inplace_lint.interp import attributes, calls, definitions, scopes
-from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown
+from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown, Value
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import last_name
-from inplace_lint.tape.operands import ABSENT, Value
 from inplace_lint.torchmodel import backward, externals, functions, holders, modules
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, forwards
 from inplace_lint.torchmodel.summaries.library import Reuse
-from inplace_lint.torchmodel.summaries.records import OTHER, Model
+from inplace_lint.torchmodel.summaries.records import COMPUTED, OTHER, Model, Outline
 
 
 def enter(m: TorchMachine, outcome: Outcome) -> bool:
@@ -153,12 +152,12 @@ def _learn_model(
 ) -> Value:
     """Run a model's `forward`, and keep what it did for the models of this file that hold one."""
 
-    def tried(params: tuple[ir.Param, ...], unknown: Container[str]) -> dict[str, Value]:
+    def literal(default: ir.Expr) -> Outline:
+        return default.value if isinstance(default, ir.Const) else COMPUTED
+
+    def tried(params: tuple[ir.Param, ...], unknown: Container[str]) -> dict[str, Outline]:
         named = (param for param in params[1:] if param.kind in ("positional", "keyword"))
-        return {
-            it.name: OTHER if it.name in unknown or it.default is None else getattr(it.default, "value", ABSENT)
-            for it in named
-        }
+        return {it.name: OTHER if it.name in unknown or it.default is None else literal(it.default) for it in named}
 
     result, ran, keeps_state = forwards.learn(m, [module], args, partial(calls.call, m, callee, args))
     if ran is not None:

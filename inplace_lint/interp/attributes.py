@@ -21,10 +21,11 @@ from inplace_lint.interp.values import (
     Seq,
     Super,
     Unknown,
+    Value,
     bound,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, Choice, External
 
 
 def get(m: Machine, owner: Value, name: str) -> Value:

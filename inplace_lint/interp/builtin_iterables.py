@@ -16,11 +16,12 @@ from inplace_lint.interp.values import (
     NativeFunction,
     Seq,
     Unknown,
+    Value,
     alternatives,
     tuple_of,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 
 
 @implements("range", "xrange", "tqdm.trange", "tqdm.auto.trange")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from inplace_lint.interp import attributes, calls, conditions, containers, unknowns
 from inplace_lint.interp.machine import Machine
@@ -26,9 +25,10 @@ from inplace_lint.interp.values import (
     Seq,
     Super,
     Unknown,
+    Value,
 )
 from inplace_lint.tape.guards import NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue
 
 _ABSTRACT_TYPES: dict[str, tuple[str, ...]] = {
     "Sequence": ("list", "tuple", "str"),
@@ -157,7 +157,7 @@ def _len(m: Machine, args: Args) -> Value:
     return m.fork(args.get(0), measure)
 
 
-def _converter(convert: Callable[..., Any], keeps_facts: bool = False) -> NativeFunction:
+def _converter(convert: Callable[..., Value], keeps_facts: bool = False) -> NativeFunction:
     def apply(m: Machine, args: Args) -> Value:
         def of(value: Value) -> Value:
             value, rest = conditions.pinned_value(value), args.positional[1:]

@@ -31,11 +31,12 @@ from inplace_lint.interp.values import (
     Scope,
     Seq,
     Unknown,
+    Value,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name
 from inplace_lint.tape.guards import NEVER
-from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, Choice, External
 
 RECURSION_ROUNDS = 2
 
@@ -66,7 +67,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     return m.host.opaque_call(m, args)
 
 
-def _fitting(callee: Choice, args: Args) -> Choice:
+def _fitting(callee: Choice[Value], args: Args) -> Choice[Value]:
     """A choice without the functions that would raise for want of an argument."""
 
     def fits(option: Value) -> bool:

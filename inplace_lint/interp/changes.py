@@ -7,9 +7,9 @@ from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from inplace_lint.interp.values import Unknown, now
+from inplace_lint.interp.values import Unknown, Value, now
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.operands import LITERALS, Value
+from inplace_lint.tape.operands import LITERALS
 
 # As the birth of what was changed.
 NOTHING = sys.maxsize
@@ -42,7 +42,7 @@ class Changes:
     attributes: Stores = field(default_factory=Stores)
     variables: Stores = field(default_factory=Stores)  # those that other functions can see
     oldest: int = NOTHING  # the birth of the oldest object that has taken more than a number or a text
-    repeatable: list[tuple[Guard, Callable[[], object]]] = field(default_factory=list)  # as `model.eval()` is
+    repeatable: list[tuple[Guard, Callable[[], Value]]] = field(default_factory=list)  # as `model.eval()` is
 
 
 def is_alike(old: Value, new: Value) -> bool:

@@ -18,10 +18,11 @@ from inplace_lint.interp.values import (
     Seq,
     SymbolicInfo,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.tape.guards import ALWAYS, MAX_CONDITION_NODES, NEVER, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,

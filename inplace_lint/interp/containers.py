@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from inplace_lint.interp import conditions, iteration, records, registry, subscripts
 from inplace_lint.interp.machine import MAX_PLAIN_OPTIONS, Machine
-from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Native, Seq, Unknown, tuple_of
+from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Native, Seq, Unknown, Value, tuple_of
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, Choice, SliceValue
 
 
 def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
@@ -70,7 +70,7 @@ def length(m: Machine, owner: Seq | Dict) -> Value:
     return m.narrow(m.join([(guard, count) for count, guard in counts.items()], m.path))
 
 
-def _as_value(key: object) -> Value:
+def _as_value(key: Value | tuple[Any, ...]) -> Value:
     return tuple_of(*map(_as_value, key)) if isinstance(key, tuple) else key
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from inplace_lint.interp import containers
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Partial, Seq, Unknown
-from inplace_lint.tape.operands import Choice, Value
+from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Partial, Seq, Unknown, Value
+from inplace_lint.tape.operands import Choice
 
 
 @implements("copy.copy")

@@ -16,10 +16,11 @@ from inplace_lint.interp.values import (
     Partial,
     Scope,
     Unknown,
+    Value,
 )
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import dotted_name
-from inplace_lint.tape.operands import Choice, External, Value
+from inplace_lint.tape.operands import Choice, External
 
 
 def enclosing(scope: Scope) -> Scope:

@@ -32,12 +32,13 @@ from inplace_lint.interp.values import (
     Seq,
     SymbolicInfo,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.guesses import OpenTest
-from inplace_lint.tape.operands import ABSENT, Choice, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, Choice, SliceValue
 
 _UNRESOLVED = (type(ABSENT), Choice, Deferred)
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, Value
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Storage
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.operands import Value
 
 if TYPE_CHECKING:
     from inplace_lint.interp.machine import Frame

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown
+from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown, Value
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Bindings, Project, is_package, submodule_of
-from inplace_lint.tape.operands import ABSENT, External, Value
+from inplace_lint.tape.operands import ABSENT, External
 
 _BUILTIN_NAMES = frozenset(vars(builtins)) - {"_", "__name__", "__doc__"} | {"xrange", "exit", "quit"}
 IMPORTED = "__module__"  # the `__name__` of any module but the script

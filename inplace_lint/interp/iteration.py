@@ -7,15 +7,15 @@ from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, subscripts, unknowns
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Dict, Generator, GuardedElement, Instance, LazySequence, Seq, Unknown
+from inplace_lint.interp.values import Dict, Generator, GuardedElement, Instance, LazySequence, Seq, Unknown, Value
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 
 ASSUMED_LENGTH = 2
 MAX_ELEMENTS = 64
 
 
-def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choice:
+def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choice[Value]:
     if isinstance(value, Generator):
         return value.rest or value
     if isinstance(value, Choice) and all(type(it) is Unknown and not m.host.owns(it) for _, it in value.options):
@@ -42,7 +42,7 @@ def _of_unknown(m: Machine, owner: Unknown) -> LazySequence:
     return LazySequence(element, unknowns.length(owner))
 
 
-def _of_any(m: Machine, choice: Choice) -> LazySequence:
+def _of_any(m: Machine, choice: Choice[Value]) -> LazySequence:
     """A loop over one of several unknowns, as `loaders[stage]` is, has the passes that it would have over one."""
 
     def element(number: int, index: Value, option: Value) -> Value:
@@ -53,7 +53,7 @@ def _of_any(m: Machine, choice: Choice) -> LazySequence:
     return LazySequence(lambda number, index: m.fork(choice, partial(element, number, index)), Unknown(scalar=True))
 
 
-def _of_instance(m: Machine, instance: Instance) -> Seq | LazySequence | Generator | Choice:
+def _of_instance(m: Machine, instance: Instance) -> Seq | LazySequence | Generator | Choice[Value]:
     if (method := attributes.find(m, instance, "__iter__")) is not ABSENT:
         iterator = calls.call_with(m, method)
         if not isinstance(iterator, Instance):
@@ -146,7 +146,7 @@ def as_iterator(m: Machine, value: Value) -> Seq:
     return result
 
 
-def _merge_options(m: Machine, choice: Choice, result: Seq, unknown_count: int) -> None:
+def _merge_options(m: Machine, choice: Choice[Value], result: Seq, unknown_count: int) -> None:
     """Line up the options' elements, so that a loop over them runs once for each place and not for each option."""
     rows: list[tuple[Guard, Seq]] = []
     m.fork(choice, lambda option: None if option is None else rows.append((m.path, as_seq(m, option, unknown_count))))

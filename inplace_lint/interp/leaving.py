@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from inplace_lint.interp.host import Stakes
 from inplace_lint.interp.machine import Frame, Machine
-from inplace_lint.interp.values import Args, Dict, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Dict, Instance, Seq, Unknown, Value
 from inplace_lint.syntax import ir
-from inplace_lint.tape.operands import LITERALS, Value
+from inplace_lint.tape.operands import LITERALS
 
 _IDLE = "`{}` runs for long without touching a tensor or a layer, and was not followed to its end"
 _HURRIED = "the budget ran out, and `{}` was not followed to its end"

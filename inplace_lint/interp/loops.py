@@ -26,6 +26,7 @@ from inplace_lint.interp.values import (
     Seq,
     SymbolicInfo,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.syntax import ir
@@ -33,7 +34,7 @@ from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Pass, Skipped
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Choice, External, Value
+from inplace_lint.tape.operands import Choice, External
 
 MAX_EXACT_PASSES = 48
 MAX_EXACT_ROUNDS = 4  # passes that reach a milestone

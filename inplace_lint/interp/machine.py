@@ -17,7 +17,7 @@ from inplace_lint.interp.changes import EVERYTHING, Changes, Stores, is_alike
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.relations import Relations
 from inplace_lint.interp.shared_state import SharedState
-from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, alternatives
+from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, Value, alternatives
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -30,7 +30,7 @@ from inplace_lint.tape.events import (
     Tape,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice
 from inplace_lint.tape.record import Record
 
 MAX_PLAIN_OPTIONS = 8

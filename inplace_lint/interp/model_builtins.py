@@ -22,11 +22,12 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    Value,
     tuple_of,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 
 
 @implements("inplace_lint.unknown")

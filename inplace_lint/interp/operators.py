@@ -8,9 +8,9 @@ from typing import Any
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registrations, remainders, strings
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown, Value
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice
 
 MAX_INTEGER = 2**62
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {

@@ -17,11 +17,11 @@ from inplace_lint.interp.values import (
     Native,
     SymbolicInfo,
     Unknown,
+    Value,
     bound,
     tuple_of,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Value
 
 MAX_TEXT = 100
 MAX_REPEATS = 3

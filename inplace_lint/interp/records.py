@@ -19,9 +19,10 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    Value,
     tuple_of,
 )
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 
 
 @implements("collections.namedtuple")

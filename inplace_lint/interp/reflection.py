@@ -24,10 +24,11 @@ from inplace_lint.interp.values import (
     ProjectModule,
     Seq,
     Unknown,
+    Value,
     tuple_of,
 )
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 
 FIRST_IDENTITY = 2**40
 

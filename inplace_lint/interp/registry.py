@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from inplace_lint.interp.values import Class, Native, NativeFunction
-from inplace_lint.tape.operands import External, Value
+from inplace_lint.interp.values import Class, Native, NativeFunction, Value
+from inplace_lint.tape.operands import External
 
 F = TypeVar("F", bound=NativeFunction)
 

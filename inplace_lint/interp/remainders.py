@@ -6,9 +6,8 @@ from math import gcd
 
 from inplace_lint.interp import conditions
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import SymbolicInfo, Unknown
+from inplace_lint.interp.values import SymbolicInfo, Unknown, Value
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Value
 
 
 def of(m: Machine, dividend: Value, period: Value) -> Value | None:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from inplace_lint.interp import imports, statements
 from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Frame, Machine
-from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown, alternatives
+from inplace_lint.interp.values import Deferred, Dict, Scope, Seq, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 
 
 def lookup(m: Machine, name: str) -> Value:

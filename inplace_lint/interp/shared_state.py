@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from inplace_lint.tape.operands import Value
+from inplace_lint.interp.values import Value
 
 OBJECT = "<object>"
 

@@ -20,14 +20,14 @@ from inplace_lint.interp import (
     subscripts,
 )
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Context, Instance, Unknown
+from inplace_lint.interp.values import Context, Instance, Unknown, Value
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 
 _IN_SETTINGS = (ir.Name, ir.Attribute, ir.Const, ir.UnaryOp, ir.BoolOp, ir.Compare)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from inplace_lint.interp import conditions, iteration
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Args, Generator, Native, Seq, Unknown
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.interp.values import Args, Generator, Native, Seq, Unknown, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Plain
 
 MAX_TEXT = 2000
 _METHODS = frozenset(
@@ -51,7 +51,7 @@ def _plain(value: Value) -> object:
     return value if isinstance(value, LITERALS) else ABSENT
 
 
-def _attempt(operation: Callable[[], object]) -> Value:
+def _attempt(operation: Callable[[], Plain | list[Value] | tuple[Value, ...]]) -> Value:
     try:
         result = operation()
     except (TypeError, ValueError, LookupError, OverflowError):

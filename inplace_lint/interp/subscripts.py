@@ -17,10 +17,11 @@ from inplace_lint.interp.values import (
     ProjectModule,
     Seq,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, SliceValue
 
 MAX_SHADOWED_KEYS = 3
 MAX_DATA_DEPTH = 6
@@ -70,7 +71,7 @@ def _of_instance(m: Machine, owner: Instance, index: Value) -> Value:
     if owner.cls.is_record and isinstance(owner.contents, Dict):
         if isinstance(index, str):
             return get(m, owner.contents, index)
-        fields = [value for value in owner.contents.entries.values() if value is not None]
+        fields: list[Value] = [value for value in owner.contents.entries.values() if value is not None]
         return fields[0] if index == 0 and fields and _is_never_none(fields[0]) else m.host.opaque_call(m, Args(fields))
     method = attributes.find(m, owner, "__getitem__")
     if method is not ABSENT:

@@ -6,9 +6,9 @@ from inplace_lint import conventions
 from inplace_lint.interp import conditions, text_tests
 from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Args, Seq, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Args, Seq, SymbolicInfo, Unknown, Value
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import ABSENT, LITERALS, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, SliceValue
 
 _SAME_TEXT = ("lower", "upper", "strip")
 
@@ -56,7 +56,7 @@ def item(m: Machine, owner: Unknown, index: Value) -> Value:
     return Unknown() if value is ABSENT else value
 
 
-def _sliced(m: Machine, owner: Unknown, index: SliceValue) -> Unknown:
+def _sliced(m: Machine, owner: Unknown, index: SliceValue[Value]) -> Unknown:
     result = fresh_part(m, owner, owner.name)
     lower, upper = index.lower or 0, index.upper or 0
     if isinstance(lower, int) and isinstance(upper, int) and lower >= 0 >= upper and index.step is None:

@@ -15,7 +15,7 @@ import msgspec
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Choice, Symbol, Value
+from inplace_lint.tape.operands import Atom, Choice, Items, SliceValue, Symbol
 from inplace_lint.tape.record import Record
 
 now = itertools.count(1).__next__  # only the order of two times within one run means anything
@@ -93,7 +93,7 @@ class Seq:
 class Dict:
     """Keys are literals, tuples of keys, or other values by identity. An `open` one has keys that are not known."""
 
-    entries: dict[object, Value]
+    entries: dict[Any, Value]
     created_under: Guard = ALWAYS
     open: bool = False
     factory: Value = None
@@ -178,7 +178,7 @@ class Args(Record):
         return Args(self.positional[count:], self.keywords)
 
 
-NativeFunction: TypeAlias = Callable[[Any, Args], Value]  # takes the machine
+NativeFunction: TypeAlias = Callable[[Any, Args], "Value"]  # takes the machine
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -254,6 +254,11 @@ class Deferred:
     """A variable or an attribute that is worked out when it is first read, such as an import."""
 
     resolve: Callable[[], Value]
+
+
+Container: TypeAlias = Seq | Dict | GuardedElement | LazySequence | Generator
+Code: TypeAlias = Function | Descriptor | Native | Partial | Context | Class | ProjectModule | Deferred
+Value: TypeAlias = Atom | Symbol | Items | Instance | Super | Container | Code | Choice["Value"] | SliceValue["Value"]
 
 
 def bound(function: Value, receiver: Value) -> Partial:

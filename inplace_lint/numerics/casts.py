@@ -9,7 +9,7 @@ from inplace_lint import conventions
 from inplace_lint.ops import arithmetic, autocast
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import Op, Tape, Tensor
-from inplace_lint.tape.operands import Items, Symbol, Value
+from inplace_lint.tape.operands import Items, Operand, Symbol
 from inplace_lint.witness import Dtype
 
 
@@ -65,12 +65,12 @@ def only_moves(op: Op) -> bool:
     return op.name == "Tensor.to" and all(map(_is_device, given(op)))
 
 
-def given(op: Op) -> list[Value]:
+def given(op: Op) -> list[Operand]:
     values = [value for param, value in op.args.items() if param not in ("self", "input", "non_blocking")]
     return [item for value in values for item in (value.items if isinstance(value, Items) else [value])]
 
 
-def _is_device(value: Value) -> bool:
+def _is_device(value: Operand) -> bool:
     return isinstance(value, str) or (isinstance(value, Symbol) and bool(conventions.DEVICE.search(value.name)))
 
 

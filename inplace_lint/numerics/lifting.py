@@ -13,7 +13,7 @@ from inplace_lint.ops.spellings import Spelling
 from inplace_lint.tape.dtypes import HALVES
 from inplace_lint.tape.events import SPELLING, UNKNOWN_MODULE, Gap, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, Items, SliceValue, Symbol, Value
+from inplace_lint.tape.operands import LITERALS, Choice, Items, Operand, SliceValue, Symbol
 
 MAX_DEPTH = 2000  # what the stack has room for
 _BINARY = COMPARISONS | {"add", "sub", "mul", "div", "hypot", "and", "or"}
@@ -60,7 +60,7 @@ class TermReader:
     def _argument(self, op: Op, *params: str, secondary: bool = False) -> Term:
         return self._value(next((op.args[param] for param in params if param in op.args), None), op, secondary)
 
-    def _value(self, value: Value, reader: Op, secondary: bool = False) -> Term:
+    def _value(self, value: Operand, reader: Op, secondary: bool = False) -> Term:
         """A `secondary` operand that nothing shows to be a tensor is taken for a setting."""
         if isinstance(value, (int, float)):
             return self.build.number(value)
@@ -265,7 +265,7 @@ class TermReader:
             x = self._optional(value, limited, x)
         return x
 
-    def _optional(self, limit: Value, limited: Term, unlimited: Term) -> Term:
+    def _optional(self, limit: Operand, limited: Term, unlimited: Term) -> Term:
         """A limit may be None on some paths."""
         absent = [guard for guard, option in limit.options if option is None] if isinstance(limit, Choice) else []
         return self._either([(absent[0] ^ ALWAYS, limited), (absent[0], unlimited)]) if absent else limited
@@ -294,7 +294,7 @@ def _options(op: Op) -> object:
     return arithmetic.plain_name(op.name), *(_frozen(v) for param, v in op.args.items() if param not in _OPERAND_PARAMS)
 
 
-def _frozen(value: Value) -> object:
+def _frozen(value: Operand) -> object:
     if isinstance(value, Items):
         return tuple(map(_frozen, value.items))
     if isinstance(value, SliceValue):

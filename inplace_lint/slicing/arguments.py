@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from inplace_lint.ops.schema import Row
-from inplace_lint.tape.operands import Items, Value
+from inplace_lint.tape.operands import Items, Operand
 from inplace_lint.witness import Argument, Sample, number, sequence
 
 # These belong to the user's machine and shapes, as do strings other than the `WORD_PARAMETERS`.
@@ -18,7 +18,7 @@ LARGEST_SIZE = 8  # a larger integer is a size of the user's tensors, and could 
 MAX_AXES = 5
 
 
-def kept_or_made_up(name: str, value: Value, row: Row) -> Argument:
+def kept_or_made_up(name: str, value: Operand, row: Row) -> Argument:
     takes_sizes = name not in row.tensors and row.layer is None  # a layer's are those of the user's weights
     match value:
         case None | bool():

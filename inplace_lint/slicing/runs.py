@@ -11,7 +11,7 @@ from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import shared
 from inplace_lint.tape.events import Op, Storage, Tape, Tensor, Write
 from inplace_lint.tape.guards import Guard, Guards
-from inplace_lint.tape.operands import ABSENT, Choice, Items, Symbol, Value
+from inplace_lint.tape.operands import ABSENT, Choice, Items, Operand, Symbol
 
 
 class Run:
@@ -32,13 +32,13 @@ class Run:
     def must_hold(self, guard: Guard) -> bool:
         return not self.holds(self._guards.negate(guard))
 
-    def chosen(self, value: Value) -> Value:
+    def chosen(self, value: Operand) -> Operand:
         """What a value is in this run."""
         if isinstance(value, Choice):
             return next((self.chosen(option) for guard, option in value.options if self.holds(guard)), ABSENT)
         return value.tensor if isinstance(value, Symbol) and value.tensor is not None else value
 
-    def tensors_in(self, *values: Value) -> Iterator[Tensor]:
+    def tensors_in(self, *values: Operand) -> Iterator[Tensor]:
         for value in map(self.chosen, values):
             if isinstance(value, Tensor):
                 yield value

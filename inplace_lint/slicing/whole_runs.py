@@ -18,7 +18,7 @@ from inplace_lint.slicing.scribe import NotShown, Scribe
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import DATA, OPTIMIZER_STEP, Backward, Op, Storage, Tape, Tensor
 from inplace_lint.tape.guesses import LibraryCall
-from inplace_lint.tape.operands import ABSENT, External, Items, SliceValue, Symbol, Value
+from inplace_lint.tape.operands import ABSENT, External, Items, Operand, SliceValue, Symbol
 from inplace_lint.witness import OTHER_RUNS, TORCH_CONSTANTS, Argument, Constant, Group, Result, Step, Witness, number
 
 # These keep a replay well under a second. A call's size is the product of its integers.
@@ -204,7 +204,7 @@ class _WholeRun(Scribe):
         self._check_size(sizes, MAX_SIZE if op.inputs else MAX_DATA_SIZE)
         return {name: self._argument(value, name in found.tensors) for name, value in given.items()}
 
-    def _argument(self, value: Value, is_operand: bool = False) -> Argument:
+    def _argument(self, value: Operand, is_operand: bool = False) -> Argument:
         match value := self.run.chosen(value):
             case Tensor():
                 return self.tensor(value)
@@ -228,11 +228,11 @@ class _WholeRun(Scribe):
             return Constant("...")
         raise NotShown
 
-    def _check_size(self, values: Iterable[Value], limit: int) -> None:
+    def _check_size(self, values: Iterable[Operand], limit: int) -> None:
         if self._size(values) > limit:
             raise NotShown
 
-    def _size(self, values: Iterable[Value]) -> int:
+    def _size(self, values: Iterable[Operand]) -> int:
         chosen = list(map(self.run.chosen, values))
         nested = math.prod(self._size(value.items) for value in chosen if isinstance(value, Items))
         return nested * math.prod(max(abs(value), 1) for value in chosen if type(value) is int)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape.events import Op
-from inplace_lint.tape.operands import Items, SliceValue, Value
+from inplace_lint.tape.operands import Items, Operand, SliceValue
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ def is_permutation(plain_name: str) -> bool:
     return plain_name in _PERMUTATIONS
 
 
-def numbers(value: Value) -> list[int] | None:
+def numbers(value: Operand) -> list[int] | None:
     """An argument that is `1`, `1, 2` or `(1, 2)`."""
     while isinstance(value, Items) and len(value.items) == 1 and not value.open:
         value = value.items[0]
@@ -28,11 +28,11 @@ def numbers(value: Value) -> list[int] | None:
     return found if len(found) == len(items) else None
 
 
-def place(value: Value, rank: int) -> int | None:
+def place(value: Operand, rank: int) -> int | None:
     return value % rank if type(value) is int and -rank <= value < rank else None
 
 
-def places(value: Value, rank: int) -> list[int] | None:
+def places(value: Operand, rank: int) -> list[int] | None:
     given = numbers(value)
     return [number % rank for number in given] if given and all(-rank <= it < rank for it in given) else None
 
@@ -77,18 +77,18 @@ def rank_after_flatten(op: Op) -> int | None:
     return first + 1 if type(first) is int and first >= 0 and op.args.get("end_dim", -1) == -1 else None
 
 
-def keeps_all(part: Value) -> bool:
+def keeps_all(part: Operand) -> bool:
     """Whether a part of an index leaves every element in."""
     if isinstance(part, SliceValue):
         return part.lower in (None, 0) and part.upper is part.step is None
     return part is None or part is Ellipsis
 
 
-def parts_of(index: Value) -> tuple[Value, ...]:
+def parts_of(index: Operand) -> tuple[Operand, ...]:
     return index.items if isinstance(index, Items) else (index,)
 
 
-def aligned(index: Value, rank: int) -> list[tuple[int | None, Value]] | None:
+def aligned(index: Operand, rank: int) -> list[tuple[int | None, Operand]] | None:
     """Each axis with its part of a basic index. A new axis is None."""
     parts = parts_of(index)
     spare = rank - sum(part is not None and part is not Ellipsis for part in parts)

@@ -8,7 +8,7 @@ from typing import cast
 from inplace_lint.ops import arithmetic, autocast
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import External, Items, Symbol, Value
+from inplace_lint.tape.operands import External, Items, Operand, Symbol
 
 MAX_DEPTH = 48
 
@@ -23,7 +23,7 @@ _NAMES = {name: name for name in (*WHOLE, *_FLOATS, "complex64", "complex128")} 
 _KEEPS_WHOLE = frozenset(("view", "part", "subset", "copy", "neg", "abs", "zeros", "ones", "full"))
 
 
-def named(value: Value) -> str | None:
+def named(value: Operand) -> str | None:
     """The dtype that `torch.long`, `torch.cuda.HalfTensor` or `x.dtype` stands for."""
     if isinstance(value, Symbol) and value.describes is not None and value.describes[1] == "dtype":
         return dtype_of(value.describes[0])
@@ -107,7 +107,7 @@ def _of_result(op: Op, if_autocast: bool, depth: int) -> str | None:
     return found.pop() if stays_whole and len(found) == 1 else _promoted(found)
 
 
-def _of_literal(data: Value) -> str | None:
+def _of_literal(data: Operand) -> str | None:
     if isinstance(data, Items):
         found = set(map(_of_literal, data.items))
         return "float32" if "float32" in found else found.pop() if len(found) == 1 and not data.open else None
@@ -131,7 +131,7 @@ def moves_only(op: Op) -> bool:
     return op.name == "Tensor.to" and "dtype" not in op.args and not any(map(_holds_dtype, values))
 
 
-def _holds_dtype(value: Value) -> bool:
+def _holds_dtype(value: Operand) -> bool:
     if isinstance(value, Symbol):
         return value.tensor is not None or value.name == "dtype"
     return isinstance(value, Tensor) or named(value) is not None

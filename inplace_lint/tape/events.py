@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -21,6 +21,9 @@ from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 from inplace_lint.tape.guesses import Guesses
 from inplace_lint.tape.record import Record
 from inplace_lint.tape.training import Training
+
+if TYPE_CHECKING:
+    from inplace_lint.tape.operands import Operand
 
 # Ops that are not rows of the table.
 UNKNOWN_CALL = "<unknown call>"  # gradients flow through it, and it saves nothing
@@ -99,7 +102,7 @@ class Storage(Record):
     name: str = ""
     inference: Guard = NEVER
     inference_site: Site | None = None
-    flag: object = None  # the value of a one-element tensor, where it is followed
+    flag: Any = None  # the value of a one-element tensor, where it is followed
     was_saved: bool = False
     source: object = None  # of a foreign one: the unknown, such as a batch, that it is a part of
     cut: Op | None = None  # likewise: the op, such as `numpy`, at which its values left the graph
@@ -141,7 +144,7 @@ class Tensor:
     protected_by: Op | None = None
     superseded: list[Write] | None = None
     was_read: bool = False
-    attributes: dict[str, object] | None = None
+    attributes: dict[str, Any] | None = None
     derived: dict[object, object] | None = None  # what `sizes` and `dtypes` have worked out
 
     @property
@@ -194,7 +197,7 @@ class Op(Record):
     grad_mode: Guard
     name: str
     form: Form | None
-    args: dict[str, object]
+    args: dict[str, Operand]
     inputs: list[Input]
     tracked: Guard = NEVER
     keeps: Guard = NEVER

@@ -12,6 +12,7 @@ from inplace_lint.tape.record import Record
 if TYPE_CHECKING:
     from inplace_lint.tape.events import Op, Site
     from inplace_lint.tape.guards import Guard
+    from inplace_lint.tape.operands import Operand
 
 
 class OpenTest(Record):
@@ -55,9 +56,9 @@ class LibraryCall:
     name: str
     method: str
     receiver: object
-    args: tuple[object, ...]
-    keywords: dict[str, object]
-    result: object
+    args: tuple[Operand, ...]
+    keywords: dict[str, Operand]
+    result: Operand
 
     @property
     def title(self) -> str:

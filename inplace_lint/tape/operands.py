@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from enum import Enum, auto
+from types import EllipsisType
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
+from inplace_lint.ops.spellings import Spelling
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import Guard
 
-Value: TypeAlias = object
-LITERALS = (bool, int, float, str, type(None))
-ABSENT: Value = object()
+V = TypeVar("V", covariant=True)
+
+
+class Absent(Enum):
+    """No value: a name that is not bound, or a question that has no answer."""
+
+    ABSENT = auto()
+
+
+ABSENT: Final = Absent.ABSENT
+LITERALS: Final = (bool, int, float, str, type(None))
+Plain: TypeAlias = bool | int | float | str | None
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Choice:
+class Choice(Generic[V]):
     """One of several values. The guards exclude each other, and where none holds the value is unbound."""
 
-    options: list[tuple[Guard, Value]]
+    options: list[tuple[Guard, V]]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -31,7 +43,7 @@ class Symbol:
 
     name: str = ""
     scalar: bool = False
-    default: Value = ABSENT
+    default: Any = ABSENT
     origin: Op | None = None
     maybe_needs_grad: bool = False
     tensor: Tensor | None = None
@@ -43,15 +55,15 @@ class Symbol:
 class Items:
     """A list or a tuple, as it was when the op ran. An `open` one had more elements."""
 
-    items: tuple[Value, ...]
+    items: tuple[Operand, ...]
     open: bool = False
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class SliceValue:
-    lower: Value
-    upper: Value
-    step: Value
+class SliceValue(Generic[V]):
+    lower: V
+    upper: V
+    step: V
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,3 +71,7 @@ class External:
     """A dotted name from outside the project."""
 
     name: str
+
+
+Atom: TypeAlias = Plain | Absent | EllipsisType | Tensor | External | Spelling
+Operand: TypeAlias = Atom | Symbol | Items | Choice["Operand"] | SliceValue["Operand"]

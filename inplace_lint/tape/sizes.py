@@ -11,7 +11,7 @@ from inplace_lint.ops import arithmetic
 from inplace_lint.syntax import ir
 from inplace_lint.tape import axes
 from inplace_lint.tape.events import Op, Tensor
-from inplace_lint.tape.operands import Items, SliceValue, Symbol, Value
+from inplace_lint.tape.operands import Items, Operand, SliceValue, Symbol
 
 MAX_DEPTH = 32
 
@@ -62,7 +62,7 @@ def with_rank(tensor: Tensor, rank: int, depth: int = MAX_DEPTH) -> Sizes:
     return known if known and len(known) == rank else tuple(SizeOf(tensor, axis) for axis in range(rank))
 
 
-def size(value: Value, depth: int = MAX_DEPTH) -> Size:
+def size(value: Operand, depth: int = MAX_DEPTH) -> Size:
     """An argument as a size. The -1 of a `reshape` is None."""
     if isinstance(value, Symbol) and value.describes is not None and isinstance(axis := value.describes[1], int):
         known = sizes_of(value.describes[0], depth)
@@ -70,7 +70,7 @@ def size(value: Value, depth: int = MAX_DEPTH) -> Size:
     return value if isinstance(value, Symbol) or (type(value) is int and value >= 0) else None
 
 
-def listed(value: Value, depth: int = MAX_DEPTH) -> Sizes | None:
+def listed(value: Operand, depth: int = MAX_DEPTH) -> Sizes | None:
     """An argument as a shape: `2, 3`, `(2, 3)` or `x.shape`."""
     while isinstance(value, Items) and len(value.items) == 1 and not value.open and type(value.items[0]) is not int:
         value = value.items[0]
@@ -146,7 +146,7 @@ def _from_first(op: Op, name: str, given: Sizes, depth: int) -> Sizes | None:
     return _of_view(op, name, given, depth) if op.form.result != "fresh" else None
 
 
-def _of_literal(data: Value) -> Sizes | None:
+def _of_literal(data: Operand) -> Sizes | None:
     if isinstance(data, Items) and data.items and not data.open:
         inner = _of_literal(data.items[0])
         return None if inner is None else (len(data.items), *inner)
@@ -168,7 +168,7 @@ def _reshaped(op: Op, name: str, source: Tensor | None, depth: int) -> Sizes | N
     return wanted
 
 
-def _minus_ones(value: Value) -> int:
+def _minus_ones(value: Operand) -> int:
     return sum(map(_minus_ones, value.items)) if isinstance(value, Items) else value == -1
 
 
@@ -240,7 +240,7 @@ def _of_view(op: Op, name: str, given: Sizes, depth: int) -> Sizes | None:
     return None
 
 
-def indexed(index: Value, given: Sizes) -> Sizes | None:
+def indexed(index: Operand, given: Sizes) -> Sizes | None:
     pairs = axes.aligned(index, len(given))
     if pairs is None:
         return None
@@ -251,7 +251,7 @@ def indexed(index: Value, given: Sizes) -> Sizes | None:
     )
 
 
-def _sliced(part: Value, whole: Size) -> Size:
+def _sliced(part: Operand, whole: Size) -> Size:
     assert isinstance(part, SliceValue)
     if axes.keeps_all(part):
         return whole

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape import axes, sizes
 from inplace_lint.tape.events import Layout, Op, Stride, Tensor
-from inplace_lint.tape.operands import Items, SliceValue, Symbol, Value
+from inplace_lint.tape.operands import Items, Operand, SliceValue, Symbol
 from inplace_lint.tape.sizes import Sizes
 
 Strides: TypeAlias = tuple[Stride | None, ...]  # None for an axis of size 1, whose step means nothing
@@ -108,7 +108,7 @@ def _blurred(layout: Layout, least: Layout) -> Layout:
     return "permuted" if kept(layout) != "contiguous" else least
 
 
-def _indexed(base: Tensor, index: Value) -> Layout:
+def _indexed(base: Tensor, index: Operand) -> Layout:
     parts = axes.parts_of(index)
     first = parts[0] if parts else None
     is_leading = all(map(axes.keeps_all, parts[1:])) and not (isinstance(first, SliceValue) and first.step)
@@ -128,7 +128,7 @@ def _indexed(base: Tensor, index: Value) -> Layout:
     )
 
 
-def _narrowed(stride: Stride | None, part: Value) -> Stride | None:
+def _narrowed(stride: Stride | None, part: Operand) -> Stride | None:
     if stride is None or not isinstance(part, SliceValue) or axes.keeps_all(part):
         return stride
     width = stride.extent - stride.step

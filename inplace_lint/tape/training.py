@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from inplace_lint.tape.events import History, Input, Site, Tensor
@@ -24,13 +24,13 @@ class Optimizer:
 
     name: str | None
     weights: Weights | None
-    options: dict[str, object] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     site: Site | None = None
     time: int = 0
     plain: bool = False
     was_given_nothing: bool = False  # so whatever it seems to step is a guess
     non_leaves: list[Input] = field(default_factory=list)  # what it was given that torch refuses
-    hooks: dict[str, object] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from inplace_lint.interp import calls, conditions, iteration
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Context, Generator, GuardedElement, Seq, Unknown
+from inplace_lint.interp.values import Args, Context, Generator, GuardedElement, Seq, Unknown, Value
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import GRADIENT, Backward, Read, Site
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Choice, Value
+from inplace_lint.tape.operands import Choice
 from inplace_lint.torchmodel import record, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from inplace_lint.interp import calls, iteration, subscripts
-from inplace_lint.interp.values import Args, Dict, Native, Seq, Unknown
+from inplace_lint.interp.values import Args, Dict, Native, Seq, Unknown, Value
 from inplace_lint.tape.events import CUSTOM_FUNCTION, History, Input, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import LITERALS, Value
+from inplace_lint.tape.operands import LITERALS
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -71,7 +71,7 @@ def _join(m: TorchMachine, entry: Op, result: Value) -> Op:
     tensors = [it for it in _outputs(result) if isinstance(it, Tensor)]
     outputs = [it for it in tensors if it.history.op is not None and it.history.op.time > entry.time]
     edges = [record.new_input(m, "result", ALWAYS, output) for output in outputs]
-    end = record.record_op(m, CUSTOM_FUNCTION, None, entry.args, edges[:])
+    end = record.record_op(m, CUSTOM_FUNCTION, None, {**entry.args}, edges[:])
     entry.tracked = end.tracked
     if edges:
         end.inputs.append(Input("<arguments>", edges[0].tensor, NEVER, end.tracked, entry, end.tracked))

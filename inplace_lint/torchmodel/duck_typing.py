@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import calls, conditions, unknowns
-from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq, Unknown, tuple_of
+from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq, Unknown, Value, tuple_of
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name, walk
 from inplace_lint.tape.events import HOOKED, MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, Choice, External
 from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training, unknown_hooks
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 

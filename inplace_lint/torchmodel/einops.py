@@ -7,10 +7,9 @@ import string
 from functools import lru_cache
 
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Seq, Unknown
+from inplace_lint.interp.values import Args, Seq, Unknown, Value
 from inplace_lint.tape import sizes, strides
 from inplace_lint.tape.events import Layout, Stride, Tensor
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import ops, record, results
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from inplace_lint import conventions
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import calls, imports, registry, scopes
-from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown, is_number
+from inplace_lint.interp.values import Args, Class, Dict, Scope, Unknown, Value, is_number
 from inplace_lint.ops import spellings, table
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import ABSENT, External, Value
+from inplace_lint.tape.operands import ABSENT, External
 from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 import operator
 
 from inplace_lint.interp import conditions
-from inplace_lint.interp.values import Unknown, alternatives, is_number
+from inplace_lint.interp.values import Unknown, Value, alternatives, is_number
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import ABSENT, Items, Value
+from inplace_lint.tape.operands import ABSENT, Items
 from inplace_lint.torchmodel.state import TorchMachine
 
 _FILLED = {"zeros": 0, "ones": 1, "zero_": 0}
@@ -87,7 +87,7 @@ def _single(data: Value) -> Value:
 
 
 def _written(m: TorchMachine, op: Op, name: str) -> Value:
-    value = _FILLED.get(name, op.args.get("src" if name == "copy_" else "value"))
+    value: Value = _FILLED.get(name, op.args.get("src" if name == "copy_" else "value"))
     if name not in ("zero_", "fill_", "copy_", "__setitem__"):
         return Unknown()
     value = value_of(m, value) if isinstance(value, Tensor) else value

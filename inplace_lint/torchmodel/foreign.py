@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp.values import Args, Unknown
+from inplace_lint.interp.values import Args, Unknown, Value
 from inplace_lint.ops.spellings import Spelling
 from inplace_lint.tape.events import SPELLING, UNKNOWN_CALL
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 

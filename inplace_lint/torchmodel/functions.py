@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from inplace_lint.interp import attributes, calls, iteration, registry, subscripts
-from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native, Seq, Unknown, alternatives
+from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native, Seq, Unknown, Value, alternatives
 from inplace_lint.tape.events import CUSTOM_FUNCTION, FunctionCall, History, Input, Op, Storage, Tensor
 from inplace_lint.tape.guards import NEVER
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 

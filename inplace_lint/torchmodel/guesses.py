@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from inplace_lint.interp import calls
-from inplace_lint.interp.values import Args, Function, Instance, Partial
+from inplace_lint.interp.values import Args, Function, Instance, Partial, Value
 from inplace_lint.tape.guesses import Escape, LibraryCall
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from inplace_lint.interp.values import Dict, Instance, Seq, Unknown, alternatives
+from inplace_lint.interp.values import Dict, Instance, Seq, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import History, Site, Tensor
-from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine, role
 

@@ -16,13 +16,13 @@ from inplace_lint.interp import (
     reflection,
 )
 from inplace_lint.interp.subscripts import is_plain_data
-from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, alternatives
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, Value, alternatives
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import UNKNOWN_CALL, Input, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, Choice, External
 from inplace_lint.torchmodel import (
     duck_typing,
     einops,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import cache
 
 from inplace_lint.interp import attributes, calls, conditions, registry
-from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native
+from inplace_lint.interp.values import Args, Class, Descriptor, Instance, Native, Value
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import Layer, Row
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 from inplace_lint.torchmodel import modules, ops, record
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -8,10 +8,9 @@ from inplace_lint.facts.names import Definition
 from inplace_lint.interp import attributes, leaving
 from inplace_lint.interp.host import Stakes
 from inplace_lint.interp.machine import Frame
-from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unknown, Value
 from inplace_lint.tape.events import UNKNOWN_MODULE, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import duck_typing, reach, record
 from inplace_lint.torchmodel.state import TorchMachine
 

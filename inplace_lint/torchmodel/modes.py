@@ -8,11 +8,10 @@ from functools import partial
 
 from inplace_lint.interp import calls, conditions, definitions
 from inplace_lint.interp.registry import FUNCTIONS, implements
-from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native
+from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native, Value
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import Autocast
 from inplace_lint.tape.guards import NEVER
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import checkpoints, record
 from inplace_lint.torchmodel.state import Modes, TorchMachine
 
@@ -75,7 +74,7 @@ def _inference_mode(m: TorchMachine, args: Args) -> Value:
 def _autocast(m: TorchMachine, device: Value, dtype: Value, enabled: Value) -> Value:
     """A device that is not known is taken to be a GPU."""
     on, kind = conditions.truth(m, enabled), "cpu" if device == "cpu" else "cuda"
-    cast = Autocast(kind, dtypes.named(dtype) or ("bfloat16" if kind == "cpu" else "float16"))
+    cast = Autocast(kind, dtypes.named(record.frozen(dtype)) or ("bfloat16" if kind == "cpu" else "float16"))
     return _context(m, Args([]), lambda modes: replace(modes, autocast=on, cast=cast))
 
 

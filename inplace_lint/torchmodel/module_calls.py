@@ -13,12 +13,12 @@ from inplace_lint.interp.values import (
     Instance,
     Native,
     Seq,
+    Value,
     alternatives,
     tuple_of,
 )
 from inplace_lint.tape.events import BACKWARD_HOOK, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record, results
 from inplace_lint.torchmodel.modules import method
 from inplace_lint.torchmodel.state import TorchMachine
@@ -113,7 +113,9 @@ def _run_hooks_after(m: TorchMachine, module: Instance, args: Args, result: Valu
         result = m.updated(result, returned, entry)
 
     def run(hook: Value, with_kwargs: bool) -> None:
-        given = [tuple_of(*args.positional), *[Dict(dict(args.keywords.items()), m.path)] * with_kwargs]
+        given: list[Value] = [tuple_of(*args.positional)]
+        if with_kwargs:
+            given.append(Dict(dict(args.keywords), m.path))
         for guard, option in _replacements(calls.call_with(m, hook, module, *given, m.narrow(result))):
             m.under(guard, partial(take, option))
 

@@ -13,10 +13,11 @@ from inplace_lint.interp.values import (
     Native,
     Seq,
     Unknown,
+    Value,
     tuple_of,
 )
 from inplace_lint.tape.guards import Guard
-from inplace_lint.tape.operands import ABSENT, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, SliceValue
 from inplace_lint.torchmodel.modules import DICT, LIST, MODULE, SEQUENTIAL, adopt, children, method
 from inplace_lint.torchmodel.state import TorchMachine, role, submodule
 from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE

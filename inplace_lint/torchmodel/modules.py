@@ -15,12 +15,13 @@ from inplace_lint.interp.values import (
     Instance,
     Seq,
     Unknown,
+    Value,
     alternatives,
     tuple_of,
 )
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import ABSENT, Choice, Value
+from inplace_lint.tape.operands import ABSENT, Choice
 from inplace_lint.torchmodel import duck_typing, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
 from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from inplace_lint.interp import registry, unknowns
-from inplace_lint.interp.values import Args, Instance, LazySequence, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, LazySequence, Seq, Unknown, Value
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import ABSENT, External, SliceValue, Value
+from inplace_lint.tape.operands import ABSENT, External, SliceValue
 from inplace_lint.torchmodel import duck_typing, ops, record, tensors, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 

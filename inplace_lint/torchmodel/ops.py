@@ -8,13 +8,13 @@ from inplace_lint import conventions
 from inplace_lint.facts.vocabulary import TENSOR_COUNTS
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, GuardedElement, Instance, Seq, Unknown, is_number
+from inplace_lint.interp.values import Args, GuardedElement, Instance, Seq, Unknown, Value, is_number
 from inplace_lint.ops import arithmetic, cuda, table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import LEGACY_OVERLOAD, History, Input, Op, Site, Tensor, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice
 from inplace_lint.torchmodel import duck_typing, flags, products, record, results
 from inplace_lint.torchmodel.state import TorchMachine, role
 
@@ -163,7 +163,7 @@ def _describe(row: Row, args: dict[str, Value], param: str) -> object:
     return UNKNOWN if isinstance(value, Unknown) and value.scalar else IS_TENSOR
 
 
-def _undecided(m: TorchMachine, row: Row, args: dict[str, Value]) -> tuple[str, Choice] | None:
+def _undecided(m: TorchMachine, row: Row, args: dict[str, Value]) -> tuple[str, Choice[Value]] | None:
     """An argument that picks between forms and has more than one possible value."""
     for param in _deciding_params(row.name):
         value = args.get(param)

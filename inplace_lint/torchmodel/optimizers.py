@@ -17,6 +17,7 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.ops.optimizers import OPTIMIZERS
@@ -26,7 +27,7 @@ from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import LITERALS, Choice, Value
+from inplace_lint.tape.operands import LITERALS, Choice
 from inplace_lint.tape.training import Optimizer, Weights
 from inplace_lint.torchmodel import holders, record, training, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine, role

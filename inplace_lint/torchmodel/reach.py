@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_lint.interp.values import Class, Dict, Function, GuardedElement, Instance, Partial, Seq, Unknown
+from inplace_lint.interp.values import Class, Dict, Function, GuardedElement, Instance, Partial, Seq, Unknown, Value
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import Choice, Value
+from inplace_lint.tape.operands import Choice
 
 _OBJECTS = frozenset((Tensor, Instance, Unknown, Seq, Dict, Choice, GuardedElement, Partial, Function))
 

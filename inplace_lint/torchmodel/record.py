@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
-from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq, Unknown
+from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq, Unknown, Value
 from inplace_lint.ops.schema import Form
 from inplace_lint.ops.spellings import Spelling
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Binding, History, Input, Op, Read, Save, Storage, Tensor, Write, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, Items, SliceValue, Symbol, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External, Items, Operand, SliceValue, Symbol
 from inplace_lint.torchmodel.state import TorchMachine
 
 MAX_NESTING = 3  # of the lists that an op keeps as its arguments
@@ -153,16 +154,16 @@ def carriers(m: TorchMachine, args: Args) -> list[Input]:
     return [edge for value in values for edge in inputs_of(m, "input", value) if edge.flows]
 
 
-def _frozen_arguments(args: dict[str, Value]) -> dict[str, Value]:
+def _frozen_arguments(args: dict[str, Value]) -> dict[str, Operand]:
     if _OPERANDS.issuperset(map(type, args.values())):
-        return args
+        return cast("dict[str, Operand]", args)
     return {param: frozen(value) for param, value in args.items()}
 
 
-def frozen(value: Value, depth: int = 0) -> Value:
+def frozen(value: Value, depth: int = 0) -> Operand:
     """A value as an operand, which the rest of the program cannot change."""
     if type(value) in _OPERANDS:
-        return value
+        return cast("Operand", value)
     if type(value) is Choice:
         return Choice([(guard, frozen(option, depth)) for guard, option in value.options])
     if type(value) is GuardedElement:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from inplace_lint.interp import conditions
-from inplace_lint.interp.values import Seq, Unknown
+from inplace_lint.interp.values import Seq, Unknown, Value
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import Form
 from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import History, Op, Protection, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Items, Value
+from inplace_lint.tape.operands import Items
 from inplace_lint.torchmodel import aliasing, products, record
 from inplace_lint.torchmodel.state import TorchMachine
 

@@ -9,12 +9,11 @@ from typing import cast
 
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.machine import Machine, Position
-from inplace_lint.interp.values import Args, Instance, Scope, Unknown
+from inplace_lint.interp.values import Args, Instance, Scope, Unknown, Value
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import Autocast, History, Input, Op, Site, Tape, Tensor, Unchecked
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Value
 from inplace_lint.tape.training import Optimizer as Optimizer
 from inplace_lint.torchmodel.summaries.memo import Memo
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from inplace_lint.interp import conditions, registry, unknowns
 from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown
+from inplace_lint.interp.values import Args, Instance, LazySequence, Native, Seq, Unknown, Value
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA, Form, Row
 from inplace_lint.syntax import ir
 from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import Choice, SliceValue, Value
+from inplace_lint.tape.operands import Choice, SliceValue
 from inplace_lint.torchmodel import backward, ops, record, results, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 
@@ -76,7 +77,7 @@ def _stored(m: TorchMachine, tensor: Tensor, name: str) -> Value:
         described = (tensor, name) if name in ("shape", "dtype") else None
         unknown = Unknown(name, scalar=name in METADATA, describes=described)
         tensor.attributes[name] = record.new_tensor(m) if is_gradient else unknown
-    return tensor.attributes[name]
+    return cast("Value", tensor.attributes[name])
 
 
 def size(m: TorchMachine, tensor: Tensor, dim: Value) -> Value:
@@ -92,7 +93,7 @@ def size_in(m: TorchMachine, shape: Unknown, axis: int) -> Value:
     return value
 
 
-def shared_method(owner: Choice, name: str) -> Value | None:
+def shared_method(owner: Choice[Value], name: str) -> Value | None:
     """A method of a choice between tensors. One op then takes all the options, so they do not multiply."""
     if name in _METHODS or not is_method(name) or not record.is_tensor(owner):
         return None
@@ -239,7 +240,7 @@ def index(m: TorchMachine, owner: Tensor | Unknown, key: Value) -> Value:
     op.args["index"] = record.frozen(key)
     result = results.view(m, op, tensor)
     result.layout = strides.of_view(op, tensor)
-    if not all(map(axes.keeps_all, parts)):
+    if not all(map(axes.keeps_all, axes.parts_of(op.args["index"]))):
         results.select_part(result)
     return record.as_value(result)
 

@@ -7,13 +7,13 @@ from functools import partial
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown
+from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown, Value
 from inplace_lint.ops.optimizers import SCHEDULERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 from inplace_lint.tape.training import Action, ActionKind, Iteration, Kept, Optimizer, Weights
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine

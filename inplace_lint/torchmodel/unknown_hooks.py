@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from inplace_lint.interp import calls
-from inplace_lint.interp.values import Args, Native, Unknown
+from inplace_lint.interp.values import Args, Native, Unknown, Value
 from inplace_lint.tape.events import Op
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 

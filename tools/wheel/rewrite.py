@@ -95,6 +95,10 @@ def _at_top_level(statement: ast.stmt) -> list[ast.stmt]:
     match statement:
         case ast.Assign(targets=[ast.Name(id=name)]) if _CONSTANT.fullmatch(name):
             return ast.parse(f"{name}: typing.Final = {ast.unparse(statement.value)}").body
+        case ast.AnnAssign(target=ast.Name(id="Value" | "Operand")):  # each call would test for every member
+            statement.value = _expression("typing.Any")
+        case ast.AnnAssign(annotation=ast.Name(id="Final")):
+            pass
         case ast.AnnAssign(target=ast.Name(id=name)) if _CONSTANT.fullmatch(name):
             statement.annotation = _expression(f"typing.Final[{ast.unparse(statement.annotation)}]")
         case ast.ImportFrom(module=module) if module in _REPLACE_FROM:

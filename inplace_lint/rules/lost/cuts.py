@@ -14,7 +14,7 @@ from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes, sizes
 from inplace_lint.tape.events import CUSTOM_FUNCTION, DATA, GRADIENT, UNKNOWN_MODULE, Input, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Choice, Items, Symbol, Value
+from inplace_lint.tape.operands import Choice, Items, Operand, Symbol
 
 CutKind = Literal["detach", "data", "item", "numpy", "tensor", "no_grad", "grad", "checkpoint", "op"]
 
@@ -168,7 +168,7 @@ def _gives_values(op: Op, edge: Input) -> bool:
     return not is_template and edge.param != "<arguments>"
 
 
-def flattened(values: Iterable[Value]) -> Iterator[Value]:
+def flattened(values: Iterable[Operand]) -> Iterator[Operand]:
     for value in values:
         if isinstance(value, Items):
             yield from flattened(value.items)

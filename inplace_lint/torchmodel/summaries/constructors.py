@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from inplace_lint.interp import calls
-from inplace_lint.interp.values import Args, Class, Instance, SymbolicInfo, Unknown
+from inplace_lint.interp.values import Args, Class, Instance, SymbolicInfo, Unknown, Value
 from inplace_lint.tape.events import Site, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import reach
 from inplace_lint.torchmodel.state import Role, TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown
-from inplace_lint.tape.operands import Value
+from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown, Value
 
 _GROWING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from inplace_lint.interp import attributes, calls
@@ -16,17 +15,18 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine, role
 from inplace_lint.torchmodel.summaries import shapes
-from inplace_lint.torchmodel.summaries.records import OTHER, Model, Output, Ran
+from inplace_lint.torchmodel.summaries.records import OTHER, Model, Outline, Output, Outputs, Ran
 
 WORTHWHILE_STEPS = 25
 
@@ -91,11 +91,11 @@ def _covers(m: TorchMachine, model: Model, module: Instance, args: Args) -> bool
     return _fits(m, model.constructor, built) and _fits(m, model.forward, args)
 
 
-def _fits(m: TorchMachine, general: dict[str, Value], args: Args) -> bool:
+def _fits(m: TorchMachine, general: dict[str, Outline], args: Args) -> bool:
     """`general` has each named parameter in order, with its literal, or OTHER where it was unknown."""
     for name, value in (*zip(general, args.positional, strict=False), *args.keywords.items()):
         tried = general.get(name, OTHER)
-        if tried is not OTHER and not (type(value) is type(tried) and value == tried):
+        if tried != OTHER and not (type(value) is type(tried) and value == tried):
             return False
         for part in reach.everything([value]) if not isinstance(value, (Class, External)) else [value]:
             if isinstance(part, (Function, Partial, Instance, Class, External)):
@@ -163,7 +163,7 @@ def _is_object(value: Value) -> bool:
     return isinstance(value, Instance) and not value.cls.is_record and value.contents is None
 
 
-def _outline(m: TorchMachine, value: Value, start: int) -> Value:
+def _outline(m: TorchMachine, value: Value, start: int) -> Outline:
     if isinstance(value, Tensor):
         maker = value.storage_maker
         is_own = (
@@ -178,10 +178,10 @@ def _outline(m: TorchMachine, value: Value, start: int) -> Value:
             not is_own or value.protection is not None,
         )
     if isinstance(value, Seq) and not value.open and GuardedElement not in map(type, value.items):
-        items = [_outline(m, item, start) for item in value.items]
+        items = tuple(_outline(m, item, start) for item in value.items)
         storages = [item.storage for item in value.items if isinstance(item, Tensor)]
         if len(set(storages)) == len(storages):
-            return replace(value, items=items, created_under=ALWAYS, more=None)
+            return Outputs(value.kind, items, value.fields)
     return value if isinstance(value, LITERALS) else OTHER
 
 
@@ -203,11 +203,11 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
         m.users.setdefault(tensor.history, m.outer_module)
         record.record_save(m, op, "weight", tensor, op.tracked)
 
-    def filled(outline: Value) -> Value:
-        if isinstance(outline, Seq):
-            return replace(outline, items=[filled(item) for item in outline.items], created_under=m.path)
+    def filled(outline: Outline) -> Value:
+        if isinstance(outline, Outputs):
+            return Seq(outline.kind, [filled(item) for item in outline.items], m.path, fields=outline.fields)
         if not isinstance(outline, Output):
-            return Unknown(origin=op) if outline is OTHER else outline
+            return outline if isinstance(outline, LITERALS) else Unknown(origin=op)
         tensor = record.new_tensor(m, op, tracked=outline.needs_grad)
         tensor.layout = outline.layout
         if not outline.is_entangled:

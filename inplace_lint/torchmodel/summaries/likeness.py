@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp.values import Args, Dict, Function, Generator, GuardedElement, Instance, Partial, Seq, Unknown
+from inplace_lint.interp.values import (
+    Args,
+    Dict,
+    Function,
+    Generator,
+    GuardedElement,
+    Instance,
+    Partial,
+    Seq,
+    Unknown,
+    Value,
+)
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import LITERALS, Choice, SliceValue, Value
+from inplace_lint.tape.operands import LITERALS, Choice, SliceValue
 from inplace_lint.torchmodel.summaries.shapes import NoShape, of_guard
 
 MAX_PARTS = 48

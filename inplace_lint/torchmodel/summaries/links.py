@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from inplace_lint.interp.values import Unknown
+from inplace_lint.interp.values import Unknown, Value
 from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Input, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
-from inplace_lint.tape.operands import Value
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 

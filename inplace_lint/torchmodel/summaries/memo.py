@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from inplace_lint.interp.values import Instance, Unknown
+from inplace_lint.interp.values import Instance, Unknown, Value
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice
 from inplace_lint.torchmodel.summaries.effects import Effects
 from inplace_lint.torchmodel.summaries.library import Library, Reuse
 from inplace_lint.torchmodel.summaries.omissions import Omissions

@@ -16,11 +16,12 @@ from inplace_lint.interp.values import (
     ProjectModule,
     Seq,
     Unknown,
+    Value,
 )
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, SliceValue, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External, SliceValue
 from inplace_lint.torchmodel import record, tensors
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries.links import tensor_of
@@ -99,7 +100,7 @@ class Outliner:
         """What a guard adds to the path of the call."""
         return ALWAYS if guard == self._path else self._guards.given(guard, self._path)
 
-    def _choice(self, choice: Choice) -> Maker:
+    def _choice(self, choice: Choice[Value]) -> Maker:
         options, rest = [], ALWAYS
         for guard, option in choice.options:
             relative = self._guards.both(rest, self._relative(guard))

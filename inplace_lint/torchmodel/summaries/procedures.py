@@ -24,16 +24,27 @@ from inplace_lint.interp.values import (
     Partial,
     Seq,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS, Choice, External
 from inplace_lint.torchmodel import guesses, left_calls, reach
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards, repeats, trials
 from inplace_lint.torchmodel.summaries.library import Reuse
-from inplace_lint.torchmodel.summaries.records import ANY_NAME, DATA, OTHER, SCALAR, Argument, FunctionKey, Inert, Use
+from inplace_lint.torchmodel.summaries.records import (
+    ANY_NAME,
+    DATA,
+    OTHER,
+    SCALAR,
+    Argument,
+    FunctionKey,
+    Inert,
+    Outline,
+    Use,
+)
 
 COSTLY_STEPS = 300  # the same for one that takes tensors
 WORTHWHILE_STEPS = 40  # a cheaper procedure is inlined, which tells more
@@ -125,12 +136,12 @@ def _apply(m: TorchMachine, function: Function, args: Args, key: FunctionKey, su
         m.memo.omissions.may_thaw = None if m.memo.is_trial else key
     late = _LateCall(m, function, args, instances)
 
-    def filled(outline: Value) -> Value:
+    def filled(outline: Outline) -> Value:
         if isinstance(outline, Argument):
             return given[outline.name]
         if outline is SCALAR or (outline is DATA and not has_text):
             return Unknown(scalar=outline is SCALAR)
-        return ABSENT if outline in (DATA, OTHER) else outline
+        return outline if isinstance(outline, LITERALS) else ABSENT
 
     for each_key, each in involved.items():
         _record_use(m, each_key, each, late)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
+
+from msgspec import Struct
 
 from inplace_lint.tape.events import Layout
-from inplace_lint.tape.operands import Value
+from inplace_lint.tape.operands import Plain
 
 # How a procedure is tried. A method is called through its decorators.
 Use: TypeAlias = Literal["body", "method", "method without grad", "with tensors"]
@@ -16,20 +17,27 @@ ANY_NAME = "<any name>"
 SWITCHES = frozenset(("inplace", "training", "forward"))  # attributes that change what a layer does
 
 
-@dataclass(frozen=True, slots=True)
-class Argument:
+class _Part(Struct, frozen=True, array_like=True, tag=True):
+    """Of an outline. The cache stores those of models."""
+
+
+class Argument(_Part, frozen=True):
     """The value of a procedure's parameter."""
 
     name: str
 
 
-SCALAR: Value = object()  # some number, flag or text
-DATA: Value = object()  # plain data about which nothing is known
-OTHER: Value = object()
+class Mark(_Part, frozen=True):
+    name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+SCALAR: Final = Mark("some number, flag or text")
+DATA: Final = Mark("plain data about which nothing is known")
+OTHER: Final = Mark("anything")
+COMPUTED: Final = Mark("a default that is no literal")
+
+
+class Output(_Part, frozen=True):
     """A tensor that a module returned. An `entangled` one shares memory with something else, or is protected."""
 
     layout: Layout
@@ -38,25 +46,32 @@ class Output:
     is_entangled: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Ran:
-    """A call of a module that changed nothing of its caller's or its own. `result` has `Output`s for tensors."""
+class Outputs(_Part, frozen=True):
+    kind: Literal["list", "tuple", "set"]
+    items: tuple[Outline, ...]
+    fields: tuple[str, ...]
 
-    result: Value
+
+Outline: TypeAlias = Plain | Argument | Mark | Output | Outputs
+
+
+class Ran(Struct, frozen=True):
+    """A call of a module that changed nothing of its caller's or its own."""
+
+    result: Outline
     saves_inputs: bool
     aliases_inputs: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Inert:
+class Inert(Struct, frozen=True):
     """What a procedure did with arguments about which nothing was known: it built no layer, and kept no tensor.
 
     `result` and the `attributes` that it gave its receiver are literals, `Argument`s or the marks above. `changed` and
     `called` name all else that it assigned or called, any of which may be more than an unknown to a real caller.
     """
 
-    result: Value
-    attributes: dict[str, Value]
+    result: Outline
+    attributes: dict[str, Outline]
     changed: frozenset[str]
     called: frozenset[str]
     called_with_grad: frozenset[str]
@@ -67,11 +82,10 @@ class Inert:
     paths: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Model:
+class Model(Struct, frozen=True):
     """What a module did as an entry point. Each parameter has the literal that it was given, or else OTHER."""
 
     ran: Ran
     keeps_state: bool
-    constructor: dict[str, Value]
-    forward: dict[str, Value]
+    constructor: dict[str, Outline]
+    forward: dict[str, Outline]

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 from inplace_lint.interp import calls
 from inplace_lint.interp.changes import NOTHING
-from inplace_lint.interp.values import Args, Function, now
+from inplace_lint.interp.values import Args, Function, Value, now
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape.events import Op
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import ABSENT, Value
+from inplace_lint.tape.operands import ABSENT
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel import left_calls
 from inplace_lint.torchmodel.state import Modes, TorchMachine
@@ -60,7 +60,7 @@ class Seen:
     ended: int
     last_op: int
     last_entered: int
-    changes: list[tuple[Guard, Callable[[], object]]]
+    changes: list[tuple[Guard, Callable[[], Value]]]
     # Worked out at the first repeat.
     graph: links.Links | None = None
     functions: frozenset[ir.Function] = frozenset()
@@ -154,7 +154,8 @@ def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
         m.under(m.guards.given(guard, seen.start.path), change)
     op = links.record_again(m, seen.graph, given.parts)
     m.memo.omissions.repeats[op] = function.node
-    return seen.result(Repeat(m, given.parts, op))
+    result: Value = seen.result(Repeat(m, given.parts, op))
+    return result
 
 
 def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from inplace_lint.interp.values import Args, Class, Dict, Function, GuardedElement, Instance, Partial, Seq, Unknown
+from inplace_lint.interp.values import (
+    Args,
+    Class,
+    Dict,
+    Function,
+    GuardedElement,
+    Instance,
+    Partial,
+    Seq,
+    Unknown,
+    Value,
+)
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
-from inplace_lint.tape.operands import LITERALS, Choice, External, Value
+from inplace_lint.tape.operands import LITERALS, Choice, External
 
 MAX_DEPTH = 5
 

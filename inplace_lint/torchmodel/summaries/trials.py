@@ -16,13 +16,14 @@ from inplace_lint.interp.values import (
     Scope,
     Seq,
     Unknown,
+    Value,
     alternatives,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.events import Tape, Tensor, Write
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guards, OutOfBudget
-from inplace_lint.tape.operands import ABSENT, LITERALS, Value
+from inplace_lint.tape.operands import ABSENT, LITERALS
 from inplace_lint.torchmodel import left_calls, reach
 from inplace_lint.torchmodel.state import Modes, TorchMachine, submodule
 from inplace_lint.torchmodel.summaries import forwards
@@ -39,6 +40,7 @@ from inplace_lint.torchmodel.summaries.records import (
     Argument,
     FunctionKey,
     Inert,
+    Outline,
     Use,
 )
 
@@ -178,7 +180,7 @@ def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
     )
 
 
-def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Value:
+def _outline(m: TorchMachine, value: Value, arguments: dict[int, str]) -> Outline:
     if id(value) in arguments:
         return Argument(arguments[id(value)])
     options = [option for _, option in alternatives(value)]
