@@ -96,7 +96,18 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     path, caller = m.path, m.frame
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), path, is_model=outer.is_model)
     receiver = args.get(0, default=caller.receiver)
-    frame = Frame(scope, node, path, function, m.site(), receiver, on_yield, args, caller, m.time)
+    frame = Frame(
+        scope=scope,
+        statement=node,
+        live=path,
+        function=function,
+        caller=m.site(),
+        receiver=receiver,
+        on_yield=on_yield,
+        args=args,
+        outer=caller,
+        began=m.time,
+    )
     if node in m.left and leaving.skips(m, frame):
         return leaving.result_of(m, frame)
     position, m.frame = m.position(), frame

@@ -222,7 +222,15 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
         scope = Scope(outer.scope.path, outer.scope, created_under=m.path, is_model=outer.scope.is_model)
         before = m.frame
         m.frame = Frame(
-            scope, outer.statement, m.path, outer.function, outer.caller, outer.receiver, consume, None, before
+            scope=scope,
+            statement=outer.statement,
+            live=m.path,
+            function=outer.function,
+            caller=outer.caller,
+            receiver=outer.receiver,
+            on_yield=consume,
+            args=None,
+            outer=before,
         )
         _run_clause(m, node, 0, first)
         m.frame = before

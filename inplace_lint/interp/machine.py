@@ -143,14 +143,14 @@ class Machine:
 
     def position(self) -> Position:
         return Position(
-            self.frame,
-            self.path,
-            self.node,
-            self.loop_pass,
-            self.managed_depth,
-            self.catching,
-            self.is_importing,
-            len(self.active),
+            frame=self.frame,
+            path=self.path,
+            node=self.node,
+            loop_pass=self.loop_pass,
+            managed_depth=self.managed_depth,
+            catching=self.catching,
+            is_importing=self.is_importing,
+            depth=len(self.active),
         )
 
     def return_to(self, position: Position) -> None:

@@ -37,7 +37,17 @@ def noted(
     keywords = {key: record.frozen(value) for key, value in args.keywords.items()}
     result = run()
     call = LibraryCall(
-        start, m.tick(), site, m.path, m.modes.grad, name, method, receiver, positional, keywords, record.frozen(result)
+        start=start,
+        end=m.tick(),
+        site=site,
+        guard=m.path,
+        grad_mode=m.modes.grad,
+        name=name,
+        method=method,
+        receiver=receiver,
+        args=positional,
+        keywords=keywords,
+        result=record.frozen(result),
     )
     for op in m.tape.ops[first_op:]:
         op.library = name.rpartition(".")[2] if method in ("", "__init__") else method

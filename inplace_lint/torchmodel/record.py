@@ -176,7 +176,16 @@ def frozen(value: Value, depth: int = 0) -> Operand:
 def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Value], inputs: list[Input]) -> Op:
     m.spend()
     guards, grad = m.guards, m.modes.grad
-    op = Op(m.tick(), m.site(), m.path, grad, name, form, _frozen_arguments(args), inputs)
+    op = Op(
+        time=m.tick(),
+        site=m.site(),
+        guard=m.path,
+        grad_mode=grad,
+        name=name,
+        form=form,
+        args=_frozen_arguments(args),
+        inputs=inputs,
+    )
     if grad == NEVER:
         op.switch = m.modes.switch
     if m.modes.autocast:
@@ -238,7 +247,15 @@ def record_save(m: TorchMachine, op: Op, slot: str, tensor: Tensor, guard: Guard
 
 def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
     storage, both = tensor.storage, m.guards.both
-    write = Write(m.tick(), op, kind, tensor, both(m.path, guard), tensor.history.leaf, m.modes.inference)
+    write = Write(
+        time=m.tick(),
+        op=op,
+        kind=kind,
+        tensor=tensor,
+        guard=both(m.path, guard),
+        leaf=tensor.history.leaf,
+        inference_mode=m.modes.inference,
+    )
     if tensor.history.doubt and storage.role == "parameter" and tensor.history not in m.stepped:
         write.leaf = NEVER  # unseen code may have frozen an unknown module, as it does an averaged copy
     m.spend(len(storage.saves) // 8)
@@ -273,18 +290,18 @@ def continue_history(m: TorchMachine, op: Op, tensor: Tensor) -> None:
 def alias(tensor: Tensor, op: Op, output: int = 0) -> Tensor:
     """Another handle on a tensor's storage, with all its properties."""
     return Tensor(
-        tensor.storage,
-        tensor.counter,
-        tensor.history,
-        op,
-        output,
-        tensor,
-        tensor.proven,
-        tensor.is_view,
-        tensor.partial,
-        tensor.layout,
-        tensor.protection,
-        tensor.protected_by,
+        storage=tensor.storage,
+        counter=tensor.counter,
+        history=tensor.history,
+        made_by=op,
+        output=output,
+        base=tensor,
+        proven=tensor.proven,
+        is_view=tensor.is_view,
+        partial=tensor.partial,
+        layout=tensor.layout,
+        protection=tensor.protection,
+        protected_by=tensor.protected_by,
     )
 
 

@@ -31,7 +31,17 @@ def note(
     is_passing: bool = False,
 ) -> None:
     if guard := m.guards.both(m.path, guard):
-        m.tape.training.actions.append(Action(m.tick(), m.site(), guard, kind, weights, optimizer, is_passing))
+        m.tape.training.actions.append(
+            Action(
+                time=m.tick(),
+                site=m.site(),
+                guard=guard,
+                kind=kind,
+                weights=weights,
+                optimizer=optimizer,
+                is_passing=is_passing,
+            )
+        )
         if kind == "use":
             m.changes.repeatable.append((guard, partial(note, m, kind, weights, optimizer, is_passing=is_passing)))
         else:

@@ -3,6 +3,10 @@
 with inplace_lint.trace.watch() as watched:
     train_step()
 assert not watched.findings
+
+`install` wraps torch's entry points, and `recorder` notes each op's saves and writes with the line that made them. When
+torch raises, the `explain_*` modules turn that history into a finding, in the words of the static rules. `checkup`
+follows each weight through the first steps, and `diagnosis` names the first thing that keeps one from training.
 """
 
 from importlib.util import find_spec

@@ -64,7 +64,15 @@ class NonFiniteWatch:
                 unmeasured.append(described)
         steps = self._session.checkup.steps if self._session.checkup else 0
         moment = Moment(steps, self._backwards, tuple(map(weakref.ref, running_modules())))
-        step = Step(op, called, stack, tuple(operands), scalars, moment, tuple(unmeasured))
+        step = Step(
+            op=op,
+            called=called,
+            stack=stack,
+            operands=tuple(operands),
+            scalars=scalars,
+            moment=moment,
+            unmeasured=tuple(unmeasured),
+        )
         for history, span in taints:
             history.taint = history.taint or Taint("data", step, span)
             if op in _READS_OUT and history.taint.kind == "fault":

@@ -207,7 +207,17 @@ class Recorder(TorchFunctionMode):
                 region = _region_of_item(tensor, args[1]) if op == "__setitem__" else Region.of(tensor)
                 history.exposed |= is_fused
                 in_graph = tensor.requires_grad and torch.is_grad_enabled()
-                write = Write(clock, stack, op, region, by_flag, layer, None, is_parameter(tensor), in_graph)
+                write = Write(
+                    clock=clock,
+                    stack=stack,
+                    op=op,
+                    region=region,
+                    by_flag=by_flag,
+                    layer=layer,
+                    rebound=None,
+                    to_parameter=is_parameter(tensor),
+                    in_graph=in_graph,
+                )
                 history.add(write, self.last_forward)
                 if history.exposed:
                     self._note_unchecked(clock, stack)

@@ -49,7 +49,17 @@ class Story:
         verdict = Verdict("confirmed", seen, str(torch.__version__), device)
         location = own[self.depth].location
         others = tuple(related[: MAX_LOCATIONS - 1])
-        return Finding(code, rule.name, rule.level, message, location, label, others, help, verdict)
+        return Finding(
+            code=code,
+            name=rule.name,
+            level=rule.level,
+            message=message,
+            location=location,
+            label=label,
+            related=others,
+            help=help,
+            verdict=verdict,
+        )
 
     def _ways_there(self, own: list[Site]) -> list[tuple[Location, str]]:
         """The calls that lead to each event, from the function in which the events part ways."""

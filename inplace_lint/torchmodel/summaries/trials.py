@@ -136,18 +136,20 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
             memo.effects.changed.add(ANY_NAME)
     names, inner = {id(value): name for name, value in given.items()}, memo.applied.values()
     return Inert(
-        _outline(m, result, names),
-        {name: _outline(m, value, names) for name, value in stored.items()},
-        frozenset(memo.effects.changed),
-        frozenset(memo.effects.called).union(function.name for _, function in m.called),
-        frozenset(memo.effects.called_with_grad).union(
+        result=_outline(m, result, names),
+        attributes={name: _outline(m, value, names) for name, value in stored.items()},
+        changed=frozenset(memo.effects.changed),
+        called=frozenset(memo.effects.called).union(function.name for _, function in m.called),
+        called_with_grad=frozenset(memo.effects.called_with_grad).union(
             function.name for (_, function), is_on in m.called.items() if is_on
         ),
-        frozenset((path, function.at) for path, function in m.called).union(*(each.functions for each in inner)),
-        frozenset((path, name) for path, name in m.shared_state.stores if name.isidentifier()),
-        ran,
-        m.budget.spent + sum(each.steps for each in inner),
-        frozenset(m.modules).union(*(each.paths for each in inner)),
+        functions=frozenset((path, function.at) for path, function in m.called).union(
+            *(each.functions for each in inner)
+        ),
+        globals=frozenset((path, name) for path, name in m.shared_state.stores if name.isidentifier()),
+        ran=ran,
+        steps=m.budget.spent + sum(each.steps for each in inner),
+        paths=frozenset(m.modules).union(*(each.paths for each in inner)),
     )
 
 
