@@ -13,6 +13,7 @@ from inplace_lint.rules.queries import grouped, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
@@ -134,8 +135,13 @@ def _branches_around(site: Site) -> set[ir.If]:
         loop = timelines.loop_of(part)
         scope = loop.node if loop is not None and loop.function is part.function else part.function
         if scope is not None and part.loop_pass is site.loop_pass:
-            found.update(it for it in walk(scope) if isinstance(it, ir.If) and part.node in walk(it))
+            found.update(branch for branch, inside in _branches_in(scope) if part.node in inside)
     return found
+
+
+@per_node
+def _branches_in(scope: ir.Node) -> list[tuple[ir.If, set[ir.Node]]]:
+    return [(it, set(walk(it))) for it in walk(scope) if isinstance(it, ir.If)]
 
 
 def _is_on_each_pass(zero: Site, backward: Site) -> bool:
@@ -218,9 +224,8 @@ def _mentions_clearing(loop: Site, step: Site) -> bool:
 
     An arm that has a step of its own, and stands against this one's, clears only for that.
     """
-    branches = [node for node in walk(loop.node) if isinstance(node, ir.If)]
-    nodes = {node for branch in branches for node in walk(branch)}
-    for branch in branches:
+    nodes = {node for _, inside in _branches_in(loop.node) for node in inside}
+    for branch, _ in _branches_in(loop.node):
         arms = [{node for statement in arm for node in walk(statement)} for arm in (branch.body, branch.orelse)]
         for own, other in (arms, arms[::-1]):
             if step.node in own and _names(other, "step"):

@@ -32,9 +32,11 @@ def spent_generators(tape: Tape) -> Iterator[Hazard]:
     for first, *others in grouped((it.iterator, it) for it in tape.training.iterations).values():
         again = next((it for it in others if _is_another_use(first.site, it.site)), None)
         if again is not None and tape.guards.implies(first.made_under, first.guard) and tape.can_hold(again.guard):
-            message = "this gets no weights from a generator that has been used up"
-            words = Words(message, "it is empty here", "make a `list` of the parameters where they are first taken")
-            related = [Label("read", "this uses it up", first.site), *wording.call_sites(again.site, first.site)]
+            message = "this misses the weights that its generator has already given out"
+            words = Words(
+                message, "a generator runs only once", "make a `list` of the parameters where they are first taken"
+            )
+            related = [Label("read", "it gives them out here", first.site), *wording.call_sites(again.site, first.site)]
             yield Hazard(again.site, *words, again.guard, related)
 
 
