@@ -123,7 +123,11 @@ def _files_to_check(
     from inplace_lint.engine.dependents import Dependents
     from inplace_lint.engine.import_index import ImportIndex
 
-    dependents = Dependents(ImportIndex(files, resolver, cache, request.root))
+    index = ImportIndex(files, resolver, cache, request.root)
+    if not index.stored and checker.knows(others):  # after a whole run, that is quicker to test than to index
+        yield files.paths
+        return
+    dependents = Dependents(index)
     wanted = set(targets)
     while not wanted <= dependents.given:
         dependents.extend(wanted)

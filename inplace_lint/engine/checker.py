@@ -71,14 +71,21 @@ class Checker:
                 if progress:
                     progress(len(self.outcomes), total)
 
+    def knows(self, paths: list[str]) -> bool:
+        """Whether the cache has all their outcomes."""
+        self._reuse(paths)
+        return all(path in self.outcomes for path in paths)
+
     def _reuse(self, paths: list[str]) -> int:
         """Take the cached outcomes that still hold, and count the others. Edited files are parsed to tell."""
         known = []
         in_doubt: dict[str, tuple[Outcome, list[str]]] = {}
         for path in paths:
             outcome = self._cache.read("results", self._key(path), b"", Outcome)
-            known += [path] if outcome else []
-            if outcome is None or not self._gets_same_answers(outcome):
+            if outcome is None:
+                continue
+            known.append(path)
+            if not self._gets_same_answers(outcome):
                 continue
             edited = [other for other, read in outcome.reads.items() if read.content != self._files.digest(other)]
             if not edited:

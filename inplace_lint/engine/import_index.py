@@ -33,9 +33,13 @@ class ImportIndex:
         self._root = root
 
     @cached_property
+    def stored(self) -> dict[str, Outline]:
+        return self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
+
+    @cached_property
     def outlines(self) -> dict[str, Outline]:
         """A file that is empty or cannot be read has none."""
-        known = self._cache.read("imports", self._root, b"", dict[str, Outline]) or {}
+        known = self.stored
         index: dict[str, Outline] = {}
         for path in {*self._files.paths, *(path for path in self._files.importable() if path.endswith(".py"))}:
             digest = self._files.digest(path)

@@ -63,6 +63,16 @@ def test_an_edit_beside_what_a_caller_read_does_not_check_it_again(workspace, ed
     assert workspace.places(workspace.check(cached=True)) == [("IPL101", "hazard.py", 2 + lines_added)]
 
 
+def test_a_hook_after_a_whole_run_indexes_nothing_until_a_caller_is_affected(hazard):
+    hazard.check(cached=True)
+    hazard.write_callee("helpers.py", before="# A comment.\n")
+    assert hazard.places(hazard.check("helpers.py", cached=True)) == [("IPL101", "helpers.py", 4)]
+    assert not (hazard.cache / "imports").exists()
+    hazard.write_callee("helpers.py", safe=True)
+    assert not hazard.check("helpers.py", cached=True).findings
+    assert (hazard.cache / "imports").exists()
+
+
 def test_a_comment_runs_no_analysis_of_its_own_file(hazard):
     hazard.check(cached=True)
     for name in ("helpers.py", "train.py"):
