@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from inplace_lint.engine.assumptions.twins import fails_either_way
@@ -81,9 +82,11 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
             is_remote = all(it.site.function not in functions for it in either_way if it.guard == answer.guard)
             if not is_flag and (is_remote or not all(guards.implies(event, answer.guard) for event in events)):
                 chosen = [*(other for other in chosen if not guards.implies(answer.guard, other.guard)), answer]
-    if not guards.implies(granted, needed):  # several ways lead to the hazard, and any one will do
-        enough = (it for it in either_way if (way := guards.both(granted, it.guard)) and guards.implies(way, needed))
-        chosen += [it for it in enough if not all(guards.implies(event, needed) for event in events)][:1]
+    if not guards.implies(granted, needed) and not all(guards.implies(event, needed) for event in events):
+        # Several ways lead to the hazard, and any one will do.
+        harmless = guards.without(granted, needed)
+        enough = (it for it in either_way if guards.meet(granted, it.guard) and not guards.meet(harmless, it.guard))
+        chosen += islice(enough, 1)
     chosen = [answer for answer in chosen if not fails_either_way(hazard, tape, answer.guard)]
     return [_nearest(answer, either_way, statements) for answer in chosen]
 
