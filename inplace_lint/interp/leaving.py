@@ -44,8 +44,11 @@ class Watch:
     def review(self) -> None:
         m = self._m
         spent = m.budget.spent
-        if spent > m.budget.size and not m.is_hurried and self._has_turned_out_to_train():
-            self._resize(max(m.budget.size, m.limits.program_steps))
+        if spent > m.budget.size and not m.is_hurried:
+            if self._has_turned_out_to_train():
+                self._resize(max(m.budget.size, m.limits.program_steps))
+            elif self._tries_its_own_model():
+                self._resize(max(m.budget.size, m.limits.model_steps))
         m.skips_repeats = spent > (m.limits.exact_thorough_steps if self._is_exact else m.limits.thorough_steps)
         m.is_hurried = spent > m.budget.size
         if m.is_hurried:
@@ -61,6 +64,16 @@ class Watch:
         while frame.outer is not None and not (frame.function and m.host.leads_to_training(m, frame.function)):
             frame = frame.outer
         return frame.outer is not None or m.host.has_trained_since(m, 0) or m.host.has_an_optimizer(m)
+
+    def _tries_its_own_model(self) -> bool:
+        """`if __name__ == "__main__": Net(LAYERS)(x)` knows arguments that the model's own run has to guess."""
+        m, frame = self._m, self._m.frame
+        paths = set()
+        while frame.outer is not None:
+            if isinstance(frame.receiver, Instance) and frame.receiver.cls.managed:
+                paths.add(frame.scope.path)
+            frame = frame.outer
+        return m.tape.kind == "script" and m.follows_calls and frame.scope.path in paths
 
     def _leave_idle_call(self, effort: int) -> None:
         m, frame = self._m, self._m.frame

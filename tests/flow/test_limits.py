@@ -168,3 +168,17 @@ class Net(nn.Module):
         return self.fc(x)
 """
     assert levels(check(main=source)) == [("IPL106", "warning")]
+
+
+def test_a_script_that_tries_its_own_model_gets_a_model_s_budget(tmp_path):
+    (tmp_path / "net.py").write_text(
+        f"{HEADER}class Net(nn.Module):\n    def __init__(self, layers):\n        super().__init__()\n"
+        "        self.layers = nn.ModuleList()\n        for kind, width in layers:\n"
+        "            self.layers.append(kind(width, width))\n"
+        + "".join(f"            t{n} = self.layers[0].weight.sum() * {n}\n" for n in range(60))
+        + "        self.layers[-1].bias.view(2, -1)[0] += 1\n    def forward(self, x):\n        return x\n"
+        f"Net([{', '.join(f'(nn.Linear, {2 * n})' for n in range(1, 30))}])\n"
+    )
+    result = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False, jobs=1)
+    assert result.statistics.steps > Limits().function_steps
+    assert levels(result) == [("IPL103", "error")]
