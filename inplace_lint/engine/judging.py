@@ -19,7 +19,7 @@ RULE_STEPS = 100_000  # for all the rules on one tape, and again for the telling
 
 
 def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[Outcome, Found]]:
-    """A hazard is told from an exact run, or if that is too long, from one without the summaries that it involves.
+    """A hazard is told from an exact run, or if that would be long, from one without the summaries that it involves.
 
     The last run is the one that stands for the entry point.
     """
@@ -28,7 +28,7 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
         yield _refined(runner, first, found, rules) if first.is_exact else (first, found)
         return
     of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
-    exact = runner.run(first.entry, Reuse.NONE) if of_absences or not first.was_hurried else None
+    exact = runner.run(first.entry, Reuse.NONE) if of_absences or not first.is_long else None
     if exact is not None and not exact.was_hurried:
         yield _refined(runner, exact, _hazards(exact, rules), rules)
         return
@@ -66,7 +66,8 @@ def _may_rest_on_summaries(hazard: Hazard) -> bool:
 def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
     events = [event for event in (hazard.save, hazard.write) if event]
     parts = (hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events))
-    return [outcome.approximated[part] for part in parts if part in outcome.approximated]
+    seen = hazard.save.op if hazard.save and hazard.save in outcome.seen_saves else None
+    return [outcome.approximated[part] for part in parts if part in outcome.approximated and part is not seen]
 
 
 def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:

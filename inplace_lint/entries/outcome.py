@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Gap, Tape
+from inplace_lint.tape.events import Gap, Save, Tape
 from inplace_lint.torchmodel.summaries.library import Reuse
 
 
@@ -22,9 +22,11 @@ class Outcome:
     called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)  # with whether gradients were ever on
     reached: set[ir.Node] = field(default_factory=set)  # statements, and the functions that were entered
     was_hurried: bool = False
+    is_long: bool = False  # even a run without summaries would skip its repeats
     left_calls: int = 0
     is_exact: bool = False  # it left out only what it had run before
     approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
+    seen_saves: set[Save] = field(default_factory=set)  # those of such ops that are no guess
     refused: frozenset[object] = frozenset()
     unjudged: list[Gap] = field(default_factory=list)  # where the rules could not finish
     failure: Exception | None = None

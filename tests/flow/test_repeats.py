@@ -131,6 +131,22 @@ def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
     assert skipping < 0.75 * thorough
 
 
+@pytest.mark.parametrize("second", ["Net()", "lambda x: net(x)"], ids=["a like module", "a repeated call"])
+def test_a_step_of_weights_that_a_summary_was_seen_to_save_needs_no_second_run(tmp_path, monkeypatch, second):
+    source = (
+        f"other = {second}\nlearner = other if isinstance(other, Net) else net\n"
+        "optimizer = torch.optim.SGD(learner.parameters(), lr=0.1)\nnet(x)\n"
+        "for i in (0, 1, 2):\n y = other(x)\n y.sum().backward(retain_graph=True)\n"
+        " if i == 2: optimizer.step()\ny.sum().backward()"
+    )
+    correct = source.replace("i == 2", "i == 1")
+    assert raises(source) and not raises(correct)
+    failing, passing = (check(tmp_path, monkeypatch, it, thorough_steps=0) for it in (source, correct))
+    errors = [[it.code for it in result.findings if it.level == "error"] for result in (failing, passing)]
+    assert errors == [["IPL201"], []]
+    assert failing.statistics.steps < 1.2 * passing.statistics.steps
+
+
 @pytest.mark.parametrize("path", sorted((FIXTURES / "scenarios").glob("*.py")), ids=lambda path: path.stem)
 def test_the_scenarios_hold_when_every_repeat_is_skipped(monkeypatch, path):
     limits = Limits(thorough_steps=0, exact_thorough_steps=0, repeated_steps=30)

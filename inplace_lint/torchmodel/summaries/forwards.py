@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from inplace_lint.interp import attributes, calls
 from inplace_lint.interp.values import (
     Args,
@@ -45,15 +47,30 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     if summary is None and general is not None and _covers(m, general, module, args):
         m.memo.omissions.stateful.add(module)
         summary = general.ran
+    held = [part for part in parts if isinstance(part, Tensor)]
     if summary is not None:
-        return apply(m, module.cls.node, summary, args, [part for part in parts if isinstance(part, Tensor)])
-    first_decision = len(m.decided)
+        return apply(m, module.cls.node, summary, args, held)
+    first_decision, first_op = len(m.decided), len(m.tape.ops)
     result, summary, keeps_state = learn(m, [module], args, partial(_inline, m, module, args))
     if summary is not None and not keeps_state:
+        summary = _with_weights(m, summary, held, m.tape.ops[first_op:])
         known[(key, m.memo.token, m.path) if m.has_relied_on_path(first_decision) else key] = summary
     elif m.modes.grad:
         known[kind] = None
     return result
+
+
+def _with_weights(m: TorchMachine, summary: Ran, held: list[Tensor], ops: list[Op]) -> Ran:
+    """A step of weights that a summary only might save costs another run."""
+    saves = [save for op in ops for save in op.saves]
+    sometimes = {save.tensor.storage for save in saves}
+    always = {save.tensor for save in saves if save.guard == m.path}
+    weights = {place: it for place, it in enumerate(held) if it.storage.role == "parameter"}
+    return replace(
+        summary,
+        always_saves=frozenset(place for place, it in weights.items() if it in always),
+        never_saves=frozenset(place for place, it in weights.items() if it.storage not in sometimes),
+    )
 
 
 def _inline(m: TorchMachine, module: Instance, args: Args) -> Value:
@@ -199,9 +216,12 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     memo.omissions.aliased.update((edge.tensor.storage, name) for edge in given if summary.aliases_inputs)
     for edge in given if summary.saves_inputs else ():
         record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
-    for tensor in held:
+    for place, tensor in enumerate(held):
         m.users.setdefault(tensor.history, m.outer_module)
-        record.record_save(m, op, "weight", tensor, op.tracked)
+        if place not in summary.never_saves:
+            record.record_save(m, op, "weight", tensor, op.tracked)
+    seen = {held[place] for place in summary.always_saves}
+    memo.omissions.seen_saves.update(save for save in op.saves if save.tensor in seen)
 
     def filled(outline: Outline) -> Value:
         if isinstance(outline, Outputs):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from inplace_lint.interp.values import Unknown, Value
 from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Input, Op, Tensor
-from inplace_lint.tape.guards import ALWAYS
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -19,6 +19,7 @@ class Links:
     held: dict[object, Tensor] = field(default_factory=dict)
     saves_given: set[int] = field(default_factory=set)
     saves_held: dict[object, Tensor] = field(default_factory=dict)
+    saves_weights: dict[Tensor, Guard] = field(default_factory=dict)
     keeps: bool = False
 
 
@@ -33,7 +34,9 @@ def tensor_of(value: Value) -> Tensor | None:
     return value if type(value) is Tensor else value.tensor if type(value) is Unknown else None
 
 
-def of_call(ops: list[Op], sources: set[Op], parts: list[Value], began: int) -> Links | None:
+def of_call(
+    m: TorchMachine, ops: list[Op], sources: set[Op], parts: list[Value], began: int, path: Guard
+) -> Links | None:
     """For a result that comes from `sources`. None if it rests on a graph that the call was not given."""
     links, places = Links(), _places(parts)
     live, leaving = set(sources), list[Input]()
@@ -46,9 +49,13 @@ def of_call(ops: list[Op], sources: set[Op], parts: list[Value], began: int) -> 
                 live.add(edge.source)
             elif edge.flows:
                 leaving.append(edge)
-        for tensor in (save.tensor for save in op.saves):
+        for save in op.saves:
+            tensor = save.tensor
             if tensor.storage in places:
                 links.saves_given.add(places[tensor.storage])
+            elif tensor.storage.role == "parameter" and tensor.base is None:
+                when = m.guards.given(save.guard, path)
+                links.saves_weights[tensor] = m.guards.either(when, links.saves_weights.get(tensor, NEVER))
             elif not is_new(tensor, began):
                 links.saves_held[tensor.storage] = tensor
     older = [source for source in sources if source.time <= began]
@@ -76,7 +83,7 @@ def _places(parts: list[Value]) -> dict[object, int]:
 
 
 def record_again(m: TorchMachine, links: Links, parts: list[Value]) -> Op:
-    m.spend((len(links.held) + len(links.saves_held) + len(parts)) // 8)
+    m.spend((len(links.held) + len(links.saves_held) + len(links.saves_weights) + len(parts)) // 8)
     edges = [edge for place in sorted(links.given) for edge in record.inputs_of(m, "input", parts[place])]
     edges += (record.new_input(m, "weight", ALWAYS, tensor) for tensor in links.held.values())
     op = record.record_op(m, UNKNOWN_MODULE, None, {SUMMARY: True}, edges)
@@ -87,4 +94,7 @@ def record_again(m: TorchMachine, links: Links, parts: list[Value]) -> Op:
             record.record_save(m, op, "input", tensor, op.tracked)
     for tensor in links.saves_held.values():
         record.record_save(m, op, "weight", tensor, op.tracked)
+    for tensor, when in links.saves_weights.items():
+        record.record_save(m, op, "weight", tensor, m.guards.both(op.tracked, when))
+    m.memo.omissions.seen_saves.update(save for save in op.saves if save.tensor in links.saves_weights)
     return op

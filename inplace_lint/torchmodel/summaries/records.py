@@ -61,6 +61,9 @@ class Ran(Struct, frozen=True):
     result: Outline
     saves_inputs: bool
     aliases_inputs: bool
+    # Weights by their places among the module's tensors. The others may be saved.
+    always_saves: frozenset[int] = frozenset()
+    never_saves: frozenset[int] = frozenset()
 
 
 class Inert(Struct, frozen=True):

@@ -165,7 +165,7 @@ def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
     seen.attributes, seen.variables = _ALWAYS_READ.union(*attributes), frozenset[str]().union(*variables)
     ops = m.tape.ops[start.ops : seen.last_op]
     m.spend(len(ops) // 8)
-    seen.graph = links.of_call(ops, seen.sources, seen.parts, start.time)
+    seen.graph = links.of_call(m, ops, seen.sources, seen.parts, start.time, start.path)
 
 
 def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
