@@ -14,7 +14,7 @@ from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 _LISTINGS = frozenset(("parameters", "named_parameters"))
-_REGISTRARS = frozenset(("add_module", "register_module", "register_parameter"))
+_REGISTRARS = frozenset(("add_module", "register_module", "register_parameter", "setattr"))
 
 
 class _Place(NamedTuple):
@@ -44,7 +44,7 @@ def note_orphans(m: TorchMachine) -> None:
         registered = frozenset(weight for weight, place in places.items() if place.container is None)
         for weight in orphans:
             place = places.get(weight)
-            if place is None or (place.container and _sets_attributes(place.owner)):
+            if place is None or (place.container and _sets_attributes(m, place.owner)):
                 continue
             known = m.tape.training.holders.get(weight)
             is_outer = known is None or (known.container is not None and known.registered < registered)
@@ -59,7 +59,7 @@ def note_hidden(m: TorchMachine, model: Instance) -> None:
     options = (option for each in containers for _, part in _entries(each) for _, option in alternatives(part))
     if not any(_is_layer(it) or (isinstance(it, Tensor) and it.storage.role == "parameter") for it in options):
         return
-    if _sets_attributes(model):
+    if _sets_attributes(m, model):
         return
     places: dict[History, _Place] = {}
     _search(m, model, _Place(model), places, set())
@@ -88,10 +88,10 @@ def _methods(module: Instance) -> Iterator[Site]:
             yield from (Site(it, it, cls.scope.path, it, None, None) for it in functions)
 
 
-def _sets_attributes(module: Instance) -> bool:
-    """`setattr` may register a layer by a name that is not known."""
-    methods = filter(None, (site.function for site in _methods(module)))
-    return any(name in ("setattr", "__setattr__") for method in methods for name in (method.name, *method.calls))
+def _sets_attributes(m: TorchMachine, module: Instance) -> bool:
+    """A `setattr` that has run may have registered a layer by a name that is not known."""
+    methods = [(site.path, site.function) for site in _methods(module) if site.function]
+    return any(it.name == "__setattr__" or ("setattr" in it.calls and (path, it) in m.called) for path, it in methods)
 
 
 def _is_module(value: Value) -> bool:

@@ -196,6 +196,18 @@ PROGRAMS = {
         STACK.replace("self.head =", "self.add_module(library.name(), nn.Linear(4, 4)); self.head ="),
         "IPL603",
     ),
+    "plain list beside a setattr that restores settings": (
+        STACK + "    def load(self, saved):\n        for name in saved: setattr(self, name, saved[name])\n",
+        "IPL603",
+    ),
+    "plain list, registered by setattr": (
+        STACK.replace("self.head =", "[setattr(self, library.name(it), it) for it in self.blocks]; self.head ="),
+        "",
+    ),
+    "plain list, registered later by setattr": (
+        STACK + "    def build(self):\n        for it in self.blocks: setattr(self, library.name(it), it)\n",
+        "",
+    ),
     "plain list, handed out": (STACK.replace("self.parameters()", "self.blocks[0].parameters()"), ""),
     "argmax": (LOSS.format("scores, labels", "(scores.argmax(1) * labels).float().mean()"), "IPL601"),
     "argmax of a teacher": (LOSS.format("teacher, student", "F.cross_entropy(student, teacher.argmax(1))"), ""),
@@ -240,3 +252,12 @@ def test_a_warning_needs_no_caller(tmp_path, source, code):
     result = inplace_lint.check(tmp_path / "main.py", select="IPL6", isolated=True, verify=False, cache=False)
     assert not result.errors
     assert [(it.code, it.level) for it in result.findings] == [(code, "warning")] * bool(code)
+
+
+def test_a_plain_list_is_told_where_it_is_made_if_its_layers_use_the_same_name(tmp_path):
+    inner = "class Inner(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+    inner += "        self.blocks = nn.Linear(4, 4)\n    def forward(self, x):\n        return self.blocks(x)\n"
+    source = HEAD + inner + STACK.replace("[nn.Linear(4, 4) for _ in range(2)]", "[]; self.blocks += [Inner()]")
+    (tmp_path / "main.py").write_text(source, encoding="utf-8")
+    [finding] = inplace_lint.check(tmp_path, select="IPL6", isolated=True, verify=False, cache=False).findings
+    assert "self.blocks = []" in source.splitlines()[finding.location.line - 1]

@@ -17,7 +17,7 @@ from inplace_lint.rules.messages import Words
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import children, last_name, walk
+from inplace_lint.syntax.walk import children, dotted_name, last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged
 from inplace_lint.tape.events import Backward, History, Op, Site, Tape, Tensor
@@ -167,12 +167,15 @@ def _hidden(weight: History, holder: Holder, optimizer: Optimizer | None, backwa
 def _assignment(made: Site, holder: Holder) -> Site | None:
     """The value that is assigned to the attribute: the one that makes the layer, or else the first but `None`."""
     making = wording.chain(made)
+    methods = {site.function for site in holder.methods}
     found = []
     for site in (*reversed(making), *holder.methods):
         for node in walk(site.function) if site.function is not None else ():
             if isinstance(node, (ir.Assign, ir.Declare)) and node.value and not isinstance(node.value, ir.Const):
                 target = node.targets[0] if isinstance(node, ir.Assign) else node.target
-                if isinstance(target, ir.Attribute) and target.attr == holder.attribute:
+                if not isinstance(target, ir.Attribute) or target.attr != holder.attribute:
+                    continue
+                if site.function in methods or dotted_name(target.value) != "self":  # a layer may use the name too
                     found.append(site.at(node.value, node))
     return max(found, key=lambda site: any(it.statement is site.statement for it in making), default=None)
 
