@@ -220,7 +220,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
 
     def run(consume: Callable[[Value], None]) -> None:
         scope = Scope(outer.scope.path, outer.scope, created_under=m.path, is_model=outer.scope.is_model)
-        before = m.frame
+        before, consumer = m.frame, m.node
         m.frame = Frame(
             scope=scope,
             statement=outer.statement,
@@ -234,6 +234,7 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
         )
         _run_clause(m, node, 0, first)
         m.frame = before
+        m.node = consumer
 
     if node.kind == "generator":
         return Generator(run)
