@@ -97,7 +97,8 @@ class Bench:
 
     def tree(self, pin: str) -> Path:
         """A copy of the library's Python files, as a project of its own."""
-        tree, unpacked = self.scratch / pin, unpacked_wheel(pin, self.options.work)
+        tree = self.scratch / pin
+        unpacked = unpacked_wheel(pin, self.options.work)
         if not tree.exists():
             shutil.copytree(unpacked, tree, ignore=shutil.ignore_patterns(".*"))
             (tree / "pyproject.toml").write_text("[tool.inplace-lint]\n")
@@ -219,7 +220,8 @@ def hook(bench: Bench) -> Iterator[Row]:
     edited = next(tree.glob(bench.options.edit), None)
     if edited is None:
         sys.exit(f"{tree.name} has no file that matches {bench.options.edit}; choose one with --edit")
-    original, name = edited.read_bytes(), str(edited.relative_to(tree))
+    original = edited.read_bytes()
+    name = str(edited.relative_to(tree))
 
     def edit() -> None:
         added = f"\\g<0>    edited_at = {time.time_ns()}\n".encode()

@@ -88,7 +88,10 @@ def main() -> int:
     parser.add_argument("--extend-select", default="", metavar="RULES")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "inplace-lint-benchmark"))
     options = parser.parse_args()
-    has_lost, parses, olds, news = False, 0.0, 0.0, 0.0
+    has_lost = False
+    parses = 0.0
+    olds = 0.0
+    news = 0.0
     with tempfile.TemporaryDirectory() as scratch:
         sources = [source_of(commit, Path(scratch)) for commit in (options.old, options.new)]
         for name in options.projects:

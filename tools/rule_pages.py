@@ -23,7 +23,8 @@ only when it is [selected](../configuration.md#selecting-rules). `inplace-lint r
 
 def pages() -> dict[str, str]:
     """The text of each page, by file name."""
-    index, by_name = INDEX, {}
+    index = INDEX
+    by_name = {}
     for rule in all_rules().values():
         by_name[f"{rule.code}.md"] = NOTICE + rule_page(rule)
         summary = rule.summary.replace("|", "\\|")

@@ -28,7 +28,8 @@ def edits(text: str, rounds: int) -> Iterator[tuple[str, str]]:
     tops = ast.parse(text).body
     members = [node for top in tops for node in (top.body if isinstance(top, ast.ClassDef) else [top])]
     functions = [it for it in members if isinstance(it, ast.FunctionDef) and it.body[-1].lineno > it.lineno]
-    rounds, lines = min(rounds, len(functions)), text.splitlines(keepends=True)
+    rounds = min(rounds, len(functions))
+    lines = text.splitlines(keepends=True)
     for number in range(rounds):
         function = functions[(2 * number + 1) * len(functions) // (2 * rounds)]
         last = function.body[-1]
@@ -38,14 +39,17 @@ def edits(text: str, rounds: int) -> Iterator[tuple[str, str]]:
 
 async def until_idle(server: psutil.Process) -> None:
     """The server goes on to check the file's callers, which must not slow the next edit down."""
-    before, now = -1.0, 0.0
+    before = -1.0
+    now = 0.0
     while now != before:
         await asyncio.sleep(1)
-        before, now = now, sum(each.cpu_times().user for each in server.children())
+        before = now
+        now = sum(each.cpu_times().user for each in server.children())
 
 
 async def measure(root: Path, file: Path, options: argparse.Namespace) -> None:
-    original, uri = file.read_text(), file.as_uri()
+    original = file.read_text()
+    uri = file.as_uri()
     client = make_test_lsp_client()
     await client.start_io(str(options.server))
     start_up = types.InitializeParams(types.ClientCapabilities(), root_uri=root.as_uri())

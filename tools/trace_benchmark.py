@@ -85,7 +85,8 @@ def training_step(
 ) -> Callable[[], torch.Tensor]:
     model.to(device)
     optimizer = getattr(torch.optim, optimizer_name)(model.parameters(), lr=1e-4)
-    inputs, labels = torch.randn(shape, device=device), torch.randint(10, shape[:1], device=device)
+    inputs = torch.randn(shape, device=device)
+    labels = torch.randint(10, shape[:1], device=device)
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()

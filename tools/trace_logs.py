@@ -45,7 +45,8 @@ def log_of(program: Path, anomaly: bool) -> bytes:
             for descriptor in (1, 2):
                 os.dup2(log.fileno(), descriptor)
             os.chdir(folder)
-            sys.argv, sys.path[0] = ["main.py"], folder
+            sys.argv = ["main.py"]
+            sys.path[0] = folder
             torch.autograd.set_detect_anomaly(anomaly)
             try:
                 runpy.run_path(os.path.abspath("main.py"), run_name="__main__")

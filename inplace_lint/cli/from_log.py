@@ -54,12 +54,13 @@ def _read(log: str) -> tuple[bytes, int]:
 
 def _summary(explanation: Explanation) -> str:
     result = explanation.result
-    count, files = len(result.findings), f"{result.files} file{'s' * (result.files != 1)} checked"
-    order = ", the likeliest first" * (count > 1)
+    count = len(result.findings)
+    files = f"{result.files} file{'s' * (result.files != 1)} checked"
+    order = ", the likeliest first" if count > 1 else ""
     if gaps := len(result.gaps):
         files += f" ({gaps} line{'s' * (gaps > 1)} could not be judged; see --statistics)"
     if not count:
-        refuted = f"; {len(result.refuted)} refuted by torch" * bool(result.refuted)
+        refuted = f"; {len(result.refuted)} refuted by torch" if result.refuted else ""
         opening = f"Nothing in {files} matches the log{refuted}."
     elif explanation.is_non_finite:
         opening = f"{count} candidate{'s' * (count > 1)} in {files}{order}. The log does not prove any of them."

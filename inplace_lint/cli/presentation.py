@@ -38,7 +38,8 @@ class Presentation:
             raise UsageError(f"{self.output_file}: --output-file would overwrite a source file")
 
     def show_diff(self, result: Result) -> None:
-        report, terminal = Report(errors=result.errors), terminal_of(sys.stdout, self.color)
+        report = Report(errors=result.errors)
+        terminal = terminal_of(sys.stdout, self.color)
         patch = b"".join(diff.unified(report.relative(path), *versions) for path, versions in result.edited.items())
         if terminal.color or (sys.stdout is not None and sys.stdout.isatty()):
             write_text(sys.stdout, diff.for_terminal(patch, terminal))

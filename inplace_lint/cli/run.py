@@ -64,7 +64,8 @@ def run(
         )
     if not is_module and not os.access(program, os.R_OK):
         _fail(f"cannot open {program}: {'permission denied' if os.path.exists(program) else 'no such file'}")
-    base, process = os.getcwd(), os.getpid()  # the program may change the one, and fork the other
+    base = os.getcwd()  # the program may change it
+    process = os.getpid()  # it may fork, too
     wants_stdout = output_file in ("-", "/dev/stdout")
     path = os.path.abspath(_for_this_rank(output_file)) if output_file and not wants_stdout else None
     if path:
@@ -103,7 +104,8 @@ def run(
         return status or int(bool(fails))
 
     session = Session(non_finite=non_finite, steps=steps, on_finding=tell_early)
-    out, err = sys.stdout, sys.stderr
+    out = sys.stdout
+    err = sys.stderr
     start: Callable[[], int] = partial(run_as_main, program, arguments or [], is_module=is_module)
     if is_notebook(program) and not is_module:
         start = _notebook_run(program, arguments or [], session)

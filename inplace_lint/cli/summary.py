@@ -42,7 +42,9 @@ def summary(result: Result, refuted_shown: bool, written_baseline: str | None) -
 
 
 def diff_summary(result: Result) -> str:
-    fixed, left, unsafe = len(result.fixed), len(result.findings), result.unsafely_fixable
+    fixed = len(result.fixed)
+    left = len(result.findings)
+    unsafe = result.unsafely_fixable
     opening = f"Would fix {_count(fixed, 'finding')} in {_count(len(result.edited), 'file')}" if fixed else "No fixes"
     details = [(left, f"{_count(left, 'finding')} would remain"), (unsafe, f"{unsafe} fixable with --unsafe-fixes")]
     return _sentence(opening, details)

@@ -36,7 +36,9 @@ def explain_line(place: str, options: Options, presentation: Presentation) -> in
     match = _PLACE.fullmatch(place)
     if match is None:
         raise UsageError(f"--why takes FILE:LINE, or `NOTEBOOK:cell N:LINE`, and got {place!r}")
-    path, line, cell = match["path"], int(match["line"]), match["cell"] and int(match["cell"])
+    path = match["path"]
+    line = int(match["line"])
+    cell = match["cell"] and int(match["cell"])
     if not os.path.isfile(path) or not path.lower().endswith(SUFFIXES):
         raise UsageError(f"{path}: no such Python file or notebook")
     with closing(ProgressBar(enabled=not presentation.quiet, color=presentation.color)) as bar:
@@ -60,7 +62,8 @@ def explain_line(place: str, options: Options, presentation: Presentation) -> in
 
 
 def _account(suspect: SuspectReport, findings: Sequence[Finding]) -> Iterator[str]:
-    fate, report = suspect.fate, Report()
+    fate = suspect.fate
+    report = Report()
     own = [it for it in findings if any(_overlap(place, suspect.location) for place in _places(it))]
     verdict = "hazard" if own else f"open: {fate.reason}" if fate.gap else f"safe: {fate.reason}"
     yield f"{report.place(suspect.location)}: {_TITLES.get(fate.kind, fate.kind)}: {verdict}"

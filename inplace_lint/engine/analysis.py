@@ -28,7 +28,9 @@ def analyze(request: Request) -> Analysis:
     """The findings that have a location in a target, exactly as a run over the whole project would give them."""
     from inplace_lint.engine.merge import merge
 
-    files, cache, targets = Files(request), Cache(request.cache_dir), frozenset(request.targets)
+    files = Files(request)
+    cache = Cache(request.cache_dir)
+    targets = frozenset(request.targets)
     setup = Setup(
         files.importable(),
         request.root,
@@ -178,5 +180,6 @@ def _file_error(files: Files, path: str, problem: Problem) -> FileError:
     try:
         cell, line = files.source(path).cell_and_line(problem.line)
     except SourceError:
-        cell, line = None, problem.line
+        cell = None
+        line = problem.line
     return FileError(path, line, problem.message, problem.internal, cell)

@@ -133,7 +133,8 @@ def _functions_around(ops: Iterable[Op]) -> set[Spot]:
 
 def uncast_function(hazard: Hazard) -> Spot | None:
     """The function whose callers decide, by using autocast or not, whether the written tensor is saved."""
-    save, backward = hazard.save, hazard.backward
+    save = hazard.save
+    backward = hazard.backward
     if save is None or backward is None or not backward.assumed or save.op.site.function is None:
         return None
     is_cast = not save.slot.startswith(RESULT) and dtypes.is_cast(save.op, save.tensor)
@@ -200,7 +201,8 @@ def _assumed_use(hazard: Hazard, tape: Tape) -> str:
 def _about_failures(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
     """A fallback for a missing package is common. Any other failure is a guess, as is a package tried in passing."""
     for failure in tape.guesses.failures:
-        site, module = failure.site, failure.module
+        site = failure.site
+        module = failure.module
         if tape.guards.implies(hazard.guard, failure.guard):
             message = f"`{module}` cannot be imported" if module else "the body of this `try` fails"
             yield DraftNote.at(site, "tests", message, is_weak=not module)

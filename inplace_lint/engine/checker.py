@@ -124,7 +124,8 @@ class Checker:
         return digest(*(self._packages.of(name, was_read) for name, was_read in questions.packages))
 
     def _gets_same_answers(self, outcome: Outcome) -> bool:
-        questions, resolver = outcome.questions, self._resolver
+        questions = outcome.questions
+        resolver = self._resolver
         return (
             outcome.packages == self._packages_of(questions)
             and all(resolver.resolve(*item[:3]) == item[3] for item in questions.resolved)

@@ -66,7 +66,8 @@ def _draft(rule: Rule, hazard: Hazard, outcome: Outcome, notes: tuple[DraftNote,
     from inplace_lint.fix.remedies import remedy_for
     from inplace_lint.slicing import slice_witness
 
-    tape, site = outcome.tape, hazard.site
+    tape = outcome.tape
+    site = hazard.site
     entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
     op = hazard.write.op if hazard.write else hazard.op
     return Draft(

@@ -82,7 +82,8 @@ class EntryCheck:
             self._models[entry.owner] = msgspec.msgpack.decode(run.model, type=Model)
 
     def run(self, entry: Entry, ledger: Ledger | None, refused: frozenset[object] = frozenset()) -> Run:
-        effort, first_step = self._effort, self._effort.shared.steps
+        effort = self._effort
+        first_step = self._effort.shared.steps
         library = Library(effort.shared, self.graph, effort.limits, follows_softmax="IPL454" in self._codes)
         library.models.update(self._models)
         runner = Runner(self._path, self._module, self._project, library)
@@ -125,7 +126,9 @@ class EntryCheck:
         return {cls.at: self._encoded.get(cls.at, b"") for cls in library.consulted if cls}
 
     def _result(self, outcome: Outcome, drafts: list[Draft], steps: int) -> FileResult:
-        tape, failure, called = outcome.tape, outcome.failure, [*callers.settled_by(outcome)]
+        tape = outcome.tape
+        failure = outcome.failure
+        called = [*callers.settled_by(outcome)]
         return FileResult(
             drafts=tuple(drafts),
             called=tuple(spot for spot, has_grad in called if has_grad),

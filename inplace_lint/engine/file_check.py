@@ -40,7 +40,8 @@ class FileCheck:
 
     def run_all(self) -> FileResult:
         self._schedule.follow(self._recall)
-        result, fates = summed(self._results), tuple(self._schedule.ledger.fates())
+        result = summed(self._results)
+        fates = tuple(self._schedule.ledger.fates())
         still_open = (DraftNote(fate.gap, fate.reason, Spot(self._path, fate.at)) for fate in fates if fate.gap)
         return replace(result, fates=fates, gaps=(*still_open, *result.gaps))
 

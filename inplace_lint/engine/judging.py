@@ -71,7 +71,8 @@ def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
 
 
 def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:
-    tape, found = outcome.tape, []
+    tape = outcome.tape
+    found = []
     if outcome.failure is not None or not (tape.ops or tape.backwards):
         return []
     tape.budget.allow(RULE_STEPS)

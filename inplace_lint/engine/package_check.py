@@ -36,11 +36,13 @@ def check_with_packages(
     if module is None:
         return FileResult()
     check = FileCheck(path, module, project, codes, without, earlier)
-    first, unknown_calls = check.run_all(), check.unknown_calls
+    first = check.run_all()
+    unknown_calls = check.unknown_calls
     first = replace(first, gaps=(*first.gaps, *_unread_configs(path, project)))
     if not unknown_calls:
         return first
-    project.reads_packages, packages = True, project.packages
+    project.reads_packages = True
+    packages = project.packages
     # These runs share a budget for the source that they read, so they are recalled together.
     key = repr([(entry.key, again.refused) for entry, again in unknown_calls])
     work = partial(_run_again, EntryCheck(path, module, project, codes, within), unknown_calls)

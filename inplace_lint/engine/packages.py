@@ -86,7 +86,9 @@ def _find(folder: str, module: str) -> str | None:
     if not all(part.isidentifier() for part in parts):  # a string in the checked code may be any path
         return None
     base = os.path.join(folder, *parts)
-    files = (os.path.join(base, PACKAGE_FILE), *[base + ".py"] * bool(parts))
+    files = [os.path.join(base, PACKAGE_FILE)]
+    if parts:
+        files.append(base + ".py")
     return next(filter(os.path.isfile, files), base if os.path.isdir(base) else None)
 
 

@@ -38,7 +38,8 @@ class Pool:
 
         Where the cache may have done most of each job, sizes say little, so this process has a head start.
         """
-        pending, start = deque(sorted(sizes)), time.monotonic()
+        pending = deque(sorted(sizes))
+        start = time.monotonic()
         while may_be_quick and pending and time.monotonic() - start < HEAD_START_SECONDS:
             path = pending.popleft()
             yield path, job(path, self._local)

@@ -41,7 +41,8 @@ def option(m: TorchMachine, param: ir.Param, is_varied: bool) -> Value:
 
 
 def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
-    annotation, default = param.annotation or "", param.default
+    annotation = param.annotation or ""
+    default = param.default
     varies_flags = entry.varies_flags or entry.is_alone
     if param.name == "inplace" and default is not None:  # as in torch, a caller who passes it asks for the write
         return ABSENT

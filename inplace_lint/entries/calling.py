@@ -29,8 +29,11 @@ def call_entry(
     first_call: Callable[[Args], Value] | None = None,
 ) -> bool:
     """Call a function once, and again if it trains or keeps a graph, since its callers would."""
-    outcome.method, outcome.entered_at, m.entered = (path, node), m.time, node
-    entry, run = outcome.entry, object()
+    outcome.method = (path, node)
+    outcome.entered_at = m.time
+    m.entered = node
+    entry = outcome.entry
+    run = object()
     make = partial(arguments.named, node.params[is_method:], partial(arguments.argument, m, entry=entry))
     given = make()
     if m.tape.kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
@@ -38,22 +41,28 @@ def call_entry(
         m.tape.training.is_loss = bool(entry.owner or conventions.LOSS.search(node.name))  # not `forward_mask(x)`
     anchor = node if path == m.home else entry.node  # an inherited method has no place in this file
     for number in range(2):
-        m.loop_pass, m.last_return = Pass(run, None, number, None), None
+        m.loop_pass = Pass(run, None, number, None)
+        m.last_return = None
         m.node = m.frame.statement = anchor
         earlier = len(m.tape.backwards)
         result = (first_call if number == 0 and first_call else partial(calls.call, m, callee))(given)
         own = m.tape.backwards[earlier:]
         if entry.kind == "function" and number == 0:
             m.tape.kind = "training" if any(event.api == "backward" for event in own) else "function"
-        kind, has_run_twice = m.tape.kind, number == 1
+        kind = m.tape.kind
+        has_run_twice = number == 1
         if kind == "forward":
             _admit_input(m, given)
         if kind == "function" and isinstance(result, Instance) and result.cls is modules.SEQUENTIAL:
-            result, has_run_twice = call_stack(m, result, anchor), True
+            result = call_stack(m, result, anchor)
+            has_run_twice = True
         elif kind == "forward" and not own and (state := _returned_state(m, given, result)):
-            outcome.repeated_at, m.node, m.frame.statement = m.time, anchor, anchor
+            outcome.repeated_at = m.time
+            m.node = anchor
+            m.frame.statement = anchor
             following = calls.call(m, callee, Args([], {**make().keywords, **state}))
-            result, has_run_twice = Seq("tuple", [result, following]), True
+            result = Seq("tuple", [result, following])
+            has_run_twice = True
         if not own or (kind != "training" and own[-1].api == "grad") or _trains_itself(m, own, result):
             backward.assume_backward(m, result, (m.last_return or m.site(anchor)).on_pass(m.loop_pass))
         elif any(event.site.loop_pass is not m.loop_pass for event in own):
@@ -73,7 +82,9 @@ def _is_called_again(m: TorchMachine, node: ir.Function, callee: Value) -> bool:
 
 def call_stack(m: TorchMachine, stack: Instance, node: ir.Node) -> Value:
     """Run a `Sequential` that has no `forward` of its own and no caller."""
-    m.tape.kind, m.node, m.frame.statement = "forward", node, node
+    m.tape.kind = "forward"
+    m.node = node
+    m.frame.statement = node
     return calls.call_with(m, stack, Unknown("input", maybe_needs_grad=True))
 
 

@@ -26,7 +26,8 @@ from inplace_lint.torchmodel.summaries.records import COMPUTED, OTHER, Model, Ou
 
 def enter(m: TorchMachine, outcome: Outcome) -> bool:
     """Run a function or a class. Tells whether there was anything to run."""
-    entry, scope = outcome.entry, m.frame.scope
+    entry = outcome.entry
+    scope = m.frame.scope
     node = entry.node
     if entry.owner is None:
         assert isinstance(node, ir.Function)
@@ -68,7 +69,8 @@ def _define(m: TorchMachine, entry: Entry, node: ir.ClassDef | ir.Function) -> V
     """A definition's value. A nested one sees its neighbours and the imports around it, and unknowns for all else."""
     scope = m.frame.scope
     for outer in entry.within:
-        parent, bound = definitions.enclosing(scope), bindings.statements_by_name(outer)
+        parent = definitions.enclosing(scope)
+        bound = bindings.statements_by_name(outer)
         pending = {name: group for name, group in bound.items() if all(map(bindings.is_definition, group))}
         hidden = [*(bound.keys() - pending), *(param.name for param in getattr(outer, "params", ()))]
         scope = Scope(scope.path, parent, {name: Unknown(name) for name in hidden}, pending=pending)
@@ -135,9 +137,11 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
         m.tape.kind = "loss" if conventions.LOSS.search(cls.name) or facts_of(method).reduces else "function"
     m.managed_depth += modules.is_module(receiver) and m.tape.kind != "training"
     has_receiver = not any(last_name(decorator) == "staticmethod" for decorator in method.decorators)
-    outcome.method, outcome.entered_at = found, m.time
+    outcome.method = found
+    outcome.entered_at = m.time
     callee = attributes.get(m, receiver, name)
-    entry, first_call = outcome.entry, None
+    entry = outcome.entry
+    first_call = None
     is_general = m.memo.reuse == Reuse.ALL and entry.builds_owner and entry.configuration is None
     if m.tape.kind == "forward" and is_general and isinstance(receiver, Instance):
         first_call = partial(_learn_model, m, entry, receiver, method, callee)
@@ -172,7 +176,8 @@ def _learn_model(
 
 def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function | None = None) -> Instance:
     """An instance with its default arguments, completed by any method such as `setup` that `__init__` leaves out."""
-    entry, constructor = outcome.entry, _find_method(cls, "__init__")
+    entry = outcome.entry
+    constructor = _find_method(cls, "__init__")
     params = constructor[1].params[1:] if constructor else ()
     switches = switches_of(constructor[1]) if constructor else frozenset()
     outcome.has_flags |= bool(switches)

@@ -194,7 +194,8 @@ def _operands(tape: Tape, statements: dict[ir.Node, list[_Account]]) -> dict[ir.
 
 def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> Visit:
     """A run that only passes through, with values of which it knows nothing, leaves the suspect its own turn."""
-    kind, entry = account.suspect.kind, outcome.entry
+    kind = account.suspect.kind
+    entry = outcome.entry
     is_own_run = account.holder is entry.node or (outcome.method is not None and account.holder is outcome.method[1])
     storages = {edge.tensor.storage for edge in operands.edges} if operands else set[Storage]()
     last_time = operands.last_time if operands else 0

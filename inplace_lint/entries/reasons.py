@@ -188,7 +188,8 @@ class Reasons:
 
         Ten tests that hand one model to one trainer are one join, and those that hand it none are no join.
         """
-        graph, facts = self._graph, facts_of(code.node)
+        graph = self._graph
+        facts = facts_of(code.node)
         trainers = {it.node.name for it in nearby if isinstance(it.node, ir.Function) and vocabulary.trains(it.node)}
         own_class = {it.node.name for it in self._with_methods(code, lineage) if isinstance(it.node, ir.Function)}
         if not trainers.isdisjoint((*facts.names, *own_class)):

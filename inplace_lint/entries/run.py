@@ -72,7 +72,8 @@ class Runner:
         return limits.function_steps if entry.kind in ("script", "function") else limits.model_steps
 
     def _interpret(self, m: TorchMachine, entry: Entry) -> Outcome | None:
-        outcome, top = Outcome(entry, m.tape, m.memo.reuse), m.frame
+        outcome = Outcome(entry, m.tape, m.memo.reuse)
+        top = m.frame
         m.budget.on_review = _Review(m).review
         try:
             if entry.kind == "script":

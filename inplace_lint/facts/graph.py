@@ -33,7 +33,8 @@ class Graph:
         return self._uses.get(self._find_uses, code)
 
     def _find_uses(self, code: Definition) -> list[Use]:
-        facts, resolve = facts_of(code.node), self.names.resolve
+        facts = facts_of(code.node)
+        resolve = self.names.resolve
         return [
             Use(target, passed)
             for name, passed in facts.names.items()
@@ -43,7 +44,8 @@ class Graph:
     def methods(self, lineage: Lineage, first: Iterable[str], passing: Sort = 0) -> list[Definition]:
         """Some methods of a class, and those that they call on the same object: with `passing`, with such a value."""
         wanted = [name for name in first if name in lineage.methods]
-        seen, found = set(wanted), []
+        seen = set(wanted)
+        found = []
         for name in wanted:
             for method in lineage.methods[name]:
                 found.append(method)
@@ -80,7 +82,9 @@ class Graph:
         self, start: list[Definition], owner: Lineage | None, *, hops: int | None = None, passing: Sort = 0
     ) -> Iterator[Definition]:
         """Some code and all that it may call, nearest first."""
-        seen, ring, distance = set(start), start, 0
+        seen = set(start)
+        ring = start
+        distance = 0
         while ring:
             yield from ring
             if distance == hops:

@@ -110,7 +110,8 @@ class Names:
             for star in reversed(self._project.bindings(importer, bindings.STAR)):
                 source = self._imported(importer, star.module, star.level) if isinstance(star, ir.ImportFrom) else ""
                 if isinstance(source, str):
-                    outside += [f"{source}.{name}"] if source else []
+                    if source:
+                        outside.append(f"{source}.{name}")
                 elif len(searched) > _MAX_STARRED_MODULES:
                     return outside
                 elif isinstance(source, _Module) and source.path not in searched:

@@ -143,7 +143,8 @@ class _Scan(Reader):
         return bool(sort & DATA) and last_name(value) not in ("detach", "data", "item")
 
     def _augment(self, node: ir.AugAssign) -> None:
-        operand, target = self.read(node.value), node.target
+        operand = self.read(node.value)
+        target = node.target
         before = self.peek(target)
         if (
             node.op in _INTEGER_OPERATORS
@@ -186,7 +187,8 @@ class _Scan(Reader):
         self.read(node.test)
         before = dict(self.variables)
         self.block(node.body)
-        after, self.variables = self.variables, before
+        after = self.variables
+        self.variables = before
         self.block(node.orelse)
         if not (node.body and type(node.body[-1]) in (ir.Return, ir.Raise)):
             self._join(after)
@@ -214,7 +216,8 @@ class _Scan(Reader):
         self.read(node.manager)
         if node.target is not None:
             self.bind(node.target, ANY)
-        before, manager = self.grad_is_off, last_name(node.manager)
+        before = self.grad_is_off
+        manager = last_name(node.manager)
         self.grad_is_off = manager in ("no_grad", "inference_mode") or (before and "grad" not in manager)
         self.block(node.body)
         self.grad_is_off = before

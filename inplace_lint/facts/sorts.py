@@ -325,7 +325,8 @@ class Reader:
         self.uses_tensors = True
         if type(callee) is ir.Attribute and not (is_function and node.args):
             self._note_use(self.members if dotted_name(callee.value) == "self" else self.attributes, name, passed)
-            target, sort = callee.value, self.peek(callee.value)
+            target = callee.value
+            sort = self.peek(callee.value)
         else:
             self._callee(callee, name, passed)
             target, sort = (node.args[0], sorts[0]) if node.args else (callee, ANY)

@@ -78,7 +78,9 @@ def _at_top_level(code: str) -> Iterator[re.Match[str]]:
 
 class _Editor:
     def __init__(self, text: Text, locations: Mapping[Spot, Location]) -> None:
-        self._text, self._string, self._locations = text, text.string, locations
+        self._text = text
+        self._string = text.string
+        self._locations = locations
 
     def edits_for(self, change: Change) -> list[Edit]:
         match change:
@@ -166,7 +168,9 @@ class _Editor:
 
     def _enclose(self, change: Enclose) -> Edit:
         start, end = self._range(change.at)[0], self._range(change.last)[1]
-        code, indent, opening = self._string[start:end], self._indent_of(start), ""
+        code = self._string[start:end]
+        indent = self._indent_of(start)
+        opening = ""
         strings = (token for token in _TOKEN.findall(code) if token[0] in "'\"")
         cells = {self._locations[Spot(change.path, at)].cell for at in (change.at, change.last)}
         if len(cells) > 1 or not self._ends_line(end) or any("\n" in string for string in strings):
@@ -178,14 +182,16 @@ class _Editor:
             if not header.endswith(":") or not header.lstrip().startswith(("for ", "if ", "elif ", "else", "while ")):
                 raise _UneditableError
             indent = header[: len(header) - len(header.lstrip())] + step
-            start, opening = line_start + len(header), f"\n{indent}"
+            start = line_start + len(header)
+            opening = f"\n{indent}"
         body = re.sub(rf"\n({re.escape(indent)})?(?=.*\S)", lambda match: match[0] + step, code)
         return self._text.edit(start, end, f"{opening}{self._filled(change.parts)}\n{indent}{step}{body}")
 
     def _move(self, change: Move) -> list[Edit]:
         if len({self._locations[Spot(change.path, at)].cell for at in ordinals(change)}) > 1:
             raise _UneditableError
-        anchor, edits = self._lines(change.at), []
+        anchor = self._lines(change.at)
+        edits = []
         blocks = [lines.indented(self._string, each, anchor.indent) for each in map(self._lines, change.copied)]
         dropped = [self._lines(at) for at in change.taken if at not in change.copied]
         if None in blocks or any(_comments(self._string[start:end]) for start, end, _ in dropped):
@@ -221,7 +227,8 @@ class _Editor:
 
     def _in_new_order(self, change: Rearrange, start: int, inside: str, places: list[tuple[int, int]]) -> list[str]:
         keywords = {self._range(at)[0] - start: name for at, name in change.moved}
-        staying, moved = [], []
+        staying = []
+        moved = []
         for first, last in places:
             offset = next((offset for offset in keywords if first <= offset < last), None)
             if offset is None:

@@ -23,7 +23,8 @@ class Lines(NamedTuple):
 def of_statement(text: str, start: int, end: int) -> Lines | None:
     """Given its span, which for a compound statement is its header. None if it shares a line with another."""
     first = text.rfind("\n", 0, start) + 1
-    opening, last = _OPENING.fullmatch(text, first, start), statement_end(text, first)
+    opening = _OPENING.fullmatch(text, first, start)
+    last = statement_end(text, first)
     if opening is None or text.endswith("\\\n", 0, first) or _CLAUSE.match(text, start):
         return None
     if opening[2] or text[end:last].lstrip(" \t)").startswith(":"):
@@ -34,7 +35,8 @@ def of_statement(text: str, start: int, end: int) -> Lines | None:
 def _block_end(text: str, end: int, indent: str) -> int:
     place = end
     while place < len(text):
-        start, place = place + 1, statement_end(text, place + 1)
+        start = place + 1
+        place = statement_end(text, place + 1)
         line = text[start:place]
         if (code := line.lstrip()) and not code.startswith("#"):
             depth = len(line) - len(code)

@@ -49,7 +49,9 @@ def _members(document: str, opening: int) -> Iterator[tuple[str, int]]:
 def _cell_splices(document: str, source: int, edits: list[Edit]) -> Iterator[Splice]:
     is_list = document[source] == "["
     strings = list(_items(document, source)) if is_list else [source]
-    text, places, end = "", [], source
+    text = ""
+    places = []
+    end = source
     for opening in strings:
         value, end = _DECODER.raw_decode(document, opening)
         text += value

@@ -32,7 +32,8 @@ def patched(data: bytes, source: Source, edits: Sequence[Edit]) -> bytes:
         text = data[len(mark) :].decode(encoding, "surrogateescape")
         if mark + text.encode(encoding, "surrogateescape") != data:
             raise SourceError(f"its bytes do not survive decoding as {encoding}")
-        pieces, position = [], 0
+        pieces = []
+        position = 0
         for start, end, new in notebook_splices(text, ordered) if source.cells else splices(text, ordered):
             pieces += [text[position:start], new]
             position = end

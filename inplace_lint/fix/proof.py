@@ -67,7 +67,8 @@ def prove(findings: Sequence[Finding], files: Mapping[str, EditedFile], analyze:
                 objection = f"the edited file cannot be checked: {failed[0].message}"
         if objection is None:
             proof.files, proof.fixed = edited, trial
-            left, moves = {(finding.code, _line(finding.location)) for finding in after}, _Moves(edits)
+            left = {(finding.code, _line(finding.location)) for finding in after}
+            moves = _Moves(edits)
             gone = [each for each in _touching(waiting, watched) if (each.code, moves.of(each.location)) not in left]
             proof.mended = list({id(each): each for each in (*proof.mended, *gone)}.values())
         elif len(group) == 1:
@@ -86,7 +87,8 @@ def _independent(findings: Sequence[Finding], texts: Texts) -> list[Finding]:
     taken: list[Edit] = []
     saves: set[tuple[str, str, Location]] = set()
     for finding in findings:
-        at, edits = finding.location, edits_of([finding])
+        at = finding.location
+        edits = edits_of([finding])
         saved = {(at.path, texts.scope(at), each.location) for each in finding.related if each.role == "saved"}
         places = {edit: bisect_left(taken, edit_order(edit), key=edit_order) for edit in edits}
         neighbours = ((edit, other) for edit, at in places.items() for other in taken[max(at - 1, 0) : at + 1])

@@ -25,7 +25,9 @@ class Text:
         """The least edit that turns this range into `text`, in whole words."""
         old, new = (re.findall(r"\w+|\W", each) for each in (self.string[start:end], text))
         head = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-        start, old, new = start + len("".join(old[:head])), old[head:], new[head:]
+        start = start + len("".join(old[:head]))
+        old = old[head:]
+        new = new[head:]
         while old and new and old[-1] == new[-1]:
             end -= len(old.pop())
             new.pop()

@@ -63,14 +63,16 @@ def _count(m: Machine, args: Args) -> Value:
 
 @implements("enumerate")
 def _enumerate(m: Machine, args: Args) -> Value:
-    source, start = iteration.source_of(m, args.get(0)), args.get(1, "start", 0)
+    source = iteration.source_of(m, args.get(0))
+    start = args.get(1, "start", 0)
     if isinstance(source, LazySequence):
         return LazySequence(
             lambda n, i: tuple_of(operators.binary(m, "+", start, i), source.element(n, i)), source.length
         )
 
     def run(consume: Callable[[Value], None]) -> None:
-        counter, created_under = start, m.path
+        counter = start
+        created_under = m.path
 
         def number(item: Value) -> None:
             nonlocal counter
@@ -133,7 +135,8 @@ def _map(m: Machine, args: Args) -> Value:
     function = args.get(0)
     if len(args.positional) == 2 and isinstance(source := iteration.source_of(m, args.get(1)), LazySequence):
         return LazySequence(lambda n, i: calls.call_with(m, function, source.element(n, i)), source.length)
-    rows, node = _zip(m, args.after(1)), m.node
+    rows = _zip(m, args.after(1))
+    node = m.node
 
     def apply(row: Value) -> Value:
         m.node = node
@@ -174,7 +177,8 @@ FUNCTIONS["frozenset"] = FUNCTIONS["set"]
 
 @implements("collections.deque")
 def _deque(m: Machine, args: Args) -> Value:
-    limit, queue = args.get(1, "maxlen"), FUNCTIONS["list"](m, args)
+    limit = args.get(1, "maxlen")
+    queue = FUNCTIONS["list"](m, args)
     limit = limit.default if isinstance(limit, Unknown) else limit
     if isinstance(queue, Seq) and type(limit) is int and limit > 0:
         queue.limit = limit
@@ -238,7 +242,9 @@ def _next(m: Machine, args: Args) -> Value:
 
 @implements("sum")
 def _sum(m: Machine, args: Args) -> Value:
-    total, created_under, node = args.get(1, "start", 0), m.path, m.node
+    total = args.get(1, "start", 0)
+    created_under = m.path
+    node = m.node
 
     def add(item: Value) -> None:
         nonlocal total

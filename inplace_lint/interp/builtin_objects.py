@@ -128,7 +128,8 @@ FUNCTIONS["locals"] = lambda m, _: Dict(dict(m.frame.scope.variables.items()), m
 @implements("functools.partial")
 def _partial(m: Machine, args: Args) -> Value:
     """Python merges a partial of a partial, so that `func` is the callable itself."""
-    inner, given = args.get(0), args.after(1)
+    inner = args.get(0)
+    given = args.after(1)
     if isinstance(inner, Partial) and _type_of(m, inner) == External("functools.partial"):
         return Partial(
             inner.function, Args(inner.args.positional + given.positional, inner.args.keywords | given.keywords)
@@ -160,7 +161,8 @@ def _len(m: Machine, args: Args) -> Value:
 def _converter(convert: Callable[..., Value], keeps_facts: bool = False) -> NativeFunction:
     def apply(m: Machine, args: Args) -> Value:
         def of(value: Value) -> Value:
-            value, rest = conditions.pinned_value(value), args.positional[1:]
+            value = conditions.pinned_value(value)
+            rest = args.positional[1:]
             if m.host.owns(value):
                 number = m.host.operate(m, "float", value)
                 return number if convert is float and number is not ABSENT else Unknown(scalar=True)

@@ -87,13 +87,15 @@ def call_method(m: Machine, receiver: Value, name: str, *arguments: Value) -> Va
 
 
 def call_function(m: Machine, function: Function, args: Args, on_yield: Callable[[Value], None] | None = None) -> Value:
-    node, outer = function.node, function.scope
+    node = function.node
+    outer = function.scope
     if len(m.active) >= m.limits.call_depth:
         m.leave_gap("depth", f"calls nest more than {m.limits.call_depth} deep here", args.values)
         return m.host.opaque_call(m, args, node)
     if node in m.active and _repeats_itself(m, node, args):
         return m.host.opaque_call(m, args, node)
-    path, caller = m.path, m.frame
+    path = m.path
+    caller = m.frame
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), path, is_model=outer.is_model)
     receiver = args.get(0, default=caller.receiver)
     frame = Frame(
@@ -110,7 +112,8 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     )
     if node in m.left and leaving.skips(m, frame):
         return leaving.result_of(m, frame)
-    position, m.frame = m.position(), frame
+    position = m.position()
+    m.frame = frame
     if not outer.is_model:
         m.note_call(outer.path, node)
     m.active.append(node)
@@ -124,7 +127,9 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     m.active.pop()
     if m.path:
         frame.returns.append((m.path, None))
-    m.frame, m.path, m.node = caller, path, position.node
+    m.frame = caller
+    m.path = path
+    m.node = position.node
     if frame.raised and m.catching:
         caller.raised = m.guards.either(caller.raised, frame.raised if not frame.returns else NEVER)
     if len(frame.returns) == 1 and frame.returns[0][0] == path:
@@ -200,10 +205,12 @@ def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
 
 def bound_parameters(m: Machine, function: Function, args: Args) -> dict[str, Value]:
     variables: dict[str, Value] = {}
-    positional, keywords = args.positional, args.keywords
+    positional = args.positional
+    keywords = args.keywords
     used = 0
     for param in function.node.params:
-        name, kind = param.name, param.kind
+        name = param.name
+        kind = param.kind
         if kind == "star":
             variables[name] = Seq("tuple", positional[used:], m.path)
             used = len(positional)

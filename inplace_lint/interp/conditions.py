@@ -48,7 +48,9 @@ def ask(m: Machine, facts: SymbolicInfo, question: object) -> Guard:
 
 def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
     """The guard under which a test holds for whichever option a value takes."""
-    guards, result, undecided = m.guards, NEVER, 0
+    guards = m.guards
+    result = NEVER
+    undecided = 0
     for guard, option in alternatives(value):
         answer = test(option)
         undecided += answer > ALWAYS
@@ -100,7 +102,9 @@ def _not_empty(m: Machine, container: Seq | Dict) -> Guard:
 
 
 def has_known_elements(m: Machine, container: Seq | Dict) -> Guard:
-    guards, result, optional = m.guards, NEVER, []
+    guards = m.guards
+    result = NEVER
+    optional = []
     for item in container.items if isinstance(container, Seq) else container.entries.values():
         present = item.guard if isinstance(item, GuardedElement) else across(m, item, lambda _: ALWAYS)
         if guards.implies(m.path, present):
@@ -189,7 +193,8 @@ def _ordered(m: Machine, op: str, facts: SymbolicInfo, constant: float) -> Guard
 
 def _difference(left: SymbolicInfo, right: SymbolicInfo) -> tuple[SymbolicInfo | None, int, bool]:
     """Restate `left ? right` as `subject ? constant`. The flag says that the sides were swapped."""
-    left_base, right_base = left.base or left, right.base or right
+    left_base = left.base or left
+    right_base = right.base or right
     if left_base is right_base:
         return None, right.offset - left.offset, False
     if ("-", left_base) in right_base.derived:

@@ -52,7 +52,8 @@ def test(m: Machine, node: ir.Expr) -> Guard:
     if type(node) is ir.UnaryOp and node.op == "not":
         return m.guards.negate(test(m, node.operand))
     if type(node) is ir.BoolOp:
-        guards, entry = m.guards, m.path
+        guards = m.guards
+        entry = m.path
         left = test(m, node.left)
         m.path = guards.both(entry, left) if node.op == "and" else guards.without(entry, left)
         right = test(m, node.right) if m.path else NEVER
@@ -220,7 +221,8 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
 
     def run(consume: Callable[[Value], None]) -> None:
         scope = Scope(outer.scope.path, outer.scope, created_under=m.path, is_model=outer.scope.is_model)
-        before, consumer = m.frame, m.node
+        before = m.frame
+        consumer = m.node
         m.frame = Frame(
             scope=scope,
             statement=outer.statement,
@@ -249,11 +251,14 @@ def _comprehension(m: Machine, node: ir.Comprehension) -> Value:
 
 
 def _run_clause(m: Machine, node: ir.Comprehension, depth: int, iterable: Value) -> None:
-    clause, frame = node.clauses[depth], m.frame
+    clause = node.clauses[depth]
+    frame = m.frame
 
     def body(item: Value) -> None:
-        inner, m.frame = m.frame, frame  # a generator hands its values over from its own frame
-        entry, live = m.path, m.frame.live
+        inner = m.frame
+        m.frame = frame  # a generator hands its values over from its own frame
+        entry = m.path
+        live = m.frame.live
         m.frame.live = entry  # each pass binds its own target
         statements.assign(m, clause.target, item)
         for condition in clause.tests:
@@ -264,13 +269,16 @@ def _run_clause(m: Machine, node: ir.Comprehension, depth: int, iterable: Value)
             _hand_over(m, Seq("tuple", [evaluate(m, node.key), evaluate(m, node.element)]))
         elif m.path:
             _hand_over(m, evaluate(m, node.element))
-        m.path, frame.live, m.frame = entry, live, inner
+        m.path = entry
+        frame.live = live
+        m.frame = inner
 
     loops.run_loop(m, node, iterable, body)
 
 
 def _hand_over(m: Machine, value: Value) -> None:
-    frame, path = m.frame, m.path
+    frame = m.frame
+    path = m.path
     if frame.on_yield is not None:
         frame.on_yield(value)
         m.frame, m.path = frame, path

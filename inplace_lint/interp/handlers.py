@@ -24,32 +24,40 @@ from inplace_lint.tape.guesses import Failure
 
 
 def run_try(m: Machine, node: ir.Try) -> None:
-    guards, frame, entry = m.guards, m.frame, m.path
+    guards = m.guards
+    frame = m.frame
+    entry = m.path
     fallbacks = _fallbacks(node) or _keeping_a_default(m, node)
     failed = guards.both(entry, _failure(m, node)) if fallbacks else NEVER
-    raised_before, frame.raised = frame.raised, NEVER
+    raised_before = frame.raised
+    frame.raised = NEVER
     m.path = guards.without(entry, failed)
     m.catching += bool(node.handlers)
     statements.run_block(m, node.body)
     m.catching -= bool(node.handlers)
     caught = NEVER
     if node.handlers:
-        caught, frame.raised = frame.raised, NEVER
+        caught = frame.raised
+        frame.raised = NEVER
         m.path = guards.without(m.path, caught)
     statements.run_block(m, node.orelse)
     _run_one_of(m, node.handlers, caught)
     _run_one_of(m, fallbacks, failed)
     frame.raised = guards.either(raised_before, frame.raised)
     if node.final:
-        finished, m.path = m.path, entry
-        live, frame.live = frame.live, guards.either(frame.live, entry)
+        finished = m.path
+        m.path = entry
+        live = frame.live
+        frame.live = guards.either(frame.live, entry)
         statements.run_block(m, node.final)
-        m.path, frame.live = guards.both(finished, m.path), live
+        m.path = guards.both(finished, m.path)
+        frame.live = live
 
 
 def _run_one_of(m: Machine, handlers: tuple[tuple[ir.Stmt, ...], ...], paths: Guard) -> None:
     """Types of exceptions are not followed, so any handler may be the one."""
-    guards, finished = m.guards, m.path
+    guards = m.guards
+    finished = m.path
     for handler in handlers if paths else ():
         m.path = paths if handler is handlers[-1] else guards.both(paths, guards.fresh())
         paths = guards.without(paths, m.path)
@@ -98,7 +106,8 @@ def _failure(m: Machine, node: ir.Try) -> Guard:
 
 def _is_present(m: Machine, module: str) -> bool:
     name = module.lstrip(".")
-    package, level = name.partition(".")[0], len(module) - len(name)
+    package = name.partition(".")[0]
+    level = len(module) - len(name)
     if not level and (package == "torch" or package in sys.stdlib_module_names):
         return True
     return m.project.resolve(m.frame.scope.path, name, level) is not None

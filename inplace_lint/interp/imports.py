@@ -74,7 +74,8 @@ def from_stars(m: Machine, scope: Scope, name: str) -> Value:
         if not isinstance(star, ir.ImportFrom):
             continue
         m.spend()
-        source, value = find_module(m, scope, star.module, star.level), ABSENT
+        source = find_module(m, scope, star.module, star.level)
+        value = ABSENT
         if isinstance(source, ProjectModule):
             value = module_member(m, source, name) if _may_define(m.project, source.path, name) else ABSENT
         elif isinstance(source, External):

@@ -84,7 +84,8 @@ def expected_length(m: Machine, stream: LazySequence, *, pin: bool) -> Value:
 def guarded(m: Machine, guard: Guard, item: Value, within: Guard) -> Value:
     """An element for a sequence that exists on the paths `within`, present under `guard`."""
     if type(item) is GuardedElement:
-        guard, item = m.guards.both(guard, item.guard), item.value
+        guard = m.guards.both(guard, item.guard)
+        item = item.value
     return item if m.guards.implies(within, guard) else GuardedElement(guard, item)
 
 
@@ -97,7 +98,8 @@ def visit_element(m: Machine, item: Value, visit: Callable[[Value], object]) -> 
 
 def walk_through(m: Machine, iterable: Value, visit: Callable[[Value], object]) -> None:
     """Visit each element. If that trains, an open list is taken to be as long as the elements that stood for it."""
-    items, milestones = as_seq(m, iterable).items, len(m.milestones)
+    items = as_seq(m, iterable).items
+    milestones = len(m.milestones)
     for item in items:
         visit(item)
     has_trained = len(m.milestones) > milestones
@@ -124,7 +126,8 @@ def as_seq(m: Machine, value: Value, unknown_count: int = ASSUMED_LENGTH) -> Seq
     if isinstance(source, Seq):
         if source.is_iterator:
             m.host.operate(m, "use up", source)
-        result.items, result.open = present(m, source.items[source.cursor :]), source.open
+        result.items = present(m, source.items[source.cursor :])
+        result.open = source.open
         if source.more is not None:
             result.items += [source.more(number) for number in range(len(result.items), unknown_count)]
     elif isinstance(source, Generator):

@@ -58,7 +58,8 @@ class Watch:
 
     def _has_turned_out_to_train(self) -> bool:
         """As a script does that takes its trainer from a registry."""
-        m, frame = self._m, self._m.frame
+        m = self._m
+        frame = self._m.frame
         if m.tape.kind != "script" or not m.follows_calls:
             return m.tape.kind == "function" and m.follows_calls and m.host.has_trained_since(m, 0)
         while frame.outer is not None and not (frame.function and m.host.leads_to_training(m, frame.function)):
@@ -67,7 +68,8 @@ class Watch:
 
     def _tries_its_own_model(self) -> bool:
         """`if __name__ == "__main__": Net(LAYERS)(x)` knows arguments that the model's own run has to guess."""
-        m, frame = self._m, self._m.frame
+        m = self._m
+        frame = self._m.frame
         paths = set()
         while frame.outer is not None:
             if isinstance(frame.receiver, Instance) and frame.receiver.cls.managed:
@@ -76,7 +78,8 @@ class Watch:
         return m.tape.kind == "script" and m.follows_calls and frame.scope.path in paths
 
     def _leave_idle_call(self, effort: int) -> None:
-        m, frame = self._m, self._m.frame
+        m = self._m
+        frame = self._m.frame
         while frame.outer is not None and frame.began >= m.last_tracked and not _is_import(frame):
             if frame.first_effort is None:
                 frame.first_effort = effort
@@ -96,7 +99,8 @@ class Watch:
             self._leave(frame, _IDLE)
 
     def _hurry(self, spent: int) -> None:
-        m, frame = self._m, self._m.frame
+        m = self._m
+        frame = self._m.frame
         outermost = None
         while frame.outer is not None:
             if frame.args is not None and frame.on_yield is None:
@@ -122,7 +126,8 @@ class Watch:
         return is_outermost or (frame.function is not None and frame.function.node is self._m.entered)
 
     def _is_needed(self, frame: Frame) -> bool:
-        m, function = self._m, frame.function
+        m = self._m
+        function = frame.function
         if function is None or self._is_entry(frame):
             return True
         if function.node not in self._leads_to_training:
@@ -158,7 +163,8 @@ def skips(m: Machine, frame: Frame) -> bool:
 def result_of(m: Machine, frame: Frame) -> Value:
     """What the call has made so far may be part of its result, and what it holds may have changed."""
     assert frame.function is not None
-    node, held = frame.function.node, list(frame.scope.variables.values())
+    node = frame.function.node
+    held = list(frame.scope.variables.values())
     if gap := m.left[node]:
         m.leave_gap("fuel", gap, held)
     forget_contents(held)

@@ -96,8 +96,10 @@ class _Run:
             self._cut_if_possible()
         if self.is_cut:
             return
-        first_step, known = m.budget.spent, m.novelty
-        outer, seen = m.loop_pass, len(m.milestones)
+        first_step = m.budget.spent
+        known = m.novelty
+        outer = m.loop_pass
+        seen = len(m.milestones)
         m.loop_pass = Pass(self, self.site, self.passes, outer)
         m.spend()
         body()
@@ -118,7 +120,8 @@ class _Run:
             self._cut("runs" if self.has_like_passes else "anything")
 
     def _cut(self, skipped: Skipped) -> None:
-        m, self.is_cut = self.m, True
+        m = self.m
+        self.is_cut = True
         variables = m.frame.scope.variables
         used = [variables.get(node.id) for node in walk(self.node) if isinstance(node, ir.Name)]
         message = "the budget ran out in this loop, and its later passes were skipped"
@@ -189,17 +192,21 @@ def note_counter(m: Machine, variables: dict[str, Value], name: str, node: ir.Au
 def run_for(m: Machine, node: ir.For) -> None:
     frame = m.frame
     iterable = expressions.evaluate(m, node.iterable)
-    outer, exits = frame.loop, LoopExits()
+    outer = frame.loop
+    exits = LoopExits()
     frame.loop = exits
     alive = m.path
 
     def body(item: Value) -> None:
         # A generator hands its values over from its own frame, and on its own paths.
         nonlocal alive
-        inner, path = m.frame, m.path
-        m.frame, m.path = frame, m.guards.both(path, alive)
+        inner = m.frame
+        path = m.path
+        m.frame = frame
+        m.path = m.guards.both(path, alive)
         if m.path:
-            entered, frame.statement = m.path, node
+            entered = m.path
+            frame.statement = node
             _forget_earlier_elements(frame.scope, node.target)
             statements.assign(m, node.target, item)
             _run_body(m, node.body, exits)
@@ -223,7 +230,8 @@ def _forget_earlier_elements(scope: Scope, target: ir.Expr) -> None:
 
 def _run_body(m: Machine, body: tuple[ir.Stmt, ...], exits: LoopExits) -> None:
     statements.run_block(m, body)
-    m.path, exits.continues = m.guards.either(m.path, exits.continues), NEVER
+    m.path = m.guards.either(m.path, exits.continues)
+    exits.continues = NEVER
 
 
 def _leave(m: Machine, orelse: tuple[ir.Stmt, ...], exits: LoopExits) -> None:
@@ -233,9 +241,12 @@ def _leave(m: Machine, orelse: tuple[ir.Stmt, ...], exits: LoopExits) -> None:
 
 def run_while(m: Machine, node: ir.While) -> None:
     frame = m.frame
-    outer, exits = frame.loop, LoopExits()
+    outer = frame.loop
+    exits = LoopExits()
     frame.loop = exits
-    run, entry, finished = _Run(m, node), m.path, NEVER
+    run = _Run(m, node)
+    entry = m.path
+    finished = NEVER
     while m.path and not run.is_cut and not run.is_worn_out():
         frame.statement = node
         staying = m.guards.both(m.path, expressions.test(m, node.test))
@@ -246,7 +257,8 @@ def run_while(m: Machine, node: ir.While) -> None:
             break
         if run.passes >= 2 or not is_exact:
             # Flags such as `done` decide the exit, so paths that fail the test must not run the body.
-            finished, m.path = m.guards.either(finished, m.guards.without(m.path, staying)), staying
+            finished = m.guards.either(finished, m.guards.without(m.path, staying))
+            m.path = staying
         if run.passes == 0:
             statements.rule_out(m, finished, entry)
         run.one_pass(lambda: _run_body(m, node.body, exits))
@@ -303,7 +315,10 @@ def _is_number(value: Value) -> bool:
 def _shortening_searches(m: Machine, table: Seq, visit: Callable[[Value], None]) -> Callable[[Value], None]:
     if len(table.items) <= 3 * SEARCH_PASSES:
         return visit
-    time, variables, passes, is_done = m.time, m.guards.variable_count, 0, False
+    time = m.time
+    variables = m.guards.variable_count
+    passes = 0
+    is_done = False
 
     def shortened(item: Value) -> None:
         nonlocal passes, is_done
@@ -325,7 +340,8 @@ def _consume(m: Machine, generator: Generator, visit: Callable[[Value], None]) -
     own_pass = m.loop_pass
 
     def consume(item: Value) -> None:
-        inner, m.loop_pass = m.loop_pass, own_pass
+        inner = m.loop_pass
+        m.loop_pass = own_pass
         visit(item)
         m.loop_pass = inner
 

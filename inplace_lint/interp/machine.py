@@ -205,7 +205,8 @@ class Machine:
 
     def has_relied_on_path(self, first_decision: int) -> bool:
         """Whether the code that has run since then might have done more on other paths."""
-        variables, decided = self.guards.variables, set(self.decided[first_decision:])
+        variables = self.guards.variables
+        decided = set(self.decided[first_decision:])
         return self.path != ALWAYS and any(not variables(self.path).isdisjoint(variables(it)) for it in decided)
 
     def is_plain(self, value: Value) -> bool:
@@ -235,7 +236,8 @@ class Machine:
         """A value without the options that the current path rules out."""
         if type(value) is not Choice:
             return value
-        meet, path = self.guards.meet, self.path
+        meet = self.guards.meet
+        path = self.path
         options = [option for option in value.options if meet(option[0], path)]
         if len(options) < len(value.options):
             self.decided.extend(guard for guard, _ in value.options)
@@ -282,7 +284,8 @@ class Machine:
         options = [(guards.given(guard, within), value) for guard, value in options]
         if not any(guards.is_larger(guard, MAX_CHOICE_NODES) for guard, _ in options):
             return options
-        rest, simple = ALWAYS, []
+        rest = ALWAYS
+        simple = []
         for place, (guard, value) in enumerate(options):
             chosen = rest if place == len(options) - 1 else guards.both(rest, guards.fresh())
             rest = guards.without(rest, chosen)
@@ -325,7 +328,8 @@ class Machine:
         """Apply an action to each option of a value, on that option's paths."""
         if type(value) is not Choice:
             return action(value)
-        entry, node = self.path, self.node
+        entry = self.path
+        node = self.node
         results = []
         for guard, option in value.options:
             path = self.guards.both(entry, guard)
@@ -343,7 +347,8 @@ class Machine:
         """Run an action on the paths where a guard holds. Gives ABSENT if there are none."""
         entry = self.path
         self.path = self.guards.both(entry, guard)
-        self.decided.extend(() if self.path else (guard,))
+        if not self.path:
+            self.decided.append(guard)
         result = action() if self.path else ABSENT
         self.path = entry
         return result

@@ -61,7 +61,8 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
 
 
 def _of_flags(m: Machine, op: str, left: Guard, right: Guard) -> Value:
-    both, either = m.guards.both(left, right), m.guards.either(left, right)
+    both = m.guards.both(left, right)
+    either = m.guards.either(left, right)
     return m.boolean(both if op == "&" else either if op == "|" else m.guards.without(either, both))
 
 

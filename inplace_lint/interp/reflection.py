@@ -67,7 +67,8 @@ def _set_unnoticed(m: Machine, args: Args) -> Value:
 @implements("setattr")
 def _setattr(m: Machine, args: Args) -> Value:
     def store(key: Value) -> None:
-        owner, name = args.get(0), _attribute_name(key)
+        owner = args.get(0)
+        name = _attribute_name(key)
         if isinstance(owner, Instance) and name and name.startswith("<") and name in (owner.guessed or ()):
             _forget_results(m, owner)
         if name is not None:
@@ -133,7 +134,9 @@ def _dir(m: Machine, args: Args) -> Value:
 
 @implements("inspect.getmembers")
 def _members(m: Machine, args: Args) -> Value:
-    names, wanted, found = _dir(m, args), args.get(1, "predicate"), Seq("list", [], m.path)
+    names = _dir(m, args)
+    wanted = args.get(1, "predicate")
+    found = Seq("list", [], m.path)
     if not isinstance(names, Seq):
         return Unknown()
     for name in names.items:
@@ -179,7 +182,8 @@ def locate(m: Machine, args: Args) -> Value:
     def find(path: Value) -> Value:
         if not isinstance(path, str) or not re.fullmatch(r"\w+([.:]\w+)*", path):
             return Unknown()
-        parts, scope = re.split("[.:]", path), imports.module_scope(m, m.site().path)
+        parts = re.split("[.:]", path)
+        scope = imports.module_scope(m, m.site().path)
         for length in range(max(len(parts) - 1, 1), 0, -1):
             value = imports.find_by_string(m, scope, ".".join(parts[:length]))
             if isinstance(value, ProjectModule):

@@ -75,7 +75,8 @@ def subclasses(m: Machine, cls: Class) -> Seq:
         for node in m.project.bindings(path, listings.deriving_from(cls.name)):
             if isinstance(node, ir.ClassDef):
                 value = scopes.member(m, imports.module_scope(m, path), node.name)
-                found.items += [value] if isinstance(value, Class) and cls in value.mro else []
+                if isinstance(value, Class) and cls in value.mro:
+                    found.items.append(value)
     found.open = next(paths, None) is not None
     return found
 

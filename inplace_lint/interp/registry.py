@@ -28,7 +28,8 @@ def implements(*names: str) -> Callable[[F], F]:
 def external_class(name: str, base: Class | None = None, *, opaque: bool = False) -> Class:
     """A class from outside the project. It holds no state, so entry points can share it."""
     cls = Class(name.rpartition(".")[2], external=name, opaque=opaque)
-    cls.mro, cls.managed = [cls, *(base.mro if base else ())], bool(base and base.managed)
+    cls.mro = [cls, *(base.mro if base else ())]
+    cls.managed = bool(base and base.managed)
     cls.lineage = frozenset(ancestor.external for ancestor in cls.mro)
     return cls
 

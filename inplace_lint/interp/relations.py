@@ -42,7 +42,8 @@ class Relations:
     def consistent(self, guard: Guard) -> Guard:
         """A guard without the paths on which its tests contradict each other."""
         if guard not in self._answers:
-            guards, result = self._guards, guard
+            guards = self._guards
+            result = guard
             variables = sorted(guards.variables(guard) & self._tests.keys())
             tests = _related(list(dict.fromkeys(self._tests[variable] for variable in variables)))
             bounds = [bound for test in tests[-MAX_TESTS:] for bound in self._bounds(*test)]

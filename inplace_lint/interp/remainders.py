@@ -24,7 +24,8 @@ def of(m: Machine, dividend: Value, period: Value) -> Value | None:
     if isinstance(left, SymbolicInfo) and period == 2 and (earliest := _earliest(left)) is not None:
         return earliest % 2
     facts = _shared(m, left, right).derive(("%", left.offset if isinstance(left, SymbolicInfo) else left))
-    facts.made_from, facts.is_whole = (left, "%", right), True
+    facts.made_from = (left, "%", right)
+    facts.is_whole = True
     return Unknown(scalar=True, known=facts)
 
 
@@ -47,7 +48,8 @@ def equals(m: Machine, count: object, period: object, rest: int) -> Guard:
     if not isinstance(count, SymbolicInfo):
         assert isinstance(count, int) and isinstance(period, SymbolicInfo)
         return _divides(m, period, count - rest)
-    shift, earliest = count.offset - rest, _earliest(count)
+    shift = count.offset - rest
+    earliest = _earliest(count)
     shared = _shared(m, count, period)
     if isinstance(period, SymbolicInfo):
         answer = m.guards.either(conditions.ask(m, shared, shift), _divides(m, period, 1))
@@ -59,7 +61,8 @@ def equals(m: Machine, count: object, period: object, rest: int) -> Guard:
     if earliest is not None and rest == 0 and earliest % period == 0 and not shared.answers:
         # A period that the very next pass would begin is not skipped over.
         shared.answers["==", residue] = shared.equal_to_any = ALWAYS
-    is_new, answer = ("==", residue) not in shared.answers, conditions.equals(m, shared, residue)
+    is_new = ("==", residue) not in shared.answers
+    answer = conditions.equals(m, shared, residue)
     if is_new:
         _relate_periods(m, count.base or count, period, residue, answer)
     return answer

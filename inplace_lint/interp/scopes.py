@@ -22,7 +22,8 @@ def lookup(m: Machine, name: str) -> Value:
     while scope is not None:
         if (name in scope.variables or scope.pending is not None) and (value := member(m, scope, name)) is not ABSENT:
             return value
-        module, scope = scope, scope.parent
+        module = scope
+        scope = scope.parent
     value = imports.from_stars(m, module, name)
     if value is ABSENT:
         value = imports.builtin(name)

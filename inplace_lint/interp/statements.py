@@ -195,7 +195,9 @@ def rule_out(m: Machine, paths: Guard, among: Guard) -> None:
 
 
 def _run_if(m: Machine, node: ir.If) -> None:
-    guards, entry, frame = m.guards, m.path, m.frame
+    guards = m.guards
+    entry = m.path
+    frame = m.frame
     condition = expressions.test(m, node.test)
     taken = guards.both(entry, condition)
     if taken in (NEVER, entry):
@@ -204,16 +206,20 @@ def _run_if(m: Machine, node: ir.If) -> None:
         frame.unmatched = NEVER if taken else frame.unmatched
         return
     skipped = guards.without(entry, condition)
-    raised_before, frame.raised = frame.raised, NEVER
+    raised_before = frame.raised
+    frame.raised = NEVER
     m.path = taken
     run_block(m, node.body)
-    after_body, m.path, frame.unmatched = m.path, skipped, skipped
+    after_body = m.path
+    m.path = skipped
+    frame.unmatched = skipped
     run_block(m, node.orelse)
     m.path = entry if (after_body, m.path) == (taken, skipped) else guards.either(after_body, m.path)
     if frame.raised not in (NEVER, entry) and not m.catching:
         # Carrying "did not raise" in every later guard would cost much and tell nothing.
         rule_out(m, frame.raised, entry)
-        m.path, frame.raised = guards.either(m.path, frame.raised), NEVER
+        m.path = guards.either(m.path, frame.raised)
+        frame.raised = NEVER
     frame.raised = guards.either(raised_before, frame.raised)
     if node.orelse and _is_exhaustive(node):
         rule_out(m, frame.unmatched, entry)
@@ -222,7 +228,8 @@ def _run_if(m: Machine, node: ir.If) -> None:
 @per_node
 def _is_exhaustive(node: ir.If) -> bool:
     """An `if`/`elif` chain that compares one subject with strings or types is taken to cover every case."""
-    tests, link = [node.test], node
+    tests = [node.test]
+    link = node
     while len(link.orelse) == 1 and isinstance(link.orelse[0], ir.If):
         link = link.orelse[0]
         tests.append(link.test)
@@ -248,7 +255,9 @@ def _run_with(m: Machine, node: ir.With) -> None:
     exits: list[Guard] = []
 
     def body(value: Value) -> None:
-        inner, path, m.frame = m.frame, m.path, frame
+        inner = m.frame
+        path = m.path
+        m.frame = frame
         if node.target is not None:
             assign(m, node.target, value)
         run_block(m, node.body)
@@ -256,7 +265,8 @@ def _run_with(m: Machine, node: ir.With) -> None:
         m.frame, m.path = inner, path
 
     def enter(option: Value) -> None:
-        m.node, entered = node.manager, len(exits)
+        m.node = node.manager
+        entered = len(exits)
         if isinstance(option, Context):
             option.around(body)
         elif isinstance(option, Instance) and attributes.exists(m, option, "__enter__") == ALWAYS:

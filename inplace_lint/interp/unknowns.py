@@ -58,7 +58,8 @@ def item(m: Machine, owner: Unknown, index: Value) -> Value:
 
 def _sliced(m: Machine, owner: Unknown, index: SliceValue[Value]) -> Unknown:
     result = fresh_part(m, owner, owner.name)
-    lower, upper = index.lower or 0, index.upper or 0
+    lower = index.lower or 0
+    upper = index.upper or 0
     if isinstance(lower, int) and isinstance(upper, int) and lower >= 0 >= upper and index.step is None:
         whole = owner.facts.derive("len")
         result.facts.derived["len"] = SymbolicInfo(base=whole.base or whole, offset=whole.offset + upper - lower)

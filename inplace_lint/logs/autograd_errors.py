@@ -45,7 +45,8 @@ def candidates(findings: Iterable[Finding], scene: Scene) -> Iterator[Candidate]
 
 
 def _clues(finding: Finding, scene: Scene) -> Iterator[Clue]:
-    failure, at = scene.failure, finding.location
+    failure = scene.failure
+    at = finding.location
     yield Clue(
         2 if finding.level == "error" else 0.5 if finding.code == "IPL106" else 0, "it causes this kind of error"
     )
@@ -150,7 +151,7 @@ def _of_tensor(finding: Finding, failure: Failure) -> Iterator[Clue]:
             if is_weights or is_result:
                 raise _CannotExplain
             yield Clue(-1)
-        yield Clue(-2 * (is_weights or is_result))
+        yield Clue(-2 if is_weights or is_result else 0)
     elif failure.versions and is_result:
         raise _CannotExplain  # the message would name that op
     elif failure.versions and failure.versions[1] and (is_weights or finding.code == "IPL202"):

@@ -138,5 +138,8 @@ def _merged(failures: list[Failure]) -> list[Failure]:
         twins = [each for each in framed if each.kind is bare.kind]
         for twin in twins:
             if not twin.versions and bare.versions:
-                twin.node, twin.dtype, twin.shape, twin.versions = bare.node, bare.dtype, bare.shape, bare.versions
+                twin.node = bare.node
+                twin.dtype = bare.dtype
+                twin.shape = bare.shape
+                twin.versions = bare.versions
     return framed or failures

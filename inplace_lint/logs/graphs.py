@@ -14,7 +14,8 @@ _HAS_NO_GRAPH = re.compile(r"\.(?:detach|item|numpy|tolist|data)\b|\blen\(|no_gr
 
 
 def clues_of_freeing(suspect: Suspect, scene: Scene) -> Iterator[Clue]:
-    code, node = suspect.code, suspect.node
+    code = suspect.code
+    node = suspect.node
     scope = code.scope_of(node)
     text = ast.unparse(node)
     if called_name(node) == "checkpoint" and "use_reentrant=False" not in text and loop_around(code, node):

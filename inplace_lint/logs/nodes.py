@@ -47,7 +47,8 @@ def is_view(node: str) -> bool:
 
 def is_node_of(node: str, op: str) -> bool:
     """`op` is a row of the table, or a name in the source: `torch.nn.ReLU`, `relu_` or `Tensor.__iadd__`."""
-    own, name = op_of(node), plain_name(op.replace("__i", "__"))
+    own = op_of(node)
+    name = plain_name(op.replace("__i", "__"))
     return bool(own and name) and (own in (name, re.sub(r"\dd$", "", name)) or name in _OPS_OF_NODE.get(own, ()))
 
 

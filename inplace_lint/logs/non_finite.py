@@ -56,7 +56,8 @@ def _of_code(
 
 
 def _of_frames(finding: Finding, scene: Scene) -> Iterator[Clue]:
-    at, node = finding.location, scene.failure.detected_in
+    at = finding.location
+    node = scene.failure.detected_in
     for places in scene.forward[-1:]:
         if any(place.holds(at) for place in places):
             yield Clue(8, "anomaly mode points at this statement")

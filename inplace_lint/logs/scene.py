@@ -133,7 +133,8 @@ class Scene:
             clues.append(Clue(1))
         for outermost in code.definitions_around(node)[-1:]:
             may_be_registered = outermost.decorator_list or getattr(outermost, "keywords", None)
-            clues.append(Clue(-2 * (self._mentions[outermost.name] < 2 and not may_be_registered)))
+            if self._mentions[outermost.name] < 2 and not may_be_registered:
+                clues.append(Clue(-2))
         return clues
 
     @cached_property

@@ -83,7 +83,8 @@ def guesses(scene: Scene, listed: Lister) -> Iterator[Candidate]:
             clues = list(weigh(suspect, scene))
             if any(clue.text for clue in clues):
                 clues += scene.whereabouts(suspect.code, suspect.node)
-                clues += [Clue(1, "the analysis could not judge it")] if suspect.is_open else []
+                if suspect.is_open:
+                    clues.append(Clue(1, "the analysis could not judge it"))
                 yield _guess(_CHARGES[kind][suspect.kind], suspect.code, suspect.node, clues, scene)
 
 

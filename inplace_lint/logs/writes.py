@@ -47,7 +47,8 @@ def _op_and_target(suspect: Suspect) -> tuple[str, str]:
 
 
 def _of_tensor(suspect: Suspect, op: str, target: str, scene: Scene) -> Iterator[Clue]:
-    failure, node = scene.failure, scene.failure.node
+    failure = scene.failure
+    node = scene.failure.node
     is_recorded = suspect.kind != "unrecorded write"
     is_update = op in ("step", "load_state_dict") or suspect.kind == "broadcast"
     is_state = is_update or "parameter" in suspect.written or _WEIGHTS.search(target) is not None
@@ -65,13 +66,13 @@ def _of_tensor(suspect: Suspect, op: str, target: str, scene: Scene) -> Iterator
         if not node and len(failure.shape or ()) == 1 and failure.versions:
             yield Clue(4, f"it rewrites buffers at each forward, and a {failure.tensor} is like a batch norm's")
     elif failure.versions and failure.versions[1] and is_state:
-        weight = 3 + (not is_recorded and not is_update)
+        weight = 3 if is_recorded or is_update else 4
         yield Clue(weight, f"a {failure.tensor} at version {failure.versions[0]} is like updated weights")
     elif node and suspect.kind == "write":
-        yield Clue(2 + 2 * (op == "setitem"), f"`{node}` is the node of a view")
+        yield Clue(4 if op == "setitem" else 2, f"`{node}` is the node of a view")
     elif not node and failure.versions and suspect.kind != "flag" and not is_update:
         is_alike = failure.is_of_integers == bool(_INTEGER_DATA.search(target))
-        yield Clue(1 + 2 * is_alike, f"the {failure.tensor} has no node, as data and buffers have none")
+        yield Clue(3 if is_alike else 1, f"the {failure.tensor} has no node, as data and buffers have none")
     if target and failure.versions and failure.versions[0] - failure.versions[1] > 1:
         yield Clue(loop_around(suspect.code, suspect.node) is not None)
 

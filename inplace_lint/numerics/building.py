@@ -9,7 +9,8 @@ from inplace_lint.tape.events import SPELLING, Op
 from inplace_lint.witness import Dtype
 
 # What an unknown number is taken to be. Neither is a value at which anything is singular.
-SMALL_SETTING, OTHER_SETTING = 1e-3, 0.37
+SMALL_SETTING = 1e-3
+OTHER_SETTING = 0.37
 
 
 class Builder:

@@ -171,5 +171,6 @@ def _truth(kind: str, operands: Sequence[Interval]) -> Interval:
         return float(x[0] > y[1]), float(x[1] > y[0])
     if kind in ("ge", "le"):
         return float(x[0] >= y[1]), float(x[1] >= y[0])
-    always, sometimes = x[0] == x[1] == y[0] == y[1], x[0] <= y[1] and y[0] <= x[1]
+    always = x[0] == x[1] == y[0] == y[1]
+    sometimes = x[0] <= y[1] and y[0] <= x[1]
     return (float(always), float(sometimes)) if kind == "eq" else (float(not sometimes), float(not always))

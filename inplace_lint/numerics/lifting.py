@@ -103,7 +103,8 @@ class TermReader:
 
     def _as_written(self, tensor: Tensor, time: int, guard: Guard) -> Term:
         """What a tensor holds at a time, on the paths of a guard."""
-        guards, maker = self.tape.guards, tensor.made_by
+        guards = self.tape.guards
+        maker = tensor.made_by
         writes = tensor.storage.writes
         options: list[tuple[Guard, Term]] = []
         for write in reversed(writes[: bisect_left(writes, time, key=lambda write: write.time)]):
@@ -120,7 +121,8 @@ class TermReader:
         return self._either([*options, (guard, self._as_made(tensor))])
 
     def _as_made(self, tensor: Tensor) -> Term:
-        maker, role = tensor.made_by, tensor.storage.role
+        maker = tensor.made_by
+        role = tensor.storage.role
         if maker is None or (tensor.base is None and role in ("foreign", "parameter")):
             return self._leaf(tensor, tensor, maker)
         term = self.result(maker, tensor.output)
@@ -147,7 +149,8 @@ class TermReader:
         return self._opaque(op, "subset")
 
     def _lift(self, op: Op, output: int) -> Term:
-        kind, build = kind_of(op), self.build
+        kind = kind_of(op)
+        build = self.build
         if kind is None or op.args.get("rounding_mode") or op.args.get("alpha", 1) != 1:
             return self._opaque(op)
         if kind in ("zeros", "ones", "full", "linspace"):
@@ -161,7 +164,8 @@ class TermReader:
             return self._opaque(op, kind)
         x = self._argument(op, "self", "input", "data", secondary=kind == "where")
         if kind in _BINARY:
-            y, other = self._argument(op, "other", secondary=True), op.args.get("other")
+            y = self._argument(op, "other", secondary=True)
+            other = op.args.get("other")
             is_mask = y.kind == SETTING and isinstance(other, Symbol) and conventions.MASK.search(other.name)
             return x if kind == "mul" and is_mask else build.apply(kind, (x, y), op)
         if kind in ("rsub", "rdiv"):
@@ -213,7 +217,8 @@ class TermReader:
         if not isinstance(value, Items):
             is_number = isinstance(value, (int, float, Choice)) or (isinstance(value, Symbol) and value.scalar)
             return self._value(value, op, secondary=True) if is_number or "full" in op.name else self._opaque(op)
-        term, numbers = self._opaque(op), [item for item in value.items if isinstance(item, (int, float))]
+        term = self._opaque(op)
+        numbers = [item for item in value.items if isinstance(item, (int, float))]
         if numbers and len(numbers) == len(value.items) and not value.open:
             term.low, term.high = min(numbers), max(numbers)
         return self.build.number(term.low) if term.low == term.high else term

@@ -26,7 +26,8 @@ _MODULES = frozenset(("self", "torch", "th", "F", "np", "tf", "math"))
 
 def uses(tape: Tape, op: Op) -> Iterator[tuple[Op, Input, list[Op]]]:
     """The ops that take an op's result, elementwise: each with the input that does, and the ops between."""
-    readers, pending = _readers(tape), deque([(op, list[Op]())])
+    readers = _readers(tape)
+    pending = deque([(op, list[Op]())])
     seen = {op}
     while pending:
         source, route = pending.popleft()
@@ -73,7 +74,8 @@ def is_filtered(tape: Tape, op: Op) -> bool:
 
 def _is_repaired_by_name(site: Site) -> bool:
     """Methods of NumPy arrays are unknown calls, which lose the way from a result to its repair."""
-    function, statement = site.function, site.statement
+    function = site.function
+    statement = site.statement
     if function is None:
         return False
     if "errstate" in function.calls:

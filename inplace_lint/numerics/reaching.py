@@ -82,7 +82,9 @@ class PointSearch:
     """The searches on the paths of one guard. They draw on the tape's budget."""
 
     def __init__(self, tape: Tape, ranges: Ranges, guard: Guard) -> None:
-        self.guards, self.ranges, self.start = tape.guards, ranges, Point(guard)
+        self.guards = tape.guards
+        self.ranges = ranges
+        self.start = Point(guard)
         self._budget = tape.budget
         self._known: dict[tuple[Term, float], Point | None] = {}
 
@@ -131,7 +133,8 @@ class PointSearch:
         return self._caused(FREE, term, term, value) if math.isfinite(value) else None
 
     def _zero(self, term: Term) -> Point | None:
-        kind, operand = term.kind, term.operands[0]
+        kind = term.kind
+        operand = term.operands[0]
         if kind in ("var", "std", "spread", "relu"):
             return self._caused(kind, term, operand, 0)
         if kind == "hypot":
@@ -150,7 +153,8 @@ class PointSearch:
 
     def _part(self, term: Term, value: float) -> Point | None:
         """Some elements can have a value that the whole tensor cannot."""
-        point, whole = self.reach(term.operands[0], value), unmoved(term)
+        point = self.reach(term.operands[0], value)
+        whole = unmoved(term)
         if point is not None and (point.is_constructed or whole.kind not in (FREE, NETWORK)):
             return point
         if point is not None or whole.kind in (*_SELECTIONS, "normalize", "join"):
@@ -197,11 +201,17 @@ class PointSearch:
         return replace(first, choices={**first.choices, term: term.operands[0]})
 
     def _saturated(self, term: Term, value: float) -> Point | None:
-        limits, kind, subject, sign = LIMITS[term.precision], term.kind, term.operands[0], 1
+        limits = LIMITS[term.precision]
+        kind = term.kind
+        subject = term.operands[0]
+        sign = 1
         if kind == "div":
-            kind, subject, sign = "sigmoid", softplus_exponent(term.operands[1]) or term, -1
+            kind = "sigmoid"
+            subject = softplus_exponent(term.operands[1]) or term
+            sign = -1
             if subject.kind == "neg":
-                subject, sign = subject.operands[0], 1
+                subject = subject.operands[0]
+                sign = 1
         at = {
             "sigmoid": {0.0: limits.sigmoid_zero, 1.0: limits.sigmoid_one},
             "softmax": {0.0: limits.softmax_zero, 1.0: limits.sigmoid_one},
@@ -286,7 +296,8 @@ class PointSearch:
 
     def _shifted(self, term: Term, constant: Term, other: Term, value: float) -> Point | None:
         """An epsilon, or any positive number added to what must not be zero, counts as the author's guard."""
-        amount, is_lost = rounded(constant.low, term.precision), _rounds_away(constant, term)
+        amount = rounded(constant.low, term.precision)
+        is_lost = _rounds_away(constant, term)
         if constant.kind == SETTING and term.kind == "sub" and value == 0 and constant.low == OTHER_SETTING:
             return self._free(term, value)  # what is subtracted may be a target, which needs no gradient
         if constant.kind == SETTING or not math.isfinite(amount) or 0 < abs(amount - round(amount)) <= LARGEST_GUARD:

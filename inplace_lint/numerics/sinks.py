@@ -68,7 +68,9 @@ class Numerics:
     """What the IPL4 rules share about one tape. A tape without sinks costs one pass over its ops."""
 
     def __init__(self, tape: Tape, *, assumes_autocast: bool = False) -> None:
-        self.tape, self.lifter, self.ranges = tape, TermReader(tape, assumes_autocast), Ranges()
+        self.tape = tape
+        self.lifter = TermReader(tape, assumes_autocast)
+        self.ranges = Ranges()
         self.fills_with_infinity = False
         self.selections: list[Op] = []
         self._ops: dict[Family, list[Op]] = {}

@@ -17,7 +17,8 @@ class Spelling(NamedTuple):
     params: tuple[tuple[str, str], ...]
 
 
-_UNARY, _BINARY = "x:input", "x:input y:other"
+_UNARY = "x:input"
+_BINARY = "x:input y:other"
 _SAME_IN_BOTH = "sqrt square abs exp expm1 log log1p tanh reciprocal negative sin cos"
 _ROWS: dict[Library, dict[str, tuple[str, str]]] = {
     "TensorFlow": {

@@ -54,5 +54,7 @@ def _hunk(edits: list[Edit], texts: Texts) -> Hunk | None:
     while old and new and old[-1] == new[-1]:
         old, new = old[:-1], new[:-1]
     while old and new and old[0] == new[0]:
-        old, new, span = old[1:], new[1:], replace(span, line=span.line + 1, column=1)
+        old = old[1:]
+        new = new[1:]
+        span = replace(span, line=span.line + 1, column=1)
     return Hunk(span, old, new)

@@ -41,7 +41,8 @@ class _Diagnostic:
         self.margin = " " * len(str(max(numbers)))
 
     def lines(self) -> Iterator[str]:
-        finding, paint = self.finding, self.terminal.paint
+        finding = self.finding
+        paint = self.terminal.paint
         title = paint(f"{finding.level}[{finding.code}]", finding.level)
         yield f"{title} {paint(f'{finding.name}: {finding.message}', 'strong')}"
         sections: dict[tuple[str, int | None], list[_Underline]] = {}
@@ -64,7 +65,8 @@ class _Diagnostic:
         return self.terminal.paint(f"{number or '':>{len(self.margin)}} {bar}", "frame")
 
     def _source_line(self, labels: list[_Underline]) -> Iterator[str]:
-        terminal, first = self.terminal, labels[0].location
+        terminal = self.terminal
+        first = labels[0].location
         text = next(iter(self.report.texts.lines(first)), "").rstrip()
         if not text:  # the source is gone, as for code typed at a prompt
             for label in labels:

@@ -48,7 +48,8 @@ class Color(str, Enum):
 
 def render(report: Report, output_format: OutputFormat | str, terminal: Terminal | None = None) -> str:
     """With `report.statistics`, the formats for people count the findings instead of listing them."""
-    output_format, terminal = OutputFormat(output_format), terminal or Terminal()
+    output_format = OutputFormat(output_format)
+    terminal = terminal or Terminal()
     if not output_format.is_for_people:
         return _FOR_PROGRAMS[output_format](from_checkout(report) if output_format in _FOR_CI_SERVICES else report)
     if report.statistics is not None:

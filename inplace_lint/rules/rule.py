@@ -50,7 +50,8 @@ class Hazard:
     @property
     def is_silent(self) -> bool:
         """Whether it is a write to a saved tensor that gets past the version check."""
-        save, write = self.save, self.write
+        save = self.save
+        write = self.write
         if save is None or write is None:
             return False
         return bool(save.unchecked or write.unchecked or save.tensor.counter is not write.tensor.counter)

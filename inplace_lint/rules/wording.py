@@ -178,7 +178,8 @@ def write_site(write: Write) -> tuple[Site, list[Label]]:
 
 def save_labels(save: Save, write_at: Site) -> list[Label]:
     """Name the op that saved a tensor. Weights are saved deep inside a network, so its call is named first."""
-    op, parts = save.op, own_part(save.op.site, write_at)
+    op = save.op
+    parts = own_part(save.op.site, write_at)
     saves = f"{op_name(op)} saves {saved_thing(save)}"
     if save.tensor.storage.role == "parameter" and (callee := module_of(parts[0])) and (parts[1:] or op.chained):
         inner = Label("via", f"{saves} here", op.layer_site if op.chained and op.layer_site else op.site)

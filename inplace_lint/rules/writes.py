@@ -50,7 +50,8 @@ def faults(tape: Tape) -> Iterator[Fault]:
     rejected = set()
     explained: set[object] = set()
     for write in tape.writes:
-        tensor, site = write.tensor, write.op.site
+        tensor = write.tensor
+        site = write.op.site
         if not tensor.proven or not (write.leaf or tensor.protection or tensor.storage.inference):
             continue
         place = (site.node, site.caller and site.caller.node, tensor.protection, bool(write.op.grad_mode))
@@ -87,7 +88,9 @@ def _kind_of(stale: Stale) -> Kind:
 def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
     if write.kind in ("step", "state"):
         return None
-    guards, op, tensor = tape.guards, write.op, write.tensor
+    guards = tape.guards
+    op = write.op
+    tensor = write.tensor
     reasons: list[tuple[Kind, Guard]] = [
         ("leaf", guards.both(write.leaf, op.grad_mode)),
         ("inference", guards.without(tensor.storage.inference, write.inference_mode)),
@@ -114,7 +117,8 @@ def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
 
 
 def _view_of_changed_base(tape: Tape, read: Read) -> Fault | None:
-    tensor, maker = read.tensor, read.tensor.protected_by
+    tensor = read.tensor
+    maker = read.tensor.protected_by
     if maker is None or read.op is None or tensor.protection in ("expanded", "no_grad"):
         return None
     used = next((edge.flows for edge in read.op.inputs if edge.tensor is tensor), NEVER)
@@ -130,7 +134,9 @@ def _view_of_changed_base(tape: Tape, read: Read) -> Fault | None:
 def stale_hazard(fault: Fault, message: str, label: str, help: str) -> Hazard:
     """The three-label story of a save, a write and a backward."""
     assert fault.save is not None and fault.write is not None and fault.backward is not None
-    save, write, backward = fault.save, fault.write, fault.backward
+    save = fault.save
+    write = fault.write
+    backward = fault.backward
     site, others = wording.write_site(write)
     saved, *inner = wording.save_labels(save, write.op.site)
     related = [saved, wording.backward_label(backward, write.op.site), *others]
@@ -149,7 +155,8 @@ def label_earlier_steps(tape: Tape, hazard: Hazard) -> list[Site]:
 
 def overwritten(fault: Fault) -> Hazard:
     assert fault.save is not None and fault.write is not None
-    write, saver = fault.write, wording.op_name(fault.save.op)
+    write = fault.write
+    saver = wording.op_name(fault.save.op)
     target = wording.written(write)
     if write.changes_values and fault.save.tensor.partial and write.tensor.partial:
         message = f"{wording.writer(write)} writes to {target}, and {saver} saved another part of the same tensor"

@@ -36,7 +36,9 @@ def _suppression(finding: Finding, buffers: Buffers) -> tuple[Edit, ...]:
     at = finding.location
     document = buffers.document_at(at)
     lines = document.lines if document else [""]
-    text, start, first = "\n".join(lines), 0, 1
+    text = "\n".join(lines)
+    start = 0
+    first = 1
     while (end := statement_end(text, start)) < len(text) and first + text.count("\n", start, end) < at.line:
         start, first = end + 1, first + text.count("\n", start, end) + 1
     indent = lines[first - 1].removesuffix(lines[first - 1].lstrip())

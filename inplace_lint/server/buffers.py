@@ -47,7 +47,8 @@ class Buffers:
         self._closed = Texts()
         texts = {each.uri: each for each in workspace.text_documents.values()}
         for notebook in workspace.notebook_documents.values():
-            path, cells = _path_of(notebook.uri, folder, ".ipynb"), []
+            path = _path_of(notebook.uri, folder, ".ipynb")
+            cells = []
             for number, cell in enumerate(notebook.cells, 1):
                 text = texts.pop(cell.document, None)
                 is_python = text and cell.kind == types.NotebookCellKind.Code and text.language_id in ("python", None)
@@ -70,7 +71,8 @@ class Buffers:
 
     def locate(self, at: Location) -> types.Location:
         if (document := self.document_at(at)) is None:
-            whole, start = self.documents.get((at.path, None)), types.Position(0, 0)
+            whole = self.documents.get((at.path, None))
+            start = types.Position(0, 0)
             return types.Location(whole.uri if whole else Path(at.path).as_uri(), types.Range(start, start))
         lines = document.lines
 

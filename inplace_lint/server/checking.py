@@ -34,7 +34,10 @@ class Checking:
     """Made inside the event loop. `pages` is a folder for the rules' documentation."""
 
     def __init__(self, server: LanguageServer, folder: str, pages: Path, *, verifies: bool) -> None:
-        self._server, self._folder, self._pages, self._verifies = server, folder, pages, verifies
+        self._server = server
+        self._folder = folder
+        self._pages = pages
+        self._verifies = verifies
         self.watched = Watched(server)
         self._edits = 0
         self._quick, self._slow = Worker(), Worker()
@@ -80,7 +83,8 @@ class Checking:
                 self._say(f"the check failed: {type(error).__name__}: {error}", types.MessageType.Error)
 
     async def _check_open_files(self) -> None:
-        edits, buffers = self._edits, Buffers(self._server.workspace, self._folder)
+        edits = self._edits
+        buffers = Buffers(self._server.workspace, self._folder)
         try:
             self.watched.add_baselines(buffers.contents, self._folder)
             result = await self._run(self._quick, self._job(buffers).open_files, "checking open files")
@@ -145,7 +149,8 @@ class Checking:
             if (listed, versions.get(uri)) != (self._published.get(uri), self._versions.get(uri)):
                 params = types.PublishDiagnosticsParams(uri, listed, versions.get(uri))
                 self._server.text_document_publish_diagnostics(params)
-        self._published, self._versions = {uri: by_uri[uri] for uri in versions}, versions
+        self._published = {uri: by_uri[uri] for uri in versions}
+        self._versions = versions
 
     def _say(self, message: str, kind: types.MessageType) -> None:
         if message not in self._said:

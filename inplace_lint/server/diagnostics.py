@@ -60,7 +60,8 @@ def of_error(error: FileError, buffers: Buffers) -> tuple[str, types.Diagnostic]
 
 
 def of_gap(gap: Note, buffers: Buffers) -> tuple[str, types.Diagnostic]:
-    shown, message = buffers.locate(gap.location), f"could not be judged: {gap.message}"
+    shown = buffers.locate(gap.location)
+    message = f"could not be judged: {gap.message}"
     start = types.Range(shown.range.start, shown.range.start)
     return shown.uri, types.Diagnostic(start, message, types.DiagnosticSeverity.Hint, source=SOURCE)
 

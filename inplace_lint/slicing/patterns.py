@@ -117,7 +117,8 @@ class _Pattern(MadeUpScribe):
 
     def deprecated_call(self, op: Op) -> None:
         """`x.add_(0.1, y)`, or `torch.addmm(0.5, x, 2, a, b)`."""
-        node, found = op.site.node, row(op.name)
+        node = op.site.node
+        found = row(op.name)
         if not isinstance(node, ir.Call) or found is None or any(isinstance(each, ir.Starred) for each in node.args):
             raise NotShown("the call's positional arguments are not written out")
         is_method = op.name.startswith("Tensor.")
@@ -151,7 +152,8 @@ class _Pattern(MadeUpScribe):
         args: tuple[Argument, ...] = (self.sample(Sample("leaf")), saved)
         if "use_reentrant" in op.args:
             self.notes.append("`sin` stands in for the checkpointed function")
-            name, args = "checkpointed_sin", (*args, op.args["use_reentrant"] is not False)
+            name = "checkpointed_sin"
+            args = (*args, op.args["use_reentrant"] is not False)
         else:
             self.notes.append(f"a Function that saves the same tensor stands in for {_UNSEEN[op.name]}")
             name = "saving_function"

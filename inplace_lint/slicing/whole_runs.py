@@ -65,7 +65,8 @@ class _WholeRun(Scribe):
 
     def events(self) -> list[Event]:
         """All backwards and all runs of the write, since a finding stands for each, and whatever leads to them."""
-        hazard, tape = self.hazard, self.tape
+        hazard = self.hazard
+        tape = self.tape
         found: dict[Event, None] = {}
         storages: set[Storage] = set()
         pending: list[Event | None] = [*tape.backwards, self.saver, hazard.read.op if hazard.read else None]

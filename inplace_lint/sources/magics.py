@@ -45,7 +45,8 @@ def disarm(cell: str) -> PythonCell:
     if _FIRST_PROMPT.search(cell) and _FIRST_PROMPT.search(without_prose(cell)):
         cell = _PROMPT.sub(lambda prompt: "\f" * len(prompt[0]), cell)  # form feeds take columns, but do not indent
     magics: set[str] = set()
-    position, pieces = 0, []
+    position = 0
+    pieces = []
     while magics <= _RUNS_PYTHON and (magic := _CELL_MAGIC.match(cell, position)):
         magics.add(magic["name"])
         pieces.append(magic["comments"])
@@ -59,7 +60,8 @@ def disarm(cell: str) -> PythonCell:
         position += 1
     code = "".join(pieces)
     first = _FIRST_CODE.search(code)
-    before, after = ["if 1:"] if first and first[1] else [], []  # IPython runs a cell that is indented as a whole
+    before = ["if 1:"] if first and first[1] else []  # IPython runs a cell that is indented as a whole
+    after = []
     if "timeit" in magics and (names := _local_names("\n".join([*before, code]))):
         # It runs in a function. Indenting it as one would move its columns, so the outer names are put back instead.
         before.insert(0, f"_outside_timeit = {names}")

@@ -18,7 +18,8 @@ class Patterns:
 
     def __init__(self, patterns: Iterable[str], base: str) -> None:
         self._base = base
-        names, paths = [], []
+        names = []
+        paths = []
         for pattern in patterns:
             for plain in _spellings(pattern.replace("\\", "/").rstrip("/")):
                 if "/" not in plain:

@@ -21,7 +21,9 @@ def without_cells(source: Source, errors: tuple[FileError, ...]) -> Source:
     """The cells of `errors` are blank in the text, and every line keeps its number."""
     if not errors:
         return source
-    numbers, lines, written = {error.cell for error in errors}, source.text.split("\n"), source.written_lines()
+    numbers = {error.cell for error in errors}
+    lines = source.text.split("\n")
+    written = source.written_lines()
     blanked = [line for cell in source.cells if cell.number in numbers for line in range(cell.start, cell.end)]
     for line in blanked:
         lines[line - 1] = ""

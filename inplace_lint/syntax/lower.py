@@ -83,12 +83,14 @@ def _named_class(lowering: Lowering, node: cst.ClassDef, name: str) -> ir.ClassD
 def _evaluate(lowering: Lowering, node: cst.Expr) -> _Block:
     if type(node.value) is cst.SimpleString:
         return ()
-    at, value = lowering.number(node), lowering.expression(node.value)
+    at = lowering.number(node)
+    value = lowering.expression(node.value)
     return () if isinstance(value, (ir.Const, ir.Dots, ir.Opaque)) else (ir.Evaluate(at, value),)
 
 
 def _assign(lowering: Lowering, node: cst.Assign) -> _Block:
-    at, targets = lowering.number(node), tuple([lowering.target(item.target) for item in node.targets])
+    at = lowering.number(node)
+    targets = tuple([lowering.target(item.target) for item in node.targets])
     return (ir.Assign(at, targets, lowering.expression(node.value)),)
 
 
@@ -117,23 +119,28 @@ def _delete(lowering: Lowering, node: cst.Del) -> _Block:
 
 
 def _if(lowering: Lowering, node: cst.If) -> _Block:
-    at, test = lowering.number(node), lowering.expression(node.test)
+    at = lowering.number(node)
+    test = lowering.expression(node.test)
     return (ir.If(at, test, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
 
 
 def _for(lowering: Lowering, node: cst.For) -> _Block:
-    at, target, iterable = lowering.number(node), lowering.target(node.target), lowering.expression(node.iter)
+    at = lowering.number(node)
+    target = lowering.target(node.target)
+    iterable = lowering.expression(node.iter)
     return (ir.For(at, target, iterable, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
 
 
 def _while(lowering: Lowering, node: cst.While) -> _Block:
-    at, test = lowering.number(node), lowering.expression(node.test)
+    at = lowering.number(node)
+    test = lowering.expression(node.test)
     return (ir.While(at, test, _suite(lowering, node.body), _clause(lowering, node.orelse)),)
 
 
 def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
     item = node.items[first]
-    at, manager = lowering.number(node), lowering.expression(item.item)
+    at = lowering.number(node)
+    manager = lowering.expression(item.item)
     target = None if item.asname is None else lowering.target(item.asname.name)
     is_last = first + 1 == len(node.items)
     body = _suite(lowering, node.body) if is_last else lowering.nested(lambda: _with(lowering, node, first + 1))
@@ -143,7 +150,8 @@ def _with(lowering: Lowering, node: cst.With, first: int = 0) -> _Block:
 
 
 def _try(lowering: Lowering, node: cst.Try | cst.TryStar) -> _Block:
-    at, body = lowering.number(node), _suite(lowering, node.body)
+    at = lowering.number(node)
+    body = _suite(lowering, node.body)
     handlers = tuple([_suite(lowering, handler.body) for handler in node.handlers])
     orelse, final = _clause(lowering, node.orelse), _clause(lowering, node.finalbody)
     return (ir.Try(at, body, handlers, orelse, final, _modules_imported(body)),)
@@ -193,7 +201,8 @@ def _import(lowering: Lowering, node: cst.Import | cst.LazyImport) -> _Block:
 
 
 def _import_from(lowering: Lowering, node: cst.ImportFrom | cst.LazyImportFrom) -> _Block:
-    module, level = literals.dotted_name(node.module), len(node.relative)
+    module = literals.dotted_name(node.module)
+    level = len(node.relative)
     if isinstance(node.names, cst.ImportStar):
         return (ir.ImportFrom(_number_import(lowering, node, module), module, level, "*", None),)
     names = [(literals.dotted_name(item.name), _alias(item)) for item in node.names]

@@ -75,7 +75,8 @@ class Lowering:
     @contextmanager
     def definition(self, name: str, *, is_class: bool = False) -> Iterator[None]:
         """Number what a file or a class defines under a name apart from the rest."""
-        series, prefix = self.series, self.prefix
+        series = self.series
+        prefix = self.prefix
         if prefix is not None:
             self.series = self.origins.series(prefix + name)
             self.prefix = f"{prefix}{name}." if is_class else None
@@ -130,7 +131,8 @@ class Lowering:
         at = self.number(node)
         lowered_decorators = tuple([self.expression(item.decorator) for item in decorators])
         params = self._params(node.params)
-        outer, inner = self.summary, Summary()
+        outer = self.summary
+        inner = Summary()
         self.summary = inner
         body = lower_body()
         self.summary = outer
@@ -187,7 +189,8 @@ def _attribute(lowering: Lowering, node: cst.Attribute) -> ir.Expr:
 
 
 def _subscript(lowering: Lowering, node: cst.Subscript) -> ir.Expr:
-    at, value = lowering.number(node), lowering.expression(node.value)
+    at = lowering.number(node)
+    value = lowering.expression(node.value)
     indices = tuple([lowering.expression(element.slice) for element in node.slice])
     if len(indices) == 1 and type(node.slice[0].comma) is not cst.Comma and type(indices[0]) is not ir.Starred:
         return ir.Subscript(at, value, indices[0])
@@ -208,7 +211,8 @@ def _starred(lowering: Lowering, node: cst.StarredElement | cst.Index | cst.Arg)
 
 
 def _call(lowering: Lowering, node: cst.Call) -> ir.Expr:
-    at, func = lowering.number(node), lowering.expression(node.func)
+    at = lowering.number(node)
+    func = lowering.expression(node.func)
     if type(func) is ir.Attribute:
         lowering.summary.calls.add(func.attr)
     elif type(func) is ir.Name:
@@ -237,7 +241,9 @@ def _binary(lowering: Lowering, node: cst.BinaryOperation) -> ir.Expr:
 
 
 def _unary(lowering: Lowering, node: cst.UnaryOperation) -> ir.Expr:
-    at, op, operand = lowering.number(node), OPERATORS[type(node.operator)], lowering.expression(node.expression)
+    at = lowering.number(node)
+    op = OPERATORS[type(node.operator)]
+    operand = lowering.expression(node.expression)
     if op == "-" and type(operand) is ir.Const and (type(operand.value) is int or type(operand.value) is float):
         return ir.Const(at, -operand.value)
     return ir.UnaryOp(at, op, operand)
@@ -281,14 +287,18 @@ def _dictionary(lowering: Lowering, node: cst.Dict) -> ir.Expr:
 def _clauses(lowering: Lowering, node: cst.CompFor | None) -> tuple[ir.Clause, ...]:
     clauses = []
     while node is not None:
-        at, target, iterable = lowering.number(node), lowering.target(node.target), lowering.expression(node.iter)
+        at = lowering.number(node)
+        target = lowering.target(node.target)
+        iterable = lowering.expression(node.iter)
         clauses.append(ir.Clause(at, target, iterable, tuple([lowering.expression(item.test) for item in node.ifs])))
         node = node.inner_for_in
     return tuple(clauses)
 
 
 def _comprehension(lowering: Lowering, node: cst.ListComp | cst.SetComp | cst.GeneratorExp) -> ir.Expr:
-    at, element, clauses = lowering.number(node), lowering.expression(node.elt), _clauses(lowering, node.for_in)
+    at = lowering.number(node)
+    element = lowering.expression(node.elt)
+    clauses = _clauses(lowering, node.for_in)
     if type(element) is ir.Starred:  # `[*a for a in b]` is `[item for a in b for item in a]`
         item = ir.Name(lowering.number(node.elt), "<item>")
         clauses += (ir.Clause(element.at, item, element.value, ()),)
@@ -299,7 +309,9 @@ def _comprehension(lowering: Lowering, node: cst.ListComp | cst.SetComp | cst.Ge
 
 
 def _dict_comprehension(lowering: Lowering, node: cst.DictComp) -> ir.Expr:
-    at, key, value = lowering.number(node), lowering.expression(node.key), lowering.expression(node.value)
+    at = lowering.number(node)
+    key = lowering.expression(node.key)
+    value = lowering.expression(node.value)
     return ir.Comprehension(at, "dict", key, value, _clauses(lowering, node.for_in))
 
 

@@ -46,7 +46,8 @@ def scan_pieces(code: str, imports: Iterable[ScannedImport]) -> list[Piece]:
     code = _FORM_FEEDS.sub("", unicodedata.normalize("NFKC", code))
     texts = [it for it in _statements(code) if not _ONLY_IMPORTS.fullmatch(it)]
     defined = [frozenset[str]() if _MAIN_GUARD.match(text) else defined_names(text) for text in texts]
-    known, imports_by_string = imported.union(*defined), "import_module" in code
+    known = imported.union(*defined)
+    imports_by_string = "import_module" in code
     pieces = []
     for text, defines in zip(texts, defined, strict=True):
         root_of = {name: name.partition(".")[0] for name in set(_DOTTED.findall(text))}
@@ -77,7 +78,8 @@ def _may_be_starred(name: str, known: set[str]) -> bool:
 def _statements(code: str) -> Iterator[str]:
     """A line may start in the first column and still lie in brackets, or after a backslash or a decorator."""
     held: list[str] = []
-    depth, is_decorated = 0, False
+    depth = 0
+    is_decorated = False
     for part in _NEXT_STATEMENT.split(code):
         if not depth:
             is_decorated = part.startswith("@")

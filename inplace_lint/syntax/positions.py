@@ -34,7 +34,8 @@ class _Extent:
         self.start = len(self.tokens)
 
     def __exit__(self, *_: object) -> None:
-        self.end, self.narrowed = len(self.tokens), True
+        self.end = len(self.tokens)
+        self.narrowed = True
 
 
 class _Recorder(CodegenState):
@@ -68,12 +69,14 @@ def find_spans(text: str, tree: cst.Module, nodes: Iterable[cst.CSTNode]) -> lis
     tree._codegen(recorder)
     code = "".join(recorder.tokens) + "\n"
     offsets = [0, *accumulate(map(len, recorder.tokens))]
-    lines, breaks = text.split("\n"), [match.start() for match in re.finditer("\n", code)]
+    lines = text.split("\n")
+    breaks = [match.start() for match in re.finditer("\n", code)]
 
     def place(offset: int) -> tuple[int, int]:
         """The line and column in `text` of a visible character of `code`."""
         line = min(bisect_left(breaks, offset), len(lines) - 1)
-        start, end = code.rfind("\n", 0, offset) + 1, code.find("\n", offset)
+        start = code.rfind("\n", 0, offset) + 1
+        end = code.find("\n", offset)
         before = code[start : offset + 1]
         if lines[line].startswith(before) or len(lines[line]) == end - start:  # a repair keeps a line's length
             return line + 1, len(before)

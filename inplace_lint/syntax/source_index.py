@@ -96,10 +96,12 @@ class SourceIndex:
                     self._captured.add(key)
 
     def _enter(self, node: ir.Node, parts: list[ir.Node]) -> None:
-        self.start[node], scope = len(self.start), self.scope[node]
+        self.start[node] = len(self.start)
+        scope = self.scope[node]
         inner = self.scope[scope] if isinstance(node, ir.Param) else scope  # a default is evaluated outside
         for part in parts:
-            self.parent[part], self.scope[part] = node, node if isinstance(node, _SCOPES) else inner
+            self.parent[part] = node
+            self.scope[part] = node if isinstance(node, _SCOPES) else inner
         if isinstance(node, ir.Outer):
             self._outer.update((scope, name) for name in node.names)
         elif isinstance(node, ir.AugAssign) and isinstance(node.target, ir.Name):

@@ -10,7 +10,9 @@ from inplace_lint.syntax import ir
 _ELLIPSIS = "..."
 _LOOSE, _TERNARY, _OR, _AND, _NOT, _COMPARISON = range(6)
 _BINARY = {"|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10, "*": 11, "@": 11, "/": 11, "//": 11, "%": 11}
-_UNARY, _POWER, _ATOM = 12, 13, 14
+_UNARY = 12
+_POWER = 13
+_ATOM = 14
 _BRACKETS = {"tuple": "()", "generator": "()", "list": "[]", "set": "{}", "dict": "{}"}
 
 # Text, or a node with the precedence below which it needs parentheses.

@@ -47,7 +47,8 @@ def swapped(op: Op) -> list[int] | None:
 
 def permuted(op: Op, items: tuple[T, ...]) -> tuple[T, ...] | None:
     """Something for each axis, in the order in which an op leaves the axes."""
-    rank, order = len(items), list(range(len(items)))
+    rank = len(items)
+    order = list(range(len(items)))
     if op.name == "Tensor.t":  # also stands for `.T`
         return items[::-1]
     if (pair := swapped(op)) is not None:

@@ -143,7 +143,8 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         if story not in told:
             told.add(story)
             best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
-            explained.update([place] if best.certain and not (best.unchecked or best.carry or changed) else [])
+            if best.certain and not (best.unchecked or best.carry or changed):
+                explained.add(place)
             yield best
 
 
@@ -161,9 +162,11 @@ def _is_run_after(tape: Tape, op: Op, time: int) -> bool:
 
 def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
     """With no version check only the values count: a write may miss the part that was saved, or be undone in time."""
-    save, write = stale.save, stale.write
+    save = stale.save
+    write = stale.write
     if save.tensor.partial and write.kind == "item":
-        parts, view = axes.parts_of(write.op.args.get("index")), save.tensor.made_by
+        parts = axes.parts_of(write.op.args.get("index"))
+        view = save.tensor.made_by
         is_same_part = view is not None and axes.parts_of(view.args.get("index")) == parts
         return not is_same_part and not all(map(axes.keeps_all, parts))
     writes = [it for it in write.tensor.storage.writes if save.time < it.time < stale.backward.time]
@@ -194,7 +197,8 @@ def _caller_node(site: Site) -> object:
 
 
 def _first_use(tape: Tape, save: Save, write: Write) -> Stale | None:
-    guards, doubtful = tape.guards, None
+    guards = tape.guards
+    doubtful = None
     needed = guards.both(save.guard, write.guard)
     for backward, reach in _runs_of(tape, save.op):
         if backward.time > write.time:
@@ -245,7 +249,8 @@ def _is_seen(op: Op) -> bool:
 
 def _retains_until_the_end(tape: Tape, earlier: Backward, later: Backward) -> bool:
     """Whether a loop decides anew on each pass whether to retain, by a test that is not known, as in `i != last`."""
-    then, now = earlier.site.loop_pass, later.site.loop_pass
+    then = earlier.site.loop_pass
+    now = later.site.loop_pass
     if then is None or now is None or then is now or then.run is not now.run:
         return False
     if earlier.retains > ALWAYS:
@@ -271,9 +276,11 @@ def _shares_doubts(tape: Tape, op: Op, backward: Backward) -> bool:
 
 def passes(site: Site) -> dict[object, Pass]:
     """The pass that each enclosing loop was on."""
-    found, current = {}, site.loop_pass
+    found = {}
+    current = site.loop_pass
     while current is not None:
-        found[current.run], current = current, current.outer
+        found[current.run] = current
+        current = current.outer
     return found
 
 

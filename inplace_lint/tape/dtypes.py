@@ -69,7 +69,8 @@ def is_cast(op: Op, tensor: Tensor) -> bool:
 
 
 def _dtype(tensor: Tensor, if_autocast: bool, depth: int) -> str | None:
-    op, key = tensor.made_by, ("dtype", if_autocast)
+    op = tensor.made_by
+    key = ("dtype", if_autocast)
     if tensor.derived is None:
         tensor.derived = {}
     if key not in tensor.derived:

@@ -399,7 +399,8 @@ class Tape:
 
     def _ruled_out(self) -> dict[Guard, list[Guard]]:
         if self._impossible_by_variable is None:
-            guards, index = self.guards, defaultdict(list)
+            guards = self.guards
+            index = defaultdict(list)
             for path in dict.fromkeys(self.impossible):
                 if not guards.is_larger(path, MAX_RULED_OUT_NODES):
                     resolved = guards.assuming(path, self.resolved.get)

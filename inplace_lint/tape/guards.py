@@ -66,7 +66,7 @@ class Guards:
         Branches choose between values whose own conditions are made later. With those nearer the root, a choice
         would need a node for each combination of them.
         """
-        level = len(self._variables) + is_branch * _BRANCH_LEVELS
+        level = len(self._variables) + (_BRANCH_LEVELS if is_branch else 0)
         variable = self._variables[level] = self._node(level, NEVER, ALWAYS)
         return variable
 
@@ -77,7 +77,8 @@ class Guards:
             return b if a else NEVER
         if a >> 1 == b >> 1:
             return a if a == b else NEVER
-        conjunctions, key = self._conjunctions, a << _GUARD_BITS | b
+        conjunctions = self._conjunctions
+        key = a << _GUARD_BITS | b
         known = conjunctions.get(key)
         if known is None:
             level, a_low, a_high, _ = self._nodes[a]
@@ -85,7 +86,9 @@ class Guards:
             if level > b_level:
                 b_low = b_high = b
             elif level < b_level:
-                level, a_low, a_high = b_level, a, a
+                level = b_level
+                a_low = a
+                a_high = a
             low = self.both(a_low, b_low) if a_low > ALWAYS and b_low > ALWAYS else a_low * b_low  # 0 and 1 multiply
             high = self.both(a_high, b_high) if a_high > ALWAYS and b_high > ALWAYS else a_high * b_high
             known = conjunctions[key] = low if low == high else self._node(level, low, high)
@@ -209,7 +212,8 @@ class Guards:
 
     def holds_behind_stand_ins(self, guard: Guard) -> bool | None:
         """Whether a guard can hold with the conditions behind its stand-ins, or None if that is too hard to tell."""
-        variables, conditions = set(self.variables(guard)), []
+        variables = set(self.variables(guard))
+        conditions = []
         for stand_in in reversed(self._stand_ins):
             if not stand_in.variables.isdisjoint(variables):
                 conditions.append(self.negate(self._broken(stand_in)))
@@ -222,7 +226,8 @@ class Guards:
 
         A condition joins the guard only once a path has failed on it.
         """
-        wanted, conditions = self.variables(guard), conditions[:]
+        wanted = self.variables(guard)
+        conditions = conditions[:]
         while guard and not self.is_larger(guard, _MAX_SEARCH_NODES):
             chosen: dict[int, bool] = {}
             failed = next((it for it in (guard, *conditions) if not self._choose(it, chosen)), None)
@@ -263,7 +268,8 @@ class Guards:
 
     def _below_branches(self, guard: Guard) -> set[Guard]:
         below_branches = set()
-        seen, pending = set(), [guard]
+        seen = set()
+        pending = [guard]
         while pending:
             current = pending.pop()
             level, low, high, _ = self._nodes[current]
@@ -364,7 +370,8 @@ class Guards:
         key = (level << _GUARD_BITS | low) << _GUARD_BITS | high
         node = self._interned.get(key)
         if node is None:
-            nodes, sizes = self._nodes, self._tree_sizes
+            nodes = self._nodes
+            sizes = self._tree_sizes
             node = self._interned[key] = len(nodes)
             floor, high_floor = nodes[low][3], nodes[high][3]
             if high_floor < floor:

@@ -84,7 +84,8 @@ def listed(value: Operand, depth: int = MAX_DEPTH) -> Sizes | None:
 
 def _shape_argument(op: Op, depth: int) -> Sizes | None:
     """A starred sequence of unknown length is spread into a guessed number of arguments."""
-    value, call = op.args.get("shape", op.args.get("size")), op.site.node
+    value = op.args.get("shape", op.args.get("size"))
+    call = op.site.node
     wanted = listed(value, depth)
     is_spread = isinstance(call, ir.Call) and any(isinstance(argument, ir.Starred) for argument in call.args)
     return None if is_spread and wanted and not all(isinstance(each, int) for each in wanted) else wanted
@@ -92,7 +93,8 @@ def _shape_argument(op: Op, depth: int) -> Sizes | None:
 
 def of_result(op: Op, depth: int = MAX_DEPTH) -> Sizes | None:
     assert op.form is not None
-    name, args = arithmetic.plain_name(op.name), op.args
+    name = arithmetic.plain_name(op.name)
+    args = op.args
     if name in _FACTORIES:
         return _shape_argument(op, depth)
     if name == "tensor":
@@ -216,7 +218,8 @@ def _broadcast(left: Sizes, right: Sizes) -> Sizes:
 
 
 def _of_view(op: Op, name: str, given: Sizes, depth: int) -> Sizes | None:
-    args, rank = op.args, len(given)
+    args = op.args
+    rank = len(given)
     if name == "getitem":
         return indexed(args.get("index"), given)
     if name == "flatten":

@@ -98,7 +98,8 @@ def of_view(op: Op, base: Tensor) -> Layout:
 
 def _undone(op: Op, base: Tensor) -> Layout | None:
     """Whatever the rank, the same transposition twice is none."""
-    before, pair = base.made_by, axes.swapped(op)
+    before = base.made_by
+    pair = axes.swapped(op)
     is_same = before is not None and pair is not None and set(axes.swapped(before) or ()) == set(pair)
     return base.base.layout if is_same and base.base is not None else None
 

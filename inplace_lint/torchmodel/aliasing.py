@@ -137,7 +137,8 @@ def layout_of_fresh(op: Op, form: Form) -> Layout:
 
 
 def _from_strided(op: Op, form: Form) -> Layout:
-    name, first = arithmetic.plain_name(op.name), op.inputs[0].tensor
+    name = arithmetic.plain_name(op.name)
+    first = op.inputs[0].tensor
     if form.result != "fresh":  # it copied after all
         return "contiguous" if name == "contiguous" or name in _RESHAPING else strides.kept(first.layout)
     if form.strides != "kept":

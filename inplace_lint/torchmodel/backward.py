@@ -50,7 +50,8 @@ def _record(m: TorchMachine, roots: Value, args: Args, targets: Value, api: Lite
 
 def _run_hooks(m: TorchMachine, event: Backward) -> None:
     """A hook on a result may drop a cache that holds it."""
-    reached, node = graph.reached(m.guards, event), m.node
+    reached = graph.reached(m.guards, event)
+    node = m.node
     due = [(m.guards.both(guard, reached[op]), hook) for guard, op, hook in m.tensor_hooks if op in reached]
     m.tensor_hooks = [entry for entry in m.tensor_hooks if entry[1] not in reached]
     with m.without_grad():
@@ -81,7 +82,8 @@ def _run_inner_backwards(m: TorchMachine, outer: Backward) -> None:
             edge.flows = NEVER
         m.tape.backwards.append(inner)
         _give_gradients(m, inner)
-    outer.time, outer.reached = m.tick(), None
+    outer.time = m.tick()
+    outer.reached = None
 
 
 def _give_gradients(m: TorchMachine, event: Backward) -> None:

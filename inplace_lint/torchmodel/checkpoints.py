@@ -54,7 +54,9 @@ def _forget_inner_saves(ops: list[Op], start: int) -> int:
     """Gives the time of the last save. What came from outside is read again as it then is, with no check."""
     last = start
     for save in (save for op in ops for save in op.saves):
-        storage, maker, last = save.tensor.storage, save.tensor.storage_maker, save.time
+        storage = save.tensor.storage
+        maker = save.tensor.storage_maker
+        last = save.time
         if maker is None or maker.time < start:
             save.unchecked = save.unchecked or "checkpoint"
         elif save in storage.saves:
@@ -88,7 +90,8 @@ def _without_graph(m: TorchMachine, options: dict[str, Value], result: Value) ->
             return value
         edge = record.new_input(m, "result", ALWAYS, value, differentiable=False)
         output = record.alias(value, record.record_op(m, CUSTOM_FUNCTION, None, options, [edge]))
-        output.history, output.is_view = History(), False
+        output.history = History()
+        output.is_view = False
         return output
 
     if isinstance(result, Seq) and result.kind == "tuple":
@@ -109,17 +112,20 @@ def _captured(ops: list[Op], start: int, given: list[Input]) -> list[Input]:
 
 def checkpoint_sequential(m: TorchMachine, args: Args) -> Value:
     """The last segment runs plainly."""
-    layers, segments = iteration.as_seq(m, args.get(0, "functions")).items, args.get(1, "segments")
+    layers = iteration.as_seq(m, args.get(0, "functions")).items
+    segments = args.get(1, "segments")
     is_known = isinstance(segments, int) and 0 < segments <= len(layers)
     count = segments if isinstance(segments, int) and is_known else 2
     length = len(layers) // count if is_known else len(layers) - 1
-    node, value = m.node, args.get(2, "input")
+    node = m.node
+    value = args.get(2, "input")
 
     def run(part: list[Value], value: Value) -> Value:
         for layer in part:
             m.node = m.chain_call = node
             value = calls.call_with(m, subscripts.bare(layer), value)
-        m.node, m.chain_call = node, None
+        m.node = node
+        m.chain_call = None
         return value
 
     def segment(start: int) -> Native:

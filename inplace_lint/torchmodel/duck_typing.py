@@ -60,7 +60,9 @@ def attribute(m: TorchMachine, owner: Unknown, name: str) -> Value:
 def _without_gradient(m: TorchMachine, owner: Unknown, name: str) -> Value:
     value = unknowns.part(m, owner, name, name)
     if isinstance(value, Unknown):
-        value.maybe_needs_grad, value.origin, value.scalar = False, None, name in METADATA
+        value.maybe_needs_grad = False
+        value.origin = None
+        value.scalar = name in METADATA
     return value
 
 
@@ -208,7 +210,8 @@ def later_result(m: TorchMachine, whole: Unknown, part: Unknown) -> None:
 def may_detach(m: TorchMachine, args: Args, function: ir.Function | None = None) -> bool:
     """Whether a call that is not followed shows any sign of cutting the graph."""
     names = [last_name(m.node)] if isinstance(m.node, ir.Call) else []
-    names += [function.name, *function.calls, *map(dotted_name, function.decorators)] if function else []
+    if function:
+        names += [function.name, *function.calls, *map(dotted_name, function.decorators)]
     for value in args.positional:  # as in `tree_map(lambda t: t.detach(), state)`
         if isinstance(value, (Function, External)):
             names += value.node.calls if isinstance(value, Function) else [value.name]
@@ -279,7 +282,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         unknown_hooks.run(m, callee, op)
     if is_embedding and op.tracked and m.tape.kind in ("forward", "loss", "function"):
         # Adapters are trained with a hook on this layer that makes its result a leaf.
-        leaf, hooked = record.new_tensor(m, op), record.new_doubt(m, HOOKED)
+        leaf = record.new_tensor(m, op)
+        hooked = record.new_doubt(m, HOOKED)
         leaf.history = History(op, m.guards.either(op.tracked, hooked), hooked, defined=m.site())
         return leaf
     result = Unknown(origin=op if op.tracked != NEVER else None)
@@ -295,9 +299,11 @@ def _gets_unknown_data(callee: Unknown, args: Args) -> bool:
 
 
 def _outermost(callee: Unknown) -> Unknown:
-    found, owner = callee, callee.parent
+    found = callee
+    owner = callee.parent
     while owner is not None:
-        found, owner = owner if role(owner).is_module else found, owner.parent
+        found = owner if role(owner).is_module else found
+        owner = owner.parent
     return found
 
 

@@ -57,7 +57,8 @@ def number_in(m: TorchMachine, tensor: Tensor, time: int) -> Unknown:
 def _identity(value: Value, time: int, depth: int) -> object:
     if not isinstance(value, Tensor):
         return value
-    op, writes = value.made_by, sum(write.time <= time for write in value.storage.writes)
+    op = value.made_by
+    writes = sum(write.time <= time for write in value.storage.writes)
     name = "" if op is None else op.name.rpartition(".")[2]
     if op is None or writes or not depth or name not in _REPEATABLE:
         return value, writes
@@ -68,7 +69,8 @@ def _identity(value: Value, time: int, depth: int) -> object:
 
 def follow(m: TorchMachine, op: Op, result: Tensor, *, is_written: bool) -> None:
     """Note the value that an op gives its result."""
-    name, storage = op.name.rpartition(".")[2], result.storage
+    name = op.name.rpartition(".")[2]
+    storage = result.storage
     if is_written and storage.flag is not None:
         storage.flag = m.updated(storage.flag, _written(m, op, name), ALWAYS)
     elif not op.inputs and name == "tensor":

@@ -43,7 +43,8 @@ def apply(m: TorchMachine, cls: Class, args: Args) -> tuple[Value, Instance, Fun
         if not isinstance(value, Seq)
         for edge in record.inputs_of(m, str(place), value, assume=True)
     ]
-    start, forward = m.tick(), attributes.get(m, cls, "forward")
+    start = m.tick()
+    forward = attributes.get(m, cls, "forward")
     m.managed_depth += 1
     with m.without_grad():
         if any(attributes.defines(ancestor, "setup_context") for ancestor in cls.mro):

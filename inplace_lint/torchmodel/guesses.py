@@ -32,7 +32,9 @@ def call_distribution(m: TorchMachine, function: Function, args: Args) -> Value:
 def noted(
     m: TorchMachine, name: str, args: Args, run: Callable[[], Value], method: str = "", receiver: object = None
 ) -> Value:
-    start, site, first_op = m.tick(), m.site(), len(m.tape.ops)
+    start = m.tick()
+    site = m.site()
+    first_op = len(m.tape.ops)
     positional = tuple(map(record.frozen, args.positional))
     keywords = {key: record.frozen(value) for key, value in args.keywords.items()}
     result = run()

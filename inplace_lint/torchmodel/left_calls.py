@@ -17,8 +17,10 @@ from inplace_lint.torchmodel.state import TorchMachine
 
 def code_around(m: TorchMachine, function: Function) -> Iterator[Definition]:
     """A function, and what it may call nearby."""
-    graph, path = m.memo.library.graph, function.scope.path
-    start, owner = [Definition(path, function.node)], None
+    graph = m.memo.library.graph
+    path = function.scope.path
+    start = [Definition(path, function.node)]
+    owner = None
     if function.owner is not None and function.owner.node is not None and function.owner.scope is not None:
         owner = graph.names.lineage(Definition(function.owner.scope.path, function.owner.node))
         start += graph.methods(owner, (function.node.name,))
@@ -67,7 +69,8 @@ def _is_module_or_graph(value: Value) -> bool:
 def left_call(m: TorchMachine, frame: Frame, held: Args) -> Value:
     """A method of a module that was given data is taken to use the module's weights."""
     assert frame.function is not None and frame.args is not None
-    module, node = frame.args.get(0), frame.function.node
+    module = frame.args.get(0)
+    node = frame.function.node
     is_applied = isinstance(module, Instance) and module.cls.managed and not m.memo.constructing
     if not is_applied or m.is_discarded() or len(frame.args.values) < 2 or duck_typing.may_detach(m, held, node):
         return duck_typing.opaque_call(m, held, node)

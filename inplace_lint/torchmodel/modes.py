@@ -30,14 +30,16 @@ def _context(m: TorchMachine, args: Args, change: Callable[[Modes], Modes]) -> V
     def leave(*_: object) -> None:
         _switch(m, outside.pop() if outside else m.modes)
 
-    target, context = args.get(0), Context(around, {"__enter__": Native(enter), "__exit__": Native(leave)})
+    target = args.get(0)
+    context = Context(around, {"__enter__": Native(enter), "__exit__": Native(leave)})
     is_bare_decorator = isinstance(target, (Function, Native, Descriptor))
     return definitions.decorate_with(context, target) if is_bare_decorator else context
 
 
 def _switch(m: TorchMachine, modes: Modes) -> None:
     """Change the modes on the current path only."""
-    old, here = m.modes, partial(m.select, m.path)
+    old = m.modes
+    here = partial(m.select, m.path)
     grad, inference = here(modes.grad, old.grad), here(modes.inference, old.inference)
     m.modes = replace(modes, grad=grad, inference=inference, autocast=here(modes.autocast, old.autocast))
 
@@ -58,7 +60,8 @@ FUNCTIONS["torch.is_autocast_enabled"] = lambda m, _: m.boolean(m.modes.autocast
 
 @implements("torch.set_grad_enabled", "torch._C._set_grad_enabled")
 def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
-    wanted, site = conditions.truth(m, args.get(0, "mode")), m.site()
+    wanted = conditions.truth(m, args.get(0, "mode"))
+    site = m.site()
     if m.is_discarded():
         _switch(m, replace(m.modes, grad=wanted, switch=site))
     return _context(m, Args([]), lambda modes: replace(modes, grad=wanted, switch=site))
@@ -66,14 +69,16 @@ def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
 
 @implements("torch.inference_mode")
 def _inference_mode(m: TorchMachine, args: Args) -> Value:
-    on, site = conditions.truth(m, args.get(0, "mode", True)), m.site()
+    on = conditions.truth(m, args.get(0, "mode", True))
+    site = m.site()
     grad = m.guards.negate(on)
     return _context(m, args, lambda modes: replace(modes, grad=grad, switch=site, inference=on, inference_site=site))
 
 
 def _autocast(m: TorchMachine, device: Value, dtype: Value, enabled: Value) -> Value:
     """A device that is not known is taken to be a GPU."""
-    on, kind = conditions.truth(m, enabled), "cpu" if device == "cpu" else "cuda"
+    on = conditions.truth(m, enabled)
+    kind = "cpu" if device == "cpu" else "cuda"
     cast = Autocast(kind, dtypes.named(record.frozen(dtype)) or ("bfloat16" if kind == "cpu" else "float16"))
     return _context(m, Args([]), lambda modes: replace(modes, autocast=on, cast=cast))
 

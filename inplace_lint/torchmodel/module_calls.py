@@ -24,7 +24,9 @@ from inplace_lint.torchmodel.modules import method
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 
-_BEFORE, _AFTER, _BACKWARD = "<pre hooks>", "<hooks>", "<backward hooks>"
+_BEFORE = "<pre hooks>"
+_AFTER = "<hooks>"
+_BACKWARD = "<backward hooks>"
 
 
 def _register(kind: str, m: TorchMachine, module: Instance, args: Args) -> Value:
@@ -57,7 +59,8 @@ method("register_full_backward_hook", "register_full_backward_pre_hook")(partial
 def _call(m: TorchMachine, module: Instance, args: Args) -> Value:
     outer = m.outer_module
     m.used.add(module)
-    m.outer_module, m.managed_depth = outer or module, m.managed_depth + 1
+    m.outer_module = outer or module
+    m.managed_depth = m.managed_depth + 1
     if _BEFORE in module.attributes:
         args = _run_hooks_before(m, module, args)
     hooked = conditions.truth(m, module.attributes[_BACKWARD]) if _BACKWARD in module.attributes else NEVER
@@ -66,7 +69,8 @@ def _call(m: TorchMachine, module: Instance, args: Args) -> Value:
     result = forwards.call(m, module, args)
     if _AFTER in module.attributes:
         result = _run_hooks_after(m, module, args, result)
-    m.outer_module, m.managed_depth = outer, m.managed_depth - 1
+    m.outer_module = outer
+    m.managed_depth = m.managed_depth - 1
     return _hooked(m, module, result, hooked) if hooked else result
 
 
@@ -86,7 +90,9 @@ def _replacements(returned: Value) -> list[tuple[Guard, Value]]:
 
 
 def _run_hooks_before(m: TorchMachine, module: Instance, args: Args) -> Args:
-    positional, keywords, entry = args.positional[:], Dict(dict(args.keywords.items()), m.path), m.path
+    positional = args.positional[:]
+    keywords = Dict(dict(args.keywords.items()), m.path)
+    entry = m.path
 
     def take(returned: Value, with_kwargs: bool) -> None:
         if with_kwargs:

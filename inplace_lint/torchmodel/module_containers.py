@@ -35,7 +35,8 @@ def _elements(m: TorchMachine, module: Instance) -> Seq:
 @method(LIST, SEQUENTIAL, "extend", "__iadd__")
 def _extend(m: TorchMachine, module: Instance, args: Args) -> Value:
     m.memo.note_change(module)
-    elements, given = _elements(m, module), args.get(0, "modules")
+    elements = _elements(m, module)
+    given = args.get(0, "modules")
     start = len(elements.items)
     m.fork(given, lambda option: None if option is None else containers.extend(m, elements, option))
     for item in elements.items[start:]:
@@ -72,7 +73,9 @@ def _get_item(m: TorchMachine, module: Instance, args: Args) -> Value:
 
 @method(SEQUENTIAL, "forward")
 def _run_sequence(m: TorchMachine, module: Instance, args: Args) -> Value:
-    value, entry, node = args.get(0, "input"), m.path, m.node
+    value = args.get(0, "input")
+    entry = m.path
+    node = m.node
 
     def run(layer: Value) -> None:
         nonlocal value

@@ -72,7 +72,8 @@ def adopt(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
         role(owner).flag_site = m.site()
     for _, option in alternatives(value):
         if isinstance(option, Unknown) and option.origin is None and m.managed_depth:
-            role(option).in_module, option.name = True, option.name or name
+            role(option).in_module = True
+            option.name = option.name or name
         elif isinstance(option, Tensor) and not option.storage.name:
             option.storage.name = name
 
@@ -84,7 +85,8 @@ def leave_unregistered(owner: Instance, name: str) -> None:
 
 def _replace_element(m: TorchMachine, owner: Instance, name: str, value: Value) -> None:
     """Torch keeps one table of members, so an assignment by name changes what a container holds."""
-    contents, old = owner.contents, owner.attributes.get(name)
+    contents = owner.contents
+    old = owner.attributes.get(name)
     if isinstance(contents, Dict):
         if name in contents.entries and contents.entries[name] is not value:
             subscripts.assign(m, contents, name, value)

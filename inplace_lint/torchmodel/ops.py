@@ -81,7 +81,8 @@ def initialise(m: TorchMachine, args: Args) -> Value:
 @implements("torch.einsum")
 def einsum(m: TorchMachine, args: Args) -> Value:
     """With one operand and nothing to sum, it is a view."""
-    order, operand = products.permutation_in(args.get(0)), args.get(1)
+    order = products.permutation_in(args.get(0))
+    operand = args.get(1)
     if order is not None and not isinstance(operand, Seq):
         return call_named(m, "Tensor.permute", operand, Seq("tuple", [*order], open=not order))
     row = table.row("torch.einsum")
@@ -92,7 +93,8 @@ def einsum(m: TorchMachine, args: Args) -> Value:
 def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
     """`torch._foreach_add_` and its relatives."""
     columns = [iteration.as_seq(m, arg) if isinstance(arg, (Seq, Choice)) else arg for arg in args.positional]
-    row, outputs = table.row(f"Tensor.{name}"), Seq("list", [], m.path)
+    row = table.row(f"Tensor.{name}")
+    outputs = Seq("list", [], m.path)
     if row is None or not columns or not isinstance(columns[0], Seq):
         return duck_typing.opaque_call(m, args)
     for place, first in enumerate(columns[0].items):
@@ -109,7 +111,8 @@ def for_each_tensor(m: TorchMachine, name: str, args: Args) -> Value:
 
 
 def bind(row: Row, args: Args) -> dict[str, Value]:
-    positional, params = args.positional, row.params
+    positional = args.positional
+    params = row.params
     bound: dict[str, Value] = {}
     count = _tensor_count(row.name)
     if count is not None and len(positional) > count:
@@ -229,7 +232,8 @@ def apply(
         return Unknown()
     op = record.record_op(m, row.name, form, args, inputs)
     if layer is not None:
-        op.layer_site, op.chained = layer.site, m.chain_call is m.node
+        op.layer_site = layer.site
+        op.chained = m.chain_call is m.node
     if op.tracked:
         op.keeps = m.guards.both(op.guard, record.need_of(m, op, form.keeps))
         _save_inputs(m, op, form)
@@ -272,7 +276,8 @@ def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], prove
 
 
 def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
-    guards, is_product = m.guards, arithmetic.kind_of(op.name) == "product"
+    guards = m.guards
+    is_product = arithmetic.kind_of(op.name) == "product"
     saves = cuda.saves_on_any_device(op.name, form)
     for edge in op.inputs:
         causes = saves.get(edge.param)
@@ -297,13 +302,15 @@ def _write(m: TorchMachine, op: Op, form: Form, kind: WriteKind, flag_site: Site
     for edge in op.inputs[:]:
         if edge.param not in form.writes:
             continue
-        tensor, is_result = edge.tensor, form.result == "same" and edge is op.inputs[0]
+        tensor = edge.tensor
+        is_result = form.result == "same" and edge is op.inputs[0]
         if not is_result:  # running statistics, or weights renormalised for `max_norm`
             if tensor.storage.saves:
                 record.record_write(m, op, "state", tensor, edge.guard).leaf = NEVER
             continue
         write = record.record_write(m, op, kind, tensor, edge.guard)
-        write.changes_values, write.flag_site = not form.metadata_only, flag_site
+        write.changes_values = not form.metadata_only
+        write.flag_site = flag_site
         write.discarded = kind == "item" or m.is_discarded()
         result = tensor
         if kind in ("augmented", "activation") and not write.discarded:

@@ -49,7 +49,9 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
         name = next(cls.external for cls in instance.cls.mro if OPTIMIZER in cls.mro and cls.external)
         options = {key: value for key, value in args.keywords.items() if key != "params"}
         optimizer = role(instance).optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
-        optimizer.site, optimizer.time, optimizer.plain = m.site(), m.tick(), bool(instance.cls.external)
+        optimizer.site = m.site()
+        optimizer.time = m.tick()
+        optimizer.plain = bool(instance.cls.external)
         m.tape.training.optimizers.append(optimizer)
         instance.attributes["param_groups"] = Seq("list", [], instance.created_under)
         given = args.get(1, "params")
@@ -155,14 +157,16 @@ def zero_grad(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
 
 
 def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
-    closure, loss = args.get(0, "closure"), None
+    closure = args.get(0, "closure")
+    loss = None
     _run_hooks(m, optimizer, "pre")
     if not isinstance(closure, (Function, Partial)):
         _update(m, optimizer)
     else:
         # L-BFGS evaluates the loss again after each of its moves.
         repeats = optimizer.name == "torch.optim.LBFGS" and optimizer.options.get("max_iter") != 1
-        outer, site = m.loop_pass, m.site()
+        outer = m.loop_pass
+        site = m.site()
         for number in range(1 + repeats):
             m.loop_pass = Pass(site, site, number, outer) if repeats else outer
             with m.switched(replace(m.modes, grad=ALWAYS)):
@@ -185,7 +189,8 @@ def _run_hooks(m: TorchMachine, optimizer: Optimizer, when: str) -> None:
 def _register_hook(when: str, m: TorchMachine, args: Args) -> Value:
     if (optimizer := _optimizer_of(args.get(0))) is None:
         return Unknown()
-    hooks, hook = optimizer.hooks.setdefault(when, Seq("list", [])), args.get(1, "hook")
+    hooks = optimizer.hooks.setdefault(when, Seq("list", []))
+    hook = args.get(1, "hook")
     assert isinstance(hooks, Seq)
     containers.append(m, hooks, hook)
     return Unknown(members={"remove": Native(lambda m, _: calls.call_method(m, hooks, "remove", hook))})
@@ -258,4 +263,6 @@ def _write_all(
                 with m.without_grad():
                     op = record.record_op(m, name, None, args, [])
             write = record.record_write(m, op, kind, weight, guard)
-            write.leaf, write.unchecked, write.discarded = NEVER, unchecked, True
+            write.leaf = NEVER
+            write.unchecked = unchecked
+            write.discarded = True

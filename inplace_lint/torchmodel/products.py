@@ -16,7 +16,8 @@ _LABEL = re.compile(r"\.\.\.|[A-Za-z]")
 
 
 def saves_a_copy(op: Op, edge: Input) -> bool:
-    name, tensor = arithmetic.plain_name(op.name), edge.tensor
+    name = arithmetic.plain_name(op.name)
+    tensor = edge.tensor
     if name == "einsum":
         return _einsum_copies(op, edge)
     if tensor.layout == "contiguous":
@@ -31,7 +32,8 @@ def saves_a_copy(op: Op, edge: Input) -> bool:
 
 def batch_of_one(m: TorchMachine, op: Op, edge: Input) -> Guard:
     """When `linear(x.permute(1, 0, 2))` needs no copy after all. The batch is the axis that is outermost in memory."""
-    layout, shape = edge.tensor.layout, sizes.sizes_of(edge.tensor)
+    layout = edge.tensor.layout
+    shape = sizes.sizes_of(edge.tensor)
     if arithmetic.plain_name(op.name) != "linear" or not isinstance(layout, tuple):
         return NEVER
     batch = layout.index(max(filter(None, layout)))
@@ -87,11 +89,13 @@ def _groups(op: Op) -> tuple[list[str], list[str], list[str], list[str]] | None:
 
 
 def _einsum_copies(op: Op, edge: Input) -> bool:
-    groups, parsed = _groups(op), _terms(op.args.get("equation"))
+    groups = _groups(op)
+    parsed = _terms(op.args.get("equation"))
     if groups is None or parsed is None:
         return False
     side = op.inputs.index(edge)
-    labels, own = parsed[0][side], (groups[0], groups[1 + side], groups[3])
+    labels = parsed[0][side]
+    own = (groups[0], groups[1 + side], groups[3])
     if set(labels).difference(*own):  # summed first, into a new tensor
         return True
     if not groups[3]:  # with nothing to sum, it only multiplies
@@ -106,7 +110,8 @@ def _einsum_copies(op: Op, edge: Input) -> bool:
 
 def layout_of_einsum(op: Op) -> Layout:
     """A matrix product comes out as batch, rows and columns, and is then permuted."""
-    groups, parsed = _groups(op), _terms(op.args.get("equation"))
+    groups = _groups(op)
+    parsed = _terms(op.args.get("equation"))
     if groups is None or parsed is None or not groups[3]:
         return "contiguous"
     (batch, rows, columns, _), result = groups, parsed[1]

@@ -39,7 +39,8 @@ def may_be_tensor(value: Value) -> bool:
 def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracked: bool = True) -> Tensor:
     storage = Storage()
     if m.modes.inference:
-        storage.inference, storage.inference_site = m.modes.inference, m.modes.inference_site
+        storage.inference = m.modes.inference
+        storage.inference_site = m.modes.inference_site
     history = History(op, op.tracked) if op is not None and tracked and op.tracked else History()
     return Tensor(storage, storage, history, op, output)
 
@@ -60,8 +61,10 @@ def as_tensor(m: TorchMachine, value: Tensor | Unknown) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if value.tensor is None:
-        storage, origin = Storage("foreign", value.name), value.origin
-        storage.source, storage.cut = _outermost(value), value.cut or _outermost(value).cut
+        storage = Storage("foreign", value.name)
+        origin = value.origin
+        storage.source = _outermost(value)
+        storage.cut = value.cut or _outermost(value).cut
         history = History(origin, origin.tracked) if origin else History()
         if origin is None and value.maybe_needs_grad:
             history.needs_grad = history.doubt = new_doubt(m, value.name)
@@ -175,7 +178,8 @@ def frozen(value: Value, depth: int = 0) -> Operand:
 
 def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Value], inputs: list[Input]) -> Op:
     m.spend()
-    guards, grad = m.guards, m.modes.grad
+    guards = m.guards
+    grad = m.modes.grad
     op = Op(
         time=m.tick(),
         site=m.site(),
@@ -189,7 +193,8 @@ def record_op(m: TorchMachine, name: str, form: Form | None, args: dict[str, Val
     if grad == NEVER:
         op.switch = m.modes.switch
     if m.modes.autocast:
-        op.autocast, op.cast = m.modes.autocast, m.modes.cast
+        op.autocast = m.modes.autocast
+        op.cast = m.modes.cast
     needed = NEVER
     for edge in inputs:
         if grad != ALWAYS:
@@ -236,7 +241,8 @@ def record_save(m: TorchMachine, op: Op, slot: str, tensor: Tensor, guard: Guard
     guard = m.guards.both(guard, op.guard)
     if not guard or m.modes.copies_saves:
         return
-    storage, m.memo.has_saves = tensor.storage, True
+    storage = tensor.storage
+    m.memo.has_saves = True
     save = Save(m.tick(), op, slot, tensor, guard, m.modes.unchecked)
     op.saves.append(save)
     storage.saves.append(save)
@@ -246,7 +252,8 @@ def record_save(m: TorchMachine, op: Op, slot: str, tensor: Tensor, guard: Guard
 
 
 def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard: Guard = ALWAYS) -> Write:
-    storage, both = tensor.storage, m.guards.both
+    storage = tensor.storage
+    both = m.guards.both
     write = Write(
         time=m.tick(),
         op=op,
@@ -272,7 +279,8 @@ def record_write(m: TorchMachine, op: Op, kind: WriteKind, tensor: Tensor, guard
 
 def continue_history(m: TorchMachine, op: Op, tensor: Tensor) -> None:
     """After a tracked write, gradients reach a tensor's old history through the op that wrote to it."""
-    history, guards = tensor.history, m.guards
+    history = tensor.history
+    guards = m.guards
     active = guards.both(op.guard, op.grad_mode)
     if not guards.meet(active, op.tracked) or history.leaf == ALWAYS:
         return

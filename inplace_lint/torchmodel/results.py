@@ -63,7 +63,8 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
     outputs = [output(number) for number in range(count or 0)]
     values = Seq("tuple", [record.as_value(tensor) for tensor in outputs], fields=form.output_names)
     if count is None:
-        values.open, values.more = True, lambda number: record.as_value(output(max(number, 0)))
+        values.open = True
+        values.more = lambda number: record.as_value(output(max(number, 0)))
     if form.output_groups:
         parts = iter(values.items)
         values.items = [

@@ -87,7 +87,8 @@ class TorchMachine(Machine):
 
     @contextmanager
     def switched(self, modes: Modes) -> Iterator[None]:
-        before, self.modes = self.modes, modes
+        before = self.modes
+        self.modes = modes
         try:
             yield
         finally:

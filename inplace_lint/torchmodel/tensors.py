@@ -117,7 +117,8 @@ def call_method(m: TorchMachine, receiver: Value, name: str, args: Args, *, prov
 
 def _is_new_parameter(m: TorchMachine, tensor: Tensor) -> bool:
     """Whether the running call is one like `nn.Parameter(torch.zeros(4)).to(device)`."""
-    call, made = m.node, tensor.history.defined
+    call = m.node
+    made = tensor.history.defined
     if made is None or not (isinstance(call, ir.Call) and isinstance(call.func, ir.Attribute)):
         return False
     return tensor.storage.role == "parameter" and call.func.value is made.node
@@ -135,7 +136,8 @@ def _unary_op(m: TorchMachine, name: str, form: Form, tensor: Tensor) -> Op:
 
 def _detached(m: TorchMachine, tensor: Tensor, name: str = "Tensor.detach") -> Tensor:
     result = record.alias(tensor, _unary_op(m, name, _DETACHED, tensor))
-    result.history, result.is_view = History(), False
+    result.history = History()
+    result.is_view = False
     if result.protection != "expanded":
         result.protection = result.protected_by = None
     if name == DATA:
@@ -152,13 +154,16 @@ def _detach_in_place(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
 
 
 def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
-    guards, history = m.guards, tensor.history
+    guards = m.guards
+    history = tensor.history
     m.memo.note_requires_grad(tensor)
     if wanted != history.needs_grad:
         _note_freezing(m, tensor)
     if tensor.is_view and not history.needs_grad:  # the view becomes a leaf of its own
         history = tensor.history = History()
-        tensor.is_view, tensor.protection, tensor.protected_by = False, None, None
+        tensor.is_view = False
+        tensor.protection = None
+        tensor.protected_by = None
     here = guards.both(m.path, where)
     if history.defined is None and not history.needs_grad and tensor.made_by is not None:
         here = guards.either(here, guards.negate(tensor.made_by.guard))  # it does not exist on those paths
@@ -166,7 +171,8 @@ def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Gua
     history.leaf = m.select(here, guards.without(wanted, computed), history.leaf)
     history.needs_grad = m.select(here, guards.either(wanted, computed), history.needs_grad)
     if history.defined is None:
-        history.defined, history.since = m.site(), m.time
+        history.defined = m.site()
+        history.since = m.time
 
 
 def _note_freezing(m: TorchMachine, tensor: Tensor) -> None:
@@ -207,7 +213,9 @@ def _replace_data(m: TorchMachine, tensor: Tensor, value: Value) -> None:
     if not tensor.storage.saves or any(t.storage is tensor.storage for _, t in record.tensors_in(m, value)):
         return
     write = record.record_write(m, _unary_op(m, SET_DATA, _DETACHED, tensor), "state", tensor)
-    write.leaf, write.unchecked, write.discarded = NEVER, "data", True
+    write.leaf = NEVER
+    write.unchecked = "data"
+    write.discarded = True
     write.clobbers = [
         save
         for save in write.clobbers
@@ -266,7 +274,8 @@ def rows(m: TorchMachine, value: Value) -> LazySequence:
 
 def duplicate(m: TorchMachine, tensor: Tensor) -> Tensor:
     """What `deepcopy` makes."""
-    storage, old = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag), tensor.history
+    storage = Storage(tensor.storage.role, tensor.storage.name, flag=tensor.storage.flag)
+    old = tensor.history
     history = History(None, old.leaf, old.leaf, defined=old.defined and m.site(), doubt=old.doubt, since=m.time)
     return Tensor(storage, storage, history)
 
@@ -279,9 +288,11 @@ def _parameter(m: TorchMachine, args: Args) -> Value:
         weight.made_by = data.made_by if not data.storage.writes else None
         if data.storage.saves and data.storage.role == "value":  # a write to the parameter breaks those saves
             data.storage.role = "parameter"
-            weight.storage, weight.counter = data.storage, data.counter
+            weight.storage = data.storage
+            weight.counter = data.counter
         if data.protection == "expanded":
-            weight.protection, weight.protected_by = "expanded", data.protected_by
+            weight.protection = "expanded"
+            weight.protected_by = data.protected_by
     return weight
 
 

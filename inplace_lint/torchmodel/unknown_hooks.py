@@ -22,7 +22,8 @@ def register(m: TorchMachine, layer: Unknown, hook: Value) -> Value:
 
 def run(m: TorchMachine, module: Unknown, call: Op) -> None:
     """Each layer's input and output are taken to have the graph of the whole call."""
-    node, hooks = m.node, m.unknown_hooks
+    node = m.node
+    hooks = m.unknown_hooks
     m.unknown_hooks = []  # a hook may call its layer
     for guard, layer, hook in hooks:
         if _is_within(layer, module):

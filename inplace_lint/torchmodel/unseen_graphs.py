@@ -70,7 +70,8 @@ def _backpropagated_twice(holder: ir.Node) -> frozenset[str]:
 
 def _needs_no_stand_in(m: TorchMachine, backward: Backward) -> bool:
     """The whole graph is in sight, or enough of it to show that this backward frees something."""
-    ops, tape = graph.reached(m.guards, backward), m.tape
+    ops = graph.reached(m.guards, backward)
+    tape = m.tape
     sure = {doubt: tape.resolved.get(doubt, False) for doubt in tape.doubts}
     if any(m.guards.assuming(op.keeps, sure.get) for op in ops):
         return True

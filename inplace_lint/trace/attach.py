@@ -65,7 +65,8 @@ class _TorchFinder:
             self._finding = False
         if spec is None or spec.loader is None:
             return spec
-        loader, execute = spec.loader, spec.loader.exec_module
+        loader = spec.loader
+        execute = spec.loader.exec_module
 
         def execute_then_act(module: ModuleType) -> None:
             del loader.exec_module

@@ -142,7 +142,8 @@ class BackwardWatch:
     def _explain(self, error: RuntimeError, nodes: list[Node], entered: list[Node], backward: Backward) -> None:
         if getattr(error, "_inplace_lint_explained", False):  # by a backward nested in this one
             return
-        refused_argument, self._refused_argument = self._refused_argument, None
+        refused_argument = self._refused_argument
+        self._refused_argument = None
         nodes = sorted(nodes, key=lambda node: -graph.built_of(node).clock)  # the order in which they run
         if _FREED in str(error):
             freed = entered[-1:] or [node for node in nodes if graph.is_freed(node)]

@@ -35,9 +35,11 @@ class Cells:
     def locate(self, at: Location) -> Location:
         """`cell` is set, to the execution count, if the place is in one."""
         if at.path in _TIMED_FILES and self._timed is not None:
-            count, skipped = self._timed, _TIME_MAGIC
+            count = self._timed
+            skipped = _TIME_MAGIC
         elif label := self._shell.compile.format_code_name(at.path):
-            count, skipped = int(re.sub(r"\D", "", label[1])), _BLANK_LINES
+            count = int(re.sub(r"\D", "", label[1]))
+            skipped = _BLANK_LINES
         else:
             return at
         opening = skipped.match(self._text_of(count))

@@ -36,7 +36,8 @@ class Children:
 
     def stop_if_they_did(self) -> None:
         """What follows in the parent would look for the results of a whole run."""
-        steps, training = self._session.steps, self._session.training_of_children
+        steps = self._session.steps
+        training = self._session.training_of_children
         if steps and training and training.steps >= steps:
             self._session.stop()
 

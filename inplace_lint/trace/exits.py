@@ -18,7 +18,9 @@ from typing import NoReturn
 @contextmanager
 def before_hard_exit(finish: Callable[[int], int]) -> Iterator[None]:
     """`finish` gets the program's status, and gives the one to exit with. Forked children exit as they please."""
-    leave, process, is_pending = os._exit, os.getpid(), True
+    leave = os._exit
+    process = os.getpid()
+    is_pending = True
 
     def finish_and_leave(status: int) -> None:
         nonlocal is_pending
@@ -33,7 +35,8 @@ def before_hard_exit(finish: Callable[[int], int]) -> Iterator[None]:
     try:
         yield
     finally:
-        os._exit, is_pending = leave, False
+        os._exit = leave
+        is_pending = False
 
 
 def exit_with_workers(status: int) -> NoReturn:

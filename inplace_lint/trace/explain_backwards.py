@@ -141,7 +141,8 @@ def _for_freed(reused: str, earlier: Backward | None) -> str:
 
 
 def freed(error: RuntimeError, node: Node, nodes: list[Node], backward: Backward) -> Finding:
-    built, earlier = graph.built_of(node), graph.freed_by(node)
+    built = graph.built_of(node)
+    earlier = graph.freed_by(node)
     if carrier := _carrier(node, nodes):
         story = _carried_story(carrier, backward)
         story.add("saved", "the earlier step's graph is built here", built.stack, built.op)

@@ -36,10 +36,12 @@ _HELP = {
 def forward(taint: Taint) -> Finding:
     step = taint.step
     story = _story(step)
-    code, inputs = _code(step, taint.range), "finite inputs"
+    code = _code(step, taint.range)
+    inputs = "finite inputs"
     help = _HELP[code]
     if taint.mask:
-        code, inputs = "IPL453", "an infinite mask"
+        code = "IPL453"
+        inputs = "an infinite mask"
         help = _HELP[code] if _is_attention(step) else "mask with a finite number, such as `torch.finfo(x.dtype).min`"
         story.add("defined", "the infinity is set here", taint.mask.step.stack, taint.mask.step.called)
     else:
@@ -47,7 +49,8 @@ def forward(taint: Taint) -> Finding:
     message = f"{story.site.quote(f'`{step.op}`')} turns {inputs} into {taint.range.fault}"
     if any("empty" in each for each in step.unmeasured) and not step.operands:
         message = f"{story.site.quote(f'`{step.op}`')} of an empty tensor is {taint.range.fault}"
-        code, help = "IPL451", "handle the case in which nothing is selected, or divide a sum by a clamped count"
+        code = "IPL451"
+        help = "handle the case in which nothing is selected, or divide a sum by a clamped count"
     label = f"`{step.op}` gives {taint.range.fault} here"
     return _at(step, story.finding(code, message, label, help, _seen(step), taint.range.device))
 

@@ -115,7 +115,7 @@ def _protected_view(
         maker = _add_view_origin(story, target)
     story.add_layer(write)
     view = messages.VIEWS[kind].format(op=maker or {"expanded": "expand", "function": ""}.get(kind, "one op")).strip()
-    message = f"{change_by(write, 'writes to')}, {'the base of ' * is_of_base}{view}"
+    message = f"{change_by(write, 'writes to')}, {'the base of ' if is_of_base else ''}{view}"
     help = advice.INPLACE_OFF if write.by_flag else _COPY_THE_VIEW
     return story.finding("IPL104", message, "written here", help, torch_said(error), target.device.type)
 

@@ -195,7 +195,8 @@ def _patch_optimizer_updates(undo: ExitStack, recorder: Recorder) -> None:
 
 
 def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
-    checkup, session = recorder.checkup, recorder.session
+    checkup = recorder.checkup
+    session = recorder.session
     add_param_group = torch.optim.Optimizer.add_param_group
     make_scheduler = torch.optim.lr_scheduler.LRScheduler.__init__
 

@@ -53,7 +53,9 @@ class NonFiniteWatch:
         if op in _OVERWRITES or op.endswith("_like") or op.startswith("new_"):
             values = values[1:]
         scalars = tuple(float(value) for value in values if type(value) in (int, float))
-        operands, unmeasured, taints = [], [], []
+        operands = []
+        unmeasured = []
+        taints = []
         for tensor in tensors_in(values):
             if (span := range_of(tensor)) is not None:
                 history = self._histories.get(tensor)
@@ -161,7 +163,8 @@ class NonFiniteWatch:
         """A later node can mask a non-finite gradient, as in `relu(x).sqrt()`. It counts once it reaches a leaf."""
         is_scaled = any(graph.built_of(node).stack.is_in("grad_scaler.py") for node in nodes)
         for output in tensors_in(outputs):
-            span, taint = range_of(output), self._histories.get(output).taint
+            span = range_of(output)
+            taint = self._histories.get(output).taint
             if span and not span.is_finite and taint and taint.kind != "ignored":
                 self._stop(explain_non_finite.loss(taint))
         cleanup.callback(setattr, self, "_backwards", self._backwards + 1)

@@ -128,7 +128,8 @@ class Recorder(TorchFunctionMode):
         is_opaque: bool = True,
     ) -> Any:
         """Call `func` as one op. If it is not opaque, the ops inside it are seen as well, and own its writes."""
-        clock, first_sequence_nr = next(_ticks), _next_sequence_nr()
+        clock = next(_ticks)
+        first_sequence_nr = _next_sequence_nr()
         is_opaque = is_opaque and op not in _BACKWARDS
         operands = with_unwrapped(tensors_in((*args, *kwargs.values()) if kwargs else args))
         step = None
@@ -264,10 +265,13 @@ class Recorder(TorchFunctionMode):
         stack = self.stack()
         if is_library_call(stack):  # moving or sharding a model rebinds parameters to the same values
             return
-        clock, new = next(_ticks), self.histories.get(replacement)
+        clock = next(_ticks)
+        new = self.histories.get(replacement)
         if old.latest <= self.last_forward:
             old.add_digest(clock, tensor if self.last_forward > self.last_freeing_backward else None)
-        new.exposed, new.digests, new.latest = True, old.digests, clock
+        new.exposed = True
+        new.digests = old.digests
+        new.latest = clock
         new.digests_left = old.digests_left
         new.add(Write(clock, stack, "__set__", None, rebound=tensor._cdata), self.last_forward)
         self._note_unchecked(clock, stack)

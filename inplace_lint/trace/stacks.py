@@ -47,7 +47,8 @@ class Stack(NamedTuple):
 
 
 def take_stack(frame: FrameType | None) -> Stack:
-    codes, offsets = [], []
+    codes = []
+    offsets = []
     while frame is not None:
         codes.append(frame.f_code)
         offsets.append(frame.f_lasti)
@@ -102,11 +103,13 @@ class Site:
         """The later statements of the function that read what this one assigns, or what is computed from that."""
         if self.statement is None:
             return []
-        start, statements = self.statement.lineno, self.statements
+        start = self.statement.lineno
+        statements = self.statements
         functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.lineno < start]
         end = min((last for each in functions if (last := each.end_lineno or 0) >= start), default=math.inf)
         later = [each for each in statements if start < each.lineno <= end and not hasattr(each, "body")]
-        derived, uses = names_in(self.statement, ast.Store), []
+        derived = names_in(self.statement, ast.Store)
+        uses = []
         for statement in sorted(later, key=lambda each: each.lineno):
             if derived & names_in(statement, ast.Load):
                 derived |= names_in(statement, ast.Store)

@@ -47,7 +47,8 @@ class Region(NamedTuple):
             return False
         if other.end * other.item_size <= self.offset * self.item_size:
             return False
-        start, end = min(self.offset, other.offset), max(self.end, other.end)
+        start = min(self.offset, other.offset)
+        end = max(self.end, other.end)
         if self == other or self.item_size != other.item_size or end - start > LARGEST_INSPECTED:
             return True
         covered = torch.zeros(end - start, dtype=torch.bool, device="cpu")  # columns interleave without touching

@@ -52,7 +52,8 @@ def accident(trial: Trial, expects: Expectation) -> Outcome | None:
 
 
 def judge(trial: Trial, expects: Expectation, observed: str) -> Replay:
-    control, hazard = trial.control, trial.hazard
+    control = trial.control
+    hazard = trial.hazard
     if failed := accident(trial, expects):
         subject = "the control fails too" if failed is control else "the replay fails for another reason"
         return Replay("inconclusive", f"{subject}: {_first_sentence(failed.error)}")

@@ -18,7 +18,8 @@ class ReproFolder:
     """Replaces the scripts of an earlier run, and no other file."""
 
     def __init__(self, path: str, root: str) -> None:
-        self._path, self._root = Path(path), root
+        self._path = Path(path)
+        self._root = root
         self.written: set[Path] = set()
         try:
             self._path.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,8 @@ class ReproFolder:
     def _free_path(self, finding: Finding) -> Path:
         stem = os.path.splitext(self._relative(finding.location.path))[0]
         words = re.findall(r"[A-Za-z0-9]+", f"{finding.code} {stem[-80:]} {finding.location.line}")
-        path, count = self._path / f"{'_'.join(words)}.py", 1
+        path = self._path / f"{'_'.join(words)}.py"
+        count = 1
         while path in self.written or (os.path.lexists(path) and not _is_replay(path)):
             count += 1
             path = self._path / f"{'_'.join(words)}_{count}.py"

@@ -48,7 +48,8 @@ class Statement:
         return self._leaves + lines
 
     def _code(self) -> list[str]:
-        step, variable = self._step, self._variable
+        step = self._step
+        variable = self._variable
         args = [text_of(argument) for argument in step.args]
         match step.action:
             case "call":
@@ -98,7 +99,8 @@ class Statement:
         return callee in layers
 
     def _layer(self) -> list[str]:
-        found, layer = row(self._step.name), self._variable
+        found = row(self._step.name)
+        layer = self._variable
         if found is None or found.layer is None:
             raise Unreplayable(f"there is no recipe for {self._step.name}")
         keywords = self._keywords()

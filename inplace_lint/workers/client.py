@@ -59,7 +59,8 @@ class Process:
 
         A process that is silent for `seconds` is ended, and that raises `ProcessError`, as its death does.
         """
-        verb, value = "request", request
+        verb = "request"
+        value = request
         while True:
             with contextlib.suppress(OSError):  # a dead process is reported below
                 child.send(self._requests, verb, value)
@@ -69,7 +70,8 @@ class Process:
             if verb == "raised":
                 raise value
             assert answer is not None
-            verb, value = "answer", answer(value)
+            verb = "answer"
+            value = answer(value)
 
     def kill(self) -> None:
         """Any thread may call this. The one that waits in `ask` then closes the process."""

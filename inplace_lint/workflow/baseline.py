@@ -53,7 +53,8 @@ def new_items(items: Sequence[Item], accepted: Sequence[Entry], folder: str, tex
         candidates: dict[tuple[str, ...], list[int]] = {}
         for index, entry in enumerate(accepted):
             candidates.setdefault(key(entry), []).append(index)
-        offered, unmatched = unmatched, []
+        offered = unmatched
+        unmatched = []
         for item, entries in offered:
             indices = (index for entry in entries for index in candidates.get(key(entry), ()) if remaining[index])
             if key is _ascii_key:
@@ -100,9 +101,11 @@ def entry_for(item: Finding | FileError, folder: str, texts: Texts) -> Entry:
 def _entries_for(item: Finding | FileError, folder: str, texts: Texts) -> list[Entry]:
     """The entry that would be written now, and then those that may have been written for it before."""
     if isinstance(item, Finding):
-        places, code = item.places, item.code
+        places = item.places
+        code = item.code
     else:
-        places, code = [Location(item.path, item.line, 1, item.line, sys.maxsize, item.cell)], UNPARSABLE
+        places = [Location(item.path, item.line, 1, item.line, sys.maxsize, item.cell)]
+        code = UNPARSABLE
     return [
         Entry(os.path.relpath(at.path, folder).replace(os.sep, "/"), code, texts.scope(at), texts.excerpt(at))
         for at in places

@@ -19,7 +19,9 @@ class Fixing:
 
     def __init__(self, contents: Mapping[str, bytes], allows: Callable[[Finding], bool], analyze: Analyze) -> None:
         self.errors: list[FileError] = []
-        self._contents, self._allows, self._analyze = contents, allows, analyze
+        self._contents = contents
+        self._allows = allows
+        self._analyze = analyze
         self._files: dict[str, EditedFile] = {}
         self._fixed: list[Finding] = []
         self._dropped: dict[tuple[object, ...], str] = {}
@@ -46,7 +48,8 @@ class Fixing:
         while wanted:
             proof = prove(wanted, self._files, self._analyze)
             if proof.fixed:
-                self._files, self._fixed = proof.files, self._fixed + proof.fixed + proof.mended
+                self._files = proof.files
+                self._fixed = self._fixed + proof.fixed + proof.mended
                 return True
             self._dropped.update((_identity(finding), reason) for finding, reason in proof.dropped)
             wanted = [finding for finding in wanted if _identity(finding) not in self._dropped]

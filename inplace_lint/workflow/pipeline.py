@@ -104,7 +104,8 @@ class Check:
         self._suspected = suspected
         found, gaps, statistics = self._analyze(self._overlay, progress)
         errors, notices = tuple(self._errors), tuple(dict.fromkeys([*self._targets.notices, *self._notices]))
-        files, status = len(self._targets.files), self._exit_status([], [])
+        files = len(self._targets.files)
+        status = self._exit_status([], [])
         return Result(tuple(found), (), errors, (), notices, files, 0, 0, statistics, status, gaps=gaps)
 
     def suspects(self, progress: Progress | None = None) -> Analysis:
@@ -132,7 +133,8 @@ class Check:
     def _fix(self, result: Result, progress: Progress | None) -> Result:
         from inplace_lint.workflow.fixing import MAX_ROUNDS, Fixing
 
-        fixing, statistics = Fixing(self._contents, self._wants_fix, self._analyze_edits), result.statistics
+        fixing = Fixing(self._contents, self._wants_fix, self._analyze_edits)
+        statistics = result.statistics
         for _ in range(MAX_ROUNDS):
             if not fixing.apply(ready(result.findings), self._digests):
                 break
@@ -168,7 +170,9 @@ class Check:
 
     def _check(self, overlay: Mapping[str, Source], progress: Progress | None) -> Result:
         options = self._options
-        self._errors, self._notices, self.texts = list(self._input_errors), list(self._targets.notices), Texts(overlay)
+        self._errors = list(self._input_errors)
+        self._notices = list(self._targets.notices)
+        self.texts = Texts(overlay)
         found, gaps, statistics = self._analyze(overlay, progress)
         suppressions = Suppressions(self.texts)
         unsilenced = [finding for finding in found if not suppressions.silences(finding)]

@@ -14,7 +14,8 @@ def default_codes() -> frozenset[str]:
 
 def matching(selector: str) -> frozenset[str]:
     """The codes that a selector stands for. None, if it is unknown."""
-    rules, upper = all_rules(), selector.strip().upper()
+    rules = all_rules()
+    upper = selector.strip().upper()
     if upper == "ALL":
         return frozenset(rules)
     name = upper.lower().replace("_", "-")
@@ -33,7 +34,8 @@ def expand(selectors: Iterable[str], where: str) -> frozenset[str]:
 
 
 def unknown_rule(selector: str) -> str:
-    rules, upper = all_rules(), selector.strip().upper()
+    rules = all_rules()
+    upper = selector.strip().upper()
     valid = ["ALL", *rules, *(rule.name for rule in rules.values())]
     if upper.startswith("IPL") and upper[3:].isdecimal() and len(upper) == len("IPL101") and rules:
         # Codes of one family are nearer to each other than their spelling shows.

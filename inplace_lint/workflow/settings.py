@@ -66,7 +66,8 @@ class SettingsTree:
         if not self._searches:
             return self._fallback
         if folder not in self._by_folder:
-            config, parent = config_in(folder), os.path.dirname(folder)
+            config = config_in(folder)
+            parent = os.path.dirname(folder)
             if config is not None:
                 self._by_folder[folder] = self._merge(config, folder)
             else:

@@ -104,5 +104,6 @@ def _comments(source: Source) -> Iterator[tuple[int, str, range]]:
             if statement.lstrip()[:1] not in ("", "#"):
                 yield from ((at, each, lines) for at, each in waiting)
                 waiting = []
-            first, start = lines.stop, start + len(statement) + 1
+            first = lines.stop
+            start = start + len(statement) + 1
     yield from ((at, each, range(0)) for at, each in waiting)

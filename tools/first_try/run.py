@@ -109,7 +109,8 @@ def describe(counts: Counter[str], seconds: float, parse: float) -> str:
 
 def try_working(entries: list[Repository], source: Path, options: argparse.Namespace) -> None:
     totals: Counter[str] = Counter()
-    total_seconds, total_parse = 0.0, 0.0
+    total_seconds = 0.0
+    total_parse = 0.0
     for entry in entries:
         tree = export(entry, options)
         # -I keeps the repository's own modules, such as a json.py, from being imported.

@@ -115,7 +115,9 @@ class Probe:
     def observe(self) -> tuple[Form, tuple[TensorSpec, ...], tuple[str, ...]]:
         """The call's form, its outputs' shapes, and the arguments that must not need a gradient."""
         plain = self._run()
-        differentiable, keeps, rejected = [], [], []
+        differentiable = []
+        keeps = []
+        rejected = []
         saves: dict[str, tuple[str, ...]] = {}
         for param in self._floating():
             try:
@@ -157,7 +159,9 @@ class Probe:
     def strides(self) -> Strides:
         """How the first output lies in memory, when every argument of the first one's shape is transposed."""
         plain = self._run()
-        output, first, name = plain.outputs[0], plain.first, next(iter(plain.tensors), "")
+        output = plain.outputs[0]
+        first = plain.first
+        name = next(iter(plain.tensors), "")
         if not _is_dense(output) or not _is_dense(first) or plain.written:
             return "contiguous"
         if not output.is_contiguous():
@@ -209,7 +213,8 @@ class Probe:
         return run.saved(candidates | outputs)
 
     def _result(self, run: Run) -> Result:
-        first, outputs = run.first, run.outputs
+        first = run.first
+        outputs = run.outputs
         tensors = [each for each in outputs if isinstance(each, torch.Tensor)]
         if not tensors:
             return "python"

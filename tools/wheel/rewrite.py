@@ -153,16 +153,20 @@ def _make_native(cls: ast.ClassDef, inherited: list[Field]) -> list[Field]:
 
 
 def _field(declaration: ast.AnnAssign) -> Field:
-    name, annotation, value = ast.unparse(declaration.target), ast.unparse(declaration.annotation), declaration.value
+    name = ast.unparse(declaration.target)
+    annotation = ast.unparse(declaration.annotation)
+    value = declaration.value
     if not (isinstance(value, ast.Call) and ast.unparse(value.func) in ("field", "msgspec.field")):
         return Field(name, annotation, ast.unparse(value) if value else "")
     options = {it.arg: ast.unparse(it.value) for it in value.keywords}
-    factory, is_argument = options.get("default_factory", ""), options.get("init") != "False"
+    factory = options.get("default_factory", "")
+    is_argument = options.get("init") != "False"
     return Field(name, annotation, options.get("default", ""), factory, is_argument)
 
 
 def _methods(name: str, fields: list[Field], own: list[Field], *, by_keyword: bool) -> str:
-    parameters, lines = ["self", *["*"] * by_keyword], []
+    parameters = ["self", *["*"] * by_keyword]
+    lines = []
     for field in fields:
         value = f"({field.factory})()" if field.factory else field.default
         if field.is_argument and field.factory:

@@ -33,7 +33,8 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
     answers = _deciding_answers(hazard, tape)
     found: dict[tuple[ir.Node, bool], DraftNote] = {}
     for place, answer in enumerate(answers):
-        key, note = (answer.site.node, answer.value), _note(answer, answers[:place], tape)
+        key = (answer.site.node, answer.value)
+        note = _note(answer, answers[:place], tape)
         found[key] = max(found.get(key, note), note, key=lambda each: each.is_weak)
     yield from sorted(found.values(), key=lambda note: note.is_weak)[-MAX_TESTS:]  # the latest are the nearest
 
@@ -61,11 +62,13 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
 
     A test that the events depend on and do not stand under has chosen their tensors.
     """
-    guards, needed = tape.guards, hazard.guard
+    guards = tape.guards
+    needed = hazard.guard
     ops = (hazard.op, *(event.op for event in (hazard.save, hazard.write) if event))
     events = [event.guard for event in (*ops, hazard.earlier_backward, hazard.backward, hazard.read) if event]
     flags = [guards.variables(default) for default in tape.defaults if not guards.meet(needed, default)]
-    open_variables, granted = guards.variables(needed).difference(tape.doubts), ALWAYS
+    open_variables = guards.variables(needed).difference(tape.doubts)
+    granted = ALWAYS
     either_way = [
         _Answer(test.site, value, guard)
         for test in (tape.guesses.tests if open_variables else ())
@@ -73,7 +76,8 @@ def _deciding_answers(hazard: Hazard, tape: Tape) -> list[_Answer]:
         for value, guard in ((True, test.guard), (False, guards.negate(test.guard)))
     ]
     chain = [site for op in filter(None, (*ops, hazard.backward)) for site in wording.chain(op.site)]
-    functions, statements = {site.function for site in chain}, {site.statement for site in chain}
+    functions = {site.function for site in chain}
+    statements = {site.statement for site in chain}
     chosen: list[_Answer] = []
     for answer in either_way:
         if guards.implies(needed, answer.guard) and not guards.implies(granted, answer.guard):

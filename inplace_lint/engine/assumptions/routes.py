@@ -57,7 +57,8 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
 
 class _Routes:
     def __init__(self, hazard: Hazard, tape: Tape) -> None:
-        self._hazard, self._guards = hazard, tape.guards
+        self._hazard = hazard
+        self._guards = tape.guards
         self._gaps = [gap for gap in tape.gaps if gap.touched]
 
     def skipped(self, storages: set[Storage], until: int) -> Notes:

@@ -14,7 +14,9 @@ from inplace_lint.tape.events import SET_DATA, Backward, Save, Tape, Write
 
 
 def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
-    save, write, backward = hazard.save, hazard.write, hazard.backward
+    save = hazard.save
+    write = hazard.write
+    backward = hazard.backward
     if write is not None:
         other = save or hazard.read
         for op in graph.guessed_aliases(write.tensor, other.tensor if other else None):
@@ -52,7 +54,8 @@ def _about_escapes(hazard: Hazard, tape: Tape, earlier: Backward, backward: Back
     names = [node.attr for target in targets for node in walk(target) if isinstance(node, ir.Attribute)]
     start = hazard.op.time if hazard.op else earlier.time
     for escape in tape.guesses.escapes:
-        name, node = next((name for name in names if name in escape.attributes), None), escape.site.node
+        name = next((name for name in names if name in escape.attributes), None)
+        node = escape.site.node
         if name is None or escape.time > backward.time or not isinstance(node, ir.Call):
             continue
         if escape.callback:

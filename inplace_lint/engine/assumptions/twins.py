@@ -32,7 +32,10 @@ def fails_either_way(hazard: Hazard, tape: Tape, test: Guard) -> bool:
 
 
 def _twins(hazard: Hazard, tape: Tape) -> Iterator[Guard]:
-    guards, save, write, backward = tape.guards, hazard.save, hazard.write, hazard.backward
+    guards = tape.guards
+    save = hazard.save
+    write = hazard.write
+    backward = hazard.backward
     if save and write and backward:
         for twin in _runs_of_write(write, tape):
             for broken in (other for other in twin.clobbers if _is_same_line(other.op, save.op)):

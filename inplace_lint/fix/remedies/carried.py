@@ -24,7 +24,8 @@ _TUPLE = "tuple(each.detach() for each in {})"
 
 
 def detach(index: TapeIndex, hazard: Hazard) -> Remedy | None:
-    site, earlier = hazard.site, hazard.earlier_backward
+    site = hazard.site
+    earlier = hazard.earlier_backward
     bound = _bindings(index).get(site.statement, ())
     kept = {binding.target: (op, binding) for op, binding in bound if _is_carried_with(binding, site)}
     if not kept or earlier is None:
@@ -50,7 +51,8 @@ def _is_carried_with(binding: Binding, site: Site) -> bool:
     """`h, c = cell(x, (h, c))` carries both, whichever the finding names."""
     if (binding.site.caller, binding.site.loop_pass) != (site.caller, site.loop_pass):
         return False
-    name, value = dotted(binding.target), getattr(site.statement, "value", None)
+    name = dotted(binding.target)
+    value = getattr(site.statement, "value", None)
     return binding.site is site or bool(name and value and any(dotted(node) == name for node in walk(value)))
 
 
@@ -64,7 +66,9 @@ def _on_one_line_each(changes: list[Change]) -> tuple[Change, ...]:
 
 
 def _detach_one(index: TapeIndex, op: Op, binding: Binding, earlier: Backward) -> list[Change]:
-    site, target, form = binding.site, binding.target, _detached_form(index, binding)
+    site = binding.site
+    target = binding.target
+    form = _detached_form(index, binding)
     statement = site.statement
     if form is None or not isinstance(statement, (ir.Assign, ir.AugAssign, ir.Declare)) or statement.value is None:
         return []
@@ -130,7 +134,8 @@ def _runs_before(index: TapeIndex, site: Site, backward: Backward) -> bool:
 
 
 def _after_backward(index: TapeIndex, op: Op, binding: Binding, backward: Backward, value: str) -> Change | None:
-    tape, calls = index.tape, wording.own_part(binding.site, backward.site)
+    tape = index.tape
+    calls = wording.own_part(binding.site, backward.site)
     here = wording.own_part(backward.site, binding.site)[0]
     path = _path_from(index, calls, binding.target)
     is_always_set = not tape.feasible(tape.guards.without(backward.guard, op.guard))

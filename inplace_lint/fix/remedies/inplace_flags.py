@@ -29,7 +29,8 @@ def switch_off(index: TapeIndex, write: Write) -> Switch | None:
     origin = _origin(write)
     if write.flag_site is not None:
         return _assignment_off(write.flag_site, write, _activations(index)[origin.node, origin.node])
-    row, call = table.row(write.op.name), origin.node
+    row = table.row(write.op.name)
+    call = origin.node
     if row is None or not isinstance(call, ir.Call):
         return None
     is_named = last_name(call) == wording.op_name(write.op) or (
@@ -83,7 +84,8 @@ def _argument_off(site: Site, name: str, positional: Sequence[str]) -> tuple[Cha
 
 
 def _in_the_caller(site: Site, value: ir.Node) -> tuple[Change, ir.Call] | None:
-    function, caller = site.function, site.caller
+    function = site.function
+    caller = site.caller
     if function is None or caller is None or not isinstance(value, ir.Name) or not isinstance(caller.node, ir.Call):
         return None
     params = [param for param in function.params if param.name not in ("self", "cls")]
@@ -100,7 +102,8 @@ def _passes_self(call: ir.Call) -> bool:
 
 def _assignment_off(flag: Site, write: Write, governed: list[Write]) -> Switch | None:
     """`layer.inplace = True`, in a sweep over several kinds of layer, is narrowed to spare the guilty kind."""
-    statement, made = flag.statement, write.op.layer_site
+    statement = flag.statement
+    made = write.op.layer_site
     if not (isinstance(statement, ir.Assign) and isinstance(target := statement.targets[0], ir.Attribute)):
         return None
     alike = [each for each in governed if each.op.name == write.op.name]

@@ -17,7 +17,8 @@ def is_seen_elsewhere(index: TapeIndex, write: Write) -> bool:
 
 def _is_left_to_others(index: TapeIndex, write: Write) -> bool:
     """`def shift(x): x += 1` never reads `x` again, so the write is for its caller."""
-    site, subject = write.op.site, wording.written_node(write)
+    site = write.op.site
+    subject = wording.written_node(write)
     while isinstance(subject, ir.Subscript) and index.ops_at(subject):
         subject = subject.value
     if not isinstance(subject, ir.Name) or not (write.discarded or write.kind in ("augmented", "item")):

@@ -116,7 +116,8 @@ def _is_mutable(index: TapeIndex, path: str, owner: ir.Node) -> bool:
 
 
 def _unaugment(index: TapeIndex, write: Write, node: ir.AugAssign) -> Remedy | None:
-    site, target = write.op.site, node.target
+    site = write.op.site
+    target = node.target
     if not _can_assign(index, site, target) or is_own_parameter(write, target):
         return None
     enclose = needs_parentheses(node.value, ir.BinOp(node.at, node.op, target, node.value), node.value)
@@ -131,11 +132,13 @@ def _in_place_method(node: ir.Node | None) -> ir.Attribute | None:
 
 
 def _drop_underscore(index: TapeIndex, write: Write) -> Remedy | None:
-    site, subject = write.op.site, wording.written_node(write)
+    site = write.op.site
+    subject = wording.written_node(write)
     if subject is None:
         return None
     # `x.mul_(a).add_(b)` is one change, wherever in the chain the hazard is.
-    last, parent = site.node, index.source(site.path).parent
+    last = site.node
+    parent = index.source(site.path).parent
     while isinstance(outer := parent[last], ir.Attribute) and _in_place_method(parent[outer]) is outer:
         last = parent[outer]
     chain = _receivers(last)
@@ -182,7 +185,8 @@ def _receivers(node: ir.Node) -> list[ir.Node]:
 
 
 def _is_also_read_in(statement: ir.Node, subject: ir.Node, call: ir.Node) -> bool:
-    name, inside = root_name(subject), set(walk(call))
+    name = root_name(subject)
+    inside = set(walk(call))
     read = statement.value if isinstance(statement, (ir.Assign, ir.Return)) and statement.value else statement
     return any(isinstance(node, ir.Name) and node.id == name and node not in inside for node in walk(read))
 
@@ -205,8 +209,10 @@ def _viewed(write: Write, written: ir.Node) -> ir.Node:
 
 
 def _clone_first(index: TapeIndex, write: Write) -> Remedy | None:
-    site, written = write.op.site, wording.written_node(write)
-    source, statement = index.source(site.path), site.statement
+    site = write.op.site
+    written = wording.written_node(write)
+    source = index.source(site.path)
+    statement = site.statement
     if written is None or not isinstance(statement, _SIMPLE) or not source.block(statement):
         return None
     if any(isinstance(each, ir.Comprehension) for each in source.ancestors(site.node)) or _writes_several(statement):
@@ -222,7 +228,8 @@ def _clone_first(index: TapeIndex, write: Write) -> Remedy | None:
 
 def _names_one_tensor(write: Write) -> bool:
     """`torch._foreach_add_` takes a list, and so does the `out=` of an op with several results."""
-    op, node = write.op, write.op.site.node
+    op = write.op
+    node = write.op.site.node
     if not isinstance(node, ir.Call):
         return True
     is_spelled_out = isinstance(node.func, ir.Attribute) and node.func.attr == op.name.rpartition(".")[2]
@@ -241,7 +248,8 @@ def _switch_off(index: TapeIndex, write: Write) -> Remedy | None:
     changes = [switch.change]
     answers: list[Unless] = []
     for each in switch.governed:
-        site, call = each.op.site, each.op.site.node
+        site = each.op.site
+        call = each.op.site.node
         if each.op.chained:
             answers.append(inplace_flags.is_fed_by_neighbour(index, each, switch.edited))
         elif not isinstance(call, ir.Call) or not call.args:

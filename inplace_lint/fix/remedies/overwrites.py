@@ -105,7 +105,8 @@ def _for_expanded(index: TapeIndex, write: Write) -> Remedy | None:
 
 def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
     """A write that computes with a leaf gets a new tensor. One that sets or updates it goes under `no_grad`."""
-    op, site = write.op, write.op.site
+    op = write.op
+    site = write.op.site
     is_update = any(isinstance(node, ir.Attribute) and node.attr == "grad" for node in walk(site.statement))
     takes_gradients = any(edge.flows and edge.tensor.storage is not write.tensor.storage for edge in op.inputs)
     is_in_forward = any(part.function and part.function.name == "forward" for part in wording.chain(site))
@@ -124,7 +125,8 @@ def _for_leaf(index: TapeIndex, write: Write) -> Remedy | None:
 
 def _is_output(leaf: Tensor) -> bool:
     """`enable_input_require_grads()` makes a leaf of what an embedding returns."""
-    maker, defined = leaf.storage_maker, leaf.history.defined
+    maker = leaf.storage_maker
+    defined = leaf.history.defined
     if maker is None or defined is None or leaf.storage.role == "parameter":
         return False
     return defined.node is maker.site.node and (maker.form is None or maker.layer_site is not None)

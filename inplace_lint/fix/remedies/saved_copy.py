@@ -86,7 +86,8 @@ def _place_in_list(save: Save) -> int:
 
 
 def _clone_changes_nothing(index: TapeIndex, save: Save, cloned: ir.Node) -> Unless:
-    op, path = save.op, save.op.site.path
+    op = save.op
+    path = save.op.site.path
     takes_tensors = isinstance(op.site.node, ir.Call) and last_name(op.site.node) in _OF_TENSORS_ONLY
     if not takes_tensors and not unshared.is_always_tensor(index, path, cloned):
         return None
@@ -111,12 +112,14 @@ def _is_spelled_out(index: TapeIndex, op: Op) -> bool:
 
 def _in_one_call(first: Op, second: Op) -> bool:
     """As the layers of a `Sequential` are."""
-    a, b = first.site, second.site
+    a = first.site
+    b = second.site
     return a.node is b.node and a.caller is b.caller and a.loop_pass is b.loop_pass
 
 
 def _result(index: TapeIndex, save: Save) -> ir.Node | None:
-    op, node = save.op, save.op.site.node
+    op = save.op
+    node = save.op.site.node
     if op.form is None or op.form.outputs != 1 or "out" in op.args or not _is_spelled_out(index, op):
         return None
     is_written_inside = any(_in_one_call(it.op, op) and it.op is not op for it in save.tensor.storage.writes)

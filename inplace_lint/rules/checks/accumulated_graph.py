@@ -65,7 +65,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
     told: set[object] = set()
     for site, guard, edge in (*_totals(tape, used), *_histories(tape, used)):
         guard, is_certain = judged(tape, tape.guards.both(guard, edge.flows))
-        target, evidence = telling.target_of(site.statement), _evidence(tape, edge, site, used)
+        target = telling.target_of(site.statement)
+        evidence = _evidence(tape, edge, site, used)
         if is_certain and target is not None and evidence is not None and not _is_within_a_step(tape, site, evidence):
             # One `no_grad` mends all that a validation loop keeps.
             cause = (
@@ -160,7 +161,8 @@ def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> H
 
 def _evidence(tape: Tape, edge: Input, site: Site, used: dict[Op, Backward]) -> Backward | Op | None:
     """The backward that is done with a loss in this pass, or the layer in eval mode that a value comes from."""
-    pending, is_loss = [edge], cuts.is_reduced(edge.tensor)
+    pending = [edge]
+    is_loss = cuts.is_reduced(edge.tensor)
     for each in pending:
         op = each.source
         if op is None or len(pending) > MAX_OPS_TO_EVIDENCE or not _is_in_pass(op.site, site):

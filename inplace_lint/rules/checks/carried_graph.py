@@ -49,7 +49,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
         assert stale is not None and stale.carry is not None
         broken = Label("write", "weights that it saved are changed here", stale.write.op.site)
         hazard = _describe(stale.carry, stale.save.op, stale.backward, stale.guard, broken)
-        hazard.save, hazard.write = stale.save, stale.write
+        hazard.save = stale.save
+        hazard.write = stale.write
         yield hazard
     for freed in sorted(freed_graphs(tape), key=lambda freed: not freed.certain):
         if freed.carry is not None:
@@ -57,7 +58,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
             hazard = _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
             hazard.needs = "IPL151" if _is_cached_from_unknown_code(tape, freed) else None
             if not freed.certain:
-                hazard.level, hazard.message = "warning", f"if an input needs a gradient, {hazard.message}"
+                hazard.level = "warning"
+                hazard.message = f"if an input needs a gradient, {hazard.message}"
             yield hazard
 
 
@@ -71,7 +73,8 @@ def _is_cached_from_unknown_code(tape: Tape, freed: Freed) -> bool:
 
 
 def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
-    site, name = carry.binding.site, wording.kept_in(carry.binding)
+    site = carry.binding.site
+    name = wording.kept_in(carry.binding)
     related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)

@@ -86,7 +86,8 @@ def _uses_values(read: Read) -> bool:
 
 
 def _is_surprising(write: Write) -> bool:
-    tensor, site = write.tensor, write.op.site
+    tensor = write.tensor
+    site = write.op.site
     if not tensor.proven or tensor.storage.role in ("parameter", "buffer"):
         return False
     if tensor.storage.role == "foreign" and tensor.made_by is None and not tensor.history.doubt:
@@ -102,7 +103,8 @@ def _is_rectified_anyway(tape: Tape, write: Write, read: Read) -> bool:
     if write.kind != "activation" or _name(write.op) not in _RECTIFIERS or read.op is None:
         return False
     carriers: set[Op] = set()
-    pending, consumers = [read.op], _consumers(tape)
+    pending = [read.op]
+    consumers = _consumers(tape)
     for op in pending:
         if op in carriers or op.form is None or op.form.result == "python" or _name(op) in ("relu", "relu6"):
             continue

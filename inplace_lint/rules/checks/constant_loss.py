@@ -77,7 +77,8 @@ def _cut_on_every_path(tape: Tape, loss: Loss) -> Iterator[Hazard]:
 
     Its first argument is the prediction, unless a gradient reaches another one and the name does not say so.
     """
-    backward, prediction = loss.backward, next(iter(tape.doubts), None)
+    backward = loss.backward
+    prediction = next(iter(tape.doubts), None)
     if prediction is None or not backward.roots or not all(root.tensor.proven for root in backward.roots):
         return
     reached = timelines.origins(tape, [root for root in backward.roots if loss.is_live(tape, root)])
@@ -100,7 +101,8 @@ def _cut_on_every_path(tape: Tape, loss: Loss) -> Iterator[Hazard]:
 
 def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | None:
     """If it `is_carried`, the first run was sound, and the cut must be in what that pass left for the next."""
-    loss, backward = runs[0], runs[0].backward
+    loss = runs[0]
+    backward = runs[0].backward
     found = _ancestry(tape, loss)
     raises = not tape.can_hold(backward.roots[0].flows)
     lost = {cut: list(timelines.origins(tape, cut.edges).values()) for cut in found.cuts}
@@ -123,7 +125,8 @@ def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | No
     hazard = telling.cut_off(cut, wording.root_name(backward), named, outcome, backward.guard, related)
     hazard = replace(hazard, backward=backward, level="error" if raises else "warning")
     if is_carried:
-        hazard.site, hazard.related = cut.op.site, [Label("backward", "so the next pass has no graph", backward.site)]
+        hazard.site = cut.op.site
+        hazard.related = [Label("backward", "so the next pass has no graph", backward.site)]
         hazard.help = "update the tensor in place, as in `w -= step` under `no_grad`, so that it stays the same leaf"
     elif len({each.op.site.node for each in lost}) == 1:
         hazard.remedy = telling.cut_fix(tape, cut, [each.op for run in runs for each in _ancestry(tape, run).cuts])
@@ -133,7 +136,8 @@ def _explained(tape: Tape, runs: list[Loss], *, is_carried: bool) -> Hazard | No
 
 
 def _rebuilt(tape: Tape, loss: Loss, leaf: Tensor) -> Hazard | None:
-    backward, site = loss.backward, leaf.history.defined
+    backward = loss.backward
+    site = leaf.history.defined
     reached = graph.leaves_reached(tape.guards, backward)
     lines = {timelines.by_weight(tape).get(weight) for weight in loss.stepped}
     if site is None or len(reached) != 1 or not lines or any(line.events("backward", "use") for line in lines if line):

@@ -40,7 +40,8 @@ for _ in range(2):
 
 def check(tape: Tape) -> Iterator[Hazard]:
     for freed in freed_graphs(tape):
-        earlier, backward = freed.earlier, freed.backward
+        earlier = freed.earlier
+        backward = freed.backward
         if (
             earlier.assumed
             and backward.assumed
@@ -62,7 +63,8 @@ def _is_in_constructor(op: Op) -> bool:
 
 
 def _built_once(freed: Freed) -> Hazard:
-    op, backward = freed.op, freed.backward
+    op = freed.op
+    backward = freed.backward
     message = "`__init__` builds this part of the graph once, and the first training step frees it"
     help = "keep the weights, and compute this from them in `forward`"
     related = [wording.backward_label(backward, op.site)]
@@ -80,7 +82,8 @@ def _built_once(freed: Freed) -> Hazard:
 
 
 def _at_the_second(freed: Freed) -> Hazard:
-    earlier, backward = freed.earlier, freed.backward
+    earlier = freed.earlier
+    backward = freed.backward
     when = wording.when_later(backward, earlier.site)
     is_repeat = earlier.site.node is backward.site.node and when
     others = [] if is_repeat else [Label("write", "and freed here", earlier.site)]
@@ -98,7 +101,9 @@ def _at_the_first(freed: Freed) -> Hazard:
 
 
 def _hazard(freed: Freed, site: Site, message: str, label: str, others: list[Label]) -> Hazard:
-    op, earlier, backward = freed.op, freed.earlier, freed.backward
+    op = freed.op
+    earlier = freed.earlier
+    backward = freed.backward
     related = [
         Label("saved", "this part of the graph is built once", wording.own_part(op.site, backward.site)[0]),
         *others,

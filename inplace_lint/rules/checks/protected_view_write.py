@@ -49,7 +49,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 
 def describe(fault: Fault) -> Hazard:
-    write, read = fault.write, fault.read
+    write = fault.write
+    read = fault.read
     assert write is not None
     view = read.tensor if read else write.tensor
     maker = view.protected_by

@@ -66,7 +66,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 
 def _cure(sink: Sink, point: Point) -> tuple[str, Remedy | None]:
-    least, tighter = cures.least(sink), cures.tighter_clamp(sink, point)
+    least = cures.least(sink)
+    tighter = cures.tighter_clamp(sink, point)
     if "cosine" in point.kinds:  # rounding can take the argument below zero
         return cures.in_domain(sink), tighter or cures.kept_in_domain(sink)
     advice = f"put the epsilon inside the root: `sqrt(x + {least})`"

@@ -47,7 +47,8 @@ with torch.no_grad():
 def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "state"):
         assert fault.write is not None and fault.save is not None and fault.backward is not None
-        write, saver = fault.write, wording.op_name(fault.save.op)
+        write = fault.write
+        saver = wording.op_name(fault.save.op)
         change = f"{wording.writer(write)} changes {wording.written(write)}"
         if BROADCAST in write.op.args:
             if "SyncBatchNorm" not in fault.save.op.name:
@@ -69,7 +70,8 @@ def _of_broadcast(fault: Fault, saver: str) -> Hazard:
         "or convert the model with `SyncBatchNorm.convert_sync_batchnorm`, so that all ranks share them"
     )
     hazard = stale_hazard(fault, message, "but changed here", help)
-    hazard.before_torch, hazard.level = (2, 12), "warning"
+    hazard.before_torch = (2, 12)
+    hazard.level = "warning"
     return hazard
 
 

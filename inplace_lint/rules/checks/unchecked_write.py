@@ -50,7 +50,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "unchecked"):
         stale = fault.stale
         assert stale is not None
-        write, saver = stale.write, wording.op_name(stale.save.op)
+        write = stale.write
+        saver = wording.op_name(stale.save.op)
         if not _changes_what_is_used(stale):
             continue
         is_step = write.kind == "step"
@@ -65,7 +66,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
 
 def _changes_what_is_used(stale: Stale) -> bool:
     """With no version check, only the values count."""
-    save, write = stale.save, stale.write
+    save = stale.save
+    write = stale.write
     may_be_disjoint = save.tensor.partial and write.tensor.partial and _path(save.tensor) != _path(write.tensor)
     is_unused = save.slot == "bias" or (save.slot.startswith("running_") and save.op.args.get("training") is not False)
     return write.changes_values and not may_be_disjoint and not is_unused

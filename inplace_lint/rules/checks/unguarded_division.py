@@ -63,7 +63,8 @@ def _of_zero(numerics: Numerics, sink: Sink) -> Hazard | None:
     if case is None:
         return None
     least = "1" if point.kinds == {"mask"} and unmoved(sink.argument).kind == "sum" else cures.least(sink)
-    advice, remedy = cures.in_domain(sink), cures.kept_in_domain(sink)
+    advice = cures.in_domain(sink)
+    remedy = cures.kept_in_domain(sink)
     if numerics.ranges.of(sink.argument)[0] >= 0:
         advice = f"clamp the divisor: `clamp(min={least})`" + ("; or use `normalize`" if "norm" in point.kinds else "")
         remedy = cures.on_argument(sink, "clamp the divisor", f"{{x}}.clamp(min={least})")

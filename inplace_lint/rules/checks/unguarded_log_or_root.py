@@ -86,7 +86,8 @@ def _with_fractional_exponent(numerics: Numerics, sink: Sink) -> Case | None:
 
 def _with_lower_exponent(numerics: Numerics, op: Op) -> Case | None:
     """The exponent's default is known, but it is a parameter or an attribute."""
-    nodes, function = phrasing.operand_nodes(op), op.site.function
+    nodes = phrasing.operand_nodes(op)
+    function = op.site.function
     exponent = op.args.get("exponent", op.args.get("other"))
     if len(nodes) != 2 or function is None or not isinstance(exponent, (int, float)) or exponent < 1:
         return None

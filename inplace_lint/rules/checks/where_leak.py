@@ -93,7 +93,8 @@ def _sinks_in(numerics: Numerics, selection: Term, branch: int) -> list[tuple[Si
     tested = dict.fromkeys(term for term in below(selection.operands[0]) if term.kind not in CONSTANTS)
     terms = list(below(selection.operands[branch], until=lambda term: term in tested or term.kind in CLOSED))
     numerics.tape.budget.spend((len(tested) + len(terms)) // _TERMS_PER_STEP)
-    is_tested, found = dependence(tested), []
+    is_tested = dependence(tested)
+    found = []
     for term in terms:
         sink = sink_of(term, term.op) if term.op and term not in tested else None
         if sink is not None and sink.family != "softmax" and is_tested(sink.argument):

@@ -155,7 +155,8 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         return None
     by_line = grouped((run.site.node, run) for run in runs)
     for first, step in (pair for each in by_line.values() for pair in pairwise(each)):
-        loop, both = timelines.loop_between(first.site, step.site), tape.guards.both(first.guard, step.guard)
+        loop = timelines.loop_between(first.site, step.site)
+        both = tape.guards.both(first.guard, step.guard)
         repeated = loop or _whole_step(tape, first, step)
         if repeated is None or not tape.can_hold(both) or _mentions_clearing(repeated, step.site):
             continue
@@ -177,7 +178,8 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         may_be_cleared = _are_unknown(step) or any(it.kind == "use" or _may_be_all(step, it) for it in clearing)
         if not clearing or (piled and not may_be_cleared):
             hazard = _piled_up(step, backward, piled, "loop" if loop else "function", is_whole=not clearing)
-            hazard.related += [Label("defined", "the optimizer is made here", optimizer.site)] if optimizer.site else []
+            if optimizer.site:
+                hazard.related.append(Label("defined", "the optimizer is made here", optimizer.site))
             hazard.rests_on_arguments = optimizer.name is None or not loop  # a caller, or its wrapper, may clear
             return hazard
     return None

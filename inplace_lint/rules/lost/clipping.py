@@ -46,7 +46,8 @@ def in_a_training_step(tape: Tape) -> Iterator[Hazard]:
 
 def _has_fresh_gradients(tape: Tape, line: Timeline, place: int) -> bool:
     """Whether a backward may have left gradients that no step has used yet."""
-    guards, fresh = tape.guards, NEVER
+    guards = tape.guards
+    fresh = NEVER
     for entry in line.entries[:place]:
         if entry.kind == "backward":
             fresh = guards.either(fresh, entry.guard)
@@ -87,12 +88,14 @@ def _unscaling_after(tape: Tape, line: Timeline, place: int) -> Action | None:
 
 
 def _scaled_clip(tape: Tape, line: Timeline, place: int) -> Hazard:
-    clip, unscale = line.entries[place].event, _unscaling_after(tape, line, place)
+    clip = line.entries[place].event
+    unscale = _unscaling_after(tape, line, place)
     assert isinstance(clip, Action)
     assert unscale is not None
     related = [Label("read", "and unscaled only here", unscale.site)]
     hazard = misordered(clip, messages.clipped_while_scaled(gradients_of(clip.weights)), related)
-    scaler, optimizer = telling.receiver(unscale.site), optimizer_in(unscale.site)
+    scaler = telling.receiver(unscale.site)
+    optimizer = optimizer_in(unscale.site)
     if scaler and optimizer and unscale.site.caller is clip.site.caller and clip.guard == _step_guard(line, unscale):
         insertion = editing.inserted(clip.site, "{scaler}.unscale_({x})", scaler=scaler, x=optimizer)
         hazard.remedy = Remedy("unscale the gradients first", (insertion,))

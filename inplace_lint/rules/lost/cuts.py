@@ -86,7 +86,9 @@ class _Search:
     """Behind a barrier, such as a comparison, no gradient could come back anyway."""
 
     def __init__(self, tape: Tape, since: int) -> None:
-        self.tape, self.since, self.found = tape, since, Ancestry()
+        self.tape = tape
+        self.since = since
+        self.found = Ancestry()
         self._seen: set[tuple[Op, bool]] = set()
         self._pending: list[tuple[Op, Tensor | None, bool]] = []
 
@@ -103,7 +105,8 @@ class _Search:
                 self._visit(op, result, is_behind)
 
     def _add_tensor(self, tensor: Tensor, until: int, is_behind: bool) -> None:
-        storage, maker = tensor.storage, tensor.made_by
+        storage = tensor.storage
+        maker = tensor.made_by
         if storage.role in ("parameter", "buffer") and tensor.base is None:
             return
         if tensor.history.leaf and tensor.history.since > self.since and is_rebuilt(maker):
@@ -188,7 +191,8 @@ def _wrapped(op: Op) -> Iterator[Input]:
 
 def _takes_a_loss(op: Op, kind: CutKind) -> bool:
     """Whether what comes from unknown code is named as a loss. If it has no graph, the term is no less constant."""
-    data, call = op.args.get("data"), op.site.node
+    data = op.args.get("data")
+    call = op.site.node
     match call:
         case ir.Call(func=ir.Attribute(value=ir.Name(id=name), attr="item")) if conventions.LOSS.search(name):
             return any(edge.needs_grad or edge.tensor.storage.role == "foreign" for edge in op.inputs)

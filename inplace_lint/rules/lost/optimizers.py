@@ -73,7 +73,8 @@ def _is_made_on_the_cpu(weight: Tensor) -> bool:
 
 
 def _refused(tape: Tape, optimizer: Optimizer, edge: Input) -> Hazard | None:
-    op, line = edge.source, timelines.by_weight(tape).get(edge.tensor.history)
+    op = edge.source
+    line = timelines.by_weight(tape).get(edge.tensor.history)
     guard, is_certain = judged(tape, tape.guards.both(edge.guard, edge.needs_grad))
     if op is None or op.form is None or not is_certain or edge.tensor.history.leaf or (line and line.events("use")):
         return None
@@ -92,7 +93,8 @@ def _only_moves(op: Op) -> bool:
     """Whether an op copies only if a device or a dtype is not what the source suggests."""
     if not dtypes.is_conversion(op.name) and op.name != "Tensor.cpu":
         return False
-    wanted, own = dtypes.requested(op), dtypes.dtype_of(op.inputs[0].tensor)
+    wanted = dtypes.requested(op)
+    own = dtypes.dtype_of(op.inputs[0].tensor)
     return wanted is None or own is None or wanted == own
 
 
@@ -109,7 +111,8 @@ def never_stepped(tape: Tape) -> Iterator[Hazard]:
         line = min(used, key=lambda line: line.weights[0].history.since, default=None)
         if line is None:
             continue
-        zero, runs = line.events("zero")[0].event, [entry.event for entry in line.events("backward")]
+        zero = line.events("zero")[0].event
+        runs = [entry.event for entry in line.events("backward")]
         backward = next((it for it in runs if it.time > zero.time), runs[0])
         is_repeated = any(timelines.loop_between(runs[0].site, it.site) for it in runs)
         if not is_repeated or not _is_wholly_seen(tape, optimizer.site, zero.site):

@@ -30,7 +30,8 @@ def ops_between(tape: Tape, first: Action, second: Action) -> list[Op]:
 
 def swapped(tape: Tape, first: Action, second: Action, title: str) -> Remedy | None:
     """Exchange two calls that are statements of one function, with nothing between them."""
-    one, other = first.site, second.site
+    one = first.site
+    other = second.site
     between = (it for it in tape.training.actions if first.time < it.time < second.time)
     if first.guard != second.guard or any(between) or ops_between(tape, first, second):
         return None

@@ -60,7 +60,8 @@ def of_a_model_alone(tape: Tape) -> Iterator[Hazard]:
     backward = tape.backwards[0]
     edges = [edge for op in tape.ops for edge in op.inputs if edge.source is None]
     used = [it for it in dict.fromkeys(edge.tensor for edge in edges if edge.flows) if it.history.defined]
-    trained, seen = {it.history for it in used}, {edge.tensor.history for edge in edges}
+    trained = {it.history for it in used}
+    seen = {edge.tensor.history for edge in edges}
     told = set()
     for weight, holder in tape.training.holders.items():
         if holder.registered or holder.attribute in told:

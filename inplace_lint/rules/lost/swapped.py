@@ -29,7 +29,8 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
         if theirs is not None and trains(tape, backward, theirs) and trains(tape, other, own):
             if by_cut is None or _has_uncut_term(tape, loss):
                 hazard = _hazard(backward, own, theirs)
-                hazard.related += [Label("read", NOT_THE_CAUSE, by_cut.site)] if by_cut else []
+                if by_cut:
+                    hazard.related.append(Label("read", NOT_THE_CAUSE, by_cut.site))
                 return hazard
             # `D(fake.detach())` alone is a critic's loss with the wrong optimizer, or a generator's with a wrong cut.
             by_cut.help += f"; or, if the cut is meant, {advice.for_swapped(_name(own), _name(theirs))}"
@@ -45,7 +46,8 @@ def leftovers(tape: Tape) -> Iterator[Hazard]:
     """
     for line in timelines.timelines(tape):
         for left, own, step in zip(line.entries, line.entries[1:], line.entries[2:], strict=False):
-            first, second = left.event, own.event
+            first = left.event
+            second = own.event
             if not (isinstance(first, Backward) and isinstance(second, Backward)) or not line.events("zero"):
                 continue
             theirs, mine = _next_step(tape, first), _next_step(tape, second)

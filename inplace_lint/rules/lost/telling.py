@@ -106,7 +106,8 @@ def _cut_help(cut: Cut) -> str:
 
 def cut_fix(tape: Tape, cut: Cut, runs: list[Op]) -> Remedy | None:
     """`runs` are the ops that are known to be mistakes. The line must not serve any other purpose."""
-    site, node = cut.op.site, cut.op.site.node
+    site = cut.op.site
+    node = cut.op.site.node
     if cut.kind == "checkpoint":
         return _with_keyword(site, "use_reentrant", "False")
     last = max((op.time for op in runs), default=cut.op.time)
@@ -139,7 +140,8 @@ def converted_first(site: Site) -> Remedy | None:
         case ir.BinOp(op=symbol, left=ir.Call(args=(data,), keywords=()) as made, right=ir.Const() as factor) if (
             last_name(made) == "Parameter"
         ):
-            holes, template = {"make": made.func, "data": data, "by": factor}, f"{{make}}({{data}} {symbol} {{by}})"
+            holes = {"make": made.func, "data": data, "by": factor}
+            template = f"{{make}}({{data}} {symbol} {{by}})"
         case _:
             return None
     return Remedy("make the parameter last", (editing.replaced(site, site.node, template, **holes),))

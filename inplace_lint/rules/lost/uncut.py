@@ -71,7 +71,8 @@ def _original(edge: Input) -> Input:
 
 
 def _cancelled(difference: Op, backward: Backward) -> Hazard:
-    site, node = difference.site, difference.site.node
+    site = difference.site
+    node = difference.site.node
     message = "both sides of this ratio are one tensor with its graph, so their gradients cancel"
     words = Words(message, "a tensor less itself", "`detach()` the old log-probabilities")
     changes = (editing.with_method(site, node.right, "detach"),) if isinstance(node, ir.BinOp) else ()

@@ -62,7 +62,8 @@ class Case:
         *,
         is_remote: bool = False,
     ) -> Hazard:
-        sink, library = self.sink, self.sink.term.library
+        sink = self.sink
+        library = self.sink.term.library
         notes = (f"this is {library} code; its arithmetic was replayed in torch",) if library else ()
         return Hazard(
             sink.op.site,
@@ -94,7 +95,8 @@ def case_at(numerics: Numerics, sink: Sink, point: Point, *, needs_gradient: boo
 
 
 def value_case(numerics: Numerics, piece: Slice) -> Case | None:
-    tape, op = numerics.tape, piece.sink.op
+    tape = numerics.tape
+    op = piece.sink.op
     if _is_protected(tape, piece) or not (guard := _possible(tape, piece.point.guard)):
         return None
     # A caller that passes an optional argument says nothing of the branch for callers that do not.
@@ -105,7 +107,8 @@ def value_case(numerics: Numerics, piece: Slice) -> Case | None:
 
 def gradient_case(numerics: Numerics, piece: Slice, last: Op) -> Case | None:
     """`last` is the op that computes the slice's root, which a backward must reach."""
-    tape, op = numerics.tape, piece.sink.op
+    tape = numerics.tape
+    op = piece.sink.op
     is_trained = piece.sink.term.library == "TensorFlow" and training.is_trained_by_tensorflow(last)
     if not piece.passes_gradient(all_tracked=is_trained) or not (is_trained or _is_tensor_code(tape, piece.sink)):
         return None
@@ -150,6 +153,7 @@ def _is_protected(tape: Tape, piece: Slice) -> bool:
     look = protection.elements_in
     if is_total(sink.argument):
         # `if mask.any():` guards `count = mask.sum()`.
-        total, look = unmoved(sink.argument).op, protection.values_in
+        total = unmoved(sink.argument).op
+        look = protection.values_in
         subjects += phrasing.operand_nodes(total)[:1] if total and total.site.function is sink.op.site.function else []
     return protection.is_repaired(tape, sink.op) or protection.is_tested(sink.op.site, subjects, look)

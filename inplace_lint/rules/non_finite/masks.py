@@ -50,7 +50,9 @@ class Filling:
 
     def case(self, numerics: Numerics) -> Case | None:
         """A row that is masked throughout, unless the result is masked again."""
-        tape, sink, route = numerics.tape, self.sink, self.route
+        tape = numerics.tape
+        sink = self.sink
+        route = self.route
         if protection.is_filtered(tape, sink.op):
             return None
         choices = {term: option for term, option in pairwise(route) if term.kind == EITHER}
@@ -60,7 +62,8 @@ class Filling:
 
     def spreader(self) -> Op | None:
         """The op that gives the mask one element for each row, so that it covers whole rows."""
-        softmax, terms = self.sink.op, [*self.route, self.mask]
+        softmax = self.sink.op
+        terms = [*self.route, self.mask]
         while terms[-1].kind in MASKS | MOVES | CASTS:
             variables = [operand for operand in terms[-1].operands if operand.kind not in CONSTANTS]
             if len(variables) != 1:
@@ -80,7 +83,8 @@ def fillings(sink: Sink) -> Iterator[Filling]:
     routes: list[tuple[Term, ...]] = [(sink.argument,)]
     seen = {sink.argument}
     for route in routes:
-        term, operands = route[-1], route[-1].operands
+        term = route[-1]
+        operands = route[-1].operands
         masking = math.inf if sum(each.kind == "neg" for each in route) % 2 else -math.inf
         if term.kind == "where" and term.op and any(each.is_number(masking) for each in operands[1:]):
             yield Filling(sink, term.op, route)

@@ -44,7 +44,8 @@ def operand_nodes(op: Op) -> list[ir.Node]:
 
 
 def argument_node(sink: Sink) -> ir.Node | None:
-    nodes, place = operand_nodes(sink.op), int(kind_of(sink.op) in ("div", "rdiv"))
+    nodes = operand_nodes(sink.op)
+    place = int(kind_of(sink.op) in ("div", "rdiv"))
     return nodes[place] if place < len(nodes) and sink.term.kind != "hypot" else None
 
 
@@ -80,7 +81,8 @@ def where_it_happens(sink: Sink, point: Point) -> str:
     first = point.causes[0]
     alike = [cause for cause in point.causes if (cause.kind, cause.value) == (first.kind, first.value)]
     names = list(dict.fromkeys(_subject_name(sink, point, cause) for cause in alike))[:3]
-    subject, value = " and ".join(names), f"{first.value:g}"
+    subject = " and ".join(names)
+    value = f"{first.value:g}"
     if first.kind in ("var", "std", "spread"):
         return f"where the elements of {subject} are equal"
     if first.kind == "single":
@@ -107,7 +109,8 @@ def _subject_name(sink: Sink, point: Point, cause: Cause) -> str:
 
 def origin_labels(sink: Sink, point: Point) -> list[Label]:
     """The places elsewhere that make the value, and the calls from there to the sink."""
-    site, labels = sink.op.site, []
+    site = sink.op.site
+    labels = []
     for cause in point.causes[:2]:
         op = cause.term.op
         if op is not None and cause.kind in _ORIGINS and op.site.statement is not site.statement:

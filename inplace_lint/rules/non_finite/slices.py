@@ -24,10 +24,13 @@ class Slice:
     """The terms from a point's inputs up to `root`. Whatever else they use gets an ordinary value."""
 
     def __init__(self, numerics: Numerics, sink: Sink, point: Point, root: Term | None = None) -> None:
-        self.sink, self.point, self.root = sink, point, root or sink.term
+        self.sink = sink
+        self.point = point
+        self.root = root or sink.term
         self.choices = dict(point.choices)
         self.ordinary: dict[Term, float] = {}
-        self._inputs, self._ranges = point.inputs, numerics.ranges
+        self._inputs = point.inputs
+        self._ranges = numerics.ranges
         self._needed = {self.root, sink.term, *point.through}
         self._depends_on_input = dependence(self._inputs)
         self._order: dict[Term, None] = {}
@@ -132,15 +135,19 @@ class Slice:
 
     def _source(self, term: Term, control: Mapping[Term, float]) -> Step:
         """A row of two equal elements, or of one beside a zero for an op that compares them."""
-        sink, kinds = self.sink, {cause.kind for cause in self.point.causes if cause.subject is term}
+        sink = self.sink
+        kinds = {cause.kind for cause in self.point.causes if cause.subject is term}
         value = float(self._inputs[term] if term in self._inputs else self.ordinary[term])
         mild = float(control.get(term, value))
         if "single" in kinds:
-            values, controls = [1.0], [1.0, 2.0]
+            values = [1.0]
+            controls = [1.0, 2.0]
         elif kinds & _OF_PAIRS:
-            values, controls = [value, 0.0], [mild, 0.0]
+            values = [value, 0.0]
+            controls = [mild, 0.0]
         else:
-            values, controls = [value, value], [mild, value if sink.family == "softmax" else mild]
+            values = [value, value]
+            controls = [mild, value if sink.family == "softmax" else mild]
         data, control_data = (sequence(sequence(*map(number, row))) for row in (values, controls))
         dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
         keywords = (("dtype", Constant(dtype)), ("device", Constant("device")))

@@ -42,7 +42,8 @@ def for_step(tape: Tape, project: Project, hazard: Hazard) -> Remedy:
 
 
 def for_freed(tape: Tape, project: Project, hazard: Hazard) -> Remedy | None:
-    clash, earlier = clash_of(tape, hazard), hazard.earlier_backward
+    clash = clash_of(tape, hazard)
+    earlier = hazard.earlier_backward
     if earlier is None or earlier.assumed:
         return None
     only = keeping.not_reentrant(clash, earlier) or keeping.create_graph(clash, earlier)

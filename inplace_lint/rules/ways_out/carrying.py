@@ -26,7 +26,8 @@ _OF_LOSSES = _GATHERING | {"mul", "div", "rdiv", "neg", "sqrt", "log", "pow", "a
 
 def help_if_no_state(tape: Tape, hazard: Hazard, kept: list[Binding]) -> str | None:
     """`kept` are the assignments that hand the graph on."""
-    clash, earlier = clash_of(tape, hazard), hazard.earlier_backward
+    clash = clash_of(tape, hazard)
+    earlier = hazard.earlier_backward
     assert earlier is not None
     name = wording.kept_in(kept[0])
     targets = {binding.target for binding in kept}

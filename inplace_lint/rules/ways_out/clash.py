@@ -25,7 +25,10 @@ class Clash:
     """The `broken` ops saved what `writes` changed, or what the backwards `freers` freed. `op` is one of them."""
 
     def __init__(self, tape: Tape, op: Op, backward: Backward, guard: Guard) -> None:
-        self.tape, self.op, self.backward, self.guard = tape, op, backward, guard
+        self.tape = tape
+        self.op = op
+        self.backward = backward
+        self.guard = guard
         self.ops = self.reached(backward)
         self.broken = {op}
         self.freers: list[Backward] = []

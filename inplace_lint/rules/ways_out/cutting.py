@@ -26,7 +26,8 @@ _KEEPING_VALUES = frozenset(("part", "view", "copy", "cast", "join"))
 
 def spare(project: Project, clash: Clash, backward: Backward) -> Remedy | None:
     """Keep a backward out of the broken ops, if nothing that it trains lies behind them."""
-    trained, ops = clash.trained_by(backward), clash.reached(backward)
+    trained = clash.trained_by(backward)
+    ops = clash.reached(backward)
     if trained is None:
         return None
     useful: set[Op] = set()
@@ -118,7 +119,8 @@ def _is_adversary(clash: Clash, backward: Backward, trained: set[History]) -> bo
 
 def _makes_a_term_constant(backward: Backward, cut: Cut, trained: set[History] | None) -> bool:
     """Whether a term of the loss that passes the cut would then train nothing."""
-    pending, seen = [root for root in backward.roots if root.flows], set[Op]()
+    pending = [root for root in backward.roots if root.flows]
+    seen = set[Op]()
     while pending:
         edge = pending.pop()
         op = edge.source
@@ -151,7 +153,8 @@ def _constant(project: Project, clash: Clash, cut: Cut, effect: str) -> Remedy:
     made = places.statements(maker for maker, _ in pairs)
     title = f"compute {places.values(made, [user for _, user in pairs], sources)} under `torch.no_grad()`"
     # The statements must make nothing else that a backward runs.
-    behind, needed = _behind(cut), (op for other in clash.backwards(0) for op in clash.reached(other))
+    behind = _behind(cut)
+    needed = (op for other in clash.backwards(0) for op in clash.reached(other))
     wanted = {site.statement for site in made}
     early = (op for op in needed if op not in behind and op.time <= clash.last_event.time)
     is_apart = all(maker.statement is not user.statement for maker, user in pairs)

@@ -16,7 +16,8 @@ _AT_OLD_WEIGHTS = ", to take both gradients at the old weights"
 
 
 def compute_again(project: Project, clash: Clash) -> Remedy:
-    event, backward = clash.last_event, clash.backward
+    event = clash.last_event
+    backward = clash.backward
     after, user, *made = places.side_by_side(event.site, backward.site, *(op.site for op in clash.stale))
     is_apart = all(it.statement is not after.statement for it in (user, *made))
     loss = places.loss(backward, event.site)
@@ -122,7 +123,8 @@ def _can_repeat(clash: Clash, statements: tuple[Site, ...]) -> bool:
 
 def step_later(project: Project, clash: Clash) -> Remedy | None:
     """Only where the later backward adds nothing to the gradients of the stepped weights."""
-    backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
+    backward = clash.backward
+    first = clash.writes[0].op if clash.writes else clash.backward
     actions = list(clash.actions(first.time - 2, backward.time))
     stepped = {history for action in actions if action.kind == "step" for history in weights_of(action)}
     given = given_by(backward)
@@ -161,9 +163,11 @@ def update_later(project: Project, clash: Clash, update: Site, action: str) -> R
 
 def swap_updates(project: Project, clash: Clash) -> Remedy | None:
     """Let the later loss have its whole update first, if that breaks nothing of the earlier one."""
-    backward, first = clash.backward, clash.writes[0].op if clash.writes else clash.backward
+    backward = clash.backward
+    first = clash.writes[0].op if clash.writes else clash.backward
     earlier = next(reversed(list(clash.backwards(0, first.time))), None)
-    steps, trained = clash.steps_for(backward), clash.trained_by(backward)
+    steps = clash.steps_for(backward)
+    trained = clash.trained_by(backward)
     if earlier is None or trained is None or not steps or wording.when_later(backward, first.site):
         return None
     last_step = clash.last_event.time

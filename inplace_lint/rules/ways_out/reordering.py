@@ -27,7 +27,8 @@ def _names(source: SourceIndex, statements: Iterable[ir.Node]) -> tuple[set[str]
     assigned: set[str] = set()
     for node in (node for statement in statements for node in walk(statement)):
         if (name := dotted(node)) is not None:
-            parent, binder = source.parent[node], source.binder(node)
+            parent = source.parent[node]
+            binder = source.binder(node)
             is_augmented = isinstance(parent, ir.AugAssign) and parent.target is node
             if is_augmented or (binder is not None and not isinstance(binder, ir.Clause)):
                 assigned.add(name)
@@ -71,7 +72,8 @@ def repeat(project: Project, sites: Sequence[Site], place: Site, loop: ir.Node |
 
 def _with_what_they_overwrite(source: SourceIndex, statements: list[ir.Node], end: int) -> list[ir.Node] | None:
     """`h = f(h)` can run again only after what made the first `h`. None if other code has assigned such a variable."""
-    found, place = statements[:], len(statements) - 1
+    found = statements[:]
+    place = len(statements) - 1
     while place >= 0:
         statement = found[place]
         read, assigned = _names(source, [statement])
@@ -104,7 +106,8 @@ def _runs_alike(source: SourceIndex, statement: ir.Node, anchor: ir.Node) -> boo
 def _is_needed_only_later(
     source: SourceIndex, statement: ir.Node, taken: list[ir.Node], anchor: ir.Node, loop: ir.Node | None
 ) -> bool:
-    block, assigned = source.block(statement), _names(source, [statement])[1]
+    block = source.block(statement)
+    assigned = _names(source, [statement])[1]
     if not assigned or any("." in name for name in assigned) or (loop or anchor) not in block:
         return False
     if any(source.is_captured(node) for node in walk(statement) if isinstance(node, ir.Name) and node.id in assigned):
@@ -122,7 +125,8 @@ def _may_leave(statements: Iterable[ir.Node]) -> bool:
 
 def postpone(project: Project, sites: Sequence[Site], place: Site) -> tuple[Change, ...]:
     """Calls that are statements go after a later one of their block."""
-    source, statements = source_index(project, place.path), [site.statement for site in sites]
+    source = source_index(project, place.path)
+    statements = [site.statement for site in sites]
     block = source.block(statements[0])
     anchor = _in_block(source, place.statement, block) if place.statement in source.parent else None
     if anchor is None or not all(

@@ -34,7 +34,8 @@ WORTHWHILE_STEPS = 25
 
 
 def call(m: TorchMachine, module: Instance, args: Args) -> Value:
-    known, kind = m.memo.library.forwards, module.role and module.role.kind
+    known = m.memo.library.forwards
+    kind = module.role and module.role.kind
     m.memo.library.consulted.add(module.cls.node)
     general = m.memo.library.models.get(module.cls.node) if kind else None
     if not kind or not m.memo.allows(module.cls.node) or (general is None and known.get(kind, True) is None):
@@ -78,7 +79,8 @@ def _inline(m: TorchMachine, module: Instance, args: Args) -> Value:
 
 
 def _key(m: TorchMachine, module: Instance, parts: list[Value], args: Args) -> object:
-    modes, built_at = m.modes, role(module).built_at
+    modes = m.modes
+    built_at = role(module).built_at
     instances = [part for part in parts if isinstance(part, Instance)]
     if not is_ordinary_mode(m) or any(m.memo.effects.changed_at.get(instance, 0) > built_at for instance in instances):
         return None
@@ -124,7 +126,8 @@ def learn(
     m: TorchMachine, modules: list[Value], args: Args, inline: Callable[[], Value]
 ) -> tuple[Value, Ran | None, bool]:
     """Run a call. Gives its result, its summary if it leaves its caller alone, and whether the modules kept state."""
-    tape, given = m.tape, [*args.positional, *args.keywords.values()]
+    tape = m.tape
+    given = [*args.positional, *args.keywords.values()]
     first_store = len(m.memo.effects.stored_in)
 
     def state_of(values: list[Value]) -> object:
@@ -134,8 +137,12 @@ def learn(
     def world() -> object:
         return state_of(given), m.modes, len(m.shared_state.configured), len(tape.backwards), len(tape.gaps)
 
-    before, own_before = world(), state_of(modules)
-    start, first_step, first_op, first_write = m.time, m.budget.spent, len(tape.ops), len(tape.writes)
+    before = world()
+    own_before = state_of(modules)
+    start = m.time
+    first_step = m.budget.spent
+    first_op = len(tape.ops)
+    first_write = len(tape.writes)
     result = inline()
     ops, writes = tape.ops[first_op:], tape.writes[first_write:]
     inputs = {part.storage for part in reach.everything(given) if isinstance(part, Tensor)}
@@ -262,7 +269,8 @@ def _sources_of_limited_ops(
         if kind is None or kind in ("layer", "product") or _adds_a_margin(op, kind):
             continue
         for edge in op.inputs:
-            tensor, writes = edge.tensor, edge.tensor.storage.writes
+            tensor = edge.tensor
+            writes = edge.tensor.storage.writes
             source = (
                 tensor
                 if is_source(tensor)

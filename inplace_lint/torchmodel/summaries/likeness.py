@@ -70,7 +70,8 @@ def _of_tensor(tensor: Tensor) -> object:
 
 
 def _of_unknown(value: Unknown) -> object:
-    role, tensor = value.role, value.tensor
+    role = value.role
+    tensor = value.tensor
     if role is not None and (role.is_module or role.in_module or role.weights or role.optimizer):
         return value
     if value.scalar:

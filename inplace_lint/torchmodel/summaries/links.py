@@ -38,8 +38,10 @@ def of_call(
     m: TorchMachine, ops: list[Op], sources: set[Op], parts: list[Value], began: int, path: Guard
 ) -> Links | None:
     """For a result that comes from `sources`. None if it rests on a graph that the call was not given."""
-    links, places = Links(), _places(parts)
-    live, leaving = set(sources), list[Input]()
+    links = Links()
+    places = _places(parts)
+    live = set(sources)
+    leaving = list[Input]()
     for op in reversed(ops):
         if op not in live:
             continue

@@ -34,7 +34,8 @@ class Omissions:
 
     def check_write(self, write: Write) -> None:
         """`block(x).add_(1)`: only the block's own code can say who else holds that memory."""
-        tensor, maker = write.tensor, write.tensor.storage_maker
+        tensor = write.tensor
+        maker = write.tensor.storage_maker
         if maker in self.ops and tensor.storage not in self.results:
             raise Depended(self.ops[maker])
         if tensor.storage in self.aliased:

@@ -58,7 +58,8 @@ class Outliner:
 
     def __init__(self, m: TorchMachine, parts: list[Value], time: int, began: int) -> None:
         self.sources: set[Op] = set()  # the ops that gradients of the result go to first
-        self._guards, self._path = m.guards, m.path
+        self._guards = m.guards
+        self._path = m.path
         self._time, self._began = time, began
         self._places = {id(it): place for place, part in enumerate(parts) for it in (part, tensor_of(part)) if it}
         self._count = 0
@@ -88,7 +89,8 @@ class Outliner:
         if type(value) is Choice:
             return self._choice(value)
         if type(value) is GuardedElement:
-            guard, inner = self._relative(value.guard), self.outline(value.value)
+            guard = self._relative(value.guard)
+            inner = self.outline(value.value)
             return lambda repeat: GuardedElement(guard, inner(repeat))
         if not isinstance(value, (Seq, Dict, Instance)):
             raise NoOutline
@@ -101,7 +103,8 @@ class Outliner:
         return ALWAYS if guard == self._path else self._guards.given(guard, self._path)
 
     def _choice(self, choice: Choice[Value]) -> Maker:
-        options, rest = [], ALWAYS
+        options = []
+        rest = ALWAYS
         for guard, option in choice.options:
             relative = self._guards.both(rest, self._relative(guard))
             rest = self._guards.without(rest, relative)
@@ -116,15 +119,18 @@ class Outliner:
             return repeat.m.guards.both(repeat.m.path, exists)
 
         if isinstance(value, Seq):
-            items, seq = list(map(self.outline, value.items)), replace(value, more=None)
+            items = list(map(self.outline, value.items))
+            seq = replace(value, more=None)
             return lambda repeat: replace(seq, items=[make(repeat) for make in items], created_under=under(repeat))
         if isinstance(value, Dict):
-            entries, table = {key: self.outline(it) for key, it in value.entries.items()}, replace(value)
+            entries = {key: self.outline(it) for key, it in value.entries.items()}
+            table = replace(value)
             return lambda repeat: replace(
                 table, entries={key: make(repeat) for key, make in entries.items()}, created_under=under(repeat)
             )
         attributes = {name: self.outline(it) for name, it in value.attributes.items()}
-        contents, role = self.outline(value.contents), value.role and replace(value.role, kind=None)
+        contents = self.outline(value.contents)
+        role = value.role and replace(value.role, kind=None)
         if role and role.optimizer:
             raise NoOutline
         return lambda repeat: Instance(
@@ -145,7 +151,10 @@ class Outliner:
             return lambda repeat: Unknown(tensor=tensor(repeat))
         if has_origin := value.origin is not None:
             self.sources.add(value.origin)
-        name, default, maybe_needs_grad, cut = value.name, value.default, value.maybe_needs_grad, value.cut
+        name = value.name
+        default = value.default
+        maybe_needs_grad = value.maybe_needs_grad
+        cut = value.cut
         return lambda repeat: Unknown(
             name, default=default, origin=repeat.op if has_origin else None, maybe_needs_grad=maybe_needs_grad, cut=cut
         )
@@ -169,12 +178,16 @@ class Outliner:
         source = history.op if history.needs_grad and not shares_history else None
         is_tracked = source is not None
         self.sources.update(filter(None, [source]))
-        like, storage = replace(tensor), tensor.storage
-        is_saved, role, flag = bool(storage.saves), storage.role, storage.flag
+        like = replace(tensor)
+        storage = tensor.storage
+        is_saved = bool(storage.saves)
+        role = storage.role
+        flag = storage.flag
         place = self._places.get(id(base))
 
         def make(repeat: Repeat) -> Value:
-            m, op = repeat.m, repeat.op
+            m = repeat.m
+            op = repeat.op
             if base is None:
                 result = record.new_tensor(m, op, len(repeat.made), tracked=is_tracked)
                 result.storage.role, result.storage.flag = role, flag
@@ -187,8 +200,11 @@ class Outliner:
                     result.history = History(op, op.tracked) if is_tracked else History()
             if like.counter is not storage:
                 result.counter = object()
-            result.proven, result.is_view, result.partial = like.proven, like.is_view, like.partial
-            result.layout, result.protection = like.layout, like.protection
+            result.proven = like.proven
+            result.is_view = like.is_view
+            result.partial = like.partial
+            result.layout = like.layout
+            result.protection = like.protection
             result.protected_by = like.protection and op
             return result
 

@@ -190,7 +190,8 @@ class _LateCall:
 
     def _run(self) -> None:
         m = self._m
-        here, active = m.position(), m.active[:]
+        here = m.position()
+        active = m.active[:]
         now = [(it.attributes, dict(it.attributes)) for it in self._instances]
         now += [(variables, dict(variables)) for variables, _ in self._before.values()]
         _refill(self._before.values())
@@ -235,7 +236,8 @@ def _with_overrides(
     m: TorchMachine, first: FunctionKey, summary: Inert, instances: list[Instance]
 ) -> dict[FunctionKey, Inert] | None:
     """The summaries of a procedure and of the methods that it would call on some instances, if all are inert."""
-    involved, pending = {first: summary}, [summary]
+    involved = {first: summary}
+    pending = [summary]
     classes = list(dict.fromkeys(instance.cls for instance in instances))
     for current in pending:
         if instances and ANY_NAME in current.changed:

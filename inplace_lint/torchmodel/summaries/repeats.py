@@ -71,7 +71,8 @@ class Seen:
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
     if m.skips_repeats and function.node in m.memo.repeats and (result := _repeated(m, function, args)) is not ABSENT:
         return result
-    tape, changes = m.tape, m.changes
+    tape = m.tape
+    changes = m.changes
     start = _Start(
         born=now(),
         time=m.time,
@@ -88,7 +89,8 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
         repeatable=len(changes.repeatable),
         decided=len(m.decided),
     )
-    oldest, changes.oldest = changes.oldest, NOTHING
+    oldest = changes.oldest
+    changes.oldest = NOTHING
     try:
         result = calls.call_function(m, function, args)
         is_worthwhile = m.budget.spent - start.steps >= WORTHWHILE_STEPS and function.node.name != "__init__"
@@ -169,7 +171,8 @@ def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
 
 
 def _has_new_state(m: TorchMachine, seen: Seen) -> bool:
-    attributes, variables = m.changes.attributes, m.changes.variables
+    attributes = m.changes.attributes
+    variables = m.changes.variables
     return any(
         attributes.has_changed(seen.attributes, since) or variables.has_changed(seen.variables, since)
         for since in (seen.start.born, seen.ended)

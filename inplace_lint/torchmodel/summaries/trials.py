@@ -95,7 +95,8 @@ def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
 
 
 def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
-    node, memo = original.node, m.memo
+    node = original.node
+    memo = m.memo
     scope = imports.module_scope(m, original.scope.path)
     owner = scopes.member(m, scope, original.owner.name) if original.owner else None
     if owner is not None and not isinstance(owner, Class):
@@ -108,7 +109,8 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
         return None
     if has_receiver := bool(owner and node.params and not calls.is_static(node)):
         receiver = given[node.params[0].name] = _any_instance(m, owner or receiver.cls)
-    before, modes = dict(receiver.attributes), Modes(grad=NEVER if use == "method without grad" else ALWAYS)
+    before = dict(receiver.attributes)
+    modes = Modes(grad=NEVER if use == "method without grad" else ALWAYS)
     memo.constructing.append(receiver)
     m.modes = modes
     positional = [given[param.name] for param in node.params if param.kind == "positional"]
@@ -134,7 +136,8 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
     for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
         if (value := stored.pop(name)) is True or value in given.values():
             memo.effects.changed.add(ANY_NAME)
-    names, inner = {id(value): name for name, value in given.items()}, memo.applied.values()
+    names = {id(value): name for name, value in given.items()}
+    inner = memo.applied.values()
     return Inert(
         result=_outline(m, result, names),
         attributes={name: _outline(m, value, names) for name, value in stored.items()},
