@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from functools import cache, lru_cache, partial
-from pathlib import Path
+from importlib.resources import files
 
 from inplace_lint import conventions
 from inplace_lint.facts.scan import facts_of
@@ -20,7 +20,7 @@ from inplace_lint.tape.operands import ABSENT, External
 from inplace_lint.torchmodel import duck_typing, foreign, guesses, layers, ops, tensors, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 
-_MODELS = Path(__file__).parent / "models"
+_MODELS = files("inplace_lint.torchmodel") / "models"  # a compiled module has no true `__file__`
 # A model defines the names of a package by their last part, wherever the package exports them.
 _MODEL_OF_PACKAGE = {
     "torch.distributions": "distributions",
