@@ -141,7 +141,7 @@ class Bench:
         )
 
     def bare_parse(self, tree: Path) -> Run:
-        return self.measure(f"{tree.name}, bare parse", [sys.executable, "-c", BARE_PARSE], tree)
+        return self.measure(f"{tree.name}, bare parse", [sys.executable, "-I", "-c", BARE_PARSE], tree)
 
 
 def unpacked_wheel(pin: str, work: Path) -> Path:

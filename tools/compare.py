@@ -96,7 +96,7 @@ def main() -> int:
         sources = [source_of(commit, Path(scratch)) for commit in (options.old, options.new)]
         for name in options.projects:
             project = unpacked_wheel(name, options.work) if "==" in name else Path(name)
-            parse = run_once([sys.executable, "-c", BARE_PARSE], project, cpu_time=True).seconds
+            parse = run_once([sys.executable, "-I", "-c", BARE_PARSE], project, cpu_time=True).seconds
             old, new = (measure(source, project, options.extend_select) for source in sources)
             print(
                 f"{name}: {old.seconds / parse:.1f} -> {new.seconds / parse:.1f} parses"

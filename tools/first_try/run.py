@@ -38,13 +38,14 @@ for path in sorted(pathlib.Path().rglob("*.ipynb")):
 """
 
 
-class Repository(msgspec.Struct, forbid_unknown_fields=True):
+class Repository(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     repo: str
     commit: str
     about: str
+    batch: int = 1  # each was first tried at its own commit of the linter
 
 
-class Bug(Repository):
+class Bug(Repository, kw_only=True):
     kind: str
     path: str
     lines: list[int]
@@ -130,6 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repos", type=Path, required=True, metavar="FOLDER")
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="selects repositories by name")
+    parser.add_argument("--batch", type=int, help="selects the repositories that were listed together")
     parser.add_argument("--lists", type=Path, default=Path(__file__).parent, help="the folder of the two lists")
     work = Path(tempfile.gettempdir(), "inplace-lint-first-try")
     parser.add_argument("--work", type=Path, default=work, help="keeps each commit's files, and its report in JSON")
@@ -139,8 +141,12 @@ def main() -> None:
     bugs = msgspec.toml.decode((options.lists / "bugs.toml").read_bytes(), type=dict[str, list[Bug]])
     working = msgspec.toml.decode((options.lists / "working.toml").read_bytes(), type=dict[str, list[Repository]])
     source = source_of(".", options.work)
-    try_bugs([bug for bug in bugs["bug"] if options.only.search(bug.repo)], source, options)
-    try_working([entry for entry in working["working"] if options.only.search(entry.repo)], source, options)
+
+    def is_wanted(entry: Repository) -> bool:
+        return bool(options.only.search(entry.repo)) and options.batch in (None, entry.batch)
+
+    try_bugs([*filter(is_wanted, bugs["bug"])], source, options)
+    try_working([*filter(is_wanted, working["working"])], source, options)
 
 
 if __name__ == "__main__":
