@@ -175,8 +175,13 @@ def _boolean(m: Machine, node: ir.BoolOp) -> Value:
 
 
 def _is_answer(value: Value) -> bool:
+    """A setting with another default than a bool, as in `width or 64`, is wanted for its value."""
     options = (option for _, option in alternatives(value))
-    return all(type(v) is bool or (isinstance(v, Unknown) and v.scalar and v.default is ABSENT) for v in options)
+    return all(type(it) is bool or (isinstance(it, Unknown) and it.scalar and _is_flag(it)) for it in options)
+
+
+def _is_flag(setting: Unknown) -> bool:
+    return setting.default is ABSENT or type(setting.default) is bool
 
 
 def _conditional(m: Machine, node: ir.IfExp) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
+from inplace_lint.syntax import ir
 from inplace_lint.tape.conflicts import Freed, freed_graphs, passes
 from inplace_lint.tape.events import Op, Site, Tape
 
@@ -53,7 +54,16 @@ def check(tape: Tape) -> Iterator[Hazard]:
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue
-        yield _at_the_first(freed) if backward.assumed else _at_the_second(freed)
+        if not backward.assumed:
+            yield _at_the_second(freed)
+        elif not _leaves_the_choice(earlier.site.node):
+            yield _at_the_first(freed)
+
+
+def _leaves_the_choice(call: ir.Node) -> bool:
+    """With `create_graph=training`, a caller that wants the graph asks for it."""
+    keywords = call.keywords if isinstance(call, ir.Call) else ()
+    return any(it.name in ("retain_graph", "create_graph") and not isinstance(it.value, ir.Const) for it in keywords)
 
 
 def _is_in_constructor(op: Op) -> bool:
