@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
+from inplace_lint.interp import calls, conditions, containers, iteration, registry, subscripts
 from inplace_lint.interp.values import (
     Args,
     Dict,
@@ -116,11 +116,12 @@ def _are_all_known(params: Value) -> bool:
 
 def _note_own_step(m: TorchMachine, instance: Instance) -> None:
     """A subclass's `step` loops over every weight. Following that would cost much and say only that it steps."""
-    method = attributes.find(m, instance, "step")
-    function = method.function if isinstance(method, Partial) else None
+    bodies = (cls.node.body for cls in instance.cls.mro if cls.node and cls.scope and not cls.scope.is_model)
+    own = next((it for body in bodies for it in body if isinstance(it, ir.Function) and it.name == "step"), None)
     optimizer = role(instance).optimizer
-    if optimizer and optimizer.weights and isinstance(function, Function) and "step" not in function.node.calls:
-        optimizer.options["writes_data"] = _writes_through_data(function.node)
+    if optimizer and optimizer.weights and own is not None and "step" not in own.calls:
+        optimizer.options["writes_data"] = _writes_through_data(own)
+        optimizer.options["searches"] = any(it.name == "closure" and it.default is None for it in own.params)
         instance.attributes["step"] = Native(lambda m, args: step(m, optimizer, args))
 
 
@@ -129,6 +130,8 @@ def _writes_through_data(function: ir.Function) -> bool:
     for node in walk(function):
         match node:
             case ir.Attribute(value=ir.Attribute(value=ir.Name(), attr="data"), attr=name) if name.endswith("_"):
+                return True
+            case ir.AugAssign(target=ir.Attribute(attr="data")) | ir.Assign(targets=(ir.Attribute(attr="data"),)):
                 return True
     return False
 
@@ -163,8 +166,9 @@ def step(m: TorchMachine, optimizer: Optimizer, args: Args) -> Value:
     if not isinstance(closure, (Function, Partial)):
         _update(m, optimizer)
     else:
-        # L-BFGS evaluates the loss again after each of its moves.
-        repeats = optimizer.name == "torch.optim.LBFGS" and optimizer.options.get("max_iter") != 1
+        # L-BFGS, like any optimizer that requires a closure, evaluates the loss again after each of its moves.
+        searches = optimizer.name == "torch.optim.LBFGS" or optimizer.options.get("searches") is True
+        repeats = searches and optimizer.options.get("max_iter") != 1
         outer = m.loop_pass
         site = m.site()
         for number in range(1 + repeats):
