@@ -14,7 +14,8 @@ from inplace_lint.tape.training import Holder
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 _LISTINGS = frozenset(("parameters", "named_parameters"))
-_REGISTRARS = frozenset(("add_module", "register_module", "register_parameter", "setattr"))
+_SETTERS = frozenset(("setattr", "__setattr__"))
+_REGISTRARS = _SETTERS | {"add_module", "register_module", "register_parameter"}
 
 
 class _Place(NamedTuple):
@@ -91,7 +92,8 @@ def _methods(module: Instance) -> Iterator[Site]:
 def _sets_attributes(m: TorchMachine, module: Instance) -> bool:
     """A `setattr` that has run may have registered a layer by a name that is not known."""
     methods = [(site.path, site.function) for site in _methods(module) if site.function]
-    return any(it.name == "__setattr__" or ("setattr" in it.calls and (path, it) in m.called) for path, it in methods)
+    has_set = any(not _SETTERS.isdisjoint(it.calls) and (path, it) in m.called for path, it in methods)
+    return has_set or any(it.name == "__setattr__" for _, it in methods)
 
 
 def _is_module(value: Value) -> bool:

@@ -204,6 +204,10 @@ PROGRAMS = {
         STACK.replace("self.head =", "[setattr(self, library.name(it), it) for it in self.blocks]; self.head ="),
         "",
     ),
+    "plain list, registered by __setattr__": (
+        STACK.replace("self.head =", "[self.__setattr__(library.name(it), it) for it in self.blocks]; self.head ="),
+        "",
+    ),
     "plain list, registered later by setattr": (
         STACK + "    def build(self):\n        for it in self.blocks: setattr(self, library.name(it), it)\n",
         "",
