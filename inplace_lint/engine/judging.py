@@ -8,6 +8,7 @@ from typing import TypeAlias
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
 from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.tape import graph
 from inplace_lint.tape.events import Gap
 from inplace_lint.tape.guards import OutOfBudget
 from inplace_lint.torchmodel.summaries.library import Reuse
@@ -19,7 +20,7 @@ RULE_STEPS = 100_000  # for all the rules on one tape, and again for the telling
 
 
 def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[Outcome, Found]]:
-    """A hazard is told from an exact run, or if that would be long, from one without the summaries that it involves.
+    """A hazard is told from an exact run, or in place of a long one, from one without the summaries that it involves.
 
     The last run is the one that stands for the entry point.
     """
@@ -28,7 +29,8 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
         yield _refined(runner, first, found, rules) if first.is_exact else (first, found)
         return
     of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
-    exact = runner.run(first.entry, Reuse.NONE) if of_absences or not first.is_long else None
+    is_worthwhile = not first.is_long or any(_rests_on_a_guessed_link(first, hazard) for _, hazard in found)
+    exact = runner.run(first.entry, Reuse.NONE) if of_absences or (is_worthwhile and not first.was_hurried) else None
     if exact is not None and not exact.was_hurried:
         yield _refined(runner, exact, _hazards(exact, rules), rules)
         return
@@ -63,10 +65,23 @@ def _may_rest_on_summaries(hazard: Hazard) -> bool:
     return bool(hazard.needs_exact_run or hazard.save or hazard.write or hazard.backward or hazard.read)
 
 
+def _rests_on_a_guessed_link(outcome: Outcome, hazard: Hazard) -> bool:
+    """Whether a backward comes to the hazard's op only through a summary, which links each result to all it took."""
+    target = hazard.save.op if hazard.save else hazard.op
+    for backward in filter(None, (hazard.earlier_backward, hazard.backward)) if target else ():
+        linked = {root.source for root in backward.roots}
+        for op in graph.reached(outcome.tape.guards, backward):
+            if op in linked and (op not in outcome.approximated or op in outcome.seen):
+                linked.update(edge.source for edge in op.inputs if edge.flows)
+        if target not in linked:
+            return True
+    return False
+
+
 def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
     events = [event for event in (hazard.save, hazard.write) if event]
     parts = (hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events))
-    seen = hazard.save.op if hazard.save and hazard.save in outcome.seen_saves else None
+    seen = hazard.save.op if hazard.save and hazard.save in outcome.seen else None
     return [outcome.approximated[part] for part in parts if part in outcome.approximated and part is not seen]
 
 

@@ -113,11 +113,11 @@ def _describe(m: TorchMachine, outcome: Outcome) -> None:
     outcome.called = {function: has_grad for function, has_grad in m.called.items() if function != outcome.method}
     outcome.reached = m.reached.union(function for _, function in m.called)
     outcome.was_hurried = m.is_hurried
-    outcome.is_long = m.is_hurried or m.budget.spent > m.limits.exact_thorough_steps
+    outcome.is_long = m.budget.spent > m.limits.exact_thorough_steps
     outcome.left_calls = len(m.left)
     outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left or m.has_skipped_repeats)
     outcome.approximated = dict.fromkeys(memo.omissions.shared, SHARED)
     outcome.approximated.update(memo.omissions.ops.items())
     outcome.approximated.update(memo.omissions.repeats.items())
-    outcome.seen_saves = memo.omissions.seen_saves
+    outcome.seen = memo.omissions.seen
     outcome.refused = memo.refused

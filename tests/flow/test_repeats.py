@@ -86,6 +86,16 @@ PROGRAMS = {
         "def halves(ys):\n chatter()\n rows = []\n for y in ys:\n  rows.append(y[: y.size(0) // 2])\n return rows\n"
         "for i in (0, 1, 2):\n halves(unseen(net(x)))[0].exp().sum().backward()"
     ),
+    "nothing, where a call gives the results of two networks": (
+        "other = Net()\ndef both(x):\n return net(x), other(x)\n"
+        "for i in (0, 1, 2):\n first, second = both(x)\n first.sum().backward(retain_graph=True)\n"
+        " if i == 2: optimizer.step()\n second.sum().backward()"
+    ),
+    "nothing, where a module detaches one of its arguments": (
+        "class Judge(Net):\n def forward(self, x, target):\n  return super().forward(x) - target.detach()\n"
+        "judges = [Judge() for _ in range(2)]\njudges[0](x, net(x))\ny = judges[1](x, net(x))\n"
+        "net(x).sum().backward()\noptimizer.step()\ny.sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 

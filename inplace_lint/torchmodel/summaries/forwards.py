@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import attributes, calls
 from inplace_lint.interp.values import (
     Args,
@@ -22,12 +23,14 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.schema import RESULT
+from inplace_lint.syntax import ir
+from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.tape.operands import LITERALS, Choice, External
 from inplace_lint.torchmodel import reach, record
 from inplace_lint.torchmodel.state import TorchMachine, role
-from inplace_lint.torchmodel.summaries import shapes
+from inplace_lint.torchmodel.summaries import links, shapes
 from inplace_lint.torchmodel.summaries.records import OTHER, Model, Outline, Output, Outputs, Ran
 
 WORTHWHILE_STEPS = 25
@@ -39,6 +42,8 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     m.memo.library.consulted.add(module.cls.node)
     general = m.memo.library.models.get(module.cls.node) if kind else None
     if not kind or not m.memo.allows(module.cls.node) or (general is None and known.get(kind, True) is None):
+        return _inline(m, module, args)
+    if m.frame.function is not None and _needs_values(m.frame.function.node):
         return _inline(m, module, args)
     parts = reach.everything([module])
     m.spend(len(parts) // 16)
@@ -54,24 +59,32 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     first_decision, first_op = len(m.decided), len(m.tape.ops)
     result, summary, keeps_state = learn(m, [module], args, partial(_inline, m, module, args))
     if summary is not None and not keeps_state:
-        summary = _with_weights(m, summary, held, m.tape.ops[first_op:])
+        summary = _with_links(m, summary, held, m.tape.ops[first_op:], args, result)
         known[(key, m.memo.token, m.path) if m.has_relied_on_path(first_decision) else key] = summary
     elif m.modes.grad:
         known[kind] = None
     return result
 
 
-def _with_weights(m: TorchMachine, summary: Ran, held: list[Tensor], ops: list[Op]) -> Ran:
-    """A step of weights that a summary only might save costs another run."""
-    saves = [save for op in ops for save in op.saves]
-    sometimes = {save.tensor.storage for save in saves}
-    always = {save.tensor for save in saves if save.guard == m.path}
-    weights = {place: it for place, it in enumerate(held) if it.storage.role == "parameter"}
-    return replace(
-        summary,
-        always_saves=frozenset(place for place, it in weights.items() if it in always),
-        never_saves=frozenset(place for place, it in weights.items() if it.storage not in sometimes),
-    )
+@per_node
+def _needs_values(caller: ir.Function) -> bool:
+    """In `mean, std = self.head(x); z = (x - mean) / std`, a summary would only make the run start again."""
+    return any(suspect.kind == "domain" for suspect in facts_of(caller).live)
+
+
+def _with_links(m: TorchMachine, summary: Ran, held: list[Tensor], ops: list[Op], args: Args, result: Value) -> Ran:
+    """A hazard that rests on what a summary only might save or link costs another run."""
+    saved = {save.tensor.storage for op in ops for save in op.saves}
+    unsaved = (place for place, it in enumerate(held) if it.storage.role == "parameter" and it.storage not in saved)
+    summary = replace(summary, never_saves=frozenset(unsaved))
+    if not (ops and isinstance(result, Tensor) and result.history.op):
+        return summary
+    carriers: list[Value] = [edge.tensor for edge in record.carriers(m, args)]
+    seen = links.of_call(m, ops, {result.history.op}, carriers, ops[0].time - 1, m.path)
+    if seen is None or len(seen.given) < len(carriers):
+        return summary
+    always = (place for place, it in enumerate(held) if seen.saves_weights.get(it) == ALWAYS)
+    return replace(summary, has_true_links=True, always_saves=frozenset(always))
 
 
 def _inline(m: TorchMachine, module: Instance, args: Args) -> Value:
@@ -227,8 +240,9 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
         m.users.setdefault(tensor.history, m.outer_module)
         if place not in summary.never_saves:
             record.record_save(m, op, "weight", tensor, op.tracked)
-    seen = {held[place] for place in summary.always_saves}
-    memo.omissions.seen_saves.update(save for save in op.saves if save.tensor in seen)
+    if summary.has_true_links:
+        weights_seen = {held[place] for place in summary.always_saves}
+        memo.omissions.seen.update([op, *(save for save in op.saves if save.tensor in weights_seen)])
 
     def filled(outline: Outline) -> Value:
         if isinstance(outline, Outputs):

@@ -19,7 +19,7 @@ class Links:
     held: dict[object, Tensor] = field(default_factory=dict)
     saves_given: set[int] = field(default_factory=set)
     saves_held: dict[object, Tensor] = field(default_factory=dict)
-    saves_weights: dict[Tensor, Guard] = field(default_factory=dict)
+    saves_weights: dict[Tensor, Guard] = field(default_factory=dict)  # for every result, unlike in `q1(x), q2(x)`
     keeps: bool = False
 
 
@@ -40,22 +40,23 @@ def of_call(
     """For a result that comes from `sources`. None if it rests on a graph that the call was not given."""
     links = Links()
     places = _places(parts)
-    live = set(sources)
+    results = {source: 1 << place for place, source in enumerate(sources)}  # a bit for each that leads to an op
+    to_all = 2 ** len(sources) - 1
     leaving = list[Input]()
     for op in reversed(ops):
-        if op not in live:
+        if op not in results:
             continue
         links.keeps |= bool(op.keeps)
         for edge in op.inputs:
             if edge.flows and edge.source is not None and edge.source.time > began:
-                live.add(edge.source)
+                results[edge.source] = results.get(edge.source, 0) | results[op]
             elif edge.flows:
                 leaving.append(edge)
         for save in op.saves:
             tensor = save.tensor
             if tensor.storage in places:
                 links.saves_given.add(places[tensor.storage])
-            elif tensor.storage.role == "parameter" and tensor.base is None:
+            elif tensor.storage.role == "parameter" and tensor.base is None and results[op] == to_all:
                 when = m.guards.given(save.guard, path)
                 links.saves_weights[tensor] = m.guards.either(when, links.saves_weights.get(tensor, NEVER))
             elif not is_new(tensor, began):
@@ -96,7 +97,8 @@ def record_again(m: TorchMachine, links: Links, parts: list[Value]) -> Op:
             record.record_save(m, op, "input", tensor, op.tracked)
     for tensor in links.saves_held.values():
         record.record_save(m, op, "weight", tensor, op.tracked)
+    guessed = len(op.saves)
     for tensor, when in links.saves_weights.items():
         record.record_save(m, op, "weight", tensor, m.guards.both(op.tracked, when))
-    m.memo.omissions.seen_saves.update(save for save in op.saves if save.tensor in links.saves_weights)
+    m.memo.omissions.seen.update(op.saves[guessed:])
     return op

@@ -24,7 +24,9 @@ class Depended(Exception):
 class Omissions:
     ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
     repeats: dict[Op | None, object] = field(default_factory=dict)  # likewise, for a call that this run has made before
-    seen_saves: set[Save] = field(default_factory=set)  # of weights, which the real call was seen to save too
+    seen: set[Op | Save] = field(
+        default_factory=set
+    )  # their links, and their saves, that the real call was seen to have
     aliased: dict[Storage, object] = field(default_factory=dict)  # arguments that such a call may have returned
     results: set[Storage] = field(default_factory=set)  # its results that alias nothing
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights

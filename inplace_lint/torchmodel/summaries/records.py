@@ -61,6 +61,7 @@ class Ran(Struct, frozen=True):
     result: Outline
     saves_inputs: bool
     aliases_inputs: bool
+    has_true_links: bool = False  # it gives one tensor, whose gradient reaches every argument that can take one
     # Weights by their places among the module's tensors. The others may be saved.
     always_saves: frozenset[int] = frozenset()
     never_saves: frozenset[int] = frozenset()

@@ -156,6 +156,8 @@ def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
         m.under(m.guards.given(guard, seen.start.path), change)
     op = links.record_again(m, seen.graph, given.parts)
     m.memo.omissions.repeats[op] = function.node
+    if len(seen.sources) <= 1:
+        m.memo.omissions.seen.add(op)
     result: Value = seen.result(Repeat(m, given.parts, op))
     return result
 
