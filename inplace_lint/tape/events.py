@@ -19,6 +19,7 @@ from inplace_lint.tape.budget import Budget
 from inplace_lint.tape.exclusion import without_all
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 from inplace_lint.tape.guesses import Guesses
+from inplace_lint.tape.layouts import Layout
 from inplace_lint.tape.record import Record
 from inplace_lint.tape.training import Training
 
@@ -48,17 +49,6 @@ MAX_RULED_OUT_NODES = 200
 Protection = Literal["multi_output", "iteration", "expanded", "function", "hook", "no_grad"]
 WriteKind = Literal["augmented", "item", "method", "out", "activation", "step", "state"]
 Unchecked = Literal["data", "fused", "checkpoint", "hooks"]
-
-
-class Stride(NamedTuple):
-    """Where an axis lies in memory. `strides.py` explains the numbers."""
-
-    step: float
-    extent: float
-
-
-# Strides if the number of axes is known, and otherwise what was done to the tensor.
-Layout: TypeAlias = Literal["contiguous", "sliced", "permuted"] | tuple[Stride | None, ...]
 
 
 class Autocast(NamedTuple):

@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape import axes, sizes
-from inplace_lint.tape.events import Layout, Op, Stride, Tensor
+from inplace_lint.tape.events import Op, Tensor
+from inplace_lint.tape.layouts import Layout, Stride
 from inplace_lint.tape.operands import Items, Operand, SliceValue, Symbol
 from inplace_lint.tape.sizes import Sizes
 

@@ -7,7 +7,8 @@ from inplace_lint.ops.schema import Form
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape import axes, dtypes, sizes, strides
-from inplace_lint.tape.events import Layout, Op, Tensor
+from inplace_lint.tape.events import Op, Tensor
+from inplace_lint.tape.layouts import Layout
 from inplace_lint.tape.operands import Choice, External, Items, SliceValue, Symbol
 
 MAX_OPS_TO_UNSEEN = 8

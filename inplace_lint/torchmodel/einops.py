@@ -9,7 +9,8 @@ from functools import lru_cache
 from inplace_lint.interp.registry import implements
 from inplace_lint.interp.values import Args, Seq, Unknown, Value
 from inplace_lint.tape import sizes, strides
-from inplace_lint.tape.events import Layout, Stride, Tensor
+from inplace_lint.tape.events import Tensor
+from inplace_lint.tape.layouts import Layout, Stride
 from inplace_lint.torchmodel import ops, record, results
 from inplace_lint.torchmodel.state import TorchMachine
 

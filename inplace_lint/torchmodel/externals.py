@@ -153,12 +153,12 @@ def named(m: TorchMachine, name: str) -> Value:
     if (value := _in_every_project(name)) is not ABSENT:
         return value
     name = _canonical(name)
-    if (model := _model_defining(name)) and (value := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
-        return value
+    if (model := _model_defining(name)) and (found := model_member(m, model, name.rpartition(".")[2])) is not ABSENT:
+        return found
     if (cls := known_class(name)) is not None:
         return cls
-    value = imports.installed_member(m, name) if _has_no_model(name) else ABSENT
-    return External(name) if value is ABSENT else value
+    installed = imports.installed_member(m, name) if _has_no_model(name) else ABSENT
+    return External(name) if installed is ABSENT else installed
 
 
 @lru_cache(maxsize=4096)

@@ -7,8 +7,9 @@ import re
 from inplace_lint.interp.values import Value
 from inplace_lint.ops import arithmetic
 from inplace_lint.tape import axes, sizes, strides
-from inplace_lint.tape.events import Input, Layout, Op, Tensor
+from inplace_lint.tape.events import Input, Op, Tensor
 from inplace_lint.tape.guards import NEVER, Guard
+from inplace_lint.tape.layouts import Layout
 from inplace_lint.torchmodel.state import TorchMachine
 
 _BATCH_OF_ONE = "the batch has one sample"

@@ -14,7 +14,7 @@ from setuptools import Extension, setup
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = ("tape", "interp", "torchmodel")  # each after those that it imports
-NOT_COMPILED = ("__init__.py", "tape/record.py", "summaries/records.py")  # msgspec reads the annotations of those
+NOT_COMPILED = ("__init__.py", "tape/record.py", "tape/layouts.py", "summaries/records.py")  # msgspec reads their types
 MYPY_OPTIONS = ("--config-file=", "--ignore-missing-imports", "--follow-imports=silent")
 
 

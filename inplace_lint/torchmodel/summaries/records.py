@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
-from inplace_lint.tape.events import Layout
+from inplace_lint.tape.layouts import Layout
 from inplace_lint.tape.operands import Plain
 
 # How a procedure is tried. A method is called through its decorators.
