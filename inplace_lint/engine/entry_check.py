@@ -25,7 +25,7 @@ from inplace_lint.syntax import ir, parts
 from inplace_lint.syntax.reads import Reads, note
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Tape
-from inplace_lint.torchmodel.summaries.library import Library, Reuse, Shared
+from inplace_lint.torchmodel.summaries.library import OPT_IN_KINDS, Library, Reuse, Shared
 from inplace_lint.torchmodel.summaries.records import FunctionKey, Model
 
 
@@ -84,7 +84,8 @@ class EntryCheck:
     def run(self, entry: Entry, ledger: Ledger | None, refused: frozenset[object] = frozenset()) -> Run:
         effort = self._effort
         first_step = self._effort.shared.steps
-        library = Library(effort.shared, self.graph, effort.limits, follows_softmax="IPL454" in self._codes)
+        unchecked = frozenset(kind for kind, code in OPT_IN_KINDS.items() if code not in self._codes)
+        library = Library(effort.shared, self.graph, effort.limits, unchecked)
         library.models.update(self._models)
         runner = Runner(self._path, self._module, self._project, library)
         drafts: list[Draft] = []

@@ -156,6 +156,7 @@ def _detach_in_place(m: TorchMachine, tensor: Tensor, _: Args) -> Value:
 def set_requires_grad(m: TorchMachine, tensor: Tensor, wanted: Guard, where: Guard = ALWAYS) -> None:
     guards = m.guards
     history = tensor.history
+    m.memo.omissions.check_freezing(tensor, is_by_a_library=m.frame.scope.is_model)
     m.memo.note_requires_grad(tensor)
     if wanted != history.needs_grad:
         _note_freezing(m, tensor)

@@ -291,7 +291,7 @@ def _sources_of_limited_ops(
                 else sources.get(tensor.made_by) or sources.get(writes[-1].op if writes else None)
             )
             if source is not None and (tensor.proven or tensor.history.needs_grad):
-                if _is_limited(op, kind, edge.param) and (kind != "softmax" or m.memo.library.follows_softmax):
+                if _is_limited(op, kind, edge.param) and kind not in m.memo.library.unchecked:
                     yield op, source
                 sources[op] = source
 

@@ -11,6 +11,8 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.reads import Remembered
 from inplace_lint.torchmodel.summaries.records import FunctionKey, Inert, Model, Ran
 
+OPT_IN_KINDS = {"softmax": "IPL454", "exp": "IPL452", "expm1": "IPL452"}
+
 
 class Reuse(IntEnum):
     """Which summaries a run may use."""
@@ -36,7 +38,7 @@ class Library:
     shared: Shared
     graph: Graph
     limits: Limits
-    follows_softmax: bool = False
+    unchecked: frozenset[str] = frozenset(OPT_IN_KINDS)  # the ops whose domains no selected rule looks at
     unfinished: dict[FunctionKey, bool] = field(default_factory=dict)  # true once a recursion has met it
     inlined: set[object] = field(default_factory=set)  # the summaries that it depends on
     models: dict[ir.ClassDef | None, Model] = field(default_factory=dict)

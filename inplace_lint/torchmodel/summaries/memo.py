@@ -72,7 +72,6 @@ class Memo:
         self.effects.changed_at[module] = len(self.effects.stored_in)
 
     def note_requires_grad(self, tensor: Tensor) -> None:
-        self.omissions.check_freezing(tensor)
         if tensor.made_by is None:
             self.effects.stored_in.append(tensor)
             self.effects.changed.add("requires_grad")

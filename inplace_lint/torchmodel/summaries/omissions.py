@@ -71,9 +71,9 @@ class Omissions:
         if module in self.shared:
             raise Depended(SHARED)
 
-    def check_freezing(self, tensor: Tensor) -> None:
-        """`self.blocks[0].requires_grad_(False)`"""
-        if tensor.storage in self.shared:
+    def check_freezing(self, tensor: Tensor, *, is_by_a_library: bool) -> None:
+        """`self.blocks[0].requires_grad_(False)`. A library freezes whole networks, so like modules stay alike."""
+        if tensor.storage in self.shared and not is_by_a_library:
             raise Depended(SHARED)
         if self.may_thaw and tensor.made_by is None and tensor.storage.role == "parameter":
             raise Depended(self.may_thaw)
