@@ -231,7 +231,7 @@ class Instance:
     cls: Class
     created_under: Guard
     site: Site
-    attributes: dict[str, Value] = field(default_factory=dict)
+    attributes: dict[Any, Value] = field(default_factory=dict)  # `__dict__` may be given an unknown key
     guessed: dict[str, Value] | None = None
     contents: Seq | Dict | None = None
     role: Any = None  # for the host to fill

@@ -14,7 +14,7 @@ from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Items
 from inplace_lint.torchmodel.state import TorchMachine
 
-_FILLED = {"zeros": 0, "ones": 1, "zero_": 0}
+_FILLED: dict[str, Value] = {"zeros": 0, "ones": 1, "zero_": 0}
 _TESTS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _ORDERINGS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # The same arguments give the same result, so a test that is spelled twice gets one answer.

@@ -127,8 +127,9 @@ def bind(row: Row, args: Args) -> dict[str, Value]:
             bound[param] = value.value if type(value) is GuardedElement else value
     bound.update(args.keywords)
     if args.keywords and not _may_be_of_an_array(row, bound):
-        for keyword in _NUMPY_KEYWORDS.keys() & args.keywords.keys() - {*params}:
-            bound[_NUMPY_KEYWORDS[keyword]] = bound.pop(keyword)
+        for keyword in args.keywords:
+            if keyword in _NUMPY_KEYWORDS and keyword not in params:
+                bound[_NUMPY_KEYWORDS[keyword]] = bound.pop(keyword)
     return bound
 
 

@@ -31,7 +31,8 @@ from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Request
 print(len(analyze({hazard.request(cached=True)!r}).findings), "libcst" in sys.modules, "torch" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "False", "False"]
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=hazard.root, text=True)
+    assert output.split() == ["1", "False", "False"]
 
 
 def test_an_edit_parses_only_that_file(hazard):

@@ -1,10 +1,9 @@
 """Devices, the fallback and the cache, with a worker that runs here and only pretends to have a GPU."""
 
 import re
-from unittest import mock
 
 import pytest
-from verify_support import finding_with, findings_of, overwritten, run_here
+from verify_support import corrupt, finding_with, findings_of, overwritten, run_here
 
 from inplace_lint.torchmodel import aliasing
 from inplace_lint.verify import VerifyError, VerifyOptions, running, verify_findings
@@ -151,7 +150,7 @@ def test_a_gpu_that_nobody_asked_for_does_not_refute_what_the_cpu_confirms(worke
 
 
 def test_a_quiet_run_on_the_cpu_does_not_overrule_a_failure_on_the_gpu(worker):
-    with mock.patch.object(aliasing, "copies", lambda *_: False):
+    with corrupt(aliasing, "copies", lambda *_: False):
         program = "y = net(x).exp()\ny.t().contiguous().add_(1)\ny.sum().backward()"
         witness = findings_of.__wrapped__(program, "IPL101")[0].witness
     worker.hardware = Hardware(cuda=1)

@@ -2,10 +2,9 @@
 
 import json
 import textwrap
-from unittest import mock
 
 import pytest
-from verify_support import PRELUDE, findings_of, replay_here, verified
+from verify_support import PRELUDE, corrupt, findings_of, replay_here, verified
 
 from inplace_lint.report import concise, full, json_format
 from inplace_lint.report.report import Report, footnotes
@@ -116,7 +115,7 @@ def test_a_save_that_the_cpu_makes_too_is_named_first():
 @pytest.mark.parametrize("source", ["x", "lib.load()"])
 def test_only_the_programs_own_sizes_hide_a_finding(source):
     program = f"import lib\ny = net({source}).exp()\ny[:, :2].reshape(-1).add_(1)\ny.sum().backward()"
-    with mock.patch.object(aliasing, "copies", lambda *_: False):
+    with corrupt(aliasing, "copies", lambda *_: False):
         (finding,) = verified(findings_of.__wrapped__(program, "IPL101"))
     assert (finding.verdict.status == "refuted") == (source == "x")
 

@@ -1,11 +1,10 @@
 """Where the source shows every op and size, those are replayed, and they correct what a library's model gets wrong."""
 
-from unittest import mock
-
 import pytest
-from verify_support import PRELUDE, findings_of, verified
+from verify_support import PRELUDE, corrupt, findings_of, verified
 
 from inplace_lint.syntax.parse import parse
+from inplace_lint.tape import dtypes
 from inplace_lint.torchmodel import aliasing, einops, externals
 
 
@@ -17,7 +16,7 @@ def model_with(method):
     """A model of `Normal` with one method of our own."""
     start = "import torch\nclass Normal:\n    def __init__(self, loc, scale):\n        self.loc = loc\n"
     module, real = parse(f"{start}    {method}\n").module, externals._model_module
-    return mock.patch.object(externals, "_model_module", lambda name: module if name == "distributions" else real(name))
+    return corrupt(externals, "_model_module", lambda name: module if name == "distributions" else real(name))
 
 
 NORMAL = "h = net(x)\nnormal = torch.distributions.Normal(h, 1.0)\n"
@@ -41,19 +40,19 @@ WRONG = {
         f"{NORMAL}h.sum().backward()\n(normal.sample() * net(x)).sum().backward()",
     ),
     "a view by einops": (
-        lambda: mock.patch.object(einops, "_layout", lambda *_, **__: "contiguous"), "IPL101",
+        lambda: corrupt(einops, "_layout", lambda *_, **__: "contiguous"), "IPL101",
         f"{REARRANGED}y.sum().backward()",
     ),
     "strides": (
-        lambda: mock.patch.object(aliasing, "copies", lambda *_: False), "IPL101",
+        lambda: corrupt(aliasing, "copies", lambda *_: False), "IPL101",
         "y = net(x).exp()\ny[:, :2].reshape(8).add_(1)\ny.sum().backward()",
     ),
     "a dtype": (
-        lambda: mock.patch.object(aliasing, "copies", lambda *_: False), "IPL101",
+        lambda: corrupt(aliasing, "copies", lambda *_: False), "IPL101",
         "y = net(x).double().exp()\nz = y.to(x.dtype)\nz += 1\nz.sum().backward()",
     ),
     "autocast": (
-        lambda: mock.patch("inplace_lint.tape.dtypes.is_cast", lambda *_: False), "IPL101",
+        lambda: corrupt(dtypes, "is_cast", lambda *_: False), "IPL101",
         "with torch.autocast('cpu'):\n    y = net(x)\nx += 1\ny.sum().backward()",
     ),
 }  # fmt: skip

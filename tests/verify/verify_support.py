@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import msgspec
+import pytest
 import torch
 
 from inplace_lint.engine import analyze
@@ -15,6 +16,7 @@ from inplace_lint.findings import Finding, Location
 from inplace_lint.verify import VerifyOptions, replayer, running, verify_findings
 from inplace_lint.verify.search import search
 from inplace_lint.verify.worker import Hardware, Installation, Trial
+from inplace_lint.version import build
 from inplace_lint.witness import Place, Result, Sample, Step, Witness, operands
 
 torch.set_num_threads(1)  # as in the replay process
@@ -401,3 +403,10 @@ def overwritten(saver="torch.relu", amount=1):
 def finding_with(witness, path="/project/model.py", line=3, message="this write breaks a backward"):
     location = Location(str(path), line, 1, line, 2)
     return Finding("IPL101", "saved-tensor-overwritten", "error", message, location, witness=witness)
+
+
+def corrupt(module, name, replacement):
+    """Make the analysis wrong on purpose, so that the verifier has something to refute."""
+    if build() == "compiled":
+        pytest.skip("compiled code calls its functions directly, and would not see the patch")
+    return mock.patch.object(module, name, replacement)
