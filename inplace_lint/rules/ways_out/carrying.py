@@ -17,6 +17,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name
 from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import Backward, Binding, Input, Op, Tape
+from inplace_lint.tape.guards import ALWAYS, NEVER
 
 _JOINS = frozenset(("stack", "cat", "concat"))
 _GATHERING = _JOINS | {"add", "sub", "rsub"}
@@ -40,6 +41,11 @@ def help_if_no_state(tape: Tape, hazard: Hazard, kept: list[Binding]) -> str | N
         return (
             f"compute {name} again in each step, so that it goes on training the weights behind it; or `detach()` it, "
             "if it is meant as a constant"
+        )
+    if _is_kept_for_a_span(clash, earlier):
+        return (
+            f"step only when the span for which the graph is kept ends, and `detach()` {name} there, so that gradients "
+            f"still pass between its steps; or `detach()` {name} after every step, which stops them at each"
         )
     if first := _starved(clash, uses):
         return (
@@ -116,6 +122,14 @@ def _is_recurrent(clash: Clash, uses: dict[Input, Op], kept: Binding, earlier: B
     step = list(takewhile(lambda op: not own.isdisjoint(passes(op.site).values()), clash.ops_from(start)))
     bindings = (binding for op in clash.built_on(uses.values(), step) for binding in op.bindings or ())
     return any(dotted_name(binding.target) == dotted_name(kept.target) for binding in bindings)
+
+
+def _is_kept_for_a_span(clash: Clash, earlier: Backward) -> bool:
+    """As with `loss.backward(retain_graph=step % span != 0)`, or a branch for each answer."""
+    root = wording.root_name(earlier)
+    runs = (earlier, *clash.backwards(earlier.time, clash.backward.time), clash.backward)
+    retains = {it.retains for it in runs if wording.root_name(it) == root}
+    return bool(clash.writes) and retains not in ({ALWAYS}, {NEVER})
 
 
 def _starved(clash: Clash, uses: dict[Input, Op]) -> str | None:
