@@ -72,7 +72,7 @@ class Watch:
         frame = self._m.frame
         paths = set()
         while frame.outer is not None:
-            if isinstance(frame.receiver, Instance) and frame.receiver.cls.managed:
+            if _is_of_a_module(frame):
                 paths.add(frame.scope.path)
             frame = frame.outer
         return m.tape.kind == "script" and m.follows_calls and frame.scope.path in paths
@@ -80,17 +80,21 @@ class Watch:
     def _leave_idle_call(self, effort: int) -> None:
         m = self._m
         frame = self._m.frame
+        is_in_a_module = False
         while frame.outer is not None and frame.began >= m.last_tracked and not _is_import(frame):
             if frame.first_effort is None:
                 frame.first_effort = effort
             if effort - frame.first_effort > m.limits.idle_steps and self._can_leave(frame):
-                self._leave_if_idle(frame, effort - frame.first_effort)
+                self._leave_if_idle(frame, effort - frame.first_effort, is_in_a_module)
+            is_in_a_module |= _is_of_a_module(frame)
             frame = frame.outer
 
-    def _leave_if_idle(self, frame: Frame, effort: int) -> None:
+    def _leave_if_idle(self, frame: Frame, effort: int, is_in_a_module: bool) -> None:
         m = self._m
         if frame not in self._stakes:
             self._stakes[frame] = m.host.stakes_of(m, frame)
+        if is_in_a_module and self._stakes[frame] == "data":  # its text did not show it: `self.policy_class(...)`
+            self._stakes[frame] = "build"
         stakes = self._stakes[frame]
         if stakes == "data":
             self._leave(frame, "")
@@ -145,6 +149,10 @@ def _extends(frame: Frame, caller: Frame | None) -> bool:
     if caller is None or caller.function is None or frame.function is None or caller.receiver is not frame.receiver:
         return False
     return frame.function.node.name == caller.function.node.name == "__init__"
+
+
+def _is_of_a_module(frame: Frame) -> bool:
+    return isinstance(frame.receiver, Instance) and frame.receiver.cls.managed
 
 
 def _is_import(frame: Frame) -> bool:

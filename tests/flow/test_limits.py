@@ -182,3 +182,15 @@ def test_a_script_that_tries_its_own_model_gets_a_model_s_budget(tmp_path):
     result = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False, jobs=1)
     assert result.statistics.steps > Limits().function_steps
     assert levels(result) == [("IPL103", "error")]
+
+
+def test_a_call_that_turns_out_to_build_a_model_is_not_left_as_idle(check):
+    work = "".join(f"        t{n} = [str(i) for i in range(20)]\n" for n in range(15))
+    result = check(
+        main=f"class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n{work}"
+        "        self.fc = nn.Linear(4, 4)\n    def forward(self, x):\n        return self.fc(x).exp()\n"
+        f"class Agent:\n    def setup(self):\n{work}        self.net = self.kind()\n"
+        "agent = Agent()\nagent.kind = Net\nagent.setup()\ny = agent.net(torch.rand(4))\ny += 1\ny.sum().backward()\n",
+        budget=40_000,
+    )
+    assert levels(result) == [("IPL101", "error")]
