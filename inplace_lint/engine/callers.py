@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from inplace_lint.engine.drafts import DraftNote
 from inplace_lint.entries.candidates import is_made_for_training, methods_of
@@ -98,7 +99,15 @@ def _lines_without_grad(tape: Tape) -> set[Spot]:
     ops = [write.op for write in tape.writes if write.op.site.function in trained and write.kind != "step"]
     with_grad = {op.site.node for op in ops if op.grad_mode}
     by_callers = (op for op in ops if op.switch is not None and op.switch.function is not op.site.function)
-    return {Spot(op.site.path, op.site.node.at) for op in by_callers if op.site.node not in with_grad}
+    sites = {op.site.node: op.site for op in by_callers if op.site.node not in with_grad}
+    return {Spot(site.path, site.node.at) for site in sites.values() if not _always_runs(site)}
+
+
+def _always_runs(site: Site) -> bool:
+    """No flag guards such a line. If training made no write there, it did not know the operand for a tensor."""
+    body = site.function.body if site.function else ()
+    before = takewhile(lambda statement: statement is not site.node, body)
+    return site.node in body and not any(isinstance(it, ir.Return) for statement in before for it in walk(statement))
 
 
 def _untracked_functions(tape: Tape) -> set[Spot]:

@@ -127,6 +127,28 @@ with torch.no_grad():
     assert [it.level for it in findings_of(program, "IPL101")] == levels
 
 
+def test_a_trainer_says_nothing_of_a_write_that_no_flag_guards():
+    program = """
+def prepare(x):
+    x *= 0.5
+    return x, net(torch.ones(4))
+class Net(nn.Module):
+    def __init__(self, twice=False):
+        super().__init__()
+        self.twice, self.fc = twice, nn.Linear(4, 4)
+    def forward(self, x):
+        h = x + self.fc.bias
+        y = self.fc(prepare(h)[0])
+        return y + self.fc(prepare(h)[0]) if self.twice else y
+prepare(1.0)[1].sum().backward()
+with torch.no_grad():
+    prepare(x)
+"""
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        exec(PRELUDE + program + "Net(twice=True)(x).sum().backward()", {})
+    assert [it.level for it in findings_of(program, "IPL101")] == ["error"]
+
+
 TEACHER = """
 class Teacher(nn.Module):
     def __init__(self):
