@@ -62,13 +62,14 @@ class Graph:
         """
         facts = facts_of(code.node)
         attributes = [name for name, passed in facts.attributes.items() if passed & passing or not passing]
+        by_value = facts.passed_to_values  # `attend = table.get(name, plain); attend(query)`
         for target, passed in self.uses(code):
             if isinstance(target, str):
                 continue
             if isinstance(target.node, ir.ClassDef):
                 entrances = ("forward", "__call__") if passing else ("__init__", "forward", "__call__")
                 yield from self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
-            elif passed & passing or not passing or not isinstance(target.node, ir.Function):
+            elif not passing or not isinstance(target.node, ir.Function) or passing & (passed or by_value):
                 yield target
         for constructor in owner.methods.get("__init__", ()) if owner and attributes else ():
             for field in self.classes(constructor):

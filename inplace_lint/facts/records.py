@@ -56,4 +56,5 @@ class Facts:
     imports: tuple[ir.Import | ir.ImportFrom, ...]
     uses_tensors: bool  # by a method or an annotation that only a tensor has
     calls_a_value: bool  # such as an argument or an entry of a table
+    passed_to_values: Sort
     reduces: bool  # it returns a mean, a sum or one of torch's losses

@@ -66,6 +66,7 @@ class _Scan(Reader):
             self._imports += inner.imports
             self.uses_tensors |= inner.uses_tensors
             self.calls_a_value |= inner.calls_a_value
+            self.passed_to_values |= inner.passed_to_values
             for own, theirs in (
                 (self.names, inner.names),
                 (self.attributes, inner.attributes),
@@ -81,6 +82,7 @@ class _Scan(Reader):
             imports=tuple(self._imports),
             uses_tensors=self.uses_tensors,
             calls_a_value=self.calls_a_value,
+            passed_to_values=self.passed_to_values,
             reduces=self._reduces,
         )
 

@@ -69,6 +69,7 @@ class Reader:
         self.members: dict[str, Sort] = {}
         self.uses_tensors = False
         self.calls_a_value = False
+        self.passed_to_values: Sort = 0
         self.selects = False
 
     def note(
@@ -308,6 +309,7 @@ class Reader:
             self._note_use(self.names, name, passed)
         else:
             self.calls_a_value |= root_of(callee) != "self"
+            self.passed_to_values |= passed
             self.read(callee)
         return 0
 

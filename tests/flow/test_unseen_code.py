@@ -117,3 +117,22 @@ def test_a_function_with_an_inplace_layer_has_its_flags_varied(tmp_path):
     source = "def attention_forward(scores, rate=0.0):\n"
     source += "    return nn.functional.dropout(scores.softmax(-1), p=rate, inplace=True)\n"
     assert codes(tmp_path, source) == ["IPL106"]
+
+
+def test_a_model_runs_for_a_helper_that_it_calls_as_a_value(tmp_path):
+    source = """
+def plain(scores):
+    weights = scores.softmax(-1)
+    weights *= 0.5
+    return weights
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.score = nn.Linear(4, 4)
+
+    def forward(self, x, kernels, kind):
+        attend = kernels.get(kind, plain)
+        return attend(self.score(x))
+"""
+    assert codes(tmp_path, source) == ["IPL101"]
