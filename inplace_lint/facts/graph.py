@@ -62,10 +62,11 @@ class Graph:
         """
         facts = facts_of(code.node)
         attributes = [name for name, passed in facts.attributes.items() if passed & passing or not passing]
-        by_value = facts.passed_to_values  # `attend = table.get(name, plain); attend(query)`
         for target, passed in self.uses(code):
             if isinstance(target, str):
                 continue
+            # `attend = table.get(name, plain); attend(query)`. One from another file is nearly always a decorator.
+            by_value = facts.passed_to_values if target.path == code.path else 0
             if isinstance(target.node, ir.ClassDef):
                 entrances = ("forward", "__call__") if passing else ("__init__", "forward", "__call__")
                 yield from self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
