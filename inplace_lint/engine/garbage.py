@@ -8,8 +8,11 @@ from contextlib import contextmanager
 
 _WORTH_COLLECTING = 20_000  # objects
 _NOT_WORTH_STARTING = 1_000_000  # most hooks end before that, and save a tenth of their time
+_LONG_RUN = 300  # collections, after which what the late start left behind is worth freeing too
 
 _has_started = False
+_has_frozen = False
+_collections = 0
 _tasks = 0  # a check may ask for a parse
 
 
@@ -26,9 +29,19 @@ def collected_afterwards() -> Iterator[None]:
     finally:
         _tasks -= 1
         if not _tasks and _is_due(0):  # what is still in use would count as old, and never be freed
-            gc.collect(1)
+            _collect_after_a_task()
         if was_enabled:
             gc.enable()
+
+
+def _collect_after_a_task() -> None:
+    global _collections, _has_frozen
+    _collections += 1
+    gc.collect(1)
+    if _has_frozen and _collections >= _LONG_RUN:
+        _has_frozen = False
+        gc.unfreeze()
+        gc.collect()
 
 
 def collect_if_worth_it() -> None:
@@ -47,8 +60,9 @@ def catch_up() -> None:
 
 
 def _is_due(threshold: int) -> bool:
-    global _has_started
+    global _has_started, _has_frozen, _collections
     if not _has_started and gc.get_count()[0] > _NOT_WORTH_STARTING:
-        _has_started = True
+        _has_started = _has_frozen = True
+        _collections = 0
         gc.freeze()  # these have left the processor's cache, so they would be the dearest to free
     return _has_started and gc.get_count()[0] >= threshold
