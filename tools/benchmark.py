@@ -131,11 +131,12 @@ class Bench:
         flags = ["--no-verify", "--statistics", "--output-format", "json", "--cache-dir", str(self.cache(tree))]
         return [str(Path(sys.executable).with_name("inplace-lint")), *flags, *arguments]
 
-    def cold(self, tree: Path, jobs: int = 1) -> Run:
+    def cold(self, tree: Path, jobs: int = 1, compiled: Path | None = None) -> Run:
         """Starts with no cache, and pays for writing one."""
+        launcher = ["env", f"PYTHONPATH={compiled.resolve()}"] if compiled else []
         return self.measure(
-            f"{tree.name}, cold, --jobs {jobs}",
-            self.lint(tree, "--jobs", str(jobs), "."),
+            f"{tree.name}, cold, --jobs {jobs}{', compiled' if compiled else ''}",
+            [*launcher, *self.lint(tree, "--jobs", str(jobs), ".")],
             tree,
             before=lambda: shutil.rmtree(self.cache(tree), ignore_errors=True),
         )
@@ -196,6 +197,11 @@ def peers(bench: Bench) -> Iterator[Row]:
     for pin, (program, *arguments) in PEERS.items():
         peer = bench.measure(f"{tree.name}, {pin}", [str(bench.peers / program), *arguments, "."], tree)
         yield at_least(f"cold, one job, {tree.name}: faster than {pin}", peer.seconds, bench.cold(tree).seconds, 10)
+    if bench.options.compiled:
+        compiled = bench.cold(tree, compiled=bench.options.compiled)
+        same_findings(bench.cold(tree), compiled)
+        parse = bench.bare_parse(tree)
+        yield at_most(f"the same, compiled, {tree.name}: against the bare parse", compiled.seconds, parse.seconds, 4)
 
 
 def jobs(bench: Bench) -> Iterator[Row]:
@@ -277,6 +283,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--repeat", type=int, default=3, help="runs of each command (default: 3)")
     parser.add_argument("--enough", type=float, default=30, help="stop repeating after this many seconds (default: 30)")
     parser.add_argument("--edit", default="*/models/resnet.py", help="the file that the hook row edits")
+    parser.add_argument("--compiled", type=Path, metavar="FOLDER", help="an unpacked wheel, for the peers row")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, not elapsed time, as on a busy machine")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
