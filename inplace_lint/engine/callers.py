@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from inplace_lint.engine.drafts import DraftNote
-from inplace_lint.entries.candidates import is_made_for_training, methods_of
+from inplace_lint.entries.candidates import is_made_for_training
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.wording import chain
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.syntax.walk import last_name, walk
+from inplace_lint.syntax.walk import last_name, methods_of, walk
 from inplace_lint.tape import devices, dtypes, graph
 from inplace_lint.tape.events import DATA, Op, Site, Tape
 from inplace_lint.tape.guards import OutOfBudget

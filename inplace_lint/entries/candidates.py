@@ -85,10 +85,6 @@ def _does_work(statement: ir.Stmt) -> bool:
     return isinstance(statement, (ir.For, ir.While, ir.With, ir.Evaluate, ir.AugAssign))
 
 
-def methods_of(cls: ir.ClassDef) -> list[ir.Function]:
-    return [node for node in cls.body if isinstance(node, ir.Function)]
-
-
 def _kind_of(function: ir.Function, is_method: bool) -> EntryKind:
     if trains(function):
         return "training"

@@ -8,15 +8,16 @@ from functools import partial
 from inplace_lint import conventions
 from inplace_lint.entries import arguments, configured
 from inplace_lint.entries.calling import call_entry, call_stack
-from inplace_lint.entries.candidates import Entry, methods_of, switches_of
+from inplace_lint.entries.candidates import Entry, switches_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.facts.names import Definition
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.facts.vocabulary import trains
 from inplace_lint.interp import attributes, calls, definitions, scopes
+from inplace_lint.interp.definitions import find_method
 from inplace_lint.interp.values import Args, Class, Instance, Scope, Unknown, Value
 from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.walk import last_name
+from inplace_lint.syntax.walk import last_name, methods_of
 from inplace_lint.torchmodel import backward, externals, functions, holders, modules
 from inplace_lint.torchmodel.state import Role, TorchMachine
 from inplace_lint.torchmodel.summaries import constructors, forwards
@@ -40,18 +41,18 @@ def enter(m: TorchMachine, outcome: Outcome) -> bool:
     if isinstance(node, ir.Function):
         return _enter_method(m, outcome, cls, node.name)
     if entry.kind == "forward":
-        if modules.SEQUENTIAL in cls.mro and not _find_method(cls, "forward"):
+        if modules.SEQUENTIAL in cls.mro and not find_method(cls, "forward"):
             return _enter_stack(m, outcome, cls)
-        call = _find_method(cls, "__call__")
+        call = find_method(cls, "__call__")
         is_callable_loss = call and (conventions.LOSS.search(cls.name) or facts_of(call[1]).reduces)
         return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
-    if "manual_backward" in _model_names(cls) and (found := _find_method(cls, "training_step")):
+    if "manual_backward" in _model_names(cls) and (found := find_method(cls, "training_step")):
         instance = _build(m, cls, outcome)
         m.node = m.frame.statement = found[1] if found[0] == m.home else entry.node
         calls.call_with(m, externals.model_member(m, "lightning", "fit"), instance)
         return True
     if "compute_loss" in _model_names(cls) and (
-        found := _find_method(cls, "training_step") or _find_method(cls, "compute_loss")
+        found := find_method(cls, "training_step") or find_method(cls, "compute_loss")
     ):
         instance = _build(m, cls, outcome)
         m.node = m.frame.statement = found[1] if found[0] == m.home else entry.node
@@ -87,27 +88,18 @@ def _model_names(cls: Class) -> set[str]:
     return {name for c in cls.mro if c.scope and _is_model(c) for name in c.scope.pending or ()}
 
 
-def _find_method(cls: Class, name: str) -> tuple[str, ir.Function] | None:
-    for ancestor in cls.mro:
-        if ancestor.node and ancestor.scope and not _is_model(ancestor):
-            for method in reversed(methods_of(ancestor.node)):
-                if method.name == name:
-                    return ancestor.scope.path, method
-    return None
-
-
 def _enter_function_class(m: TorchMachine, entry: Entry, cls: Class) -> bool:
-    forward, reverse = _find_method(cls, "forward"), _find_method(cls, "backward")
+    forward, reverse = find_method(cls, "forward"), find_method(cls, "backward")
     if forward is None or reverse is None:
         return False
-    skipped = 0 if _find_method(cls, "setup_context") else 1
+    skipped = 0 if find_method(cls, "setup_context") else 1
     given = [arguments.argument(m, param, entry) for param in forward[1].params[skipped:] if param.kind == "positional"]
     functions.run_alone(m, cls, given, max(len(reverse[1].params) - 1, 1))
     return True
 
 
 def _enter_stack(m: TorchMachine, outcome: Outcome, cls: Class) -> bool:
-    if cls.node is None or (constructor := _find_method(cls, "__init__")) is None:
+    if cls.node is None or (constructor := find_method(cls, "__init__")) is None:
         return False
     result = call_stack(m, _build(m, cls, outcome), cls.node)
     backward.assume_backward(m, result, m.site(cls.node))
@@ -116,7 +108,7 @@ def _enter_stack(m: TorchMachine, outcome: Outcome, cls: Class) -> bool:
 
 
 def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> bool:
-    found = _find_method(cls, name)
+    found = find_method(cls, name)
     if found is None:
         return False
     path, method = found
@@ -165,7 +157,7 @@ def _learn_model(
 
     result, ran, keeps_state = forwards.learn(m, [module], args, partial(calls.call, m, callee, args))
     if ran is not None:
-        constructor = _find_method(module.cls, "__init__")
+        constructor = find_method(module.cls, "__init__")
         varied = switches_of(constructor[1]) if constructor and entry.varies_flags else ()
         built_with = tried(constructor[1].params if constructor else (), varied)
         m.memo.library.models[module.cls.node] = Model(
@@ -177,7 +169,7 @@ def _learn_model(
 def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function | None = None) -> Instance:
     """An instance with its default arguments, completed by any method such as `setup` that `__init__` leaves out."""
     entry = outcome.entry
-    constructor = _find_method(cls, "__init__")
+    constructor = find_method(cls, "__init__")
     params = constructor[1].params[1:] if constructor else ()
     switches = switches_of(constructor[1]) if constructor else frozenset()
     outcome.has_flags |= bool(switches)

@@ -8,12 +8,13 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from inplace_lint.entries.candidates import Entry, methods_of
+from inplace_lint.entries.candidates import Entry
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.facts.records import Suspect
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.fates import Fate
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import methods_of
 from inplace_lint.tape.events import Backward, Input, Op, Storage, Tape
 
 MAX_RUNS_NAMED = 4

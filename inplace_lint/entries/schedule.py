@@ -8,13 +8,14 @@ from dataclasses import replace
 from msgspec import Struct
 
 from inplace_lint.entries import configured
-from inplace_lint.entries.candidates import Entry, entries_of, methods_of
+from inplace_lint.entries.candidates import Entry, entries_of
 from inplace_lint.entries.ledger import Ledger
 from inplace_lint.entries.reasons import SELF_CONTAINED, Reasons
 from inplace_lint.facts.graph import Graph
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Configuration, Project
+from inplace_lint.syntax.walk import methods_of
 
 _NEEDS_A_TURN = SELF_CONTAINED - {"flag", "inference"}  # those two are judged where their tensors are used
 

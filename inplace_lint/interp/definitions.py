@@ -19,7 +19,7 @@ from inplace_lint.interp.values import (
     Value,
 )
 from inplace_lint.syntax import bindings, ir
-from inplace_lint.syntax.walk import dotted_name
+from inplace_lint.syntax.walk import dotted_name, methods_of
 from inplace_lint.tape.operands import Choice, External
 
 
@@ -141,3 +141,13 @@ def decorate_with(context: Context, function: Value) -> Value:
         return results[0] if results else Unknown()
 
     return Native(wrapper, binds=True)
+
+
+def find_method(cls: Class, name: str) -> tuple[str, ir.Function] | None:
+    """With its file, and without its decorators. The methods of a library's model do not count."""
+    for ancestor in cls.mro:
+        if ancestor.node and ancestor.scope and not ancestor.scope.is_model:
+            for method in reversed(methods_of(ancestor.node)):
+                if method.name == name:
+                    return ancestor.scope.path, method
+    return None

@@ -48,3 +48,7 @@ def dotted_name(node: ir.Node) -> str:
 
 def last_name(node: ir.Node) -> str:
     return dotted_name(node).rpartition(".")[2]
+
+
+def methods_of(cls: ir.ClassDef) -> list[ir.Function]:
+    return [node for node in cls.body if isinstance(node, ir.Function)]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from inplace_lint.interp.values import Dict, Instance, Seq, Unknown, Value, alternatives
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import dotted_name, walk
+from inplace_lint.syntax.walk import dotted_name, methods_of, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import History, Site, Tensor
 from inplace_lint.tape.training import Holder
@@ -85,8 +85,7 @@ def _handed_out(module: Instance) -> Iterator[str]:
 def _methods(module: Instance) -> Iterator[Site]:
     for cls in module.cls.mro:
         if cls.node is not None and cls.scope is not None:
-            functions = (it for it in cls.node.body if isinstance(it, ir.Function))
-            yield from (Site(it, it, cls.scope.path, it, None, None) for it in functions)
+            yield from (Site(it, it, cls.scope.path, it, None, None) for it in methods_of(cls.node))
 
 
 def _sets_attributes(m: TorchMachine, module: Instance) -> bool:

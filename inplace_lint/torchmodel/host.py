@@ -20,6 +20,7 @@ from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unk
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.walk import methods_of
 from inplace_lint.tape.events import UNKNOWN_CALL, Input, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, External
@@ -197,7 +198,7 @@ def _code_of(value: Value) -> list[ir.Function]:
     """A function, or the methods of a module whose constructor builds nothing."""
     if not (isinstance(value, Class) and value.node and value.managed):
         return [value.node] if isinstance(value, Function) else []
-    methods = [node for node in value.node.body if isinstance(node, ir.Function)]
+    methods = methods_of(value.node)
     builds = any(it.calls - _BUILDING_NOTHING for it in methods if it.name == "__init__")
     return [] if builds or any(base.node for base in value.mro[1:]) else methods
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from inplace_lint.interp import calls, conditions, containers, iteration, registry, subscripts
+from inplace_lint.interp import calls, conditions, containers, definitions, iteration, registry, subscripts
 from inplace_lint.interp.values import (
     Args,
     Dict,
@@ -116,8 +116,7 @@ def _are_all_known(params: Value) -> bool:
 
 def _note_own_step(m: TorchMachine, instance: Instance) -> None:
     """A subclass's `step` loops over every weight. Following that would cost much and say only that it steps."""
-    bodies = (cls.node.body for cls in instance.cls.mro if cls.node and cls.scope and not cls.scope.is_model)
-    own = next((it for body in bodies for it in body if isinstance(it, ir.Function) and it.name == "step"), None)
+    _, own = definitions.find_method(instance.cls, "step") or ("", None)
     optimizer = role(instance).optimizer
     if optimizer and optimizer.weights and own is not None and "step" not in own.calls:
         optimizer.options["writes_data"] = _writes_through_data(own)
