@@ -14,7 +14,7 @@ from inplace_lint.rules.wording import chain
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.spot import Spot
-from inplace_lint.tape.events import Site
+from inplace_lint.tape.events import Site, Tape
 
 if TYPE_CHECKING:
     from inplace_lint.fix.remedies import TapeIndex
@@ -46,7 +46,8 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
         if key in drafts:
             drafts[key] = drafts[key].with_calls_of(labels)
         else:
-            drafts[key] = _draft(rule, hazard, outcome, notes, index).with_labels(labels)
+            draft = _draft(rule, hazard, outcome.tape, notes, index, entry=entry, speculative=speculative)
+            drafts[key] = draft.with_labels(labels)
     return [*drafts.values()]
 
 
@@ -62,13 +63,20 @@ def combined(drafts: Iterable[Draft]) -> tuple[Draft, ...]:
     return tuple(found.values())
 
 
-def _draft(rule: Rule, hazard: Hazard, outcome: Outcome, notes: tuple[DraftNote, ...], index: TapeIndex) -> Draft:
+def _draft(
+    rule: Rule,
+    hazard: Hazard,
+    tape: Tape,
+    notes: tuple[DraftNote, ...],
+    index: TapeIndex,
+    *,
+    entry: Spot | None,
+    speculative: bool,
+) -> Draft:
     from inplace_lint.fix.remedies import remedy_for
     from inplace_lint.slicing import slice_witness
 
-    tape = outcome.tape
     site = hazard.site
-    entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
     op = hazard.write.op if hazard.write else hazard.op
     return Draft(
         code=rule.code,

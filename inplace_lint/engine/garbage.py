@@ -11,8 +11,7 @@ _NOT_WORTH_STARTING = 1_000_000  # most hooks end before that, and save a tenth 
 _LONG_RUN = 300  # collections, after which what the late start left behind is worth freeing too
 
 _has_started = False
-_has_frozen = False
-_collections = 0
+_until_thaw = 0  # collections, or 0 if nothing is frozen
 _tasks = 0  # a check may ask for a parse
 
 
@@ -35,13 +34,13 @@ def collected_afterwards() -> Iterator[None]:
 
 
 def _collect_after_a_task() -> None:
-    global _collections, _has_frozen
-    _collections += 1
+    global _until_thaw
     gc.collect(1)
-    if _has_frozen and _collections >= _LONG_RUN:
-        _has_frozen = False
-        gc.unfreeze()
-        gc.collect()
+    if _until_thaw:
+        _until_thaw -= 1
+        if not _until_thaw:
+            gc.unfreeze()
+            gc.collect()
 
 
 def collect_if_worth_it() -> None:
@@ -60,9 +59,9 @@ def catch_up() -> None:
 
 
 def _is_due(threshold: int) -> bool:
-    global _has_started, _has_frozen, _collections
+    global _has_started, _until_thaw
     if not _has_started and gc.get_count()[0] > _NOT_WORTH_STARTING:
-        _has_started = _has_frozen = True
-        _collections = 0
+        _has_started = True
+        _until_thaw = _LONG_RUN
         gc.freeze()  # these have left the processor's cache, so they would be the dearest to free
     return _has_started and gc.get_count()[0] >= threshold

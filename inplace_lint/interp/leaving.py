@@ -59,7 +59,7 @@ class Watch:
     def _has_turned_out_to_train(self) -> bool:
         """As a script does that takes its trainer from a registry."""
         m = self._m
-        frame = self._m.frame
+        frame = m.frame
         if m.tape.kind != "script" or not m.follows_calls:
             return m.tape.kind == "function" and m.follows_calls and m.host.has_trained_since(m, 0)
         while frame.outer is not None and not (frame.function and m.host.leads_to_training(m, frame.function)):
@@ -69,17 +69,19 @@ class Watch:
     def _tries_its_own_model(self) -> bool:
         """`if __name__ == "__main__": Net(LAYERS)(x)` knows arguments that the model's own run has to guess."""
         m = self._m
-        frame = self._m.frame
+        if m.tape.kind != "script" or not m.follows_calls:
+            return False
+        frame = m.frame
         paths = set()
         while frame.outer is not None:
             if _is_of_a_module(frame):
                 paths.add(frame.scope.path)
             frame = frame.outer
-        return m.tape.kind == "script" and m.follows_calls and frame.scope.path in paths
+        return frame.scope.path in paths
 
     def _leave_idle_call(self, effort: int) -> None:
         m = self._m
-        frame = self._m.frame
+        frame = m.frame
         is_in_a_module = False
         while frame.outer is not None and frame.began >= m.last_tracked and not _is_import(frame):
             if frame.first_effort is None:
@@ -104,7 +106,7 @@ class Watch:
 
     def _hurry(self, spent: int) -> None:
         m = self._m
-        frame = self._m.frame
+        frame = m.frame
         outermost = None
         while frame.outer is not None:
             if frame.args is not None and frame.on_yield is None:

@@ -24,9 +24,7 @@ class Depended(Exception):
 class Omissions:
     ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
     repeats: dict[Op | None, object] = field(default_factory=dict)  # likewise, for a call that this run has made before
-    seen: set[Op | Save] = field(
-        default_factory=set
-    )  # their links, and their saves, that the real call was seen to have
+    seen: set[Op | Save] = field(default_factory=set)  # those whose links, and saves, the real call was seen to have
     aliased: dict[Storage, object] = field(default_factory=dict)  # arguments that such a call may have returned
     results: set[Storage] = field(default_factory=set)  # its results that alias nothing
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
@@ -37,7 +35,7 @@ class Omissions:
     def check_write(self, write: Write) -> None:
         """`block(x).add_(1)`: only the block's own code can say who else holds that memory."""
         tensor = write.tensor
-        maker = write.tensor.storage_maker
+        maker = tensor.storage_maker
         if maker in self.ops and tensor.storage not in self.results:
             raise Depended(self.ops[maker])
         if tensor.storage in self.aliased:
