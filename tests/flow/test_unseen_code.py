@@ -136,3 +136,15 @@ class Attention(nn.Module):
         return attend(self.score(x))
 """
     assert codes(tmp_path, source) == ["IPL101"]
+
+
+def test_an_opt_in_rule_sees_into_a_costly_helper(tmp_path):
+    work = "".join(f"    t{n} = [str(i) for i in range(20)]\n" for n in range(8))
+    (tmp_path / "scales.py").write_text(f"{HEADER}def spread(x):\n{work}    return torch.exp(x)\n")
+    (tmp_path / "main.py").write_text(
+        f"{HEADER}from scales import spread\nclass Net(nn.Module):\n    def __init__(self):\n"
+        "        super().__init__()\n        self.fc = nn.Linear(4, 4)\n"
+        "    def forward(self, x):\n        return spread(self.fc(x))\n"
+    )
+    result = inplace_lint.check(tmp_path, select=["IPL452"], isolated=True, verify=False, cache=False)
+    assert [finding.code for finding in result.findings] == ["IPL452"]

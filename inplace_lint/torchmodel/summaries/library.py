@@ -46,4 +46,4 @@ class Library:
     forwards: dict[object, Ran | None] = field(default_factory=dict)
 
     def for_trial(self) -> Library:
-        return Library(self.shared, self.graph, self.limits, unfinished=self.unfinished)
+        return Library(self.shared, self.graph, self.limits, self.unchecked, unfinished=self.unfinished)
