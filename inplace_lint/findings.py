@@ -15,6 +15,7 @@ Evidence = Literal["program", "pattern"]
 
 MAX_LOCATIONS = 10
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
+KEPT_TOO = "kept here too"  # labels another assignment that carries a graph into the same backward
 CHANGED_TOO = "changed here too"  # labels an earlier step that breaks the same backward
 NOT_THE_CAUSE = "this only looks like the cause"  # labels a line that a plainer reading of the same finding blames
 
@@ -99,7 +100,8 @@ class Finding(Struct, frozen=True):
     @property
     def places(self) -> list[Location]:
         """Where a comment or a baseline may have accepted it. A better diagnosis moves a finding, and voids neither."""
-        return [self.location, *(each.location for each in self.related if each.message == NOT_THE_CAUSE)]
+        others = (each.location for each in self.related if each.message in (NOT_THE_CAUSE, KEPT_TOO))
+        return [self.location, *others]
 
     @property
     def evidence(self) -> Evidence | None:

@@ -291,6 +291,27 @@ def _looping_run(op: Op, backward: Backward) -> object:
 
 
 def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None:
+    if (is_earlier := _in_earlier_passes(op, backward)) is None:
+        return None
+    for earlier, reach in reversed(_runs_of(tape, op)):
+        if is_earlier(earlier.site) and tape.guards.meet(reach, guard):
+            binding = max(reversed(_crossings(tape, {op}, backward, is_earlier)), key=_blame, default=None)
+            return Carry(binding, earlier) if binding else None
+    return None
+
+
+def other_carriers(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard) -> list[Binding]:
+    """The attributes and items that would break a backward in the same way, once one assignment is mended."""
+    is_earlier = _in_earlier_passes(op, backward)
+    assert is_earlier is not None
+    ran = graph.reached(tape.guards, carry.earlier)
+    broken = {it for it, reach in ran.items() if tape.guards.meet(tape.guards.both(it.keeps, reach), guard)}
+    others = {it.site.node: it for it in _crossings(tape, broken, backward, is_earlier) if it.stored}
+    return [binding for node, binding in others.items() if node is not carry.binding.site.node]
+
+
+def _in_earlier_passes(op: Op, backward: Backward) -> Callable[[Site], bool] | None:
+    """Tells the sites that ran before the backward's pass of the loop that lies between the two."""
     run = _looping_run(op, backward)
     if run is None:
         return None
@@ -302,32 +323,27 @@ def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None
             current = current.outer
         return current is not None and current.index < now
 
-    for earlier, reach in reversed(_runs_of(tape, op)):
-        if is_earlier(earlier.site) and tape.guards.meet(reach, guard):
-            binding = _crossing(tape, op, backward, is_earlier)
-            return Carry(binding, earlier) if binding else None
-    return None
+    return is_earlier
 
 
-def _crossing(tape: Tape, op: Op, backward: Backward, is_earlier: Callable[[Site], bool]) -> Binding | None:
-    """The assignment through which a later pass reached an op."""
+def _crossings(tape: Tape, broken: set[Op], backward: Backward, is_earlier: Callable[[Site], bool]) -> list[Binding]:
+    """For each edge by which a later pass reached some ops, the assignment that handed it on."""
     ops = graph.reached(tape.guards, backward)
     tape.budget.spend(len(ops) // 8)
-    downstream = {op}
+    downstream = set(broken)
     for later in reversed(ops):
         for edge in later.inputs:
             if edge.source in downstream and edge.flows:
                 downstream.add(later)
     users = (later for later in ops if later in downstream and not is_earlier(later.site))
     edges = backward.roots + [edge for later in users for edge in later.inputs]
-    bindings = [
-        binding
-        for edge in edges
-        if edge.flows and edge.source in downstream and edge.source is not None and is_earlier(edge.source.site)
-        for binding in edge.source.bindings or ()
-        if is_earlier(binding.site)
-    ]
-    return max(reversed(bindings), key=lambda binding: (binding.stored, -depth(binding.site)), default=None)
+    sources = (it.source for it in edges if it.flows and it.source and it.source in downstream)
+    kept = ([it for it in op.bindings or () if is_earlier(it.site)] for op in sources if is_earlier(op.site))
+    return [max(reversed(bindings), key=_blame) for bindings in kept if bindings]
+
+
+def _blame(binding: Binding) -> tuple[bool, int]:
+    return binding.stored, -depth(binding.site)
 
 
 def depth(site: Site) -> int:

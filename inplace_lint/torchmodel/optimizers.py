@@ -26,10 +26,10 @@ from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, Pass, Tensor, Unchecked, WriteKind
-from inplace_lint.tape.guards import ALWAYS, NEVER
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice
 from inplace_lint.tape.training import Optimizer, Weights
-from inplace_lint.torchmodel import holders, record, training, unseen_graphs
+from inplace_lint.torchmodel import holders, record, tensors, training, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 OPTIMIZER = registry.known_class("torch.optim.Optimizer")
@@ -240,6 +240,33 @@ def _adopt(m: TorchMachine, optimizer: Optimizer) -> None:
         optimizer.weights = next(iter(by_module.values()))
         m.stepped.update(weight.history for _, weight in optimizer.weights)
         m.tape.resolved.update({w.history.doubt: True for _, w in optimizer.weights if w.history.doubt})
+
+
+@registry.implements("inplace_lint.freeze_others")
+def _freeze_others(m: TorchMachine, args: Args) -> Value:
+    """Freezes the weights that some optimizers hold and one does not. Gives the function that undoes it."""
+    own = _held_by(m, args.get(0))
+    held = _held_by(m, *iteration.as_seq(m, args.get(1)).items)
+    frozen = [(it, it.history.needs_grad, m.guards.without(guard, own.get(it, NEVER))) for it, guard in held.items()]
+    frozen = [(weight, before, where) for weight, before, where in frozen if where]
+    for weight, _, where in frozen:
+        tensors.set_requires_grad(m, weight, NEVER, where)
+
+    def thaw(m: TorchMachine, _: Args) -> Value:
+        for weight, before, where in frozen:
+            tensors.set_requires_grad(m, weight, before, where)
+        return None
+
+    return Native(thaw)
+
+
+def _held_by(m: TorchMachine, *optimizers: Value) -> dict[Tensor, Guard]:
+    held: dict[Tensor, Guard] = {}
+    for outer, option in (each for it in optimizers for each in alternatives(subscripts.bare(it))):
+        for guard, weight in (optimizer.weights or ()) if (optimizer := _optimizer_of(option)) else ():
+            held[weight] = m.guards.either(held.get(weight, NEVER), m.guards.both(outer, guard))
+    m.spend(len(held) // 8)
+    return held
 
 
 def load_state(m: TorchMachine, weights: Weights) -> None:

@@ -51,3 +51,24 @@ def test_ops_that_save_one_inference_tensor_are_one_finding(tmp_path):
     )
     findings = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
     assert [(it.code, it.location.line) for it in findings] == [("IPL105", 5)]
+
+
+def test_a_carried_graph_names_each_attribute_that_keeps_it(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("")
+    (tmp_path / "main.py").write_text(
+        "import torch\n"
+        "class Cache: pass\n"
+        "w, cache = torch.rand(2, requires_grad=True), Cache()\n"
+        "for step in range(2):\n"
+        "    if step == 0:\n"
+        "        cache.grid = w.exp()\n"
+        "        cache.filter = w.tanh()\n"
+        "        cache.offset = w + 1\n"
+        "    (cache.grid + cache.filter + cache.offset).sum().backward()\n"
+    )
+    (finding,) = inplace_lint.check(tmp_path, verify=False, cache=False).findings
+    assert sorted(place.line for place in finding.places) == [6, 7]
+    for source in ("cache.grid = w.exp()", "cache.filter = w.tanh()"):
+        entry = {"path": "main.py", "code": "IPL203", "scope": "", "source": source}
+        (tmp_path / "baseline.json").write_text(json.dumps({"version": 1, "findings": [entry]}))
+        assert not inplace_lint.check(tmp_path, verify=False, cache=False, baseline=tmp_path / "baseline.json").findings

@@ -54,6 +54,9 @@ GUESSES = {
     f"{SAVE}y += 1\n{BACKWARD}": ("IPL101", "error"),
     f"if input():\n    {SAVE}    y += 1\n    {BACKWARD}": ("IPL101", "error"),
     f"{SAVE}if input():\n    y += 1\n{BACKWARD}": ("IPL101", "error", ("tests", "`input()` can be true")),
+    f"from lib import a, b\n{SAVE}if isinstance(a, list):\n    y += 1\nif isinstance(b, list):\n    {BACKWARD}": (
+        "IPL101", "error", ("tests", "`isinstance(a, list)`"), ("tests", "in the same run"),
+    ),
     f"from lib import n\n{SAVE}if n.big():\n    y += 1\nif n.small():\n    {BACKWARD}": (
         "IPL101", "warning", ("tests", "`n.big()`"), ("tests", "although `n.big()` is true"),
     ),

@@ -130,9 +130,12 @@ def _asks_for_a_type(node: ir.Node) -> bool:
 
 
 def _variables(node: ir.Node) -> Iterator[str]:
-    """`a.b` for `a.b` and for `a.b.method()`."""
+    """`a.b` for `a.b`, for `a.b.method()` and for `isinstance(a.b, list)`."""
     if isinstance(node, (ir.Name, ir.Attribute)) and not (name := dotted_name(node)).startswith("."):
         yield name
+        return
+    if isinstance(node, ir.Call) and _asks_for_a_type(node) and node.args:
+        yield from _variables(node.args[0])
         return
     for part in children(node):
         if not (isinstance(node, ir.Call) and part is node.func):

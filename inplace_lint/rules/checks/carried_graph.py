@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_lint.findings import KEPT_TOO
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.writes import faults_of
-from inplace_lint.tape.conflicts import Carry, Freed, freed_graphs
+from inplace_lint.tape.conflicts import Carry, Freed, freed_graphs, other_carriers
 from inplace_lint.tape.events import UNKNOWN_MODULE, Backward, Op, Tape
 from inplace_lint.tape.guards import Guard
+
+MAX_OTHER_CARRIERS = 4  # that one finding names
 
 DOC = """\
 ## What it finds
@@ -48,14 +51,15 @@ def check(tape: Tape) -> Iterator[Hazard]:
         stale = fault.stale
         assert stale is not None and stale.carry is not None
         broken = Label("write", "weights that it saved are changed here", stale.write.op.site)
-        hazard = _describe(stale.carry, stale.save.op, stale.backward, stale.guard, broken)
+        hazard = _describe(tape, stale.carry, stale.save.op, stale.backward, stale.guard, broken)
         hazard.save = stale.save
         hazard.write = stale.write
         yield hazard
     for freed in sorted(freed_graphs(tape), key=lambda freed: not freed.certain):
         if freed.carry is not None:
             broken = Label("write", "that graph is freed here", freed.earlier.site)
-            hazard = _describe(Carry(freed.carry.binding, freed.earlier), freed.op, freed.backward, freed.guard, broken)
+            carry = Carry(freed.carry.binding, freed.earlier)
+            hazard = _describe(tape, carry, freed.op, freed.backward, freed.guard, broken)
             hazard.needs = "IPL151" if _is_cached_from_unknown_code(tape, freed) else None
             if not freed.certain:
                 hazard.level = "warning"
@@ -72,12 +76,14 @@ def _is_cached_from_unknown_code(tape: Tape, freed: Freed) -> bool:
     return all(tape.can_hold(tape.guards.without(freed.guard, it.guard)) for it in repeats)
 
 
-def _describe(carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
+def _describe(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
     site = carry.binding.site
     name = wording.kept_in(carry.binding)
     related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)
+    others = other_carriers(tape, carry, op, backward, guard)
+    related += [Label("via", KEPT_TOO, other.site) for other in others[:MAX_OTHER_CARRIERS]]
     related += [wording.backward_label(backward, op.site), *wording.call_sites(site, backward.site)]
     return Hazard(
         site,
