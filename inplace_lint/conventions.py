@@ -13,6 +13,7 @@ QUERY_METHOD = re.compile(r"_?(is_|has_|startswith$|endswith$|find$|get$|dim$|si
 DETACHING = re.compile(r"detach|repackage|stop_grad|no_grad|inference_mode|numpy|to_np|^Variable$|deepcopy")
 CLEARING = re.compile(r"(zero|clear|reset)_?grad")
 BUILDER = re.compile(r"_*(init|setup|set_up|build|create|define|make|configure|prepare|construct)(?!.*weight)")
+TO_HALF = re.compile(r"^half$|to_(half|fp16|float16)$")
 RECORD_DECORATOR = re.compile(r"dataclass|define|attr\.s")
 
 # Files and folders
@@ -39,6 +40,7 @@ INPUT_EMBEDDINGS = re.compile(r"(get_input_embeddings|embed_tokens|word_embeddin
 MODEL = re.compile(r"model$", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
 SCHEDULER = re.compile(r"sched|env|prof|bar$", re.IGNORECASE)
+DEVICE = re.compile(r"dev|cuda|gpu|rank", re.IGNORECASE)
 DIMENSION = re.compile(r"dim|axis|^[a-z]$")
 EPSILON = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)
 MASK = re.compile(r"mask", re.IGNORECASE)

@@ -83,6 +83,14 @@ class Iteration(NamedTuple):
     made_under: Guard
 
 
+class HalfStep(NamedTuple):
+    """An optimizer stepped weights that `cast` had made float16."""
+
+    site: Site
+    guard: Guard
+    cast: Site
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Training:
     optimizers: list[Optimizer] = field(default_factory=list)
@@ -91,4 +99,5 @@ class Training:
     moved: dict[History, Site] = field(default_factory=dict)  # parameters that were sent to a device as they were made
     kept: list[Kept] = field(default_factory=list)
     iterations: list[Iteration] = field(default_factory=list)
+    half_steps: dict[Optimizer, HalfStep] = field(default_factory=dict)  # the first of each
     is_loss: bool = False  # the entry point is a loss, whose result is there to be backpropagated

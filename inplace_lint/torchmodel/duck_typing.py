@@ -12,7 +12,7 @@ from inplace_lint.syntax.walk import dotted_name, last_name, walk
 from inplace_lint.tape.events import HOOKED, MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External
-from inplace_lint.torchmodel import guesses, optimizers, record, tensors, training, unknown_hooks
+from inplace_lint.torchmodel import guesses, halves, optimizers, record, tensors, training, unknown_hooks
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role, submodule
 
 _MODULE_METHODS = frozenset((
@@ -37,6 +37,8 @@ _NUMPY_METHODS = frozenset((
 
 def attribute(m: TorchMachine, owner: Unknown, name: str) -> Value:
     """An attribute that says something about its owner, or ABSENT."""
+    if name in _MODULE_METHODS and owner.tensor is not None and not owner.tensor.was_read and owner.origin is None:
+        owner.tensor = None  # `net.requires_grad_(True)` had made it look like a tensor
     if record.is_tensor(owner) or (record.may_be_tensor(owner) and name in METADATA | {"requires_grad", "T"}):
         tensor = record.as_tensor(m, owner)
         if name in ("requires_grad", "device", "is_cuda") and not role(owner).is_module and owner.members is None:
@@ -105,6 +107,8 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
         return call_as_module(m, owner, args)
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
         return optimizers.zero_grad(m, Optimizer(None, [(ALWAYS, weights)]), args)
+    if name != "requires_grad_" and halves.bears_on_weights(m, name, args) and _is_cast_in_place(m, owner, name):
+        halves.convert(m, [(ALWAYS, weights_of(m, owner, is_certain=False))], name, args)
     if name in _CONVERSIONS and not record.is_tensor(owner):
         wanted = args.get(0, "requires_grad", True)
         if name == "requires_grad_" and _has_weights_to_switch(owner, wanted):
@@ -117,6 +121,12 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if role(owner).is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
+
+
+def _is_cast_in_place(m: TorchMachine, owner: Unknown, method: str) -> bool:
+    """A bare `net.half()` would do nothing to a tensor."""
+    is_bare = method in halves.CASTS and m.is_discarded() and not record.is_tensor(owner)
+    return is_bare or role(owner).is_module or role(owner).weights is not None
 
 
 def _has_weights_to_switch(owner: Unknown, wanted: Value) -> bool:

@@ -22,7 +22,7 @@ from inplace_lint.interp.values import (
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import ABSENT, Choice
-from inplace_lint.torchmodel import duck_typing, optimizers, record, tensors
+from inplace_lint.torchmodel import duck_typing, halves, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
 from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE
 
@@ -192,6 +192,12 @@ def _listing(find: Callable[[TorchMachine, Instance, Args], list[Member]], *, na
     return list_them
 
 
+def _convert(name: str, m: TorchMachine, module: Instance, args: Args) -> Value:
+    if halves.bears_on_weights(m, name, args):
+        halves.convert(m, [(guard, it) for guard, _, it in state_of(m, module, "parameter")], name, args)
+    return module
+
+
 _FINDERS: dict[str, Callable[[TorchMachine, Instance, Args], list[Member]]] = {
     "parameters": lambda m, it, args: [*state_of(m, it, "parameter", recurse=args.keywords.get("recurse", True))],
     "buffers": lambda m, it, args: [*state_of(m, it, "buffer", recurse=args.keywords.get("recurse", True))],
@@ -201,7 +207,8 @@ _FINDERS: dict[str, Callable[[TorchMachine, Instance, Args], list[Member]]] = {
 for _name, _find in _FINDERS.items():
     method(_name)(_listing(_find, named=False))
     method(f"named_{_name}")(_listing(_find, named=True))
-method("to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory")(lambda _, module, __: module)
+for _name in (*halves.MOVES, *halves.CASTS):
+    method(_name)(partial(_convert, _name))
 method("__init__")(lambda *_: None)
 method("eval")(lambda m, module, _: calls.call_method(m, module, "train", False))
 

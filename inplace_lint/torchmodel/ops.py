@@ -8,7 +8,7 @@ from inplace_lint import conventions
 from inplace_lint.facts.vocabulary import TENSOR_COUNTS
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, GuardedElement, Instance, Seq, Unknown, Value, is_number
+from inplace_lint.interp.values import Args, GuardedElement, Instance, Seq, Unknown, Value, alternatives, is_number
 from inplace_lint.ops import arithmetic, cuda, table
 from inplace_lint.ops.schema import IS_TENSOR, MISSING, RESULT, UNKNOWN, Form, Row
 from inplace_lint.tape import dtypes
@@ -36,6 +36,7 @@ ARITHMETIC = {
 _REFLECTED = {"-": "__rsub__", "/": "__rtruediv__", "//": "__rfloordiv__", "%": "__rmod__", "**": "__rpow__"}
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _SWITCHES = ("inplace", "training", "train")
+_ADDING_AN_AXIS = ("unsqueeze", "unsqueeze_", "stack")
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
 
 
@@ -231,6 +232,8 @@ def apply(
     inputs = _inputs(m, row, form, args, proves)
     if not proves and kind == "method" and not inputs:
         return Unknown()
+    if isinstance(args.get("dim"), (Unknown, Choice)) and not row.name.endswith(_ADDING_AN_AXIS):
+        args["dim"] = _counted_from_the_end(args["dim"], inputs)
     op = record.record_op(m, row.name, form, args, inputs)
     if layer is not None:
         op.layer_site = layer.site
@@ -257,6 +260,15 @@ def apply(
             if slot in saves:
                 record.record_save(m, op, slot, output, record.need_of(m, op, saves[slot]))
     return value
+
+
+def _counted_from_the_end(dim: Value, inputs: list[Input]) -> Value:
+    """`x.softmax(x.ndim - 1)` is `x.softmax(-1)`."""
+    ranks = (edge.tensor.attributes.get("ndim") for edge in inputs if edge.tensor.attributes)
+    bases = [rank.facts for rank in ranks if isinstance(rank, Unknown)]
+    known = [it.known if isinstance(it, Unknown) else None for _, it in alternatives(dim)]
+    offsets = {it.offset if it and it.base in bases else 0 for it in known}
+    return min(offsets) if len(offsets) == 1 and min(offsets) < 0 else dim
 
 
 def _inputs(m: TorchMachine, row: Row, form: Form, args: dict[str, Value], proves: bool) -> list[Input]:

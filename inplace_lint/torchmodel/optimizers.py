@@ -29,8 +29,10 @@ from inplace_lint.tape.events import BROADCAST, LOAD_STATE, OPTIMIZER_STEP, Op, 
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice
 from inplace_lint.tape.training import Optimizer, Weights
-from inplace_lint.torchmodel import holders, record, tensors, training, unseen_graphs
+from inplace_lint.torchmodel import halves, holders, record, tensors, training, unseen_graphs
 from inplace_lint.torchmodel.state import TorchMachine, role
+
+_BEFORE_EPS = 4  # positional arguments, with `self`
 
 OPTIMIZER = registry.known_class("torch.optim.Optimizer")
 for _name in OPTIMIZERS:
@@ -48,6 +50,8 @@ def _initialise(m: TorchMachine, args: Args) -> Value:
     if isinstance(instance, Instance):
         name = next(cls.external for cls in instance.cls.mro if OPTIMIZER in cls.mro and cls.external)
         options = {key: value for key, value in args.keywords.items() if key != "params"}
+        if args.is_open or len(args.positional) > _BEFORE_EPS:
+            options.setdefault("eps", Unknown())
         optimizer = role(instance).optimizer = Optimizer(name if name != OPTIMIZER.external else None, [], options)
         optimizer.site = m.site()
         optimizer.time = m.tick()
@@ -96,6 +100,8 @@ def _add_group(m: TorchMachine, args: Args) -> Value:
             return None
         if isinstance(listed := group.entries.get("params"), (Generator, LazySequence, Choice, Seq)):
             group.entries["params"] = iteration.as_seq(m, listed)
+        if "eps" in group.entries or group.open:
+            optimizer.options["eps"] = Unknown()
         group.open = True
         weights = [(m.guards.both(g, m.path), w) for g, w in weights_in(m, group.entries.get("params"))]
         optimizer.weights = [*(optimizer.weights or ()), *weights]
@@ -210,6 +216,7 @@ def _update(m: TorchMachine, optimizer: Optimizer) -> None:
     if optimizer.weights is None:
         _adopt(m, optimizer)
     training.note(m, "step", optimizer.weights, optimizer)
+    halves.note_step(m, optimizer)
     if optimizer.plain:
         holders.note_orphans(m)
     options = {key: value for key, value in optimizer.options.items() if isinstance(value, LITERALS)}

@@ -75,6 +75,7 @@ class TorchMachine(Machine):
         self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers
         self.users: dict[History, Value] = {}  # the outermost module that used each weight
         self.stepped: set[History] = set()  # weights that have a known optimizer
+        self.halved: dict[Tensor, tuple[Guard, Site]] = {}  # weights that are float16, and the cast that made them so
         self.placed: set[History] = set()  # weights without one, whose holder has been looked for
         self.wrappers: dict[Unknown, list[Value]] = {}  # with the models and optimizers that each was made from
         self.groups: dict[Optimizer, tuple[Instance, list[Value]]] = {}  # its object, and its parameters as last seen

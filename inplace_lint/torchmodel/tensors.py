@@ -16,7 +16,7 @@ from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import DATA, SET_DATA, History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import Choice, SliceValue
-from inplace_lint.torchmodel import backward, ops, record, results, training
+from inplace_lint.torchmodel import backward, halves, ops, record, results, training
 from inplace_lint.torchmodel.state import TorchMachine, role
 
 _TRANSPOSES = frozenset(("T", "mT", "H", "mH"))
@@ -211,6 +211,7 @@ def assign_attribute(m: TorchMachine, tensor: Tensor, name: str, value: Value) -
 def _replace_data(m: TorchMachine, tensor: Tensor, value: Value) -> None:
     """An op that saved this very tensor sees the new values. Saved results and views keep the old memory."""
     m.note_change()
+    halves.forget(m, [tensor])
     if not tensor.storage.saves or any(t.storage is tensor.storage for _, t in record.tensors_in(m, value)):
         return
     write = record.record_write(m, _unary_op(m, SET_DATA, _DETACHED, tensor), "state", tensor)

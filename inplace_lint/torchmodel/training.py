@@ -15,7 +15,7 @@ from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT
 from inplace_lint.tape.training import Action, ActionKind, Iteration, Kept, Optimizer, Weights
-from inplace_lint.torchmodel import reach, record
+from inplace_lint.torchmodel import halves, reach, record
 from inplace_lint.torchmodel.state import TorchMachine
 
 _HOLDERS = (Instance, Seq, Dict, Function, Partial)
@@ -56,6 +56,7 @@ def note_use(m: TorchMachine, tensor: Tensor) -> None:
 def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
     """Once training has begun, unknown code may step or clear whatever it can reach."""
     given = [*args.positional, *args.keywords.values()]
+    halves.forget(m, given)
     if result.origin is None:
         last = m.tape.ops[-1] if m.tape.ops and m.modes.grad == NEVER else None
         result.cut = last if last is not None and last.site.node is m.node else cut_in(given)

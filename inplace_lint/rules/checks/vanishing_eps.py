@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_lint.numerics.sinks import Numerics
-from inplace_lint.ops.precision import LIMITS
+from inplace_lint.ops.optimizers import DEFAULT_EPS
+from inplace_lint.ops.precision import LIMITS, rounded
 from inplace_lint.rules.non_finite import cures, epsilons
-from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.dtypes import HALVES
 from inplace_lint.tape.events import Tape
 
@@ -19,6 +20,9 @@ A log, root, division, `acos`, `asin` or `atanh` that is safe only thanks to a c
 - `1 - 1e-8` and `1 + 1e-12` are exactly 1 in float32;
 - after a cast or under autocast, `1 - 1e-6` is exactly 1 in half precision, and `1e-8` is exactly 0 in float16;
 - TensorFlow can fold `1 - p + eps` into `(1 + eps) - p`. Eager torch keeps the order as written, which is safe.
+
+Also Adam, or one of its relatives, on weights that `half()` has made float16. Its default `eps` is 0 there, and the
+square of a small gradient is too, so the first steps turn weights to NaN.
 
 ## Why it matters
 
@@ -41,6 +45,7 @@ loss = -torch.log(1 - p).mean()
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
+    yield from _of_optimizers(tape)
     numerics = Numerics.of(tape)
     for case in epsilons.unguarded_cases(numerics):
         sink, (constant, user), reason = case.sink, case.point.lost[0], epsilons.rounding(case)
@@ -58,6 +63,25 @@ def check(tape: Tape) -> Iterator[Hazard]:
             helps.append(cures.in_domain(sink))
         message = f"{case.outcome} {case.where}, because {reason}"
         yield case.hazard(message, "its epsilon rounds away", "; or ".join(helps), remedy, epsilons.labels(case))
+
+
+def _of_optimizers(tape: Tape) -> Iterator[Hazard]:
+    for optimizer, step in tape.training.half_steps.items():
+        name = (optimizer.name or "").rpartition(".")[2]
+        eps = optimizer.options.get("eps", DEFAULT_EPS.get(name))
+        is_lost = name in DEFAULT_EPS and isinstance(eps, float) and eps and not rounded(eps, "float16")
+        if is_lost and optimizer.site and not optimizer.options.get("fused") and (guard := tape.feasible(step.guard)):
+            yield Hazard(
+                optimizer.site,
+                f"`{name}` can turn float16 weights to NaN, because its `eps` rounds to 0 in float16",
+                "its epsilon rounds away",
+                "keep the weights in float32, and run the model under `torch.autocast` with a `GradScaler`",
+                guard,
+                [
+                    Label("defined", "the weights become float16 here", step.cast),
+                    Label("write", "a small gradient is divided by 0 here", step.site),
+                ],
+            )
 
 
 RULE = Rule(
