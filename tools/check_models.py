@@ -1,6 +1,6 @@
 """Run the scenarios of `fixtures/libraries` under the real libraries, which CI does not install.
 
-    pip install transformers peft torch-geometric hydra-core mmengine trl deepspeed   # beside the `dev` extra
+    pip install transformers peft torch-geometric hydra-core mmengine trl deepspeed megatron-core  # beside `dev`
     python tools/check_models.py [NAME...]
 
 The tests require the linter to report the marked lines of those files. This checks that the marks are true.

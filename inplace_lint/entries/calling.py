@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from inplace_lint import conventions
@@ -76,7 +76,9 @@ def call_entry(
 
 def _is_called_again(m: TorchMachine, node: ir.Function, callee: Value) -> bool:
     if m.tape.kind == "forward":
-        return not m.is_hurried and (bool(node.assigned_attributes) or _keeps_graph(m, callee))
+        if m.is_hurried:
+            return False
+        return bool(node.assigned_attributes) or any(it.was_read for it in holding_graphs(callee))
     return m.tape.kind == "training"
 
 
@@ -135,7 +137,7 @@ def _trains_itself(m: TorchMachine, own: list[Backward], result: Value) -> bool:
     return any(op.time > last.time for op in upstream) and losses.isdisjoint(upstream)
 
 
-def _keeps_graph(m: TorchMachine, callee: Value) -> bool:
-    """Whether a model holds a tensor that was computed from weights, and that a later call might read."""
-    kept = (part for part in reach.everything([callee]) if isinstance(part, Tensor))
-    return any(it.history.op is not None and it.history.needs_grad and it.was_read for it in kept)
+def holding_graphs(holder: Value) -> Iterator[Tensor]:
+    """The tensors that an object holds and that were computed from weights."""
+    kept = (part for part in reach.everything([holder]) if isinstance(part, Tensor))
+    return (it for it in kept if it.history.op is not None and it.history.needs_grad)

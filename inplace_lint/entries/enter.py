@@ -7,7 +7,7 @@ from functools import partial
 
 from inplace_lint import conventions
 from inplace_lint.entries import arguments, configured
-from inplace_lint.entries.calling import call_entry, call_stack
+from inplace_lint.entries.calling import call_entry, call_stack, holding_graphs
 from inplace_lint.entries.candidates import Entry, switches_of
 from inplace_lint.entries.outcome import Outcome
 from inplace_lint.facts.names import Definition
@@ -44,6 +44,8 @@ def enter(m: TorchMachine, outcome: Outcome) -> bool:
         if modules.SEQUENTIAL in cls.mro and not find_method(cls, "forward"):
             return _enter_stack(m, outcome, cls)
         call = find_method(cls, "__call__")
+        if not (call or find_method(cls, "forward")):
+            return _enter_dataset(m, outcome, cls)
         is_callable_loss = call and (conventions.LOSS.search(cls.name) or facts_of(call[1]).reduces)
         return _enter_method(m, outcome, cls, "__call__" if is_callable_loss else "forward")
     if "manual_backward" in _model_names(cls) and (found := find_method(cls, "training_step")):
@@ -105,6 +107,15 @@ def _enter_stack(m: TorchMachine, outcome: Outcome, cls: Class) -> bool:
     backward.assume_backward(m, result, m.site(cls.node))
     outcome.method = constructor
     return True
+
+
+def _enter_dataset(m: TorchMachine, outcome: Outcome, cls: Class) -> bool:
+    if (found := find_method(cls, "__getitem__")) is None:
+        return False
+    dataset = _build(m, cls, outcome)
+    if not any(holding_graphs(dataset)):
+        return False
+    return call_entry(m, outcome, *found, attributes.get(m, dataset, "__getitem__"), is_method=True)
 
 
 def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> bool:

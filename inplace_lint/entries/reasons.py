@@ -66,7 +66,7 @@ class Reasons:
         assert isinstance(cls, ir.ClassDef)
         lineage = self._lineage(cls)
         if lineage.methods.keys().isdisjoint(CALLED) and not any("Sequential" in it for it in lineage.outside):
-            return None
+            return entry if self._is_dataset_with_a_layer(lineage) else None
         running = self._graph.methods(lineage, CALLED)
         building = [*lineage.classes, *self._graph.methods(lineage, ("__init__",))]
         own = [it for code in running if _is_in(cls, code) for it in self.suspects(code.node)]
@@ -104,6 +104,13 @@ class Reasons:
         else:
             is_wanted = self._graph.runs_ops(code) and self._hands_over(code, lineage)
         return replace(entry, builds_owner=is_module) if is_wanted else None
+
+    def _is_dataset_with_a_layer(self, lineage: Lineage) -> bool:
+        """What its constructor computes with weights, every epoch backpropagates."""
+        if "__getitem__" not in lineage.methods or not any(base.endswith("Dataset") for base in lineage.outside):
+            return False
+        nearby = self._graph.around([*self._constructor(lineage)], lineage, hops=self._hops)
+        return any(map(self._graph.names_a_layer, nearby))
 
     def _lineage(self, cls: ir.ClassDef) -> Lineage:
         return self._graph.names.lineage(Definition(self._path, cls))

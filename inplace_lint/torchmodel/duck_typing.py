@@ -9,7 +9,7 @@ from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name, walk
-from inplace_lint.tape.events import HOOKED, MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, History, Tensor
+from inplace_lint.tape.events import MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import ABSENT, Choice, External
 from inplace_lint.torchmodel import guesses, halves, optimizers, record, tensors, training, unknown_hooks
@@ -290,13 +290,13 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
             record.record_save(m, op, "input", edge.tensor, m.guards.both(edge.guard, op.tracked))
     if m.unknown_hooks and not is_method:
         unknown_hooks.run(m, callee, op)
-    if is_embedding and op.tracked and m.tape.kind in ("forward", "loss", "function"):
-        # Adapters are trained with a hook on this layer that makes its result a leaf.
+    if is_embedding and record.may_be_hooked(m, op):
         leaf = record.new_tensor(m, op)
-        hooked = record.new_doubt(m, HOOKED)
-        leaf.history = History(op, m.guards.either(op.tracked, hooked), hooked, defined=m.site())
+        record.as_hooked_leaf(m, leaf, op)
         return leaf
     result = Unknown(origin=op if op.tracked != NEVER else None)
+    if not is_method and role(callee).in_module:
+        role(result).computed_from = args.get(0)
     note_optimizer(m, result, args)
     return result
 

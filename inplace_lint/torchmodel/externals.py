@@ -49,6 +49,7 @@ _MODEL_OF_PACKAGE = {
     "peft": "peft",
     "trl": "trl",
     "deepspeed": "deepspeed",
+    "megatron.core": "megatron",
     "torch_geometric": "geometric",
     "hydra.utils": "hydra",
     "einops.layers": "einops",

@@ -304,6 +304,16 @@ def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
             record.record_save(m, op, edge.param, edge.tensor, guard)
 
 
+def _is_looked_up(tensor: Tensor) -> bool:
+    """An unknown layer is an embedding if it makes one tensor of the ids that a known embedding takes too."""
+    result = tensor.storage.source
+    if not isinstance(result, Unknown) or result.tensor is not tensor or result.role is None or tensor.storage.writes:
+        return False
+    ids = role(result).computed_from
+    ids = ids.tensor if isinstance(ids, Unknown) else ids
+    return isinstance(ids, Tensor) and any(it.op.name.lower().endswith(".embedding") for it in ids.storage.saves)
+
+
 def _write(m: TorchMachine, op: Op, form: Form, kind: WriteKind, flag_site: Site | None) -> Tensor | None:
     """Record the op's writes. Gives the handle that it returns, if that is what it wrote to."""
     result = None
@@ -321,6 +331,8 @@ def _write(m: TorchMachine, op: Op, form: Form, kind: WriteKind, flag_site: Site
             if tensor.storage.saves:
                 record.record_write(m, op, "state", tensor, edge.guard).leaf = NEVER
             continue
+        if tensor.made_by and _is_looked_up(tensor) and record.may_be_hooked(m, tensor.made_by):
+            record.as_hooked_leaf(m, tensor, tensor.made_by)
         write = record.record_write(m, op, kind, tensor, edge.guard)
         write.changes_values = not form.metadata_only
         write.flag_site = flag_site

@@ -9,7 +9,7 @@ from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Seq
 from inplace_lint.ops.schema import Form
 from inplace_lint.ops.spellings import Spelling
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Binding, History, Input, Op, Read, Save, Storage, Tensor, Write, WriteKind
+from inplace_lint.tape.events import HOOKED, Binding, History, Input, Op, Read, Save, Storage, Tensor, Write, WriteKind
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, External, Items, Operand, SliceValue, Symbol
 from inplace_lint.torchmodel.state import TorchMachine
@@ -49,6 +49,17 @@ def new_weight(m: TorchMachine, name: str, needs_grad: Guard = ALWAYS) -> Tensor
     storage = Storage("parameter", name)
     m.last_tracked = m.tick()
     return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site(), since=m.time))
+
+
+def may_be_hooked(m: TorchMachine, embedding: Op) -> bool:
+    """Adapters are trained with a hook that makes an embedding's result a leaf. A trainer in sight would show it."""
+    return bool(embedding.tracked) and m.tape.kind in ("forward", "loss", "function")
+
+
+def as_hooked_leaf(m: TorchMachine, result: Tensor, embedding: Op) -> None:
+    prove(m, result)
+    hooked = new_doubt(m, HOOKED)
+    result.history = History(embedding, m.guards.either(embedding.tracked, hooked), hooked, defined=embedding.site)
 
 
 def new_doubt(m: TorchMachine, name: str) -> Guard:

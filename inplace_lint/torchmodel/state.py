@@ -46,6 +46,7 @@ class Role:
     optimizer: Optimizer | None = None
     holder: Unknown | None = None  # the unknown module of whose submodules it is a listing
     method_of: Tensor | None = None  # it is an attribute that has no row, so a call of it takes this tensor
+    computed_from: Value = None  # the first argument of the unknown layer whose result it is
     flag_site: Site | None = None  # the assignment to a layer's `inplace`
     buffers: frozenset[str] = frozenset()  # names that stay buffers, whatever tensor they are given
     unregistered: frozenset[str] = frozenset()  # attributes that torch does not know it to hold

@@ -43,14 +43,9 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for freed in freed_graphs(tape):
         earlier = freed.earlier
         backward = freed.backward
-        if (
-            earlier.assumed
-            and backward.assumed
-            and freed.carry is None
-            and freed.certain
-            and _is_in_constructor(freed.op)
-        ):
-            yield _built_once(freed)
+        is_for_a_caller = earlier.assumed and backward.assumed and freed.carry is None and freed.certain
+        if is_for_a_caller and (site := _in_constructor(freed.op)):
+            yield _built_once(freed, site)
         # With no real caller in sight, a cached graph may be one that the caller refreshes.
         if freed.carry is not None or earlier.assumed or (backward.assumed and tape.kind not in ("forward", "loss")):
             continue
@@ -66,20 +61,26 @@ def _leaves_the_choice(call: ir.Node) -> bool:
     return any(it.name in ("retain_graph", "create_graph") and not isinstance(it.value, ir.Const) for it in keywords)
 
 
-def _is_in_constructor(op: Op) -> bool:
-    """Directly in `__init__`, which no caller can run again, unlike a method that it calls."""
-    function = op.site.function
-    return function is not None and function.name == "__init__" and all(it.loop for it in passes(op.site).values())
+def _in_constructor(op: Op) -> Site | None:
+    """The line of `__init__` that keeps an op's result. A caller can run `self.refresh()` again, but not that."""
+    sites = (it for it in reversed(wording.chain(op.site)) if it.function and it.function.name == "__init__")
+    site = next(sites, None)
+    is_kept = site is not None and (site is op.site or isinstance(site.statement, (ir.Assign, ir.Declare)))
+    return site if is_kept and all(it.loop for it in passes(op.site).values()) else None
 
 
-def _built_once(freed: Freed) -> Hazard:
+def _built_once(freed: Freed, site: Site) -> Hazard:
     op = freed.op
     backward = freed.backward
     message = "`__init__` builds this part of the graph once, and the first training step frees it"
     help = "keep the weights, and compute this from them in `forward`"
-    related = [wording.backward_label(backward, op.site)]
+    if backward.site.function is not None and backward.site.function.name == "__getitem__":
+        help = "compute this under `torch.no_grad()`, if it is data; or in the model's `forward`, to train its weights"
+    related = [wording.backward_label(backward, site)]
+    if site is not op.site:
+        related.append(Label("saved", f"{wording.op_name(op)} saves tensors here", op.site))
     return Hazard(
-        op.site,
+        site,
         message,
         "built here",
         help,
