@@ -43,7 +43,10 @@ def forget(m: TorchMachine, values: list[Value]) -> None:
 
 
 def note_step(m: TorchMachine, optimizer: Optimizer) -> None:
-    for held, weight in (optimizer.weights or ()) if m.halved and optimizer.plain else ():
+    """A library that steps for the user, as DeepSpeed does, may keep a float32 copy of the weights."""
+    if not (m.halved and optimizer.plain) or m.frame.scope.is_model:
+        return
+    for held, weight in optimizer.weights or ():
         is_half, cast = m.halved.get(weight, (NEVER, None))
         if cast and (guard := m.guards.all_of(is_half, held, m.path, weight.history.has_grad)):
             m.tape.training.half_steps.setdefault(optimizer, HalfStep(m.site(), guard, cast))

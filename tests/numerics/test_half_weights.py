@@ -61,3 +61,10 @@ def test_a_finding_means_that_the_weights_turn_nan(cast, optimizer):
 )
 def test_unknown_code_may_cast_the_weights_back(cast, count):
     assert len(findings(PROGRAM.format(cast, ADAM))) == count
+
+
+def test_an_engine_may_step_a_float32_copy():
+    source = PROGRAM.format("import deepspeed\nnet.half()", ADAM)
+    source = source.replace("for _", "engine, *_ = deepspeed.initialize(model=net, optimizer=optimizer)\nfor _")
+    assert len(findings(source)) == 1
+    assert not findings(source.replace("optimizer.step()", "engine.step()"))

@@ -63,10 +63,14 @@ def _leaves_the_choice(call: ir.Node) -> bool:
 
 def _in_constructor(op: Op) -> Site | None:
     """The line of `__init__` that keeps an op's result. A caller can run `self.refresh()` again, but not that."""
-    sites = (it for it in reversed(wording.chain(op.site)) if it.function and it.function.name == "__init__")
-    site = next(sites, None)
-    is_kept = site is not None and (site is op.site or isinstance(site.statement, (ir.Assign, ir.Declare)))
-    return site if is_kept and all(it.loop for it in passes(op.site).values()) else None
+    for site in reversed(wording.chain(op.site)) if all(it.loop for it in passes(op.site).values()) else ():
+        if site.function is None:
+            break
+        if site.function.name == "__init__":
+            return site if site is op.site or isinstance(site.statement, (ir.Assign, ir.Declare)) else None
+        if site.function.assigned_attributes:
+            break
+    return None
 
 
 def _built_once(freed: Freed, site: Site) -> Hazard:
