@@ -69,6 +69,8 @@ def assume_a_prediction(args: Args) -> None:
     data = [value for value in args.keywords.values() if isinstance(value, Unknown) and not value.scalar]
     if len(data) > 1 and not any(value.maybe_needs_grad for value in data):
         data[0].maybe_needs_grad = True
+    for value in data if any(conventions.PREDICTION.fullmatch(it.name) for it in data) else ():
+        value.maybe_needs_grad &= value.name != "y"  # beside `y_pred`, it is the label
 
 
 def _cache(m: TorchMachine, annotation: str) -> Value:
