@@ -40,6 +40,7 @@ INPUT_EMBEDDINGS = re.compile(r"(get_input_embeddings|embed_tokens|word_embeddin
 MODEL = re.compile(r"model$", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim|solver|(^|_)opt(?![a-z])|opts?$", re.IGNORECASE)
 SCHEDULER = re.compile(r"sched|env|prof|bar$", re.IGNORECASE)
+PREPARES_DATA = re.compile(r"(^|_)(transforms?|aug|augment\w*|pre_?process\w*|prepare|collate)(_|$)")
 DEVICE = re.compile(r"dev|cuda|gpu|rank", re.IGNORECASE)
 DIMENSION = re.compile(r"dim|axis|^[a-z]$")
 EPSILON = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)

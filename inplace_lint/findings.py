@@ -15,6 +15,7 @@ Evidence = Literal["program", "pattern"]
 
 MAX_LOCATIONS = 10
 REACHED_THROUGH = "reached through this call"  # labels a call that leads to the line to change
+BUILT_ONCE = "this part of the graph is built once"
 KEPT_TOO = "kept here too"  # labels another assignment that carries a graph into the same backward
 CHANGED_TOO = "changed here too"  # labels an earlier step that breaks the same backward
 NOT_THE_CAUSE = "this only looks like the cause"  # labels a line that a plainer reading of the same finding blames

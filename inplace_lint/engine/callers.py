@@ -155,7 +155,8 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     path, node = outcome.method or (hazard.site.path, hazard.site.node)
     entered = Spot(path, node.at)
     if outcome.method and (use := _assumed_use(hazard, tape)):
-        yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered)
+        is_weak = tape.kind == "forward" and _trains_without_forward(outcome.entry.owner)
+        yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered, is_weak)
     if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
     for doubt, name in tape.doubts.items() if outcome.method else ():
@@ -174,8 +175,18 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
 
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome) -> bool:
-    """A method that detaches a model's state in place is there for its users to call between two steps."""
-    return any("detach_" in method.calls for method in _uncalled_methods(hazard, outcome))
+    """A method that detaches a model's state is there for its users to call between two steps."""
+    methods = _uncalled_methods(hazard, outcome)
+    assignments = (it for method in methods for it in walk(method) if isinstance(it, ir.Assign))
+    detached = (it for it in assignments if any(last_name(part) == "detach" for part in walk(it.value)))
+    return any("detach_" in it.calls for it in methods) or any(
+        _stored(it) & _stored(hazard.site.node) for it in detached
+    )
+
+
+def _stored(statement: ir.Node) -> set[str]:
+    targets = statement.targets if isinstance(statement, ir.Assign) else ()
+    return {node.attr for target in targets for node in walk(target) if isinstance(node, ir.Attribute)}
 
 
 def vain_resets(hazard: Hazard, outcome: Outcome) -> Iterator[Label]:
@@ -193,6 +204,13 @@ def _uncalled_methods(hazard: Hazard, outcome: Outcome) -> list[ir.Function]:
     if owner is None or hazard.earlier_backward is None or not hazard.earlier_backward.assumed:
         return []
     return [method for method in methods_of(owner) if method not in outcome.reached]
+
+
+def _trains_without_forward(model: ir.ClassDef | None) -> bool:
+    """A model with a `fit` of its own, whose `forward` only samples."""
+    methods = [it for it in methods_of(model) if it.name != "forward"] if model else []
+    has_loop = any({"backward", "step"} <= it.calls for it in methods)
+    return has_loop and all(it.calls.isdisjoint(("self", "forward")) for it in methods)
 
 
 def _assumed_use(hazard: Hazard, tape: Tape) -> str:

@@ -9,7 +9,7 @@ from inplace_lint.entries.outcome import Outcome
 from inplace_lint.entries.run import Runner
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.tape import graph
-from inplace_lint.tape.events import Gap
+from inplace_lint.tape.events import Gap, Tape
 from inplace_lint.tape.guards import OutOfBudget
 from inplace_lint.torchmodel.summaries.library import Reuse
 
@@ -102,10 +102,11 @@ def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:
             tape.gaps.append(Gap(0, site, "fuel", f"the budget ran out while {rule.code} looked for hazards"))
             tape.budget.allow(RULE_STEPS // len(rules))
     outcome.unjudged += tape.gaps[known_gaps:]
-    return [pair for pair in found if not (outcome.entry.is_alone and _needs_calls(pair[1]))]
+    return [pair for pair in found if not (outcome.entry.is_alone and _needs_calls(pair[1], tape))]
 
 
-def _needs_calls(hazard: Hazard) -> bool:
+def _needs_calls(hazard: Hazard, tape: Tape) -> bool:
     """In `loss, memory = model(x, memory)`, only the model's code shows whether `memory` is detached."""
     is_carried = hazard.op is not None and hazard.op.form is None and hazard.site.statement is hazard.site.node
-    return hazard.needs_exact_run or (is_carried and hazard.earlier_backward is not None)
+    is_carried &= hazard.earlier_backward is not None
+    return hazard.needs_exact_run or is_carried or hazard.takes_other_results(tape)

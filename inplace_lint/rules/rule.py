@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from inplace_lint.tape.graph import results_taken
+
 if TYPE_CHECKING:
     from inplace_lint.findings import Level, Role
     from inplace_lint.rules.remedy import Remedy
@@ -46,6 +48,15 @@ class Hazard:
     before_torch: tuple[int, int] | None = None  # from this version on, torch behaves otherwise
     level: Level | None = None  # in place of the rule's
     needs_exact_run: bool = False  # it rests on what did not happen, which a summary may hide
+
+    def takes_other_results(self, tape: Tape) -> bool:
+        """Whether its two backwards meet only in unknown code, as after `for_critic, for_actor = losses(batch)`."""
+        first = self.earlier_backward
+        second = self.backward
+        op = self.op
+        if first is None or second is None or op is None or first.site.node is second.site.node or op.form is not None:
+            return False
+        return results_taken(tape.guards, first, op).isdisjoint(results_taken(tape.guards, second, op))
 
     @property
     def is_silent(self) -> bool:

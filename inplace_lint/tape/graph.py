@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 
-from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Backward, History, Input, Op, Tensor
+from inplace_lint.tape.events import UNKNOWN_CALL, UNKNOWN_MODULE, Backward, History, Input, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard, Guards
 
 _MAX_ROUTE_NODES = 64  # each branch between an op and the loss can double them
@@ -35,6 +35,12 @@ def leaves_reached(guards: Guards, backward: Backward) -> dict[History, Guard]:
             found[history] = guards.abridged(wider, _MAX_ROUTE_NODES)
     backward.leaves = found
     return found
+
+
+def results_taken(guards: Guards, backward: Backward, op: Op) -> set[Storage]:
+    """The results of an op through which a backward comes to it."""
+    edges = backward.roots + [edge for later in reached(guards, backward) for edge in later.inputs]
+    return {edge.tensor.storage for edge in edges if edge.source is op}
 
 
 def guessed_aliases(first: Tensor, second: Tensor | None = None) -> list[Op]:

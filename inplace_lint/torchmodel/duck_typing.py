@@ -270,7 +270,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         return opaque_call(m, args)
     is_stored = role(callee).in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
     is_network = m.tape.kind == "training" and not is_method and bool(conventions.NETWORK.search(callee.name))
-    own = weights_of(m, callee, is_network or (is_stored and not callee.name.startswith("_")))
+    prepares_data = bool(conventions.PREPARES_DATA.search(callee.name))
+    own = weights_of(m, callee, is_network or (is_stored and not callee.name.startswith("_") and not prepares_data))
     edges = [edge for edge in given if edge.flows]
     weights = [record.new_input(m, "weight", ALWAYS, own)]
     # A method of a module may use none of its weights, or may turn gradients off.
@@ -283,7 +284,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     op = record.record_op(m, UNKNOWN_MODULE, None, {MAY_LACK_WEIGHTS: True} if is_unsure else {}, edges + weights)
     op.keeps = m.guards.all_of(op.guard, op.tracked, own.history.doubt)
     for edge in weights:
-        m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
+        if edge.tensor is not own or not prepares_data:  # an optimizer would take them for its own
+            m.users.setdefault(edge.tensor.history, m.outer_module or _outermost(callee))
         record.record_save(m, op, "weight", edge.tensor, m.guards.both(edge.guard, op.tracked))
     if role(callee).is_layer and not op.autocast:  # its first Linear or norm saves its input
         for edge in record.inputs_of(m, "input", args.get(0)):

@@ -72,3 +72,18 @@ def test_a_carried_graph_names_each_attribute_that_keeps_it(tmp_path):
         entry = {"path": "main.py", "code": "IPL203", "scope": "", "source": source}
         (tmp_path / "baseline.json").write_text(json.dumps({"version": 1, "findings": [entry]}))
         assert not inplace_lint.check(tmp_path, verify=False, cache=False, baseline=tmp_path / "baseline.json").findings
+
+
+def test_backwards_that_repeat_one_graph_are_one_finding(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torch\n"
+        "table = torch.rand(2, requires_grad=True).exp()\n"
+        "scaled = input()\n"
+        "for step in range(2):\n"
+        "    if scaled:\n"
+        "        (2 * table).sum().backward()\n"
+        "    else:\n"
+        "        table.sum().backward()\n"
+    )
+    findings = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
+    assert [(it.code, it.location.line) for it in findings] == [("IPL204", 6)]

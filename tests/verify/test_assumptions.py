@@ -48,6 +48,14 @@ if input():
     model = nn.parallel.DistributedDataParallel(model)
 model(x)
 """
+SAMPLER = """
+class Sampler(nn.Linear):
+    def fit(self, optimizer):
+        self.weight.sum().backward()
+        optimizer.step()
+    def forward(self):
+        return self.weight.exp().add_(1)
+"""
 TRAINED = ("trained", "`forward` is trained")
 # The rule, the level, and the kind of each guess with some of its words.
 GUESSES = {
@@ -63,6 +71,9 @@ GUESSES = {
     f"import lib\n{SAVE}z = lib.pack(y)\ny += 1\n(z + net(x)).sum().backward()": (
         "IPL101", "warning", ("unknown code", "pass through `lib.pack`"),
     ),
+    "import lib\nmodel = lib.load()\nmodel.train()\na, b = model(x)\na.backward()\nb.backward()": (
+        "IPL204", "warning", ("unknown code", "share a graph"), ("unknown code", "saves tensors"),
+    ),
     f"import lib\n{SAVE}z = lib.pack(y) + y\ny += 1\nz.sum().backward()": ("IPL101", "error"),
     CACHE.format("import lib\nlib.every_step(cache.reset)"): ("IPL203", "warning", ("unknown code", "reset `table`")),
     CACHE.format(""): ("IPL203", "error"),
@@ -73,6 +84,7 @@ GUESSES = {
         "IPL101", "warning", TRAINED, ("unknown code", "has weights"), ("unknown code", "pass through"),
     ),
     MODULE.format("Encoder"): ("IPL101", "error", TRAINED, ("unknown code", "pass through")),
+    SAMPLER: ("IPL101", "warning", TRAINED),
     "def reset():\n    net[0].weight.zero_()": ("IPL103", "error", ("trained", "gradients on")),
     f"mode = input()\nif mode == 'a':\n    pass\n{SAVE}if mode == 'a':\n    y += 1\n{BACKWARD}": (
         "IPL101", "error", ("tests", "`mode == 'a'` can be true"),

@@ -46,6 +46,9 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
             kept = "its input" if is_of_input else "its weights" if hazard.save else "tensors"
             message = f"{_callee(op.site)} saves {kept} for its backward"
             found.append(DraftNote.at(op.site, "unknown code", message, is_weak=is_of_input))
+        if hazard.takes_other_results(tape):
+            message = f"the results of {_callee(op.site)} share a graph"
+            found.append(DraftNote.at(op.site, "unknown code", message, is_weak=True))
         for backward in filter(None, (hazard.earlier_backward, hazard.backward)):
             found += routes.from_loss(backward, op)
         if hazard.backward is not None:

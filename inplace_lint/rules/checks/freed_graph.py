@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_lint.findings import BUILT_ONCE
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.syntax import ir
@@ -120,7 +121,7 @@ def _hazard(freed: Freed, site: Site, message: str, label: str, others: list[Lab
     earlier = freed.earlier
     backward = freed.backward
     related = [
-        Label("saved", "this part of the graph is built once", wording.own_part(op.site, backward.site)[0]),
+        Label("saved", BUILT_ONCE, wording.own_part(op.site, backward.site)[0]),
         *others,
         *wording.call_sites(earlier.site, backward.site, message="freed during this call"),
         Label("via", f"{wording.op_name(op)} saves tensors here", op.site),

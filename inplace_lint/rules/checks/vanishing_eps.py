@@ -11,6 +11,7 @@ from inplace_lint.rules.non_finite import cures, epsilons
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.dtypes import HALVES
 from inplace_lint.tape.events import Tape
+from inplace_lint.tape.operands import Symbol
 
 DOC = """\
 ## What it finds
@@ -69,6 +70,7 @@ def _of_optimizers(tape: Tape) -> Iterator[Hazard]:
     for optimizer, step in tape.training.half_steps.items():
         name = (optimizer.name or "").rpartition(".")[2]
         eps = optimizer.options.get("eps", DEFAULT_EPS.get(name))
+        eps = eps.default if isinstance(eps, Symbol) else eps
         is_lost = name in DEFAULT_EPS and isinstance(eps, float) and eps and not rounded(eps, "float16")
         if is_lost and optimizer.site and not optimizer.options.get("fused") and (guard := tape.feasible(step.guard)):
             yield Hazard(
