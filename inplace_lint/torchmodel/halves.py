@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Final
-
 from inplace_lint import conventions
 from inplace_lint.interp.values import Args, Unknown, Value, alternatives
 from inplace_lint.tape import dtypes
@@ -14,8 +12,8 @@ from inplace_lint.tape.training import HalfStep, Optimizer, Weights
 from inplace_lint.torchmodel import reach
 from inplace_lint.torchmodel.state import TorchMachine
 
-MOVES: Final = ("cuda", "cpu", "share_memory")
-CASTS: Final = ("to", "type", "half", "float", "double", "bfloat16")
+MOVES: tuple[str, ...] = ("cuda", "cpu", "share_memory")
+CASTS: tuple[str, ...] = ("to", "type", "half", "float", "double", "bfloat16")
 
 
 def bears_on_weights(m: TorchMachine, method: str, args: Args) -> bool:
