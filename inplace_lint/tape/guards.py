@@ -14,6 +14,7 @@ NEVER: Guard = 0
 ALWAYS: Guard = 1
 
 MAX_CONDITION_NODES = 12
+_MAX_EXACT_NODES = 5  # of a test; the paths of all that it guards hold these
 _MAX_SEARCH_NODES = 3000
 _BRANCH_LEVELS = 2**24
 _NO_FLOOR = 2 * _BRANCH_LEVELS
@@ -253,10 +254,15 @@ class Guards:
         return self._summaries[positive] ^ (guard & 1)
 
     def _summary(self, guard: Guard) -> Guard:
-        if not self.is_larger(guard, MAX_CONDITION_NODES):
+        if not self.is_larger(guard, _MAX_EXACT_NODES):
             return guard
-        is_affordable = not self.is_larger(guard, 8 * MAX_CONDITION_NODES)
-        return guard if is_affordable and max(self._below_branches(guard)) > ALWAYS else self.forgetting_branches(guard)
+        if not self.is_larger(guard, 8 * MAX_CONDITION_NODES) and max(self._below_branches(guard)) > ALWAYS:
+            return guard
+        summary = self.forgetting_branches(guard)
+        if not self.is_larger(guard, MAX_CONDITION_NODES):  # the rules can afford to look behind it
+            self.note_stand_in(summary, guard)
+            self.note_stand_in(self.negate(summary), self.negate(guard))
+        return summary
 
     def forgetting_branches(self, guard: Guard) -> Guard:
         """A guard in which one new variable stands for all the branches that this one depends on."""

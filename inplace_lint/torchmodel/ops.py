@@ -292,11 +292,15 @@ def _save_inputs(m: TorchMachine, op: Op, form: Form) -> None:
     guards = m.guards
     is_product = arithmetic.kind_of(op.name) == "product"
     saves = cuda.saves_on_any_device(op.name, form)
+    param = ""
+    needed = NEVER
     for edge in op.inputs:
         causes = saves.get(edge.param)
         if causes is not None:
-            besides = edge if form.saves_others_only else None
-            guard = guards.both(edge.guard, record.need_of(m, op, causes, besides))
+            if edge.param != param or form.saves_others_only:  # the options of a choice have one answer
+                param = edge.param
+                needed = record.need_of(m, op, causes, edge if form.saves_others_only else None)
+            guard = guards.both(edge.guard, needed)
             if is_product and products.saves_a_copy(op, edge):
                 guard = guards.both(guard, products.batch_of_one(m, op, edge))
             if op.autocast and dtypes.is_cast(op, edge.tensor):

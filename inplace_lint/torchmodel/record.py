@@ -244,6 +244,8 @@ def need_of(m: TorchMachine, op: Op, params: tuple[str, ...], besides: Input | N
     needed = NEVER
     for edge in op.inputs:
         if edge.flows and edge.param in params and edge is not besides:
+            if edge.flows == ALWAYS:
+                return ALWAYS
             needed = m.guards.either(needed, edge.flows)
     return needed
 
@@ -336,6 +338,7 @@ def note_binding(m: TorchMachine, value: Value, target: ir.Node, *, stored: bool
         sources = [value.origin]
     else:
         sources = [tensor.history.op for _, tensor in tensors_in(m, value, levels=1)]
-    for op in sources:
-        if op is not None:
-            op.bindings = [*(op.bindings or ())[-6:], Binding(m.site(m.frame.statement), target, stored)]
+    if any(sources):
+        binding = Binding(m.site(m.frame.statement), target, stored)
+        for op in filter(None, sources):
+            op.bindings = [*op.bindings[-6:], binding] if op.bindings else [binding]
