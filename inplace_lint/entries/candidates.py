@@ -93,7 +93,14 @@ def _kind_of(function: ir.Function, is_method: bool) -> EntryKind:
     is_named_so = conventions.LOSS.search(function.name) or (
         not is_method and conventions.FORWARD.search(function.name)
     )
-    return "loss" if is_named_so or (function.name == "__call__" and facts_of(function).reduces) else "function"
+    is_loss = is_named_so or (function.name == "__call__" and facts_of(function).reduces)
+    return "loss" if is_loss and _gives_something(function) else "function"
+
+
+def _gives_something(function: ir.Function) -> bool:
+    """Nothing can be backpropagated from `def test_forward(): assert ...`."""
+    returns = (node.value for node in walk(function) if isinstance(node, ir.Return))
+    return function.is_generator or bool(function.assigned_attributes) or any(it is not None for it in returns)
 
 
 def is_made_for_training(function: ir.Function) -> bool:

@@ -113,7 +113,8 @@ def _describe(m: TorchMachine, outcome: Outcome) -> None:
     outcome.called = {function: has_grad for function, has_grad in m.called.items() if function != outcome.method}
     outcome.reached = m.reached.union(function for _, function in m.called)
     outcome.was_hurried = m.is_hurried
-    outcome.is_long = m.budget.spent > m.limits.exact_thorough_steps
+    spared = sum(summary.steps for summary in memo.applied.values())
+    outcome.is_long = m.budget.spent + spared > m.limits.exact_thorough_steps
     outcome.left_calls = len(m.left)
     outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left or m.has_skipped_repeats)
     outcome.approximated = dict.fromkeys(memo.omissions.shared, SHARED)

@@ -9,6 +9,7 @@ table of plain data that is very long, or of which each pass only asks another q
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from inplace_lint.facts.scan import facts_of
@@ -61,6 +62,7 @@ class _Run:
         self.found_new_milestone = False
         self.is_cut = False
         place = node, self.site.caller and self.site.caller.node
+        self._elements: Counter[tuple[object, ...]] = Counter()
         self._is_repeat = place in m.loops_run
         self._known_statements = len(m.reached)
         m.loops_run.add(place)
@@ -75,16 +77,18 @@ class _Run:
     def is_worn_out(self, element: Value = 0) -> bool:
         """Whether a pass is not worth making, since the loop has cost much since it last came to anything new."""
         m = self.m
-        if m.repeated_steps[self.node] <= m.limits.repeated_steps or not m.skips_repeats or m.is_importing:
+        if not m.skips_repeats or m.is_importing:
             return False
-        if _freezes(self.node):
+        parts = [it for it in _leaves(element) if type(it) not in (int, Unknown)]
+        likeness = tuple(map(_likeness, parts))
+        self._elements[likeness] += 1
+        if m.repeated_steps[self.node] <= m.limits.repeated_steps or _freezes(self.node):
             return False
-        parts = list(_leaves(element))
-        if self._is_repeat:
+        like_passes = self._elements[likeness] - 1 if parts else self.passes
+        is_enough = like_passes >= 2 and not self.found_new_milestone
+        if self._is_repeat and self.passes >= 1:
             is_a_name = str in map(type, parts) and not any(map(m.host.owns, parts))
-            is_enough = self.passes >= 1 and not is_a_name and not any(isinstance(it, _CODE) for it in parts)
-        else:
-            is_enough = self.passes >= 2 and not self.found_new_milestone and all(map(_tells_nothing, parts))
+            is_enough |= not is_a_name and not any(isinstance(it, _CODE) for it in parts)
         if not (is_enough and all(it.statement in m.reached for it in facts_of(self.node).live if not it.is_opt_in)):
             return False
         m.has_skipped_repeats = True
@@ -304,8 +308,11 @@ def _leaves(value: Value, depth: int = 0) -> Iterator[Value]:
             yield option
 
 
-def _tells_nothing(value: Value) -> bool:
-    return type(value) in (int, Unknown)
+def _likeness(part: Value) -> object:
+    """Layers that a loop built alike are one object. Torch's own, such as two `nn.Conv2d`, differ only in weights."""
+    if isinstance(part, Instance) and isinstance(part.contents, Seq):
+        return tuple([_likeness(item) for item in _leaves(part.contents)])
+    return part.cls if isinstance(part, Instance) and part.cls.scope is None else part
 
 
 def _is_number(value: Value) -> bool:

@@ -124,16 +124,18 @@ def tensors_in(
     opened: set[tuple[int, Guard]] = set()  # a container may hold itself
     while pending:
         value, guard, level = pending.pop()
-        if isinstance(value, (Tensor, Unknown)):
-            found += ((guard, tensor) for _, tensor in tensors_in(m, value, assume=assume))
-        elif isinstance(value, (Choice, GuardedElement)):
+        if type(value) is Tensor:
+            found.append((guard, value))
+        elif type(value) is Unknown:
+            found += [(guard, tensor) for _, tensor in tensors_in(m, value, assume=assume)]
+        elif type(value) is Choice or type(value) is GuardedElement:
             for inner, option in reversed(value.options) if isinstance(value, Choice) else [(value.guard, value.value)]:
                 if type(option) not in LITERALS and m.guards.meet(both := m.guards.both(guard, inner), m.path):
                     pending.append((option, both, level))
         elif level < levels and (parts := _parts(value)) and (id(value), guard) not in opened:
             opened.add((id(value), guard))
             m.spend(len(parts) // _PARTS_PER_STEP + (level > MAX_NESTING))
-            pending += ((part, guard, level + 1) for part in reversed(parts) if type(part) not in LITERALS)
+            pending += [(part, guard, level + 1) for part in reversed(parts) if type(part) not in LITERALS]
     return found
 
 
