@@ -38,7 +38,8 @@ def call_entry(
     given = make()
     if m.tape.kind == "loss" or (entry.owner and conventions.LOSS.search(entry.owner.name)):
         arguments.assume_a_prediction(given)
-        m.tape.training.is_loss = bool(entry.owner or conventions.LOSS.search(node.name))  # not `forward_mask(x)`
+        is_named_so = entry.owner or conventions.LOSS.search(node.name)  # not `forward_mask(x)`
+        m.tape.training.is_loss = bool(is_named_so and given.keywords)  # `get_loss(self)` shows no prediction
     anchor = node if path == m.home else entry.node  # an inherited method has no place in this file
     for number in range(2):
         m.loop_pass = Pass(run, None, number, None)

@@ -155,7 +155,7 @@ def _missing(m: Machine, owner: Instance, name: str) -> Value:
     guess = owner.guessed[name] = Unknown(name)
     m.host.inherit(owner, guess)
     fallback = inherited(m, owner.cls.mro, "__getattr__")
-    if isinstance(fallback, Function) and not owner.cls.managed:
+    if isinstance(fallback, Function) and (not owner.cls.managed or owner.cls.keeps_own_attributes):
         value = calls.call_with(m, fallback, owner, name)
         if not isinstance(value, Unknown):
             del owner.guessed[name]
@@ -181,7 +181,7 @@ def _of_super(m: Machine, owner: Super, name: str) -> Value:
 
 def _store_plainly(m: Machine, instance: Instance, args: Args) -> Value:
     if isinstance(name := args.get(0), str):
-        store(m, instance, name, args.get(1))
+        _assign_plainly(m, instance, name, args.get(1))
     return None
 
 
@@ -208,13 +208,10 @@ def exists(m: Machine, owner: Value, name: str) -> Guard:
 
 def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
     if isinstance(owner, Instance):
-        if name not in owner.attributes:
-            declared = next((c for c in owner.cls.mro if c.scope and defines(c, name)), None)
-            descriptor = inherited(m, [declared], name) if declared else None
-            if isinstance(descriptor, Descriptor) and descriptor.setter is not None:
-                calls.call_with(m, descriptor.setter, owner, value)
-                return
-        store(m, owner, name, value)
+        if owner.cls.keeps_own_attributes and not _is_running(m, owner, "__setattr__"):
+            calls.call_method(m, owner, "__setattr__", name, value)
+        else:
+            _assign_plainly(m, owner, name, value)
     elif isinstance(owner, Choice):
         m.fork(owner, lambda option: assign(m, option, name, value))
     elif m.host.assign_attribute(m, owner, name, value):
@@ -236,6 +233,16 @@ def assign(m: Machine, owner: Value, name: str, value: Value) -> None:
                 m.note_store(stores, name, old, value, EVERYTHING)
             m.note_global_store(scope.path, name if scope.kind == "module" else "", value)
             scope.variables[name] = m.updated(scope.variables.get(name, ABSENT), value, scope.created_under)
+
+
+def _assign_plainly(m: Machine, owner: Instance, name: str, value: Value) -> None:
+    if name not in owner.attributes:
+        declared = next((c for c in owner.cls.mro if c.scope and defines(c, name)), None)
+        descriptor = inherited(m, [declared], name) if declared else None
+        if isinstance(descriptor, Descriptor) and descriptor.setter is not None:
+            calls.call_with(m, descriptor.setter, owner, value)
+            return
+    store(m, owner, name, value)
 
 
 def _replace_external(m: Machine, owner: External, name: str, value: Value) -> None:
@@ -261,7 +268,7 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
         if old is ABSENT:
             old = _bind(m, inherited(m, owner.cls.mro, name), None, owner.cls)
             old = bound(old, owner) if isinstance(old, Function) else old
-    if old is not ABSENT or not _is_being_built(m, owner):
+    if old is not ABSENT or not _is_running(m, owner, "__init__"):
         m.note_store(m.changes.attributes, name, old, value, owner.born)
     if owner.cls.managed:
         m.host.adopt(m, owner, name, value)
@@ -276,5 +283,5 @@ def store(m: Machine, owner: Instance, name: str, value: Value) -> None:
     owner.attributes[name] = value if isinstance(value, Deferred) else m.updated(old, value, owner.created_under)
 
 
-def _is_being_built(m: Machine, owner: Instance) -> bool:
-    return owner is m.frame.receiver and m.frame.function is not None and m.frame.function.node.name == "__init__"
+def _is_running(m: Machine, owner: Instance, method: str) -> bool:
+    return owner is m.frame.receiver and m.frame.function is not None and m.frame.function.node.name == method

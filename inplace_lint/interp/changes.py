@@ -41,6 +41,7 @@ class Stores:
 class Changes:
     attributes: Stores = field(default_factory=Stores)
     variables: Stores = field(default_factory=Stores)  # those that other functions can see
+    assigned: list[str] = field(default_factory=list)  # each name in turn, even if it was given the value that it had
     oldest: int = NOTHING  # the birth of the oldest object that has taken more than a number or a text
     repeatable: list[tuple[Guard, Callable[[], Value]]] = field(default_factory=list)  # as `model.eval()` is
 

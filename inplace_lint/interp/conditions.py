@@ -49,13 +49,13 @@ def ask(m: Machine, facts: SymbolicInfo, question: object) -> Guard:
 def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
     """The guard under which a test holds for whichever option a value takes."""
     guards = m.guards
+    answers = [(guard, test(option)) for guard, option in alternatives(value)]
+    undecided = sum(answer > ALWAYS for _, answer in answers)
+    if undecided > MAX_UNDECIDED:  # they share one answer, and the options that decide the test still do
+        shared = guards.fresh()
+        answers = [(guard, shared if answer > ALWAYS else answer) for guard, answer in answers]
     result = NEVER
-    undecided = 0
-    for guard, option in alternatives(value):
-        answer = test(option)
-        undecided += answer > ALWAYS
-        if undecided > MAX_UNDECIDED:
-            return guards.fresh()
+    for guard, answer in answers:
         result = guards.either(result, guards.both(guard, answer))
     return guards.simplified(result, m.path) if undecided > 1 else result
 

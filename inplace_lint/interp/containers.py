@@ -201,7 +201,9 @@ _OF_DICTS: dict[str, _Method] = {
 }
 
 
-@registry.implements("dict", "collections.OrderedDict", "typing.OrderedDict")
+@registry.implements(
+    "dict", "collections.OrderedDict", "typing.OrderedDict", "weakref.WeakKeyDictionary", "weakref.WeakValueDictionary"
+)
 def make_dict(m: Machine, args: Args) -> Dict:
     result = Dict({}, m.path)
     _update(m, result, args)

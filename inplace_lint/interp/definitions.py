@@ -91,6 +91,9 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
     if cls.opaque and (implied := m.host.implied_base(cls)):
         cls.mro += implied.mro
     cls.managed = any(ancestor.managed for ancestor in cls.mro)
+    cls.keeps_own_attributes = cls.managed and all(
+        any(attributes.defines(it, name) for it in cls.mro if it.scope) for name in ("__setattr__", "__getattr__")
+    )
     cls.lineage = frozenset(ancestor.external for ancestor in cls.mro if ancestor.external)
     cls.is_record = "typing.NamedTuple" in cls.lineage or any(
         conventions.RECORD_DECORATOR.search(dotted_name(decorator)) for decorator in node.decorators

@@ -18,12 +18,14 @@ MAX_ELEMENTS = 64
 def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choice[Value]:
     if isinstance(value, Generator):
         return value.rest or value
-    if isinstance(value, Choice) and all(type(it) is Unknown and not m.host.owns(it) for _, it in value.options):
+    if isinstance(value, Choice) and all(_is_opaque(m, it) for _, it in value.options):
         return _of_any(m, value)
     if isinstance(value, (Seq, LazySequence, Choice)):
         return value
     if isinstance(value, Dict):
         return containers.keys(m, value)
+    if isinstance(value, Unknown) and isinstance(value.default, str):  # `for letter in order`, with `order="CNA"`
+        value = value.default
     if isinstance(value, str):
         return Seq("list", list(value[:MAX_ELEMENTS]), open=len(value) > MAX_ELEMENTS)
     if isinstance(value, Instance):
@@ -33,6 +35,10 @@ def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choi
             rows.length = unknowns.length(value)
         return rows
     return _of_unknown(m, value if isinstance(value, Unknown) else Unknown())
+
+
+def _is_opaque(m: Machine, value: Value) -> bool:
+    return type(value) is Unknown and not m.host.owns(value) and not isinstance(value.default, str)
 
 
 def _of_unknown(m: Machine, owner: Unknown) -> LazySequence:
@@ -172,8 +178,8 @@ def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Val
     """The values for `count` targets, of which the one at `star` takes the rest."""
     if isinstance(value, Choice):
         rows: list[tuple[Guard, list[Value]]] = []
-        # Where a tuple is one of the options, some test that was not understood keeps a lone tensor away.
-        expects_tuple = any(isinstance(option, Seq) for _, option in value.options)
+        # Where an option may be a tuple, some test that was not understood keeps a lone tensor away.
+        expects_tuple = any(isinstance(option, Seq) or _is_opaque(m, option) for _, option in value.options)
 
         def unpack(option: Value) -> None:
             if _fits(option, count, star) and not (expects_tuple and m.host.owns(option)):

@@ -182,6 +182,7 @@ class Machine:
 
     def note_store(self, stores: Stores, name: str, old: Value, new: Value, born: int) -> None:
         """A variable or an attribute is assigned, in a scope or an object that was `born` at some time."""
+        self.changes.assigned.append(name)
         if not (self.is_importing or is_alike(old, new)):
             stores.note(name, born)
             if born < self.changes.oldest and not all(self.is_plain(it) for _, it in alternatives(new)):

@@ -6,7 +6,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registrations, remainders, strings
+from inplace_lint.interp import (
+    attributes,
+    calls,
+    conditions,
+    containers,
+    iteration,
+    registrations,
+    remainders,
+    strings,
+    unknowns,
+)
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Dict, Instance, Seq, SymbolicInfo, Unknown, Value
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
@@ -56,8 +66,18 @@ def binary(m: Machine, op: str, left: Value, right: Value) -> Value:
     if isinstance(left, (Seq, Dict)) or type(right) is Seq:
         return _of_containers(m, op, left, right)
     if isinstance(left, str) or isinstance(right, str):
-        return strings.joined(m, [left, right]) if op == "+" else Unknown(scalar=True)
+        return _concatenated(m, left, right) if op == "+" else Unknown(scalar=True)
     return _of_unknowns(m, op, left, right)
+
+
+def _concatenated(m: Machine, left: Value, right: Value) -> Value:
+    text = strings.joined(m, [left, right])
+    first, second = _default_of(left), _default_of(right)
+    return unknowns.with_default(text, first + second) if isinstance(first, str) and isinstance(second, str) else text
+
+
+def _default_of(value: Value) -> Value:
+    return value.default if isinstance(value, Unknown) else value
 
 
 def _of_flags(m: Machine, op: str, left: Guard, right: Guard) -> Value:
@@ -113,9 +133,9 @@ def _of_unknowns(m: Machine, op: str, left: Value, right: Value) -> Value:
     if isinstance(result, Unknown):
         result.known = _derived_facts(op, left, right)
         result.facts.is_result = True
-        defaults = [side.default if isinstance(side, Unknown) else side for side in (left, right)]
-        if isinstance(defaults[0], (int, float)) and isinstance(defaults[1], (int, float)):
-            result.default = _of_numbers(op, defaults[0], defaults[1])
+        first, second = _default_of(left), _default_of(right)
+        if isinstance(first, (int, float)) and isinstance(second, (int, float)):
+            result.default = _of_numbers(op, first, second)
     return result
 
 

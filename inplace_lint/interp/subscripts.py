@@ -38,7 +38,10 @@ def get(m: Machine, owner: Value, index: Value) -> Value:
     if type(index) is Choice:
         return m.fork(index, lambda option: get(m, owner, option))
     if type(owner) is Unknown:
-        return unknowns.item(m, owner, index)
+        item = unknowns.item(m, owner, index)
+        if isinstance(owner.default, str) and isinstance(text := get(m, owner.default, index), str):
+            unknowns.with_default(item, text)  # `mode[:-1]`, with `mode="CBR"`
+        return item
     if type(owner) is Seq:
         return _of_sequence(m, owner, index)
     if type(owner) is Dict:
@@ -176,8 +179,16 @@ def entry(m: Machine, owner: Dict, index: Value) -> Value:
     elif len(keys) < len(owner.entries):
         keys = []
     if keys:
-        return m.narrow(m.join([(conditions.equality(m, index, key), owner.entries[key]) for key in keys], m.path))
+        return _one_of(m, owner, index, keys)
     return entry(m, owner, index.default) if isinstance(index.default, str) else ABSENT
+
+
+def _one_of(m: Machine, owner: Dict, index: Unknown, keys: list[Any]) -> Value:
+    guards = {key: conditions.equality(m, index, key) for key in keys}
+    value = m.narrow(m.join([(guard, owner.entries[key]) for key, guard in guards.items()], m.path))
+    if index.default is ABSENT and any(m.host.is_computed(it) for _, it in alternatives(value)):
+        m.tape.guesses.picks.append((m.site(), guards))
+    return value
 
 
 def memoised(m: Machine, owner: Dict, besides: object = None) -> Value:

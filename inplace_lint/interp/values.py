@@ -222,6 +222,7 @@ class Class:
     opaque: bool = False
     managed: bool = False  # the host builds its instances, and is told what they hold
     is_record: bool = False  # a dataclass or a NamedTuple
+    keeps_own_attributes: bool = False  # a managed class with both `__setattr__` and `__getattr__`
 
 
 @dataclass(slots=True, eq=False, repr=False)

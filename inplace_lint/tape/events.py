@@ -38,6 +38,7 @@ SPELLING = "<spelling>"  # another: the TensorFlow or NumPy call that an unknown
 MAY_LACK_WEIGHTS = "<may lack weights>"  # another: an unknown module is as likely to be a fixed transform
 HOOKED = "`enable_input_require_grads()` was called"  # the doubt about what a model's embedding returns
 SUMMARY = "<summary>"  # another: an unknown module stands for a call that has been seen
+REPEAT = "<repeat>"  # another: that call is on this tape, from the same place
 BROADCAST = "<broadcast>"  # another: the state is that of the first rank, which DDP sends before a forward
 # Writes that are not rows of the table.
 OPTIMIZER_STEP = "<optimizer step>"
@@ -344,7 +345,7 @@ class Tape:
         for write in self.writes:
             write.tensor.storage.writes.clear()
             write.tensor.superseded = None
-        for events in (self.ops, self.writes, self.backwards, self.reads, self.guesses.tests):
+        for events in (self.ops, self.writes, self.backwards, self.reads, self.guesses.tests, self.guesses.picks):
             events.clear()
         self.answers.clear()
         self.guards.release()

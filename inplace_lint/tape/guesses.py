@@ -68,6 +68,7 @@ class LibraryCall:
 @dataclass(slots=True, eq=False, repr=False)
 class Guesses:
     tests: list[OpenTest] = field(default_factory=list)
+    picks: list[tuple[Site, dict[object, Guard]]] = field(default_factory=list)  # of a tensor, by an unknown key
     failures: list[Failure] = field(default_factory=list)
     for_inference: set[Guard] = field(default_factory=set)  # the defaults that only inference is likely to change
     lack_values: set[Op] = field(default_factory=set)  # a summary hides those of their operands

@@ -142,6 +142,7 @@ def _is_optimizer(m: TorchMachine, owner: Unknown, method: str, args: Args, is_n
     if role(owner).is_module or conventions.SCHEDULER.search(owner.name):
         return False
     is_bare_step = method == "step" and not args.positional and not args.keywords and m.is_discarded()
+    is_bare_step &= not conventions.SCHEDULER.search(dotted_name(m.node))
     return is_named_so or (is_bare_step and m.awaits_step and owner.origin is None)
 
 

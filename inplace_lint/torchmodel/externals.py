@@ -61,6 +61,7 @@ _MODEL_OF_PACKAGE = {
     "functools": "stdlib",
     "itertools": "stdlib",
     "operator": "stdlib",
+    "weakref": "stdlib",
 }
 # No gradient passes through these packages.
 _GIVING_SCALARS = frozenset(("math", "os", "time", "statistics", "decimal", "fractions"))

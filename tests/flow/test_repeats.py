@@ -96,6 +96,14 @@ PROGRAMS = {
         "judges = [Judge() for _ in range(2)]\njudges[0](x, net(x))\ny = judges[1](x, net(x))\n"
         "net(x).sum().backward()\noptimizer.step()\ny.sum().backward()"
     ),
+    "nothing, where a call resets a state under keys that it does not mention": (
+        "state = {'v': 0.0}\ndef reset():\n chatter()\n for key in state:\n  state[key] = 0.0\n"
+        "for i in (0, 1, 2):\n reset()\n state['v'] = state['v'] + net(x)\n state['v'].sum().backward()"
+    ),
+    "the last of many like layers, which writes": (
+        "layers = [nn.Tanh() for _ in range(30)] + [nn.ReLU(True)]\ny = net(x)\n"
+        "for layer in layers:\n chatter()\n y = layer(y)\ny.sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 

@@ -148,3 +148,76 @@ def test_an_opt_in_rule_sees_into_a_costly_helper(tmp_path):
     )
     result = inplace_lint.check(tmp_path, select=["IPL452"], isolated=True, verify=False, cache=False)
     assert [finding.code for finding in result.findings] == ["IPL452"]
+
+
+NEURON = """
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self._memories = {"v": 0.0}
+
+    def __getattr__(self, name):
+        if name in self.__dict__.get("_memories", ()):
+            return self.__dict__["_memories"][name]
+        return super().__getattr__(name)
+
+    def __setattr__(self, name, value):
+        if name in self.__dict__.get("_memories", ()):
+            self._memories[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def reset(self):
+        for key in self._memories:
+            self._memories[key] = 0.0
+
+    def forward(self, x):
+        self.v = (self.v + x).tanh()
+        return self.v
+
+import weakref
+net = nn.Sequential(nn.Linear(4, 4), Remembering())
+resettable = weakref.WeakKeyDictionary({net: [weakref.ref(net[1])]})
+for x in torch.rand(3, 2, 4):
+    net(x).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [("", ["IPL203"]), ("    for layer in resettable[net]:\n        layer().reset()\n", [])]
+)
+def test_a_module_keeps_its_attributes_in_a_dict_of_its_own(tmp_path, ending, expected):
+    assert codes(tmp_path, NEURON + ending) == expected
+
+
+@pytest.mark.parametrize(("letters", "expected"), [("mode", ["IPL101"]), ("mode[:-1]", []), ("mode[0] + 'C'", [])])
+def test_letters_that_choose_layers_follow_their_default(tmp_path, letters, expected):
+    source = f"""
+class Block(nn.Module):
+    def __init__(self, mode="CR"):
+        super().__init__()
+        layers = []
+        for letter in {letters}:
+            if letter == "C":
+                layers.append(nn.Conv2d(4, 4, 1))
+            elif letter == "R":
+                layers.append(nn.ReLU())
+        self.body = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.body(x).mul_(0.2)
+"""
+    assert codes(tmp_path, source) == expected
+
+
+def test_a_bare_step_of_a_scheduler_is_not_that_of_an_optimizer(tmp_path):
+    source = """
+from unseen import prepare
+
+model = nn.Linear(4, 4)
+scheduler = prepare()
+for x in torch.rand(3, 2, 4):
+    model(x).sum().backward()
+    scheduler.step()  # a hook on the weights steps and clears
+"""
+    assert codes(tmp_path, source) == []

@@ -1,6 +1,7 @@
 """Exit statuses, selection, standard input and the other flags of `check`."""
 
 import json
+from string import ascii_letters
 
 import pytest
 from msgspec.structs import replace
@@ -136,7 +137,7 @@ def test_statistics(project):
 
 
 def test_a_run_that_is_cut_short_says_nothing_if_every_suspect_is_judged(project):
-    loops = "".join(f"{' ' * depth}for a{depth} in [print] * 40:\n" for depth in range(4))
+    loops = "".join(f"{' ' * depth}for a{depth} in {ascii_letters!r}:\n" for depth in range(4))
     project.write({"a.py": f"{loops}    print(a0)\n{HAZARD}"})
     assert "judged" not in project.lint().out
     assert ["1", "budgets", "exhausted"] in [line.split() for line in project.lint("--statistics").out.splitlines()]

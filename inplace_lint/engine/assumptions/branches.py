@@ -37,6 +37,19 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
         note = _note(answer, answers[:place], tape)
         found[key] = max(found.get(key, note), note, key=lambda each: each.is_weak)
     yield from sorted(found.values(), key=lambda note: note.is_weak)[-MAX_TESTS:]  # the latest are the nearest
+    yield from islice(_about_keys(hazard, tape), 1)
+
+
+def _about_keys(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
+    """Nothing shows that `name` in `losses[name]` is ever `"total"`."""
+    guards = tape.guards
+    for site, options in tape.guesses.picks:
+        failing = {key: guard for key, guard in options.items() if guards.meet(hazard.guard, guard)}
+        needed = guards.any_of(failing.values())
+        is_a_guess = len(failing) < len(options) and guards.implies(hazard.guard, needed)
+        if is_a_guess and not fails_either_way(hazard, tape, needed):
+            message = f"the key of {wording.code(site.node)} is {' or '.join(map(repr, failing))}"
+            yield DraftNote.at(site, "tests", message, is_weak=True)
 
 
 def _note(answer: _Answer, earlier: list[_Answer], tape: Tape) -> DraftNote:

@@ -12,7 +12,7 @@ from inplace_lint.rules.queries import remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes, sizes
-from inplace_lint.tape.events import CUSTOM_FUNCTION, DATA, GRADIENT, UNKNOWN_MODULE, Input, Op, Tape, Tensor
+from inplace_lint.tape.events import CUSTOM_FUNCTION, DATA, GRADIENT, REPEAT, UNKNOWN_MODULE, Input, Op, Tape, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, Items, Operand, Symbol
 
@@ -157,6 +157,8 @@ def _kind_of(op: Op, result: Tensor | None) -> CutKind | None:
         return _KINDS[op.name]
     if op.name == CUSTOM_FUNCTION:
         return "checkpoint" if op.args.get("use_reentrant") is True and not op.tracked else None
+    if REPEAT in op.args:  # the real call has been judged
+        return None
     if op.form is None:  # a summary does not say why its result is constant, and the run without summaries will
         return "op" if op.name == UNKNOWN_MODULE and result is not None and result.storage.role == "value" else None
     is_index = result is not None and result.output in op.form.constant_outputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from inplace_lint.interp.values import Unknown, Value
-from inplace_lint.tape.events import SUMMARY, UNKNOWN_MODULE, Input, Op, Tensor
+from inplace_lint.tape.events import REPEAT, SUMMARY, UNKNOWN_MODULE, Input, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
@@ -89,7 +89,7 @@ def record_again(m: TorchMachine, links: Links, parts: list[Value]) -> Op:
     m.spend((len(links.held) + len(links.saves_held) + len(links.saves_weights) + len(parts)) // 8)
     edges = [edge for place in sorted(links.given) for edge in record.inputs_of(m, "input", parts[place])]
     edges += (record.new_input(m, "weight", ALWAYS, tensor) for tensor in links.held.values())
-    op = record.record_op(m, UNKNOWN_MODULE, None, {SUMMARY: True}, edges)
+    op = record.record_op(m, UNKNOWN_MODULE, None, {SUMMARY: True, REPEAT: True}, edges)
     if links.keeps:
         op.keeps = m.guards.both(op.guard, op.tracked)
     for place in sorted(links.saves_given):

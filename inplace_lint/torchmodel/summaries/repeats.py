@@ -47,6 +47,7 @@ class _Start(Record):
     raised: Guard
     entered: int
     repeatable: int
+    assigned: int
     decided: int
 
 
@@ -61,6 +62,7 @@ class Seen:
     last_op: int
     last_entered: int
     changes: list[tuple[Guard, Callable[[], Value]]]
+    assigned: frozenset[str]  # `for key in self.state: self.state[key] = 0` mentions none of them
     # Worked out at the first repeat.
     graph: links.Links | None = None
     functions: frozenset[ir.Function] = frozenset()
@@ -87,6 +89,7 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
         raised=m.frame.raised,
         entered=len(m.memo.entered),
         repeatable=len(changes.repeatable),
+        assigned=len(changes.assigned),
         decided=len(m.decided),
     )
     oldest = changes.oldest
@@ -124,6 +127,7 @@ def _learn(m: TorchMachine, function: Function, given: Given, result: Value, sta
         last_op=len(m.tape.ops),
         last_entered=len(m.memo.entered),
         changes=m.changes.repeatable[start.repeatable :],
+        assigned=frozenset(filter(None, m.changes.assigned[start.assigned :])),
     )
     key = _key(m, function, given, start.evaluating)
     earlier = m.memo.repeats.setdefault(function.node, {}).setdefault(key, [])
@@ -152,6 +156,7 @@ def _repeated(m: TorchMachine, function: Function, args: Args) -> Value:
         return ABSENT
     m.has_skipped_repeats = True
     m.memo.entered += seen.functions
+    m.changes.assigned += seen.assigned
     for guard, change in seen.changes:
         m.under(m.guards.given(guard, seen.start.path), change)
     op = links.record_again(m, seen.graph, given.parts)
@@ -166,7 +171,8 @@ def _complete(m: TorchMachine, function: ir.Function, seen: Seen) -> None:
     start = seen.start
     seen.functions = frozenset((function, *m.memo.entered[start.entered : seen.last_entered]))
     attributes, variables = zip(*map(_names_in, seen.functions), strict=True)
-    seen.attributes, seen.variables = _ALWAYS_READ.union(*attributes), frozenset[str]().union(*variables)
+    seen.attributes = _ALWAYS_READ.union(seen.assigned, *attributes)
+    seen.variables = frozenset[str]().union(*variables)
     ops = m.tape.ops[start.ops : seen.last_op]
     m.spend(len(ops) // 8)
     seen.graph = links.of_call(m, ops, seen.sources, seen.parts, start.time, start.path)
