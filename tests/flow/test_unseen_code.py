@@ -221,3 +221,26 @@ for x in torch.rand(3, 2, 4):
     scheduler.step()  # a hook on the weights steps and clears
 """
     assert codes(tmp_path, source) == []
+
+
+@pytest.mark.parametrize(("critic_loss", "expected"), [("0", ["IPL603"]), ("(value - reward).square().sum()", [])])
+def test_a_summary_does_not_hide_a_head_that_never_trains(tmp_path, critic_loss, expected):
+    source = f"""
+class Policy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.actor, self.critic = nn.Linear(4, 8), nn.Linear(8, 2), nn.Linear(8, 1)
+
+    def forward(self, x):
+        x = nn.functional.relu(self.trunk(x))
+        return nn.functional.log_softmax(self.actor(x), -1), self.critic(x)
+
+policy = Policy()
+optimizer = torch.optim.Adam(policy.parameters())
+for reward in torch.rand(5):
+    log_probs, value = policy(torch.rand(4))
+    optimizer.zero_grad()
+    (-log_probs[0] * (reward - value.item()) + {critic_loss}).backward()
+    optimizer.step()
+"""
+    assert codes(tmp_path, source) == expected

@@ -17,7 +17,7 @@ from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import Backward, Input, Op, Site, Tape, Tensor
+from inplace_lint.tape.events import SUMMARY, Backward, History, Input, Op, Site, Tape, Tensor
 from inplace_lint.tape.training import Optimizer
 
 _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
@@ -146,12 +146,13 @@ def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
 
 def behind_cuts(tape: Tape) -> Iterator[Hazard]:
     """The loss has a graph, which begins after a cut that nobody makes in order to freeze a network."""
+    guessed = _reached_only_by_summaries(tape)
     idle = {
         weight.history
         for line in timelines.timelines(tape)
-        if line.events("step") and not line.events("backward", "use")
+        if line.events("step") and not line.events("use")
         for weight in line.weights
-        if weight.history.leaf
+        if weight.history.leaf and (weight.history in guessed or not line.events("backward"))
     }
     uses = (edge for op in tape.ops for edge in op.inputs if edge.tensor.history in idle)
     if not idle or not any(edge.flows or _is_bare_parameter(edge) for edge in uses):
@@ -168,6 +169,15 @@ def behind_cuts(tape: Tape) -> Iterator[Hazard]:
             lost = [it for weight, it in timelines.origins(tape, cut.edges).items() if weight in idle]
             if lost and all(weight.history in loss.stepped for weight in lost):
                 yield _behind(tape, cut, lost, backward)
+
+
+def _reached_only_by_summaries(tape: Tape) -> set[History]:
+    """A summary of `probs, value = net(x)` links both results to both heads. The real call shows which has which."""
+    real = [op for op in tape.ops if op.tracked and SUMMARY not in op.args]
+    live = {op for loss in losses(tape) for op in loss.live}
+    used = {edge.tensor.history for op in real for edge in op.inputs}
+    used -= {edge.tensor.history for op in real if op in live for edge in op.inputs}
+    return {edge.tensor.history for op in live if SUMMARY in op.args for edge in op.inputs} & used
 
 
 def _freezes_no_network(tape: Tape, cut: Cut) -> bool:
