@@ -45,6 +45,10 @@ class Changes:
     oldest: int = NOTHING  # the birth of the oldest object that has taken more than a number or a text
     repeatable: list[tuple[Guard, Callable[[], Value]]] = field(default_factory=list)  # as `model.eval()` is
 
+    @property
+    def count(self) -> int:
+        return len(self.assigned) + len(self.repeatable)
+
 
 def is_alike(old: Value, new: Value) -> bool:
     """Whether code does the same with two values."""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
+from inplace_lint.interp.changes import NOTHING
 from inplace_lint.interp.machine import LoopExits, Machine
 from inplace_lint.interp.values import (
     Class,
@@ -29,6 +30,7 @@ from inplace_lint.interp.values import (
     Unknown,
     Value,
     alternatives,
+    now,
 )
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
@@ -62,7 +64,7 @@ class _Run:
         self.found_new_milestone = False
         self.is_cut = False
         place = node, self.site.caller and self.site.caller.node
-        self._elements: Counter[tuple[object, ...]] = Counter()
+        self._idle_passes: Counter[tuple[object, ...]] = Counter()  # for each kind of element
         self._is_repeat = place in m.loops_run
         self._known_statements = len(m.reached)
         m.loops_run.add(place)
@@ -79,12 +81,10 @@ class _Run:
         m = self.m
         if not m.skips_repeats or m.is_importing:
             return False
-        parts = [it for it in _leaves(element) if type(it) not in (int, Unknown)]
-        likeness = tuple(map(_likeness, parts))
-        self._elements[likeness] += 1
         if m.repeated_steps[self.node] <= m.limits.repeated_steps or _freezes(self.node):
             return False
-        like_passes = self._elements[likeness] - 1 if parts else self.passes
+        parts = _telling_parts(element)
+        like_passes = self._idle_passes[tuple(map(_likeness, parts))] if parts else self.passes
         is_enough = like_passes >= 2 and not self.found_new_milestone
         if self._is_repeat and self.passes >= 1:
             is_a_name = str in map(type, parts) and not any(map(m.host.owns, parts))
@@ -93,6 +93,21 @@ class _Run:
             return False
         m.has_skipped_repeats = True
         return True
+
+    def pass_for(self, element: Value, body: Callable[[], object]) -> None:
+        """One that only initialises a layer is idle. One that applies, keeps or changes it cannot stand for another."""
+        m = self.m
+        changes = m.changes
+        born = now()
+        before = m.last_tracked, changes.count
+        oldest = changes.oldest
+        changes.oldest = NOTHING
+        try:
+            self.one_pass(body)
+            if changes.oldest >= born and before == (m.last_tracked, changes.count):
+                self._idle_passes[tuple(map(_likeness, _telling_parts(element)))] += 1
+        finally:
+            changes.oldest = min(oldest, changes.oldest)
 
     def one_pass(self, body: Callable[[], object]) -> None:
         m = self.m
@@ -289,7 +304,7 @@ def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value],
 
     def visit(item: Value) -> None:
         if not (run.is_cut or run.is_worn_out(item)):
-            run.one_pass(lambda: iteration.visit_element(m, item, body))
+            run.pass_for(item, lambda: iteration.visit_element(m, item, body))
 
     if isinstance(source, Generator):
         _consume(m, source, visit)
@@ -306,6 +321,10 @@ def _leaves(value: Value, depth: int = 0) -> Iterator[Value]:
                 yield from _leaves(item, depth + 1)
         else:
             yield option
+
+
+def _telling_parts(element: Value) -> list[Value]:
+    return [it for it in _leaves(element) if type(it) not in (int, Unknown)]
 
 
 def _likeness(part: Value) -> object:

@@ -51,7 +51,9 @@ def _initialise(m: TorchMachine, instance: Instance, row: Row, layer: Layer, arg
         tensor = record.new_weight(m, name, conditions.certain(name in layer.weights))
         tensor.storage.role = "parameter" if name in layer.weights else "buffer"
         exists = ALWAYS if switch is None else conditions.truth(m, options.get(switch, True))
-        stored[name] = m.join([(exists, tensor), (m.guards.negate(exists), None)], ALWAYS)
+        stored[name] = (
+            tensor if exists == ALWAYS else m.join([(exists, tensor), (m.guards.negate(exists), None)], ALWAYS)
+        )
 
 
 def _reset(m: TorchMachine, instance: Instance, layer: Layer) -> None:

@@ -106,33 +106,36 @@ def _holds(contents: Seq, value: Value) -> bool:
     return any(subscripts.bare(item) is value for item in contents.items)
 
 
-def _members(m: TorchMachine, module: Instance) -> Iterator[Member]:
-    listed: list[tuple[str, Value]] = []
-    if isinstance(module.contents, Seq):
-        listed += [(str(place), item) for place, item in enumerate(module.contents.items)]
-    elif module.contents is not None:
-        listed += [(str(key), item) for key, item in module.contents.entries.items()]
-    # An element that has a name is known by it, and keeps its place in the order.
-    names = {id(value): name for name, value in module.attributes.items()} if listed else {}
-    listed = [(names.get(id(subscripts.bare(item)), name), item) for name, item in listed]
-    listed += module.attributes.items()
-    if module.role is not None and module.role.unregistered:
-        listed = [member for member in listed if member[0] not in module.role.unregistered]
-    for name, value in listed:
-        if type(value) in _SINGLE_MEMBERS:
-            yield ALWAYS, name, value
-        elif type(value) in (Choice, GuardedElement):
+def _members(m: TorchMachine, module: Instance) -> list[Member]:
+    named = module.attributes.items() if module.contents is None else _with_elements(module, module.contents)
+    members: list[Member] = []
+    for name, value in named:
+        kind = type(value)
+        if kind in _SINGLE_MEMBERS:
+            members.append((ALWAYS, name, value))
+        elif kind is Choice or kind is GuardedElement:
             outer, value = (value.guard, value.value) if type(value) is GuardedElement else (ALWAYS, value)
-            yield from [(m.guards.both(outer, guard), name, option) for guard, option in alternatives(value)]
+            members += [(m.guards.both(outer, guard), name, option) for guard, option in alternatives(value)]
+    if module.role is not None and module.role.unregistered:
+        return [member for member in members if member[1] not in module.role.unregistered]
+    return members
 
 
-def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> Iterator[Member]:
-    seen = set()
-    for guard, name, value in _members(m, module):
-        is_child = is_module(value) or (with_unknowns and type(value) is Unknown and _may_be_module(value))
-        if is_child and (guard, id(value)) not in seen:
-            seen.add((guard, id(value)))
-            yield guard, name, value
+def _with_elements(module: Instance, contents: Seq | Dict) -> list[tuple[str, Value]]:
+    """An element that has a name is known by it, and keeps its place in the order."""
+    elements = enumerate(contents.items) if isinstance(contents, Seq) else contents.entries.items()
+    names = {id(value): name for name, value in module.attributes.items()}
+    listed = [(names.get(id(subscripts.bare(item)), str(key)), item) for key, item in elements]
+    return [*listed, *module.attributes.items()]
+
+
+def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> list[Member]:
+    found: dict[tuple[Guard, int], Member] = {}
+    for member in _members(m, module):
+        guard, _, value = member
+        if is_module(value) or (with_unknowns and type(value) is Unknown and _may_be_module(value)):
+            found.setdefault((guard, id(value)), member)
+    return list(found.values())
 
 
 def tree(m: TorchMachine, module: Instance) -> list[tuple[Guard, str, Instance]]:

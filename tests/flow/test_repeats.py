@@ -104,6 +104,20 @@ PROGRAMS = {
         "layers = [nn.Tanh() for _ in range(30)] + [nn.ReLU(True)]\ny = net(x)\n"
         "for layer in layers:\n chatter()\n y = layer(y)\ny.sum().backward()"
     ),
+    "nothing, where a layer like many before it parts two others": (
+        "layers = [*(nn.Linear(4, 4) for _ in range(20)), nn.Sigmoid(), nn.Linear(4, 4), nn.ReLU(True)]\n"
+        "for name in 'abcde':\n y = x\n for layer in layers:\n  for word in 'abcdefgh': str(word)\n  y = layer(y)\n"
+        " y.sum().backward()"
+    ),
+    "nothing, where a loop turns every layer's `inplace` off": (
+        "nets = nn.Sequential(*[nn.ReLU(True) for _ in range(30)])\n"
+        "for layer in nets.modules():\n for word in 'abcdefghijklmnop': str(word)\n layer.inplace = False\n"
+        "nets(net(x)).sum().backward()"
+    ),
+    "the last of many like layers that a loop keeps": (
+        "kept = []\nfor layer in [*(nn.ReLU() for _ in range(30)), nn.ReLU(True)]:\n"
+        " for word in 'abcdefghijklmnop': str(word)\n kept.append(layer)\nnn.Sequential(*kept)(net(x)).sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 

@@ -74,7 +74,19 @@ def check(tape: Tape) -> Iterator[Hazard]:
             )
             if cause not in told:
                 told.add(cause)
-                yield _hazard(site, guard, wording.code(target), evidence)
+                hazard = _hazard(site, guard, wording.code(target), evidence)
+                hazard.needs_exact_run = not (isinstance(evidence, Backward) and _is_in_plain_sight(edge, used))
+                yield hazard
+
+
+def _is_in_plain_sight(edge: Input, used: dict[Op, Backward]) -> bool:
+    """Whether only known ops lead to a backward's graph. A summary of `loss, accuracy = net(x)` links both."""
+    op = edge.source
+    while op is not None and op.form is not None:
+        if op in used:
+            return True
+        op = next((it.source for it in op.inputs if it.flows), None)
+    return False
 
 
 def _is_within_a_step(tape: Tape, site: Site, evidence: Backward | Op) -> bool:
@@ -153,7 +165,7 @@ def _hazard(site: Site, guard: Guard, target: str, evidence: Backward | Op) -> H
         related = [Label("saved", "gradients are on here, in eval mode", wording.own_part(evidence.site, site)[0])]
     related += wording.call_sites(site, evidence.site)
     words = messages.graphs_kept(target, in_eval_mode=not isinstance(evidence, Backward))
-    hazard = Hazard(site, *words, guard, related, needs_exact_run=True)
+    hazard = Hazard(site, *words, guard, related)
     if (loop := timelines.loop_of(site)) is not None and loop.caller is site.caller:
         hazard.remedy = _detached(site)
     return hazard
