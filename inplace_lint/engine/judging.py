@@ -29,7 +29,7 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
         yield _refined(runner, first, found, rules) if first.is_exact else (first, found)
         return
     of_absences = list(dict.fromkeys(rule for rule, hazard in found if hazard.needs_exact_run))
-    is_worthwhile = not first.is_long or any(_rests_on_a_guessed_link(first, hazard) for _, hazard in found)
+    is_worthwhile = any(_is_worth_an_exact_run(first, hazard) for _, hazard in found)
     exact = runner.run(first.entry, Reuse.NONE) if of_absences or (is_worthwhile and not first.was_hurried) else None
     if exact is not None and not exact.was_hurried:
         yield _refined(runner, exact, _hazards(exact, rules), rules)
@@ -63,6 +63,12 @@ def _sorted_out(outcome: Outcome, found: Found) -> tuple[Found, list[Hazard]]:
 def _may_rest_on_summaries(hazard: Hazard) -> bool:
     """One that is about values does not: a summary gives way as soon as its values matter."""
     return bool(hazard.needs_exact_run or hazard.save or hazard.write or hazard.backward or hazard.read)
+
+
+def _is_worth_an_exact_run(outcome: Outcome, hazard: Hazard) -> bool:
+    """A run that skipped only what it had seen can have missed a reset between two steps, and little else."""
+    may_have_missed_a_cause = not outcome.skipped_only_repeats or hazard.earlier_backward is not None
+    return (may_have_missed_a_cause and not outcome.is_long) or _rests_on_a_guessed_link(outcome, hazard)
 
 
 def _rests_on_a_guessed_link(outcome: Outcome, hazard: Hazard) -> bool:

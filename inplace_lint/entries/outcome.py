@@ -22,6 +22,7 @@ class Outcome:
     called: dict[tuple[str, ir.Function], bool] = field(default_factory=dict)  # with whether gradients were ever on
     reached: set[ir.Node] = field(default_factory=set)  # statements, and the functions that were entered
     was_hurried: bool = False
+    skipped_only_repeats: bool = False  # and calls that handle plain data
     is_long: bool = False  # even a run without summaries would skip its repeats
     left_calls: int = 0
     is_exact: bool = False  # it left out only what it had run before

@@ -117,6 +117,7 @@ def _describe(m: TorchMachine, outcome: Outcome) -> None:
     outcome.is_long = m.budget.spent + spared > m.limits.exact_thorough_steps
     outcome.left_calls = len(m.left)
     outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left or m.has_skipped_repeats)
+    outcome.skipped_only_repeats = not (memo.was_used or any(m.left.values()))
     outcome.approximated = dict.fromkeys(memo.omissions.shared, SHARED)
     outcome.approximated.update(memo.omissions.ops.items())
     outcome.approximated.update(memo.omissions.repeats.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, iteration, registry, subscripts
