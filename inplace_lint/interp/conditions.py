@@ -147,6 +147,8 @@ def equals(m: Machine, facts: SymbolicInfo, constant: object) -> Guard:
         return equals(m, facts.base, constant - facts.offset)
     if facts.at_least is not None and not (isinstance(constant, (int, float)) and constant >= facts.at_least):
         return NEVER
+    if facts.prefix and not (isinstance(constant, str) and constant.startswith(facts.prefix)):
+        return NEVER
     answer = facts.answers.get(("==", constant))
     if answer is not None:
         return answer

@@ -85,7 +85,9 @@ def formatted(m: Machine, template: str, values: Value) -> Value:
 def joined(m: Machine, parts: list[Value]) -> Value:
     plain = [_plain(part) for part in parts]
     if any(part is ABSENT for part in plain):
-        return _unknown_text(m, *parts)
+        text = _unknown_text(m, *parts)
+        text.facts.prefix = parts[0] if isinstance(parts[0], str) else ""
+        return text
     return _attempt(lambda: "".join(map(str, plain)))
 
 

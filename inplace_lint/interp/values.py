@@ -44,6 +44,7 @@ class SymbolicInfo(Record):
     at_least: int | None = None
     pinned: int | None = None
     made_from: tuple[object, str, object] | None = None
+    prefix: str = ""  # of a text such as `f"noise{i}"`
     is_whole: bool = False
     is_result: bool = False  # of an operator
     is_counter: bool = False  # of a loop, on a pass that stands for all from `at_least` on

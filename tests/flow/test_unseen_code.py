@@ -244,3 +244,15 @@ for reward in torch.rand(5):
     optimizer.step()
 """
     assert codes(tmp_path, source) == expected
+
+
+def test_a_key_with_a_known_start_is_no_other_key(tmp_path):
+    source = """
+def train(net, batches, which):
+    for x in batches:
+        parts = {"noise0": x, "noise1": x, "made": net(x).exp()}
+        parts["made"].sum().backward()
+        net(parts[f"{START}{which}"]).sum().backward()
+"""
+    assert codes(tmp_path, source.replace("{START}", "noise")) == []
+    assert codes(tmp_path, source.replace("{START}", "ma")) == ["IPL204"]
