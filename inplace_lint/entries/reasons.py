@@ -91,7 +91,7 @@ class Reasons:
         if any(suspect.kind in ("backward", "step") for suspect in own) and entry.kind == "training":
             return entry
         nearby = list(self._graph.around(self._with_methods(code, lineage), lineage, hops=self._hops))
-        if entry.kind == "training" or any(map(self._graph.trains, nearby)):
+        if entry.kind == "training" or (any(map(self._graph.trains, nearby)) and self._drives_training(code, lineage)):
             if self._is_new_join(code, lineage, nearby):
                 return replace(entry, may_train=entry.kind == "function")
         elif entry.kind == "loss" and (own or self._calls_suspects(self._with_methods(code, lineage), lineage)):
@@ -104,6 +104,15 @@ class Reasons:
         else:
             is_wanted = self._graph.runs_ops(code) and self._hands_over(code, lineage)
         return replace(entry, builds_owner=is_module) if is_wanted else None
+
+    def _drives_training(self, code: Definition, lineage: Lineage | None) -> bool:
+        """Calling a model is not training, even if some layer inside it has a backward of its own."""
+        graph = self._graph
+        models = [it for it in map(graph.names.lineage, graph.classes(code)) if "forward" in it.methods]
+        of_models = {method for model in models for method in graph.methods(model, ("__init__", "forward"))}
+        called = list(graph.around(self._with_methods(code, lineage), lineage, hops=1))
+        further = graph.around([it for it in called if it not in of_models], None, hops=self._hops - 1)
+        return any(map(graph.trains, (*called, *further)))
 
     def _is_dataset_with_a_layer(self, lineage: Lineage) -> bool:
         """What its constructor computes with weights, every epoch backpropagates."""
