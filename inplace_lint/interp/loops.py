@@ -65,6 +65,7 @@ class _Run:
         self.is_cut = False
         place = node, self.site.caller and self.site.caller.node
         self._idle_passes: Counter[tuple[object, ...]] = Counter()  # for each kind of element
+        self._began = m.time
         self._is_repeat = place in m.loops_run
         self._known_statements = len(m.reached)
         m.loops_run.add(place)
@@ -82,6 +83,8 @@ class _Run:
         if not m.skips_repeats or m.is_importing:
             return False
         if m.repeated_steps[self.node] <= m.limits.repeated_steps or _freezes(self.node):
+            return False
+        if m.last_tracked > self._began and _fills_places(self.node):
             return False
         parts = _telling_parts(element)
         like_passes = self._idle_passes[tuple(map(_likeness, parts))] if parts else self.passes
@@ -182,6 +185,17 @@ def _working_statements(loop: ir.Node) -> list[ir.Node]:
 def _freezes(loop: ir.Node) -> bool:
     """Weights that a shortened loop left as they were would give false errors."""
     return any(type(it) is ir.Attribute and it.attr in ("requires_grad", "requires_grad_") for it in walk(loop))
+
+
+@per_node
+def _fills_places(loop: ir.Node) -> bool:
+    """A shortened `for i in range(n): parts[i] = net(x)` would leave the graphs of an earlier step in `parts`."""
+    if not isinstance(loop, ir.For) or _calls_training(loop):
+        return False
+    variables = {it.id for it in walk(loop.target) if type(it) is ir.Name}
+    targets = [target for it in walk(loop) if type(it) is ir.Assign for target in it.targets]
+    indices = [it.index for target in targets for it in walk(target) if type(it) is ir.Subscript]
+    return any(type(it) is ir.Name and it.id in variables for index in indices for it in walk(index))
 
 
 def _calls_training(loop: ir.Node) -> bool:

@@ -45,3 +45,7 @@ def for_total(name: str) -> str:
 
 def for_swapped(first: str, second: str) -> str:
     return f"exchange {first} and {second}: each holds the weights that the other's loss trains"
+
+
+def for_swapped_or_left_out(first: str, second: str) -> str:
+    return f"{for_swapped(first, second)}; or, if they are right, compute each loss with its own optimizer's weights"

@@ -74,5 +74,5 @@ def swapped(variables: list[str | None], held: list[str]) -> Words:
         f"{first} and {second} are swapped: they hold {held[0]} and {held[1]}, "
         "but each steps after the loss of the other's weights",
         "named here",
-        advice.for_swapped(first, second),
+        advice.for_swapped_or_left_out(first, second),
     )

@@ -118,6 +118,10 @@ PROGRAMS = {
         "kept = []\nfor layer in [*(nn.ReLU() for _ in range(30)), nn.ReLU(True)]:\n"
         " for word in 'abcdefghijklmnop': str(word)\n kept.append(layer)\nnn.Sequential(*kept)(net(x)).sum().backward()"
     ),
+    "nothing, where each step fills every place of a list anew": (
+        "parts = [None] * 3\nfor name in 'abcdefgh':\n for i in range(3):\n"
+        "  for word in 'abcdefghijklmnopqrstuvwxyz': str(word)\n  parts[i] = net(x)\n sum(parts).sum().backward()"
+    ),
     "nothing, past a cut in a later call": "for i in (0, 1, 2):\n x = net(detached(x))\n x.sum().backward()",
 }
 

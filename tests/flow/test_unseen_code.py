@@ -256,3 +256,21 @@ def train(net, batches, which):
 """
     assert codes(tmp_path, source.replace("{START}", "noise")) == []
     assert codes(tmp_path, source.replace("{START}", "ma")) == ["IPL204"]
+
+
+def test_a_loss_that_leaves_out_its_network_is_not_blamed_on_the_optimizers_alone(tmp_path):
+    (tmp_path / "main.py").write_text(f"""{HEADER}
+maker, judge = nn.Linear(4, 4), nn.Linear(4, 1)
+for_maker, for_judge = torch.optim.SGD(maker.parameters()), torch.optim.SGD(judge.parameters())
+for real, noise in torch.rand(3, 2, 8, 4):
+    for_judge.zero_grad()
+    (judge(maker(noise)) - judge(real)).mean().backward()
+    for_judge.step()
+    for_maker.zero_grad()
+    judge(noise).mean().backward()
+    for_maker.step()
+""")
+    (finding,) = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
+    assert "swapped" not in finding.message
+    assert "exchange" in finding.help
+    assert "compute each loss with its own optimizer's weights" in finding.help

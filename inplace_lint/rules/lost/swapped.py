@@ -31,6 +31,9 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
                 hazard = _hazard(backward, own, theirs)
                 if by_cut:
                     hazard.related.append(Label("read", NOT_THE_CAUSE, by_cut.site))
+                elif trains(tape, other, theirs):  # as after `D(noise)` in place of `D(G(noise))`
+                    hazard.message = _in_vain(backward, own)
+                    hazard.help = advice.for_swapped_or_left_out(_name(own), _name(theirs))
                 return hazard
             # `D(fake.detach())` alone is a critic's loss with the wrong optimizer, or a generator's with a wrong cut.
             by_cut.help += f"; or, if the cut is meant, {advice.for_swapped(_name(own), _name(theirs))}"
@@ -84,16 +87,19 @@ def _name(step: Action) -> str:
     return "this optimizer" if node is None else wording.code(node)
 
 
+def _in_vain(backward: Backward, own: Action) -> str:
+    return f"{wording.root_name(backward)} reaches no weight of {_name(own)}, which is stepped after it"
+
+
 def _hazard(backward: Backward, own: Action, theirs: Action) -> Hazard:
     first, second = _name(own), _name(theirs)
-    loss = wording.root_name(backward)
     binding = _unpacking(own, theirs)
     related = [Label("backward", f"this gives gradients to the weights of {second}", backward.site)]
     if binding is not None:
         related.append(Label("read", "and this step finds none", own.site))
     return Hazard(
         site=binding or own.site,
-        message=f"{first} and {second} are swapped: {loss} reaches no weight of {first}, which is stepped after it",
+        message=f"{first} and {second} are swapped: {_in_vain(backward, own)}",
         label="named here" if binding else "but this step finds none",
         help=advice.for_swapped(first, second),
         guard=backward.guard,
