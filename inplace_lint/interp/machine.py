@@ -342,6 +342,9 @@ class Machine:
                 self.decided.append(guard)
         self.path = entry
         result = self.join(results, entry)
+        if type(result) is Choice and len(result.options) == 1 and type(only := result.options[0][1]) in LITERALS:
+            # `cache.get(net)` is None for every `net`. The paths that have no `net` have raised.
+            return only if all(it is not ABSENT for _, it in results) else result
         return Unknown() if result is ABSENT else result
 
     def under(self, guard: Guard, action: Callable[[], Value]) -> Value:

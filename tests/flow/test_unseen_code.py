@@ -274,3 +274,23 @@ for real, noise in torch.rand(3, 2, 8, 4):
     assert "swapped" not in finding.message
     assert "exchange" in finding.help
     assert "compute each loss with its own optimizer's weights" in finding.help
+
+
+def test_what_every_option_of_a_choice_gives_also_holds_where_the_choice_raised(tmp_path):
+    source = """
+def build(kind):
+    if kind == "wide":
+        return nn.Linear(4, 4)
+    if kind == "deep":
+        return nn.Sequential(nn.Linear(4, 4))
+    raise ValueError(kind)
+
+def train(kind, x):
+    if {}.get(build(kind)) is {TEST}:
+        return
+    loss = nn.Linear(4, 4)(x).sum()
+    loss.backward()
+    loss.backward()
+"""
+    assert codes(tmp_path, source.replace("{TEST}", "not None")) == ["IPL204"]
+    assert codes(tmp_path, source.replace("{TEST}", "None")) == []
