@@ -12,6 +12,7 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.rules.wording import chain
 from inplace_lint.syntax import ir
+from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.spot import Spot
 from inplace_lint.syntax.walk import last_name, methods_of, walk
 from inplace_lint.tape import devices, dtypes, graph
@@ -174,9 +175,9 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     yield from _about_failures(hazard, tape)
 
 
-def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome) -> bool:
-    """A method that detaches a model's state is there for its users to call between two steps."""
-    methods = _uncalled_methods(hazard, outcome)
+def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome, project: Project) -> bool:
+    """A method that detaches the state, in the model or in the layer that keeps it, is there for users to call."""
+    methods = _uncalled_methods(hazard, outcome, project)
     assignments = (it for method in methods for it in walk(method) if isinstance(it, ir.Assign))
     detached = (it for it in assignments if any(last_name(part) == "detach" for part in walk(it.value)))
     return any("detach_" in it.calls for it in methods) or any(
@@ -189,21 +190,24 @@ def _stored(statement: ir.Node) -> set[str]:
     return {node.attr for target in targets for node in walk(target) if isinstance(node, ir.Attribute)}
 
 
-def vain_resets(hazard: Hazard, outcome: Outcome) -> Iterator[Label]:
+def vain_resets(hazard: Hazard, outcome: Outcome, project: Project) -> Iterator[Label]:
     """One that only zeroes the state was meant to do the same."""
     owner = outcome.entry.owner
-    for method in _uncalled_methods(hazard, outcome) if owner and hazard.site.function in owner.body else ():
+    for method in _uncalled_methods(hazard, outcome, project) if owner and hazard.site.function in owner.body else ():
         for call in (it for it in walk(method) if isinstance(it, ir.Call) and last_name(it) == "zero_"):
             site = Site(call, call, hazard.site.path, method, None, None)
             yield Label("via", "this resets values, and would keep their graph without `detach_()`", site)
 
 
-def _uncalled_methods(hazard: Hazard, outcome: Outcome) -> list[ir.Function]:
-    """Of a model that carries a graph from one assumed backward to the next."""
+def _uncalled_methods(hazard: Hazard, outcome: Outcome, project: Project) -> list[ir.Function]:
+    """Of a model that carries a graph from one assumed backward to the next, and of the class that stores it."""
     owner = outcome.entry.owner
     if owner is None or hazard.earlier_backward is None or not hazard.earlier_backward.assumed:
         return []
-    return [method for method in methods_of(owner) if method not in outcome.reached]
+    classes = [owner]
+    if hazard.site.function not in owner.body and (module := project.module(hazard.site.path)):
+        classes += (it for it in module.body if isinstance(it, ir.ClassDef) and hazard.site.function in it.body)
+    return [method for cls in classes for method in methods_of(cls) if method not in outcome.reached]
 
 
 def _trains_without_forward(model: ir.ClassDef | None) -> bool:

@@ -37,11 +37,12 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
         entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
         guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
         is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
-        is_remote |= callers.is_undone_by_a_reset(hazard, outcome) or caches.is_of_decoding(hazard, outcome.tape)
+        is_remote |= callers.is_undone_by_a_reset(hazard, outcome, project)
+        is_remote |= caches.is_of_decoding(hazard, outcome.tape)
         if is_remote and REMOTE not in codes:
             continue
         key = (rule.code, _cause(hazard.site), entry, speculative, any(note.is_weak for note in notes))
-        related = (*hazard.related, *callers.vain_resets(hazard, outcome))
+        related = (*hazard.related, *callers.vain_resets(hazard, outcome, project))
         labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in related)
         if key in drafts:
             drafts[key] = drafts[key].with_calls_of(labels)

@@ -277,6 +277,30 @@ class Leaky(nn.Module):
     assert all("without `detach_()`" in finding.related[-1].message for finding in findings)
 
 
+@pytest.mark.parametrize(("reset", "levels"), [("detach_()", []), ("zero_()", ["error"])])
+def test_users_may_call_such_a_method_of_a_layer(reset, levels):
+    program = f"""
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memories = dict(level=torch.zeros(4))
+    def rest(self):
+        self.memories["level"].{reset}
+    def forward(self, x):
+        self.memories["level"] = self.memories["level"] + x
+        return self.memories["level"]
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+        self.memory = Remembering()
+    def forward(self, x):
+        return self.memory(self.linear(x).relu_())
+"""
+    assert [finding.level for finding in findings_of(program, "IPL203")] == levels
+
+
 def test_every_format_shows_the_guesses():
     plain = finding_with(overwritten())
     guessed = replace(plain, assumptions=(Note("tests", "`a` can be true", plain.location),))
