@@ -105,7 +105,8 @@ def _hazards(outcome: Outcome, rules: list[Rule]) -> Found:
                     found.append((rule, hazard))
         except OutOfBudget:
             site = tape.backwards[-1].site if tape.backwards else tape.ops[-1].site
-            tape.gaps.append(Gap(0, site, "fuel", f"the budget ran out while {rule.code} looked for hazards"))
+            outcome.unfinished_rule = Gap(0, site, "fuel", f"the budget ran out while {rule.code} looked for hazards")
+            tape.gaps.append(outcome.unfinished_rule)
             tape.budget.allow(RULE_STEPS // len(rules))
     outcome.unjudged += tape.gaps[known_gaps:]
     return [pair for pair in found if not (outcome.entry.is_alone and _needs_calls(pair[1], tape))]

@@ -156,7 +156,7 @@ class Ledger:
         """Why a suspect is safe although no run judged it. It is open if there is no such reason."""
         if not self._is_live(account):
             return "only rules that are not selected report it"
-        if account.suspect.kind in _NOT_BY_ITSELF:
+        if account.suspect.kind in _NOT_BY_ITSELF and not account.runs:
             return _NOT_BY_ITSELF[account.suspect.kind]
         if account.gap is not None and (account.runs or account.holder.at not in self._run_in_full):
             return ""
@@ -202,7 +202,9 @@ def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> V
     last_time = operands.last_time if operands else 0
     gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
     visit = Visit(*_place(account), is_reached=True)
-    if kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
+    if outcome.unfinished_rule is not None:
+        visit.gap = outcome.unfinished_rule.kind, outcome.unfinished_rule.message
+    elif kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
         visit.verdict = "no run that reached it has a hazard there"
     elif gap is not None and not entry.is_alone:
         visit.gap = gap.kind, gap.message

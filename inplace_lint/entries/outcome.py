@@ -30,4 +30,5 @@ class Outcome:
     seen: set[Op | Save] = field(default_factory=set)  # such ops whose links are no guess, and such saves
     refused: frozenset[object] = frozenset()
     unjudged: list[Gap] = field(default_factory=list)  # where the rules could not finish
+    unfinished_rule: Gap | None = None  # one that looked at only a part of the tape
     failure: Exception | None = None

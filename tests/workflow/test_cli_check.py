@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from workflow_support import CALLEE, CALLER, CLEAN, HAZARD, OPT_IN, OUT_OF_REACH, WARNING
 
 from inplace_lint import verify
+from inplace_lint.engine import judging
 from inplace_lint.engine.request import Analysis
 from inplace_lint.findings import FileError, Verdict
 from inplace_lint.version import VERSION, build
@@ -188,6 +189,17 @@ def test_why_tells_the_fate_of_a_line(project, line, expected):
     outcome = project.lint("--why", f"net.py:{line}")
     assert outcome.status == 0
     assert all(text in outcome.out for text in expected), outcome.out
+
+
+@pytest.mark.skipif(build() == "compiled", reason="compiled code would not see the patch")
+def test_a_line_is_open_if_a_rule_could_not_finish(project, monkeypatch):
+    train = "import torch\nnet = torch.nn.Linear(2, 2)\nsgd = torch.optim.SGD(net.parameters())\n"
+    loop = "loss = sum(net(net(x)).sum() for x in [torch.rand(2)] * 20)\n"
+    loop += "loss.backward(retain_graph=True)\nsgd.step()\nloss.backward()\n"
+    project.write({"a.py": train + loop})
+    assert ": hazard" in project.lint("--why", "a.py:6", "--no-cache").out
+    monkeypatch.setattr(judging, "RULE_STEPS", -1)
+    assert "open: the budget ran out while" in project.lint("--why", "a.py:6", "--no-cache").out
 
 
 @pytest.mark.parametrize(
