@@ -11,7 +11,7 @@ from inplace_lint.syntax.spot import Spot
 
 # One write, or one op, can answer to several rules of a family. The earliest here explains it best.
 _WRITE_WARNINGS = [f"IPL{number}" for number in (303, 106, 302, 151)]
-_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104)] + _WRITE_WARNINGS
+_WRITE_RULES = [f"IPL{number}" for number in (103, 105, 201, 202, 102, 101, 301, 104, 107)] + _WRITE_WARNINGS
 _NUMBER_RULES = [f"IPL{number}" for number in (404, 405, 403, 402, 401, 453, 452, 451, 454)]
 _FAMILIES = dict.fromkeys(_WRITE_RULES, "write") | dict.fromkeys(_NUMBER_RULES, "number")
 _PRECEDENCE = _WRITE_RULES + _NUMBER_RULES

@@ -316,8 +316,8 @@ class Reader:
     def _keyword(self, call: ir.Call, keyword: ir.Keyword) -> Sort:
         sort = self.read(keyword.value)
         if keyword.name in ("inplace", "max_norm", "out") and _may_be_true(keyword.value):
-            if keyword.name == "out":
-                self.note_write(call, keyword.value, sort)
+            if keyword.name == "out":  # torch may refuse it even for a new tensor
+                self.note_write(call, keyword.value, sort | ANY if sort & TENSOR else sort)
             elif "clip" not in last_name(call):
                 self.note("flag", call, on_argument=True)
         return sort | (WEIGHT if keyword.name == "requires_grad" and _may_be_true(keyword.value) else 0)

@@ -280,6 +280,8 @@ def _external_equality(m: Machine, left: Value, right: Value) -> Guard:
         return certain(HOST_TYPES.get(left.name, left.name) == HOST_TYPES.get(right.name, right.name))
     if right is None or isinstance(right, (Class, Instance)) or m.host.owns(right):
         return NEVER
+    if left.name.endswith(".__version__") and isinstance(right, str) and not right[:1].isdigit():
+        return NEVER  # `torch.__version__ == "parrots"` tests for another framework
     return equals(m, m.externals.derive(left.name), right)
 
 

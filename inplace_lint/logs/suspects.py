@@ -62,7 +62,7 @@ _REFUSALS = {
         "IPL105", "uses a tensor from `inference_mode`", "make that tensor under `no_grad`, or clone it"
     ),
     Kind.OUT_ARGUMENT: _Charge(
-        "IPL103", "uses `out=` with a tensor that requires grad", "drop `out=`, and use the result"
+        "IPL107", "uses `out=` with a tensor that requires grad", "drop `out=`, and use the result"
     ),
     Kind.NOT_A_LEAF: _Charge(
         "IPL603", "gives an optimizer a computed tensor", "wrap that tensor in `nn.Parameter` first"

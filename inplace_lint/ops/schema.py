@@ -64,6 +64,7 @@ class Form(Struct, frozen=True, omit_defaults=True):
     metadata_only: bool = False  # the write changes shape or strides, and no value
     saves_others_only: bool = False  # an item of a saved list is saved only if another item needs a gradient
     output_groups: tuple[int, ...] = ()  # how many outputs each item of a nested tuple holds: (1, 2) for LSTM
+    refuses_out: bool = False  # `out=` raises if that tensor or a differentiable argument needs a gradient
     strides: Strides = "contiguous"  # of the first output, if it is fresh
     dtype: str | None = None  # of the first output, where a floating-point argument does not pass its own on
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from inplace_lint.rules.checks import inference_tensor_saved, leaf_write, protected_view_write
+from inplace_lint.rules.checks import inference_tensor_saved, leaf_write, out_with_grad, protected_view_write
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.rules.writes import Evidence, Fault, Kind, faults, overwritten
 from inplace_lint.tape.events import Tape
@@ -16,6 +16,7 @@ _STORIES: dict[Kind, Callable[[Fault], Hazard]] = {
     "leaf": leaf_write.describe,
     "view": protected_view_write.describe,
     "inference": inference_tensor_saved.describe,
+    "out": out_with_grad.describe,
 }
 
 

@@ -104,6 +104,15 @@ def leaf_write(change: str, computing: str, *, is_view: bool, is_parameter: bool
     return Words(f"{change}, {'a view of ' if is_view else ''}{leaf}", "written with gradients on", help)
 
 
+def out_with_grad(op: str) -> Words:
+    return Words(
+        f"{op} has `out=` and takes a tensor that requires grad, which autograd refuses",
+        "called with gradients on",
+        "drop `out=` and use the result, with `copy_` if other code reads that tensor; "
+        "or, if no gradient should pass here, call it under `torch.no_grad()`",
+    )
+
+
 def inference_tensor(action: str, *, is_write: bool) -> Words:
     return Words(
         f"{action} a tensor that was made under `inference_mode`",

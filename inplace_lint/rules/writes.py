@@ -15,7 +15,7 @@ from inplace_lint.tape.conflicts import Stale, judged, shared, stale_saves
 from inplace_lint.tape.events import HOOKED, Backward, Read, Save, Site, Tape, Write
 from inplace_lint.tape.guards import NEVER, Guard
 
-Kind = messages.Stale | Literal["leaf", "view", "inference"]
+Kind = messages.Stale | Literal["leaf", "view", "inference", "out"]
 # `certain` needs nothing assumed. `if_input` needs an argument's gradient, in code whose result is trained on.
 # `if_used` is in any other code, which nothing shows to be differentiated at all.
 Evidence = Literal["certain", "if_input", "if_used"]
@@ -66,6 +66,7 @@ def faults(tape: Tape) -> Iterator[Fault]:
         if stale.write not in rejected:
             evidence = _evidence(tape, stale.certain, stale.backward)
             yield Fault(_kind_of(stale), evidence, stale.guard, stale.write, stale.save, stale.backward, stale=stale)
+    yield from _refused_out_arguments(tape)
     for read in tape.reads:
         if fault := _view_of_changed_base(tape, read):
             yield fault
@@ -114,6 +115,18 @@ def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
                 needed = backward if kind == "view" else None
                 return Fault(kind, _evidence(tape, certain, needed), guard, write, backward=needed)
     return None
+
+
+def _refused_out_arguments(tape: Tape) -> Iterator[Fault]:
+    explained: set[object] = set()
+    for write in tape.writes:
+        op = write.op
+        if write.kind == "out" and op.form is not None and op.form.refuses_out and op.site.node not in explained:
+            guard, certain = judged(tape, tape.guards.both(write.guard, op.tracked))
+            if certain:
+                explained.add(op.site.node)
+            if guard:
+                yield Fault("out", _evidence(tape, certain), guard, write)
 
 
 def _view_of_changed_base(tape: Tape, read: Read) -> Fault | None:

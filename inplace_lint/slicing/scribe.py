@@ -91,6 +91,8 @@ class Scribe(ABC):
         is_write = self.is_the_write(op)
         written = [name for name in (*op.form.writes, "out") if is_write and name in keywords]
         keywords |= {name: _copied(keywords[name]) for name in written}
+        if "out" in written and op.form.refuses_out and self.run.holds(op.tracked):  # a copy would be refused too
+            keywords["out"] = Either(keywords["out"], None)
         step = Step(
             action="call",
             name=op.name,

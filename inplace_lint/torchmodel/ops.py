@@ -230,6 +230,8 @@ def apply(
     if isinstance(subject, Choice) and (form.result not in ("fresh", "python") or first in form.writes):
         return m.fork(subject, lambda option: ABSENT if option is None else with_argument(first, option))
     inputs = _inputs(m, row, form, args, proves)
+    if "out" in args and form.refuses_out and m.modes.grad:  # its need for a gradient counts as an argument's does
+        inputs += (edge for edge in record.inputs_of(m, "out", args["out"], assume=True) if edge.flows)
     if not proves and kind == "method" and not inputs:
         return Unknown()
     if isinstance(args.get("dim"), (Unknown, Choice)) and not row.name.endswith(_ADDING_AN_AXIS):

@@ -16,6 +16,7 @@ from inplace_lint.trace.tensors import is_parameter
 
 MODIFIED = "modified by an inplace operation"
 _LEAF = "leaf Variable that requires grad is being used in an in-place"
+_OUT = "functions with out=... arguments don't support automatic differentiation"
 OVERLAP = "more than one element of the written-to tensor"
 
 _COPY_THE_VIEW = "compute a new tensor instead, or `.clone()` the view before writing to it"
@@ -27,7 +28,7 @@ _PROTECTED_VIEWS = {
     "created in inference mode": "no_grad",
     OVERLAP: "expanded",
 }
-_CODES = {MODIFIED: "IPL101", _LEAF: "IPL103", **dict.fromkeys(_PROTECTED_VIEWS, "IPL104")}
+_CODES = {MODIFIED: "IPL101", _LEAF: "IPL103", _OUT: "IPL107", **dict.fromkeys(_PROTECTED_VIEWS, "IPL104")}
 
 
 def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histories: Histories) -> Finding | None:
@@ -37,6 +38,9 @@ def explain(error: RuntimeError, op: Write, operands: list[torch.Tensor], histor
         return None
     if _LEAF in text:
         finding = _leaf_write(error, op, operands[0])
+    elif _OUT in text:
+        words = messages.out_with_grad(f"`{op.op}`")
+        finding = Story(op.stack, op.op).finding("IPL107", *words, torch_said(error), operands[0].device.type)
     elif "Inference tensors cannot be saved" in text or "Inplace update to inference tensor" in text:
         finding = _inference_tensor(error, op, operands, histories)
     elif kind := next((kind for phrase, kind in _PROTECTED_VIEWS.items() if phrase in text), None):

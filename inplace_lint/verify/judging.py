@@ -75,4 +75,4 @@ def judge(trial: Trial, expects: Expectation, observed: str) -> Replay:
 
 def _first_sentence(error: str) -> str:
     """Torch goes on to advice that does not work, and to shapes that are ours and not the user's."""
-    return re.split(r"\. |: \[torch\.", error)[0].rstrip(".")
+    return re.split(r"(?<!\.)\. |: \[torch\.", error)[0].rstrip(".")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from inplace_lint.ops import recipes, table
 from inplace_lint.ops.recipes import TensorSpec
 from inplace_lint.verify.literals import Unreplayable, text_of
-from inplace_lint.witness import Argument, Group, Result, Sample, Step
+from inplace_lint.witness import Argument, Either, Group, Result, Sample, Step
 
 
 class Fit(NamedTuple):
@@ -80,7 +80,8 @@ class Completion:
     def _first_existing(self) -> tuple[str, str] | None:
         """The parameter and the variable of the tensor that the made-up ones must suit."""
         for name, value in self._given.items():
-            for item in value.items if isinstance(value, Group) else ():
+            given = value.hazard if isinstance(value, Either) else value
+            for item in given.items if isinstance(given, Group) else ():
                 if isinstance(item, Result):
                     return name, text_of(Result(item.number))
         return None
@@ -90,6 +91,8 @@ class Completion:
 
     def _text(self, name: str, value: Argument) -> str:
         own = self._own.get(name)
+        if isinstance(value, Either):
+            return f"({self._text(name, value.control)} if control else {self._text(name, value.hazard)})"
         if isinstance(value, Group) and value.kind == "operands":
             items = value.items
         elif name in ("size", "shape") and (suiting := self._suiting(name)):

@@ -239,6 +239,9 @@ RAISING = {
             wide[wide < 0] = 0  # IPL104
         wide.sum().backward()  # backward
     """,
+    "out argument": """
+        torch.exp(x, out=torch.empty_like(x))  # IPL107
+    """,
     "inference tensor": """
         with torch.inference_mode():
             table = torch.ones(4, device=DEVICE)  # defined

@@ -184,6 +184,13 @@ PROGRAMS = {
             table = torch.rand(4, 4)
         (net(x) * table).sum().backward()
     """,
+    "IPL107 argument": """
+        torch.add(net(x), x, out=torch.empty(4, 4))
+    """,
+    "IPL107 itself": """
+        h = net(x)
+        torch.exp(h, out=h)
+    """,
     "IPL106 argument": """
         class Scale(nn.Module):
             def forward(self, value):

@@ -207,7 +207,7 @@ def test_each_kind_of_error_among_the_others(project, raised, code):
 NET = "import torch\nnet = torch.nn.Linear(2, 2)\nx = torch.ones(2, requires_grad=True)\n"
 OTHER_ERRORS = [
     ("IPL603", "w = x * 2  # here\nopt = torch.optim.SGD([w])\nw.sum().backward()\nopt.step()"),
-    ("IPL103", "buffer = torch.zeros(2)\ntorch.add(x, 1, out=buffer)  # here"),
+    ("IPL107", "buffer = torch.zeros(2)\ntorch.add(x, 1, out=buffer)  # here"),
     ("IPL601", "y = net(x.detach())  # here\ntorch.autograd.grad(y.sum(), x)"),
     (
         "IPL601",

@@ -24,6 +24,7 @@ Tensors = dict[str, list[torch.Tensor]]
 
 STALE = "modified by an inplace operation"
 FREED = "backward through the graph a second time"
+OUT_REFUSED = "arguments don't support automatic differentiation"
 
 
 @cache
@@ -179,6 +180,18 @@ class Probe:
             return "contiguous"
         is_kept = not run.outputs[0].is_contiguous() and run.outputs[0].stride() == run.tensors[name][0].stride()
         return "kept" if is_kept else "contiguous"
+
+    def refuses_out(self, differentiable: Collection[str]) -> bool:
+        """Some composite ops, such as `softmax`, take `out=` with gradients on. Many take no `out=` at all."""
+        out = self._run().returned
+        tensors = self._copies()
+        for param in tensors.keys() & differentiable:
+            tensors[param] = [each.requires_grad_() for each in tensors[param]]
+        try:
+            evaluate(f"{self.call.removesuffix(')')}, out=out)", layer=self.layer, tensors=tensors, out=out)
+        except (RuntimeError, TypeError) as error:
+            return OUT_REFUSED in str(error)
+        return False
 
     def _copies(self) -> Tensors:
         return {param: [each.clone() for each in group] for param, group in self.samples.items()}

@@ -105,16 +105,18 @@ def build(name: str) -> tuple[Row, Recipes]:
 
 
 def _with_traits(name: str, case: Case, *, is_layer: bool) -> Form:
-    """Strides and dtype describe a form, and never tell two apart."""
+    """These describe a form, and never tell two apart."""
     if case.form.result != "fresh" or not case.recipe.outputs:
         return case.form
     dtype = case.recipe.outputs[0].dtype
     given = {spec.dtype for argument in case.recipe.arguments for spec in argument.tensors[:1]}
     is_own = dtype != "float32" and (dtype not in given or "float32" in given)
-    strides = Probe(name, case.recipe, is_layer=is_layer).strides()
+    probe = Probe(name, case.recipe, is_layer=is_layer)
+    strides = probe.strides()
     if strides == "kept" and RESIZING.search(name):
         strides = "contiguous"
-    return replace(case.form, strides=strides, dtype=dtype if is_own else None)
+    refuses_out = name.startswith("torch.") and not is_layer and probe.refuses_out(case.form.differentiable)
+    return replace(case.form, refuses_out=refuses_out, strides=strides, dtype=dtype if is_own else None)
 
 
 def _cases(name: str, entry: Entry, signature: Signature, constructor: Signature | None) -> Iterator[Case]:

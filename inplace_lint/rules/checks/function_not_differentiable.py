@@ -11,8 +11,8 @@ from inplace_lint.tape.events import Tape
 DOC = """\
 ## What it finds
 
-The hazards of IPL101 to IPL105 in any other function that has no caller in sight, supposing that its arguments
-need gradients and its result is backpropagated.
+The hazards of IPL101 to IPL105 and IPL107 in any other function that has no caller in sight, supposing that its
+arguments need gradients and its result is backpropagated.
 
 ## Why it matters
 

@@ -11,9 +11,9 @@ from inplace_lint.tape.events import Tape
 DOC = """\
 ## What it finds
 
-The hazards of IPL101 to IPL105 in a `forward` or a loss that has no caller in sight, when the only open question
-is whether an argument needs a gradient. Once a real caller is seen, it decides: the finding becomes an error or
-goes away.
+The hazards of IPL101 to IPL105 and IPL107 in a `forward` or a loss that has no caller in sight, when the only open
+question is whether an argument needs a gradient. Once a real caller is seen, it decides: the finding becomes an error
+or goes away.
 
 ## Why it matters
 
