@@ -11,7 +11,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 IN_PLACE_RULES = ["IPL10", "IPL2", "IPL3"]
 AUTOGRAD_ERROR = (
     "modified by an inplace operation|a second time|leaf Variable|is a view and|view was created in"
-    "|more than one element|[Ii]nference tensor"
+    "|more than one element|with out=|[Ii]nference tensor"
 )
 
 
