@@ -171,7 +171,8 @@ def overwritten(fault: Fault) -> Hazard:
     write = fault.write
     saver = wording.op_name(fault.save.op)
     target = wording.written(write)
-    if write.changes_values and fault.save.tensor.partial and write.tensor.partial:
+    are_parts = fault.save.tensor.partial and write.tensor.partial and fault.save.tensor is not write.tensor
+    if write.changes_values and are_parts:
         message = f"{wording.writer(write)} writes to {target}, and {saver} saved another part of the same tensor"
     else:
         verb = "overwrites" if write.changes_values else "bumps the version of"

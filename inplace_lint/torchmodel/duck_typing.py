@@ -104,6 +104,7 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if name == "register_forward_hook":
         return unknown_hooks.register(m, owner, args.get(0, "hook"))
     if name == "forward":
+        role(owner).is_module = True  # so its `backward()` is no tensor's
         return call_as_module(m, owner, args)
     if name == "zero_grad" and (weights := role(owner).weights) is not None:
         return optimizers.zero_grad(m, Optimizer(None, [(ALWAYS, weights)]), args)
@@ -260,9 +261,7 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     ]
     takes_data = bool(given) or _gets_unknown_data(callee, args)
     owner = callee.parent
-    is_method = (
-        owner is not None and not role(callee).is_module and callee.name.isidentifier() and _is_attribute(callee)
-    )
+    is_method = callee.name.isidentifier() and _is_attribute(callee) and not _is_layer_of_its_owner(callee)
     is_embedding = bool(conventions.INPUT_EMBEDDINGS.match(callee.name))
     is_other = is_method and not is_embedding and (callee.name in _OF_PLAIN_DATA or not _belongs_to_module(owner))
     if is_method and callee.origin is not None and callee.name in _OF_DISTRIBUTIONS:
@@ -323,6 +322,12 @@ def _outermost(callee: Unknown) -> Unknown:
 def _is_attribute(callee: Unknown) -> bool:
     owner = callee.parent
     return owner is not None and owner.members is not None and owner.members.get(callee.name) is callee
+
+
+def _is_layer_of_its_owner(part: Unknown) -> bool:
+    """`self.embeddings = bert.embeddings` takes a layer. `self.split = tokenizer.split` takes a method."""
+    is_taken = role(part).in_module and part.parent is not None and not role(part.parent).in_module
+    return role(part).is_module or (is_taken and bool(conventions.HAS_WEIGHTS.search(part.name)))
 
 
 def _belongs_to_module(owner: Unknown | None) -> bool:

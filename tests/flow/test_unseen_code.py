@@ -294,3 +294,62 @@ def train(kind, x):
 """
     assert codes(tmp_path, source.replace("{TEST}", "not None")) == ["IPL204"]
     assert codes(tmp_path, source.replace("{TEST}", "None")) == []
+
+
+@pytest.mark.parametrize(("part", "expected"), [("embeddings", ["IPL204"]), ("lookup", [])])
+def test_a_layer_that_a_model_takes_from_an_unknown_one_has_weights(tmp_path, part, expected):
+    source = f"""
+import zoo
+
+class Corrector(nn.Module):
+    def __init__(self, pretrained):
+        super().__init__()
+        self.first = pretrained.{part}
+        self.blank = self.first(torch.tensor([3]))
+        self.gate = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.gate(x) * self.blank
+
+net = Corrector(zoo.fetch())
+for x in torch.rand(3, 4):
+    net(x).sum().backward()
+"""
+    assert codes(tmp_path, source) == expected
+
+
+def test_the_backward_of_an_object_with_a_forward_is_its_own_method(tmp_path):
+    source = """
+import zoo
+
+def train():
+    system = zoo.wrap(nn.Linear(4, 4)(torch.rand(4)))
+    for _ in range(3):
+        {FIRST}
+        system.backward()
+"""
+    assert codes(tmp_path, source.replace("{FIRST}", "system.forward()")) == []
+    assert codes(tmp_path, source.replace("{FIRST}", "print(system)")) == ["IPL204"]
+
+
+def test_help_names_what_the_innermost_constructor_computes(tmp_path):
+    (tmp_path / "main.py").write_text(f"""{HEADER}
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(4))
+        self.scale = self.log_scale.exp()
+
+    def forward(self, x):
+        return x * self.scale
+
+class Trainer:
+    def __init__(self):
+        self.model = Scaled()
+
+trainer = Trainer()
+for x in torch.rand(3, 4):
+    trainer.model(x).sum().backward()
+""")
+    (finding,) = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
+    assert finding.help.startswith("compute `self.scale` in `forward`")

@@ -63,8 +63,9 @@ def _again(
 
 def compute_in_forward(clash: Clash) -> Remedy | None:
     """For `self.scale = self.log_scale.exp()` in `__init__`. Running that again would make a new model."""
-    made = (site for op in clash.stale for site in wording.own_part(op.site, clash.backward.site)[1:])
-    statements = places.statements(site for site in made if site.function and site.function.name == "__init__")
+    chains = (wording.own_part(op.site, clash.backward.site)[1:] for op in clash.stale)
+    in_constructors = ([it for it in chain if it.function and it.function.name == "__init__"] for chain in chains)
+    statements = places.statements(sites[-1] for sites in in_constructors if sites)  # the outer ones only build it
     named = [site for site in statements if any(isinstance(it, ir.Attribute) for it in places.targets(site.statement))]
     if not named:
         return None
