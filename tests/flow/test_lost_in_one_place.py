@@ -265,3 +265,28 @@ def test_a_plain_list_is_told_where_it_is_made_if_its_layers_use_the_same_name(t
     (tmp_path / "main.py").write_text(source, encoding="utf-8")
     [finding] = inplace_lint.check(tmp_path, select="IPL6", isolated=True, verify=False, cache=False).findings
     assert "self.blocks = []" in source.splitlines()[finding.location.line - 1]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_lost"),
+    [
+        ("pass", True),
+        ("loss.backward", True),
+        ("loss.backward()", False),
+        ("library.descend(loss)", False),
+        ("net.weight.grad = torch.ones(4, 4) * loss.item()", False),
+        ("if False: loss.backward()", False),
+    ],
+)
+@pytest.mark.parametrize("order", ["{clear}; {forward}", "{forward}; {clear}"])
+def test_a_step_with_no_backward_before_it(tmp_path, order, line, is_lost):
+    source = f"""{HEAD}
+net = nn.Linear(4, 4)
+optimizer = torch.optim.SGD(net.parameters())
+for x in torch.rand(3, 4):
+    {order.format(clear="optimizer.zero_grad()", forward="loss = net(x).sum()")}
+    {line}
+    optimizer.step()
+"""
+    findings = inplace_lint.check_source(source, tmp_path / "main.py", isolated=True, verify=False).findings
+    assert [(it.code, "no backward" in it.message) for it in findings] == [("IPL603", True)] * is_lost

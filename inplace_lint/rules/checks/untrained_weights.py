@@ -22,6 +22,7 @@ Weights that the author meant to train, and that no step changes:
 - A leaf that a loop replaces by its update, as in `w = w - rate * w.grad`.
 - A generator from `parameters()` that is used up before an optimizer, a clip or a loop gets it.
 - An optimizer whose gradients are cleared in the loop, and which is never stepped.
+- A loop that clears the gradients, runs the model and steps, with no backward in between.
 - Weights of an optimizer that reach the loss only through NumPy, `torch.tensor`, `sample()`, an op without a gradient,
   or a reentrant checkpoint none of whose inputs requires grad; and a bare parameter that is only used under `no_grad`.
 
@@ -63,6 +64,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         yield from orphans.of_a_model_alone(tape)
     yield from orphans.replaced_by_their_updates(tape)
     yield from optimizers.spent_generators(tape)
+    yield from optimizers.without_a_backward(tape)
     if tape.training.optimizers and timelines.is_in_full_view(tape):
         yield from optimizers.non_leaves(tape)
         yield from optimizers.never_stepped(tape)

@@ -11,14 +11,26 @@ from inplace_lint.rules.lost.cuts import Cut
 from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.lost.terms import losses
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import grouped
+from inplace_lint.rules.queries import grouped, weights_of
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import SUMMARY, Backward, History, Input, Op, Site, Tape, Tensor
-from inplace_lint.tape.training import Optimizer
+from inplace_lint.tape.events import (
+    SUMMARY,
+    UNKNOWN_CALL,
+    UNKNOWN_MODULE,
+    Backward,
+    Gap,
+    History,
+    Input,
+    Op,
+    Site,
+    Tape,
+    Tensor,
+)
+from inplace_lint.tape.training import Action, Optimizer
 
 _KEEPING_THE_DEVICE = ("mul", "div", "add", "sub", "rsub", "detach", "clone", "float", "normal", "uniform")
 
@@ -142,6 +154,41 @@ def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
                 if not names.isdisjoint(map(wording.code, (stepped, *args))):
                     return False
     return True
+
+
+def without_a_backward(tape: Tape) -> Iterator[Hazard]:
+    """A pass of a loop clears an optimizer's gradients, computes with its weights, and steps."""
+    cleared: dict[Optimizer | None, Action] = {}
+    for action in tape.training.actions:
+        if action.kind == "zero":
+            cleared[action.optimizer] = action
+        elif action.kind == "use":
+            cleared.clear()
+        elif action.kind == "step" and (zero := cleared.pop(action.optimizer, None)):
+            weights = weights_of(action)
+            edges = (edge for op in _ops_of_a_pass_with_no_backward(tape, zero, action) for edge in op.inputs)
+            if used := [edge.tensor for edge in edges if edge.flows and edge.tensor.history in weights]:
+                name = telling.weights_named(used)
+                message = f"no backward comes before this step, so the weights of {name} do not train"
+                words = Words(message, "it finds no gradient", "call `backward()` on the loss before this step")
+                related = [Label("write", "the gradients are cleared here", zero.site)]
+                yield lost_gradient(action.site, words, action.guard, related)
+
+
+def _ops_of_a_pass_with_no_backward(tape: Tape, zero: Action, step: Action) -> list[Op]:
+    """Empty if anything may have run one: a closure, a branch that was not taken, or unknown code that took a graph."""
+    this_pass = step.site.loop_pass
+    events: tuple[Backward | Gap, ...] = (*tape.backwards, *tape.gaps)
+    if this_pass is None or this_pass.loop is None or any(zero.time <= it.time <= step.time for it in events):
+        return []
+    callees = [last_name(it) for it in walk(this_pass.loop.node) if isinstance(it, ir.Call)]
+    has_closure = isinstance(step.site.node, ir.Call) and bool(step.site.node.args or step.site.node.keywords)
+    if has_closure or any("backward" in name or name == "grad" for name in callees):
+        return []
+    ops = [op for op in tape.ops if op.tracked and op.time < step.time and this_pass in passes(op.site).values()]
+    is_in_sight = not any(op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and SUMMARY not in op.args for op in ops)
+    is_whole = bool(ops) and not any(ops[0].time <= it.time <= step.time for it in events)
+    return ops if is_in_sight and is_whole and tape.guards.implies(step.guard, zero.guard) else []
 
 
 def behind_cuts(tape: Tape) -> Iterator[Hazard]:
