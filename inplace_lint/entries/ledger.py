@@ -202,8 +202,9 @@ def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> V
     last_time = operands.last_time if operands else 0
     gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
     visit = Visit(*_place(account), is_reached=True)
-    if outcome.unfinished_rule is not None:
-        visit.gap = outcome.unfinished_rule.kind, outcome.unfinished_rule.message
+    has_graph = operands is not None and operands.has_grad_mode and any(edge.needs_grad for edge in operands.edges)
+    if (unfinished := outcome.unfinished_rule) and (has_graph or kind == "step"):
+        visit.gap = unfinished.kind, unfinished.message
     elif kind in _NOT_BY_ITSELF or kind in ("inference", "overload"):
         visit.verdict = "no run that reached it has a hazard there"
     elif gap is not None and not entry.is_alone:
@@ -212,7 +213,7 @@ def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> V
         visit.verdict = "its operands are not tensors" if is_own_run or outcome.tape.kind != "function" else ""
     elif not operands.has_grad_mode:
         visit.verdict = "gradients are off"
-    elif any(edge.needs_grad for edge in operands.edges):
+    elif has_graph:
         visit.verdict = "gradients reach it, and no run has a hazard there"
     elif entry.is_alone or any(storage.role != "foreign" for storage in storages):
         visit.verdict = "nothing that it takes needs a gradient"
