@@ -97,7 +97,9 @@ def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward)
         else:
             continue
         related = [Label("backward", "and takes part in this result", backward.site)]
-        yield lost_gradient(made, Words(message, "made on every call", help), backward.guard, related)
+        hazard = lost_gradient(made, Words(message, "made on every call", help), backward.guard, related)
+        hazard.needs_exact_run = last_name(made.node) != "Parameter"  # no skipped code can have handed that one on
+        yield hazard
 
 
 def _random_layer(tape: Tape, weight: Tensor, made: Site, forward: ir.Function) -> Op | None:
