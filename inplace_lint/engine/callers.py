@@ -177,7 +177,13 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome, project: Project) -> bool:
     """A method that detaches the state, in the model or in the layer that keeps it, is there for users to call."""
-    methods = _uncalled_methods(hazard, outcome, project)
+    owner = _carrying_model(hazard, outcome)
+    if owner is None:
+        return False
+    classes = [owner]
+    if hazard.site.function not in owner.body and (module := project.module(hazard.site.path)):
+        classes += (it for it in module.body if isinstance(it, ir.ClassDef) and hazard.site.function in it.body)
+    methods = [method for cls in classes for method in _uncalled_methods(cls, outcome)]
     assignments = (it for method in methods for it in walk(method) if isinstance(it, ir.Assign))
     detached = (it for it in assignments if any(last_name(part) == "detach" for part in walk(it.value)))
     return any("detach_" in it.calls for it in methods) or any(
@@ -190,24 +196,23 @@ def _stored(statement: ir.Node) -> set[str]:
     return {node.attr for target in targets for node in walk(target) if isinstance(node, ir.Attribute)}
 
 
-def vain_resets(hazard: Hazard, outcome: Outcome, project: Project) -> Iterator[Label]:
+def vain_resets(hazard: Hazard, outcome: Outcome) -> Iterator[Label]:
     """One that only zeroes the state was meant to do the same."""
-    owner = outcome.entry.owner
-    for method in _uncalled_methods(hazard, outcome, project) if owner and hazard.site.function in owner.body else ():
+    owner = _carrying_model(hazard, outcome)
+    for method in _uncalled_methods(owner, outcome) if owner and hazard.site.function in owner.body else ():
         for call in (it for it in walk(method) if isinstance(it, ir.Call) and last_name(it) == "zero_"):
             site = Site(call, call, hazard.site.path, method, None, None)
             yield Label("via", "this resets values, and would keep their graph without `detach_()`", site)
 
 
-def _uncalled_methods(hazard: Hazard, outcome: Outcome, project: Project) -> list[ir.Function]:
-    """Of a model that carries a graph from one assumed backward to the next, and of the class that stores it."""
-    owner = outcome.entry.owner
-    if owner is None or hazard.earlier_backward is None or not hazard.earlier_backward.assumed:
-        return []
-    classes = [owner]
-    if hazard.site.function not in owner.body and (module := project.module(hazard.site.path)):
-        classes += (it for it in module.body if isinstance(it, ir.ClassDef) and hazard.site.function in it.body)
-    return [method for cls in classes for method in methods_of(cls) if method not in outcome.reached]
+def _carrying_model(hazard: Hazard, outcome: Outcome) -> ir.ClassDef | None:
+    """The entered model, if it carries a graph from one assumed backward to the next."""
+    is_assumed = hazard.earlier_backward is not None and hazard.earlier_backward.assumed
+    return outcome.entry.owner if is_assumed else None
+
+
+def _uncalled_methods(cls: ir.ClassDef, outcome: Outcome) -> list[ir.Function]:
+    return [method for method in methods_of(cls) if method not in outcome.reached]
 
 
 def _trains_without_forward(model: ir.ClassDef | None) -> bool:

@@ -42,7 +42,7 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
         if is_remote and REMOTE not in codes:
             continue
         key = (rule.code, _cause(hazard.site), entry, speculative, any(note.is_weak for note in notes))
-        related = (*hazard.related, *callers.vain_resets(hazard, outcome, project))
+        related = (*hazard.related, *callers.vain_resets(hazard, outcome))
         labels = tuple(DraftLabel(label.role, label.message, _spot(label.site)) for label in related)
         if key in drafts:
             drafts[key] = drafts[key].with_calls_of(labels)

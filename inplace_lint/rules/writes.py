@@ -118,6 +118,7 @@ def _rejected_at_once(tape: Tape, write: Write) -> Fault | None:
 
 
 def _refused_out_arguments(tape: Tape) -> Iterator[Fault]:
+    """These reject no write, so one that also breaks a save keeps the code that baselines hold for it."""
     explained: set[object] = set()
     for write in tape.writes:
         op = write.op

@@ -165,8 +165,10 @@ def without_a_backward(tape: Tape) -> Iterator[Hazard]:
         elif action.kind == "use":
             cleared.clear()
         elif action.kind == "step" and (zero := cleared.pop(action.optimizer, None)):
+            if not (ops := _ops_of_a_pass_with_no_backward(tape, zero, action)):
+                continue
             weights = weights_of(action)
-            edges = (edge for op in _ops_of_a_pass_with_no_backward(tape, zero, action) for edge in op.inputs)
+            edges = (edge for op in ops for edge in op.inputs)
             if used := [edge.tensor for edge in edges if edge.flows and edge.tensor.history in weights]:
                 name = telling.weights_named(used)
                 message = f"no backward comes before this step, so the weights of {name} do not train"
