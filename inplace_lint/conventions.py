@@ -46,7 +46,6 @@ DIMENSION = re.compile(r"dim|axis|^[a-z]$")
 EPSILON = re.compile(r"(^|_)(eps|epsilon|tiny|tol|smooth|floor)", re.IGNORECASE)
 MASK = re.compile(r"mask", re.IGNORECASE)
 PREDICTED_LOG = re.compile(r"(^|[_.])log_?(var|variance|std|sigma|scale)s?(_|\d*$)")
-DEVICE = re.compile("device")
 
 # Annotations
 SCALAR_TYPE = re.compile(r"(\w+\.)?(Optional\[)?(int|float|bool|str|None|\|)+\]?")

@@ -53,6 +53,7 @@ def test_a_finding_means_that_the_weights_turn_nan(cast, optimizer):
     ("cast", "count"),
     [
         ("import lib\nnet = lib.load()\nnet.half()\nnet.to(lib.device)", 1),
+        ("import lib\nnet = lib.load()\nnet.half()\nnet.to(lib.local_rank)", 1),
         ("import lib\nnet = lib.load()\nnet.requires_grad_(True)\nnet.train()\nnet.to_fp16()", 1),
         ("import lib\nnet = lib.load()\nnet.half()\nnet.add_adapter()", 0),
         ("import lib\nnet.half()\nlib.prepare(net)", 0),
