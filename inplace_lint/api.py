@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.workflow.options import Options
 from inplace_lint.workflow.pipeline import Check

@@ -6,11 +6,11 @@ text that is followed, stand beside the code that they bound.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Struct, frozen=True, kw_only=True):
     program_steps: int = 56_000
     """For a script or a training function: enough for a large model to be built and to run on three passes.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import closing
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.cli.presentation import Presentation
 from inplace_lint.cli.progress import ProgressBar

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TextIO
+
+from msgspec import Struct
 
 from inplace_lint.cli.messages import say
 from inplace_lint.cli.summary import diff_summary, summary
@@ -21,8 +22,7 @@ from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.usage import UsageError
 
 
-@dataclass(frozen=True)
-class Presentation:
+class Presentation(Struct, frozen=True):
     output_format: OutputFormat
     output_file: str | None
     color: Color

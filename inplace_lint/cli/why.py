@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.cli.presentation import Presentation
 from inplace_lint.cli.progress import ProgressBar

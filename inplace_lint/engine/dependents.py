@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct, field
 
 from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.sources.paths import folders_above
@@ -14,8 +15,7 @@ from inplace_lint.syntax.name_scan import NamesInStrings
 from inplace_lint.syntax.piece_scan import Piece
 
 
-@dataclass
-class _Imported:
+class _Imported(Struct):
     """The names under which a file may have imported reached code, or a module around it."""
 
     values: set[str] = field(default_factory=set)

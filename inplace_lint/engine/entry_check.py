@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import traceback
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from inplace_lint.engine import callers, judging
 from inplace_lint.engine.drafting import drafts_of
@@ -29,8 +28,7 @@ from inplace_lint.torchmodel.summaries.library import OPT_IN_KINDS, Library, Reu
 from inplace_lint.torchmodel.summaries.records import FunctionKey, Model
 
 
-@dataclass(frozen=True)
-class Effort:
+class Effort(Struct, frozen=True):
     """How files are checked. `Reuse.NONE` inlines every call."""
 
     limits: Limits = field(default_factory=Limits)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache, cached
+from msgspec.structs import replace
 
 from inplace_lint.engine import garbage
 from inplace_lint.engine.decoded import Decoded, encode

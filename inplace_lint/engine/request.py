@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from inplace_lint.fates import Fate
 from inplace_lint.findings import FileError, Finding, Location, Note
 from inplace_lint.sources.source import Source
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """All paths are absolute.
 
     Findings with any location in `targets` are reported. `project_files` lists the whole project, targets or not,
@@ -36,8 +36,7 @@ class Request:
     lists_suspect: Callable[[str, Fate], bool] | None = None
 
 
-@dataclass(frozen=True)
-class Statistics:
+class Statistics(Struct, frozen=True):
     files: int = 0
     parsed: int = 0
     cached: int = 0
@@ -48,8 +47,7 @@ class Statistics:
     saving_ops: int = 0  # that runs with a real backward came to
 
 
-@dataclass(frozen=True)
-class SuspectReport:
+class SuspectReport(Struct, frozen=True):
     """A suspect's fate in its own file, and the other files whose runs entered its function."""
 
     location: Location
@@ -57,8 +55,7 @@ class SuspectReport:
     other_files: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(Struct, frozen=True):
     """`digests` identify the content of each file that a fix edits."""
 
     findings: tuple[Finding, ...]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from inplace_lint import conventions
 from inplace_lint.facts.scan import facts_of
@@ -15,8 +17,7 @@ from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape.events import EntryKind
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A script (`node` is the module), a function, or a class or method of `owner`.
 
     A nested definition lies in the functions and classes `within`, outermost first.
@@ -37,7 +38,7 @@ class Entry:
     def key(self) -> str:
         """It tells the entry points of a file apart, and outlasts edits to their code."""
         nodes = [node.at for node in (*self.within, self.owner, self.node) if node]
-        return repr((nodes, [value for name, value in vars(self).items() if name not in ("within", "owner", "node")]))
+        return repr((nodes, [value for name, value in asdict(self).items() if name not in ("within", "owner", "node")]))
 
     @property
     def title(self) -> str:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.entries.outcome import Outcome
@@ -51,8 +50,7 @@ class Evidence(Struct, frozen=True, array_like=True, kw_only=True):
     visits: tuple[Visit, ...]
 
 
-@dataclass(slots=True)
-class _Account:
+class _Account(Struct):
     suspect: Suspect
     holder: ir.Node
     runs: list[str] = field(default_factory=list)
@@ -171,8 +169,7 @@ def _place(account: _Account) -> tuple[int, str]:
     return account.suspect.node.at, account.suspect.kind
 
 
-@dataclass(slots=True)
-class _Operands:
+class _Operands(Struct):
     """What the ops and backwards of one statement took."""
 
     edges: list[Input] = field(default_factory=list)

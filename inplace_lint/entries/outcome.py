@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.syntax import ir
@@ -10,8 +10,7 @@ from inplace_lint.tape.events import Gap, Op, Save, Tape
 from inplace_lint.torchmodel.summaries.library import Reuse
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct):
     entry: Entry
     tape: Tape
     reuse: Reuse

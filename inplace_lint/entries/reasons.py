@@ -7,7 +7,8 @@ in a way that is new in its file. Anything else could only repeat what another e
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.facts import vocabulary

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inplace_lint.entries import configured
 from inplace_lint.entries.candidates import Entry, entries_of

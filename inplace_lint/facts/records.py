@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from inplace_lint.syntax import ir
 
@@ -34,8 +35,7 @@ SuspectKind: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class Suspect:
+class Suspect(Struct, frozen=True, eq=False, kw_only=True):
     kind: SuspectKind
     node: ir.Node
     statement: ir.Node
@@ -44,8 +44,7 @@ class Suspect:
     is_opt_in: bool = False  # only rules that are off by default report it
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Facts:
+class Facts(Struct, frozen=True, kw_only=True):
     """Each name or attribute comes with the sort of all that it is called with."""
 
     suspects: tuple[Suspect, ...]  # its own

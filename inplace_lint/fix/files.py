@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.findings import Edit
 from inplace_lint.fix.patch import patched
@@ -16,8 +17,7 @@ from inplace_lint.sources.write import write_file
 CHANGED = "it changed while it was being checked"
 
 
-@dataclass(frozen=True, slots=True)
-class EditedFile:
+class EditedFile(Struct, frozen=True):
     original: bytes
     data: bytes
     source: Source

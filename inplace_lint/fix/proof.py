@@ -5,9 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TypeAlias
+
+from msgspec import Struct, field
 
 from inplace_lint.findings import Edit, FileError, Finding, Location
 from inplace_lint.fix.edits import collide, edit_order
@@ -22,8 +23,7 @@ Analyze: TypeAlias = Callable[[frozenset[str], Mapping[str, Source]], tuple[Sequ
 _SUPPOSES_AUTOCAST = "IPL455"  # it objects to any small epsilon, so it would undo every cure for float32
 
 
-@dataclass(slots=True)
-class Proof:
+class Proof(Struct):
     """`files` hold the edits of the `fixed` findings, which also removed the `mended` ones.
 
     Each `dropped` finding comes with the reason.

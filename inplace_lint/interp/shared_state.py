@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import field
 
 from inplace_lint.interp.values import Value
+from inplace_lint.tape.record import Record
 
 OBJECT = "<object>"
 
 
-@dataclass(slots=True, eq=False)
-class SharedState:
+class SharedState(Record):
     stores: list[tuple[str, str]] = field(default_factory=list)  # each with its module
     values: list[Value] = field(default_factory=list)
     configured: set[str] = field(default_factory=set)  # modules whose settings have changed, not only their caches

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
 from inplace_lint.logs import autograd_errors, non_finite, suspects
@@ -35,8 +35,7 @@ _FILE_NAME = re.compile(r"(?<![\w./\\-])[\w./\\-]{0,300}\w\.(?:py|ipynb)\b")
 _MODULE_RUN = re.compile(r"python[\d.]* -m ([\w.]{1,300})")
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     """`guesses` counts the findings that the analysis did not give. `command` runs the program under the tracer."""
 
     result: Result
@@ -132,10 +131,10 @@ def _with_fixes_that_apply(findings: list[Finding], options: Options) -> list[Fi
     fixes = {(each.code, each.location): each.fix for each in usual.findings}
     settled = []
     for finding in findings:
-        finding = msgspec.structs.replace(finding, fix=finding.fix and fixes.get((finding.code, finding.location)))
+        finding = replace(finding, fix=finding.fix and fixes.get((finding.code, finding.location)))
         if finding.fix:
             notes = (*finding.verdict.notes, f"to apply the fix: {fix_command(finding)}")
-            finding = msgspec.structs.replace(finding, verdict=msgspec.structs.replace(finding.verdict, notes=notes))
+            finding = replace(finding, verdict=replace(finding.verdict, notes=notes))
         settled.append(finding)
     return settled
 
@@ -198,7 +197,7 @@ def _with_reasons(verified: Finding | None, candidate: Candidate) -> Finding:
     is_candidate = finding.code.startswith(non_finite.RULES)
     opening = "a guess from the log" if candidate.is_guess else "a candidate" if is_candidate else "matches the log"
     notes = (f"{opening}: {'; '.join(dict.fromkeys(reasons))}", *finding.verdict.notes)
-    return msgspec.structs.replace(finding, verdict=msgspec.structs.replace(finding.verdict, notes=notes))
+    return replace(finding, verdict=replace(finding.verdict, notes=notes))
 
 
 def _doubts(scenes: Sequence[Scene]) -> list[str]:

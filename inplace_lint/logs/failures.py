@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 from enum import Enum
+
+from msgspec import Struct, field
 
 from inplace_lint.logs.frames import Frame, frames_in
 
@@ -58,8 +59,7 @@ _NAN = re.compile(r"(?<![a-z])(?:nans?|inf|non-finite|not finite)(?![a-z])", re.
 _TRAINING = re.compile(r"loss|grad|tensor|epoch|logit|probab|weight|\b(?:step|iter)", re.IGNORECASE)
 
 
-@dataclass
-class Failure:
+class Failure(Struct):
     """`node` is the one that the message gives the tensor, and `detected_in` the one whose backward failed.
 
     Frames are outermost first. `forward` are those that anomaly mode gives for `detected_in`.

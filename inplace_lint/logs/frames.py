@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 _NAME = r"[\w<>.*\\]{1,200}"
 _FILE = r"(?<![^\s\u2502|])[^\s\u2502|\"]{1,400}\.py"
@@ -28,8 +29,7 @@ _NOT_CODE = re.compile(r"\w*(?:Error|Exception)\b:|Traceback \(most")
 _LONGEST_CONTEXT = 4000
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     """`code` may have a prefix, and `function` may have lost its underscores. Either is empty if the log lacks it."""
 
     path: str

@@ -6,8 +6,9 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from inplace_lint.findings import Location
 from inplace_lint.logs.code import Code, Function
@@ -19,8 +20,7 @@ _STANDARD_LIBRARY = re.compile(r"python\d+|lib")
 _TELLING_CODE = 10  # letters; a shorter line is recognised only as a whole
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """The line is `certain` if the log shows its code, or shows none and the function around it agrees."""
 
     code: Code

@@ -7,8 +7,10 @@ bound, a sigmoid that saturates. Where the author has guarded a value, there is 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
 from itertools import product
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from inplace_lint.numerics import intervals
 from inplace_lint.numerics.building import OTHER_SETTING
@@ -40,8 +42,7 @@ LABEL = "label"  # a cause: data that is 0 or 1
 _SELECTIONS = frozenset(("where", "subset"))
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
+class Cause(Struct, frozen=True):
     """`term` gets to the value because its `subject` is `value`. `kind` is FREE if nothing shows that it ever is."""
 
     kind: str
@@ -50,8 +51,7 @@ class Cause:
     value: float
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
+class Point(Struct, frozen=True):
     """Inputs that give a value, on the paths of `guard`, where each term in `choices` is the operand given there.
 
     `through` holds the terms on the way. `lost` pairs the constants that rounding undid with the terms that use

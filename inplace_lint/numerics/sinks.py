@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.numerics.lifting import TermReader, kind_of
 from inplace_lint.numerics.ranges import Ranges
@@ -19,8 +20,7 @@ from inplace_lint.tape.guards import Guard
 _SELECTIONS = ("where", "masked_fill", "setitem")
 
 
-@dataclass(frozen=True, slots=True)
-class Sink:
+class Sink(Struct, frozen=True):
     """`op` computes `term`, which is not finite, or has no finite slope, at some values of `argument`."""
 
     op: Op

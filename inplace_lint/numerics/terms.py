@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+
+from msgspec import Struct
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.ops.spellings import Library
@@ -30,8 +31,7 @@ CLAMPS = frozenset(("maximum", "minimum"))
 _REDUCTIONS = CLAMPS | {"sum", "prod", "mean", "norm", "var", "std", "amax", "amin"}
 
 
-@dataclass(slots=True, eq=False)
-class Term:
+class Term(Struct, eq=False):
     """Equal arithmetic on equal operands is one term, and `op` is the first op that computed it.
 
     A constant's value is `low`. A leaf keeps its `tensor`. `dtype` is None unless the code names it.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.report.report import Report
 from inplace_lint.sources.git import checkouts_around

@@ -7,8 +7,9 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from inplace_lint.findings import FileError, Finding, Level, Location, Note
 from inplace_lint.report.training import Training
@@ -23,8 +24,7 @@ class Problem(NamedTuple):
     error: FileError
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     """Paths are shown relative to `base`. `statistics`, when given, are figures about the run."""
 
     findings: Sequence[Finding] = ()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import unicodedata
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _STYLES = {
     "error": "1;31",
@@ -15,8 +16,7 @@ _STYLES = {
 }
 
 
-@dataclass(frozen=True)
-class Terminal:
+class Terminal(Struct, frozen=True):
     color: bool = False
     encoding: str = "utf-8"
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from inplace_lint.tape.graph import results_taken
 
@@ -16,15 +17,13 @@ if TYPE_CHECKING:
     from inplace_lint.witness import Witness
 
 
-@dataclass(frozen=True, slots=True)
-class Label:
+class Label(Struct, frozen=True):
     role: Role
     message: str
     site: Site
 
 
-@dataclass(slots=True)
-class Hazard:
+class Hazard(Struct):
     """A rule's answer: its wording, and the events on the tape that prove it, all possible under `guard`."""
 
     site: Site
@@ -68,8 +67,7 @@ class Hazard:
         return bool(save.unchecked or write.unchecked or save.tensor.counter is not write.tensor.counter)
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """`doc` is Markdown under fixed headings. A rule that is not `default` is opt-in."""
 
     code: str

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from inplace_lint.findings import CHANGED_TOO
 from inplace_lint.rules import messages, wording
@@ -21,8 +22,7 @@ Kind = messages.Stale | Literal["leaf", "view", "inference", "out"]
 Evidence = Literal["certain", "if_input", "if_used"]
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(Struct, frozen=True):
     kind: Kind
     evidence: Evidence
     guard: Guard

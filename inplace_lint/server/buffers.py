@@ -6,10 +6,10 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from lsprotocol import types
+from msgspec import Struct
 from pygls.uris import to_fs_path
 from pygls.workspace import Workspace
 
@@ -20,8 +20,7 @@ from inplace_lint.sources.texts import Texts
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     """A text file, or one cell of a notebook."""
 
     uri: str

@@ -6,9 +6,11 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
 from inplace_lint.workers.child import ask_parent
@@ -23,8 +25,7 @@ _OPTIONS = Options(verify=False, force_exclude=True, jobs=1)
 _SMALL_PROJECT = 20  # files; checking all the callers in one costs no time to speak of
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """`buffers` has the content of each open file. `callers` are closed files that are known to matter to them."""
 
     folder: str

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import libcst as cst
+from msgspec import Struct, field
 
 from inplace_lint.syntax import ir, literals
 from inplace_lint.syntax.nesting import MAX_DEPTH
@@ -43,8 +43,7 @@ class TooDeepError(Exception):
     """The IR would be more than `MAX_DEPTH` deep."""
 
 
-@dataclass(slots=True)
-class Summary:
+class Summary(Struct):
     """The last fields of the `ir.Function` that is being lowered."""
 
     calls: set[str] = field(default_factory=set)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import libcst as cst
+from msgspec import Struct
 
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import ir, nesting
@@ -23,8 +23,7 @@ _MAX_REPAIRS = 20  # each costs a parse
 _VALIDATE = cst.CSTNode.__post_init__
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
+class Parsed(Struct, frozen=True):
     """A file's IR beside its libcst tree. `origins[at]` is the libcst node behind the IR node `at`.
 
     Spans are exact in `text`. The tree's own code may differ from it where the text had to be repaired.

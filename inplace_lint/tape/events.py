@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -236,8 +236,7 @@ class Write(Record):
     clobbers: list[Save] = msgspec.field(default_factory=list)  # the saves of this storage that came before
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Backward:
+class Backward(Record):
     """A backward pass from `roots`. An `assumed` one stands for the caller of a `forward` or a loss.
 
     `targets` is its `inputs=`, if it has any. It frees what it reaches except under `retains`.
@@ -268,8 +267,7 @@ class Read(Record):
     op: Op | None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class FunctionCall:
+class FunctionCall(Record):
     """The body of a custom Function's `forward` or `backward`, which ran between two times."""
 
     phase: Literal["forward", "backward"]
@@ -285,8 +283,7 @@ GapKind: TypeAlias = Literal["fuel", "depth", "loop", "choices", "unresolved"]
 Skipped: TypeAlias = Literal["anything", "layers", "runs"]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Gap:
+class Gap(Record):
     """A place where the analysis was cut short. What it left out could have reached the storages `touched`."""
 
     time: int
@@ -300,8 +297,7 @@ class Gap:
 EntryKind: TypeAlias = Literal["script", "forward", "loss", "training", "function"]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Tape:
+class Tape(Record):
     """`doubts` are guard variables that stand for "this argument, or this unknown callee, needs a gradient".
 
     `resolved` holds the doubts that have an answer: true given later evidence, false while the argument is not even
@@ -312,25 +308,25 @@ class Tape:
     kind: EntryKind
     guards: Guards
     budget: Budget
-    gaps: list[Gap] = field(default_factory=list)
-    training: Training = field(default_factory=Training)
-    guesses: Guesses = field(default_factory=Guesses)
-    ops: list[Op] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)
-    backwards: list[Backward] = field(default_factory=list)
-    reads: list[Read] = field(default_factory=list)
-    inference_saves: list[Save] = field(default_factory=list)
-    function_calls: list[FunctionCall] = field(default_factory=list)
-    doubts: dict[Guard, str] = field(default_factory=dict)  # with the argument's or callee's name
-    resolved: dict[Guard, bool] = field(default_factory=dict)
-    impossible: list[Guard] = field(default_factory=list)
-    defaults: dict[Guard, str] = field(default_factory=dict)
+    gaps: list[Gap] = msgspec.field(default_factory=list)
+    training: Training = msgspec.field(default_factory=Training)
+    guesses: Guesses = msgspec.field(default_factory=Guesses)
+    ops: list[Op] = msgspec.field(default_factory=list)
+    writes: list[Write] = msgspec.field(default_factory=list)
+    backwards: list[Backward] = msgspec.field(default_factory=list)
+    reads: list[Read] = msgspec.field(default_factory=list)
+    inference_saves: list[Save] = msgspec.field(default_factory=list)
+    function_calls: list[FunctionCall] = msgspec.field(default_factory=list)
+    doubts: dict[Guard, str] = msgspec.field(default_factory=dict)  # with the argument's or callee's name
+    resolved: dict[Guard, bool] = msgspec.field(default_factory=dict)
+    impossible: list[Guard] = msgspec.field(default_factory=list)
+    defaults: dict[Guard, str] = msgspec.field(default_factory=dict)
     consistent: Callable[[Guard], Guard] | None = None  # drops the paths whose tests contradict each other
-    answers: dict[object, object] = field(default_factory=dict)  # queries that several rules share
+    answers: dict[object, object] = msgspec.field(default_factory=dict)  # queries that several rules share
     _impossible_by_variable: dict[Guard, list[Guard]] | None = None
-    _feasible: dict[Guard, Guard] = field(default_factory=dict)
-    _holding: dict[Guard, bool] = field(default_factory=dict)
-    _beyond_doubt: dict[Guard, Guard] = field(default_factory=dict)
+    _feasible: dict[Guard, Guard] = msgspec.field(default_factory=dict)
+    _holding: dict[Guard, bool] = msgspec.field(default_factory=dict)
+    _beyond_doubt: dict[Guard, Guard] = msgspec.field(default_factory=dict)
     _no_doubt: Guard | None = None
 
     def release(self) -> None:

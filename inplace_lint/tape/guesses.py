@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import field
 
 from inplace_lint.tape.record import Record
 
@@ -22,8 +23,7 @@ class OpenTest(Record):
     guard: Guard
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Failure:
+class Failure(Record):
     """The body of a `try` fails under `guard`: for want of a `module`, or for a reason that is out of sight."""
 
     site: Site
@@ -31,8 +31,7 @@ class Failure:
     module: str
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Escape:
+class Escape(Record):
     """Unknown code was handed an object with these `attributes`, or a `callback` that assigns them."""
 
     time: int
@@ -41,8 +40,7 @@ class Escape:
     callback: str = ""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class LibraryCall:
+class LibraryCall(Record):
     """A call that a model of a library stood in for. The ops between its two times are the model's.
 
     `name` is a function, or a class and its `method`, whose calls on one object have one `receiver`.
@@ -65,8 +63,7 @@ class LibraryCall:
         return self.name if self.method in ("", "__init__") else f"{self.name}.{self.method}"
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Guesses:
+class Guesses(Record):
     tests: list[OpenTest] = field(default_factory=list)
     picks: list[tuple[Site, dict[object, Guard]]] = field(default_factory=list)  # of a tensor, by an unknown key
     failures: list[Failure] = field(default_factory=list)

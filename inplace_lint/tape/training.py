@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from msgspec import field
+
+from inplace_lint.tape.record import Record
 
 if TYPE_CHECKING:
     from inplace_lint.tape.events import History, Input, Site, Tensor
@@ -15,8 +18,7 @@ Weights: TypeAlias = "list[tuple[Guard, Tensor]]"
 ActionKind = Literal["step", "zero", "clip", "unscale", "use"]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Optimizer:
+class Optimizer(Record):
     """`weights` is None until something shows what an unknown optimizer steps.
 
     A `plain` one is a class of `torch.optim`, all of whose weights are known.
@@ -33,8 +35,7 @@ class Optimizer:
     hooks: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Action:
+class Action(Record):
     """Something done to the gradients of `weights`, or of any weights if that is None."""
 
     time: int
@@ -46,8 +47,7 @@ class Action:
     is_passing: bool = False  # a use that has neither a gradient nor an optimizer in hand, as in `wandb.watch(net)`
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Holder:
+class Holder(Record):
     """Where a model keeps a weight: under `attribute` of the module that the call `site` built.
 
     `container` is the plain list or dict on the way that hides it from `parameters()`, which gives `registered`.
@@ -62,8 +62,7 @@ class Holder:
     registered: frozenset[History]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Kept:
+class Kept(Record):
     """A loop appended a tensor with a graph to a list, which then had `length` items."""
 
     time: int
@@ -91,8 +90,7 @@ class HalfStep(NamedTuple):
     cast: Site
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Training:
+class Training(Record):
     optimizers: list[Optimizer] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     holders: dict[History, Holder] = field(default_factory=dict)  # of the weights in use that no optimizer has

@@ -5,10 +5,10 @@ from __future__ import annotations
 import traceback
 from collections.abc import Generator
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from inplace_lint.findings import Finding
 from inplace_lint.report import OutputFormat, render

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.verify.options import VerifyError
 from inplace_lint.verify.worker import Hardware, Installation, Worker, WorkerError
@@ -14,8 +15,7 @@ DEVICE_FAILURE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     name: str
     model: str = ""
 

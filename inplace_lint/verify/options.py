@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from inplace_lint.findings import Finding
 
@@ -11,8 +11,7 @@ class VerifyError(Exception):
     """The user asked for something that cannot be had: a device, an interpreter, a folder or torch itself."""
 
 
-@dataclass(frozen=True)
-class VerifyOptions:
+class VerifyOptions(Struct, frozen=True):
     """`required` makes a missing torch an error. `root` is the checked project, from which nothing is imported."""
 
     device: str = "auto"
@@ -23,8 +22,7 @@ class VerifyOptions:
     root: str = "."
 
 
-@dataclass(frozen=True)
-class Verification:
+class Verification(Struct, frozen=True):
     """`notices` are said once for the whole run."""
 
     findings: tuple[Finding, ...]

@@ -6,7 +6,6 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -40,8 +39,7 @@ class Plan(Struct, frozen=True):
     spread: Annotated[int, Meta(ge=0, lt=len(SPREADS))] = 0
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(Struct, frozen=True):
     """`steps` maps line numbers to step numbers."""
 
     text: str

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.findings import Level
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     """Each field is the flag of the same name. None leaves the choice to the config file, or to the default.
 
     Relative paths and patterns start at the working directory.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, replace
 from functools import cached_property
+
+from msgspec.structs import astuple, replace
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.cache import Cache

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from inplace_lint.engine.request import Statistics
 from inplace_lint.findings import FileError, Finding, Note
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True):
     """`findings` are those that stand; `refuted` are those that torch disagreed with.
 
     `suppressed` and `baselined` count the findings that a comment or a baseline silenced, and `older` those that

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from inplace_lint.findings import Level
 from inplace_lint.sources.patterns import Patterns
@@ -20,8 +21,7 @@ class _PerFileIgnore(NamedTuple):
     codes: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
+class Settings(Struct, frozen=True, eq=False):
     codes: frozenset[str]
     per_file_ignores: tuple[_PerFileIgnore, ...]
     exclude: tuple[Patterns, ...]

@@ -9,10 +9,10 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 import msgspec
+from msgspec.structs import replace
 
 from inplace_lint.engine import analyze
 from inplace_lint.engine.request import Analysis, Request, Statistics

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.findings import FileError, Finding
 from inplace_lint.sources.lexical import comments, statement_end
@@ -21,8 +22,7 @@ _NOQA = re.compile(r"#\s*noqa\s*:\s*(?P<rules>(?:[A-Z]+[0-9]+[,\s]*)+)", re.IGNO
 _SEPARATOR = re.compile(r"[,\s]+")
 
 
-@dataclass
-class _Ignore:
+class _Ignore(Struct):
     """One rule named in the comment on `line`. It covers `lines`, or the whole file."""
 
     line: int

@@ -6,8 +6,9 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from itertools import takewhile
+
+from msgspec import Struct, field
 
 from inplace_lint.findings import FileError
 from inplace_lint.sources.discovery import UNDECODABLE_NAME, Listing, discover, is_tool_folder, is_utf8
@@ -19,8 +20,7 @@ from inplace_lint.workflow.settings import SettingsTree
 _WORD = re.compile(r"\w+")
 
 
-@dataclass
-class Project:
+class Project(Struct):
     """`files` are all the files that may call into the `targets`, which are among them."""
 
     root: str

@@ -1,9 +1,9 @@
 """Work is bounded. A cut neither hides a hazard near it nor invents an error, and what it leaves unjudged is a gap."""
 
-from dataclasses import replace
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 import inplace_lint
 from inplace_lint.engine import entry_check

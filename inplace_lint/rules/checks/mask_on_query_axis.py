@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from inplace_lint.numerics.sinks import Numerics
 from inplace_lint.rules.non_finite.masks import fillings

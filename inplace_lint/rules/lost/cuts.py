@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from inplace_lint import conventions
 from inplace_lint.ops import arithmetic
@@ -32,8 +33,7 @@ _KINDS: dict[str, CutKind] = {
 }
 
 
-@dataclass(slots=True, eq=False)
-class Cut:
+class Cut(Struct, eq=False):
     """`op` took `edges`, which need a gradient, and passes none back. If it is not `alone`, another op would too."""
 
     op: Op
@@ -42,8 +42,7 @@ class Cut:
     alone: bool
 
 
-@dataclass(slots=True, eq=False)
-class Ancestry:
+class Ancestry(Struct, eq=False):
     """`is_certain` says that nothing unknown, which might carry a gradient after all, went into the value.
 
     `leaves` were made from computed values and told to require grad.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules.lost import cuts, timelines
@@ -17,8 +18,7 @@ _SUMS = ("add", "sub", "rsub")
 _SCALINGS = ("mul", "div", "neg", "view", "copy", "cast")
 
 
-@dataclass(slots=True, eq=False)
-class Term:
+class Term(Struct, eq=False):
     """An operand of the sum `op`: a tensor, or a number that came from one."""
 
     op: Op
@@ -27,8 +27,7 @@ class Term:
     is_live: bool
 
 
-@dataclass(slots=True, eq=False)
-class Loss:
+class Loss(Struct, eq=False):
     """One backward. `since` is when the same line last ran, and `stepped` are the weights that are stepped next.
 
     The gradients of the leaves in `wasted` are thrown away. If the tape ends before the fate of some is known, the

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from inplace_lint.rules.queries import remembered, upstream
 from inplace_lint.tape import graph
@@ -21,8 +22,7 @@ class Entry(NamedTuple):
     guard: Guard
 
 
-@dataclass(slots=True, eq=False)
-class Timeline:
+class Timeline(Struct, eq=False):
     """Weights to whose gradients the same things happen. What may happen to any weight is a "use"."""
 
     weights: list[Tensor]

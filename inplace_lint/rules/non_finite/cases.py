@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from inplace_lint.numerics import protection
 from inplace_lint.numerics.lifting import kind_of
@@ -23,8 +24,7 @@ from inplace_lint.tape.guards import ALWAYS, Guard
 REMOTE = "IPL454"  # with this rule on, the default ones also report what is unlikely to happen or to matter
 
 
-@dataclass(frozen=True, slots=True)
-class Case:
+class Case(Struct, frozen=True):
     """`of_gradient` says that the value is finite and only its gradient is not."""
 
     sink: Sink

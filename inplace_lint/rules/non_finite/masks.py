@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from inplace_lint.numerics import protection
 from inplace_lint.numerics.reaching import Cause, Point
@@ -27,8 +28,7 @@ _KEEPING = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Filling:
+class Filling(Struct, frozen=True):
     """`op` fills with -inf. Its term is the last of `route`, which leads down from the softmax's argument."""
 
     sink: Sink

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import field
 
 from inplace_lint.interp.values import Args, Function, Instance, Partial, Unknown, Value
+from inplace_lint.tape.record import Record
 
 _GROWING = frozenset(("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"))
 
 
-@dataclass(slots=True, eq=False)
-class Effects:
+class Effects(Record):
     stored_in: list[Value] = field(default_factory=list)  # each object that was changed, in order
     changed_at: dict[Instance, int] = field(default_factory=dict)  # as a length of that list
     # A trial's arguments are unknown, so only names say what it did to them.

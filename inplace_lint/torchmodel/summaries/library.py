@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import IntEnum
+
+from msgspec import field
 
 from inplace_lint.facts.graph import Graph
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.reads import Remembered
+from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.records import FunctionKey, Inert, Model, Ran
 
 OPT_IN_KINDS = {"softmax": "IPL454", "exp": "IPL452", "expm1": "IPL452"}
@@ -22,8 +24,7 @@ class Reuse(IntEnum):
     ALL = 2
 
 
-@dataclass(slots=True)
-class Shared:
+class Shared(Record):
     """The summaries that depend on no caller, so that the files of a project can share them in any order."""
 
     steps: int = 0  # of all runs and trials so far
@@ -31,8 +32,7 @@ class Shared:
     switches: Remembered[FunctionKey, bool] = field(default_factory=Remembered)
 
 
-@dataclass(slots=True)
-class Library:
+class Library(Record):
     """The summaries of one entry point. The `models` come from the earlier ones of its file."""
 
     shared: Shared

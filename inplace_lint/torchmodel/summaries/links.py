@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import field
 
 from inplace_lint.interp.values import Unknown, Value
 from inplace_lint.tape.events import REPEAT, SUMMARY, UNKNOWN_MODULE, Input, Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel import record
 from inplace_lint.torchmodel.state import TorchMachine
 
 
-@dataclass(slots=True, eq=False)
-class Links:
+class Links(Record):
     """A part of the arguments is known by its place. Weights and buffers are `held` by the code."""
 
     given: set[int] = field(default_factory=set)

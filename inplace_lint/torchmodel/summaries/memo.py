@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import field
 
 from inplace_lint.interp.values import Instance, Unknown, Value
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.operands import ABSENT, LITERALS, Choice
+from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.effects import Effects
 from inplace_lint.torchmodel.summaries.library import Library, Reuse
 from inplace_lint.torchmodel.summaries.omissions import Omissions
@@ -22,8 +24,7 @@ class NotInert(Exception):
     """The procedure that is being tried has built a layer."""
 
 
-@dataclass(slots=True, eq=False)
-class Memo:
+class Memo(Record):
     # What it may use.
     library: Library
     reuse: Reuse

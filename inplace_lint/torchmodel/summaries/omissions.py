@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import field
 
 from inplace_lint.interp.values import Instance, Unknown
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tensor, Write
+from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.records import FunctionKey
 
 MERGED = "the functions of a large table"
@@ -20,8 +21,7 @@ class Depended(Exception):
         self.summaries = summaries
 
 
-@dataclass(slots=True, eq=False)
-class Omissions:
+class Omissions(Record):
     ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
     repeats: dict[Op | None, object] = field(default_factory=dict)  # likewise, for a call that this run has made before
     seen: set[Op | Save] = field(default_factory=set)  # those whose links, and saves, the real call was seen to have

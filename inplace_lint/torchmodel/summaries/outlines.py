@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
+
+from msgspec import field
 
 from inplace_lint.interp.values import (
     Class,
@@ -22,6 +24,7 @@ from inplace_lint.ops.schema import RESULT
 from inplace_lint.tape.events import History, Op, Storage, Tensor
 from inplace_lint.tape.guards import ALWAYS, Guard
 from inplace_lint.tape.operands import LITERALS, Choice, External, SliceValue
+from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel import record, tensors
 from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries.links import tensor_of
@@ -34,8 +37,7 @@ class NoOutline(Exception):
     """A result is large, or holds something that cannot be made again."""
 
 
-@dataclass(slots=True, eq=False)
-class Repeat:
+class Repeat(Record):
     """A like call, with the parts of its arguments and the one op that stands for it."""
 
     m: TorchMachine
