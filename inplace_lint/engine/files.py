@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
+
+from cachetools import LRUCache, cached
 
 from inplace_lint.engine.request import Request
 from inplace_lint.findings import FileError
@@ -12,6 +15,8 @@ from inplace_lint.sources.paths import is_within
 from inplace_lint.sources.read import read_bytes, source_from_bytes
 from inplace_lint.sources.source import Source, SourceError
 from inplace_lint.syntax.cells import broken_cells, without_cells
+
+_KEPT_SOURCES = 16  # a file is surveyed, parsed and located in turn, and a notebook is slow to read
 
 
 class Files:
@@ -25,6 +30,7 @@ class Files:
         self._digests: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
         self._source_roots = request.source_roots
+        self.source = cached(LRUCache(_KEPT_SOURCES), lock=threading.Lock())(self._source)
 
     def importable(self) -> list[str]:
         """The project's modules and YAML files, and the modules of any source root that lies outside it."""
@@ -48,7 +54,7 @@ class Files:
     def is_unchanged(self, path: str) -> bool:
         return digest(self._content(path)) == self.digest(path)
 
-    def source(self, path: str) -> Source:
+    def _source(self, path: str) -> Source:
         """What is analysed: of a notebook, the cells that parse. Raises `SourceError`."""
         source = self._read(path)
         if path not in self.broken_cells:

@@ -19,13 +19,13 @@ def _mark_each_byte(error: UnicodeError) -> tuple[str, int]:
     return UNDECODABLE * (error.end - error.start), error.end
 
 
-_LENIENT = "inplace-lint.mark-each-byte"
-codecs.register_error(_LENIENT, _mark_each_byte)
+LENIENT = "inplace-lint.mark-each-byte"
+codecs.register_error(LENIENT, _mark_each_byte)
 
 
 def decode_text(data: bytes, encoding: str | None = None) -> str:
     """The text, with `\\n` line ends and no BOM. It never fails: a byte that does not fit is `UNDECODABLE`."""
-    return normalized(data.decode(encoding or declared_encoding(data), _LENIENT))
+    return normalized(data.decode(encoding or declared_encoding(data), LENIENT))
 
 
 def normalized(text: str) -> str:
@@ -44,6 +44,6 @@ def declared_encoding(data: bytes) -> str:
     header = next(_TWO_LINES.finditer(data))[0].decode("ascii", "ignore").encode()
     with contextlib.suppress(SyntaxError, LookupError, UnicodeError):
         encoding = tokenize.detect_encoding(iter(header.splitlines()).__next__)[0]
-        if header.decode(encoding, _LENIENT) == header.decode():  # not so for a codec such as `hex`
+        if header.decode(encoding, LENIENT) == header.decode():  # not so for a codec such as `hex`
             return encoding
     return "utf-8"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from inplace_lint.sources.decoding import UNDECODABLE, decode_text, normalized
+from inplace_lint.sources.decoding import LENIENT, UNDECODABLE, normalized
 from inplace_lint.sources.magics import disarm
 from inplace_lint.sources.source import Cell, Source, SourceError
 
@@ -49,7 +49,7 @@ def code_cells(data: bytes) -> list[tuple[int, str]]:
 
 def _parse(data: bytes) -> Any:
     try:
-        return json.loads(decode_text(data, json.detect_encoding(data)), strict=False)
+        return json.loads(data.decode(json.detect_encoding(data), LENIENT), strict=False)
     except json.JSONDecodeError as error:
         if data.startswith(b"version https://git-lfs"):
             raise SourceError("not a valid notebook: it is a Git LFS pointer") from None
