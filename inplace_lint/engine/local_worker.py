@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from cachetools import LRUCache, cached
 from msgspec.structs import replace
 
 from inplace_lint.engine import garbage
@@ -47,8 +46,8 @@ class LocalWorker:
         self._efforts: list[Effort] = []
         self._decoded: dict[str, Decoded] = {}
         self._decoded_bytes = 0
+        self._trees: dict[str, Parsed] = {}
         node_caches.forget_all()  # what an earlier run in this process has left
-        self._parse = cached(LRUCache(_KEPT_TREE_CHARACTERS, lambda parsed: len(parsed.text)))(_parse)
 
     def survey(self, text: str) -> Survey:
         def work() -> Survey:
@@ -101,11 +100,14 @@ class LocalWorker:
     def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]:
         return _perform(lambda: self._parse(text).spans(ordinals))
 
+    def _parse(self, text: str) -> Parsed:
+        """Only the first trees are kept, since one is cheapest to free at once."""
+        from inplace_lint.syntax.parse import parse
 
-def _parse(text: str) -> Parsed:
-    from inplace_lint.syntax.parse import parse
-
-    return parse(text)
+        parsed = self._trees.get(text) or parse(text)
+        if len(text) + sum(map(len, self._trees)) <= _KEPT_TREE_CHARACTERS:
+            self._trees[text] = parsed
+        return parsed
 
 
 def _perform(work: Callable[[], T]) -> T:

@@ -46,6 +46,8 @@ class Runner:
                     reuse = min(reuse, Reuse.PROCEDURES)
             finally:
                 self._library.shared.steps += m.budget.spent
+                m.release()
+            m.tape.release()
 
     def _machine(self, entry: Entry, memo: Memo) -> TorchMachine:
         if entry.kind == "script":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from inplace_lint.interp import attributes, calls, conditions, containers, unknowns
 from inplace_lint.interp.machine import Machine
@@ -93,17 +94,18 @@ def _is_subclass(m: Machine, cls: Value, parent: Value) -> Guard:
 
 @implements("isinstance")
 def _isinstance(m: Machine, args: Args) -> Value:
-    parent = args.get(1)
+    return m.boolean(conditions.across(m, args.get(0), partial(_is_instance, m, args.get(1))))
 
-    def check(value: Value) -> Guard:
-        if (known := m.host.operate(m, "isinstance", value, parent)) is not ABSENT:
-            return conditions.truth(m, known)
-        if isinstance(value, External):
-            return conditions.ask(m, m.externals.derive(value.name), parent)
-        answer = _is_subclass(m, _type_of(m, conditions.pinned_value(value)), parent)
-        return conditions.agreeing_with_default(m, value, answer, check) if isinstance(value, Unknown) else answer
 
-    return m.boolean(conditions.across(m, args.get(0), check))
+def _is_instance(m: Machine, parent: Value, value: Value) -> Guard:
+    if (known := m.host.operate(m, "isinstance", value, parent)) is not ABSENT:
+        return conditions.truth(m, known)
+    if isinstance(value, External):
+        return conditions.ask(m, m.externals.derive(value.name), parent)
+    answer = _is_subclass(m, _type_of(m, conditions.pinned_value(value)), parent)
+    if isinstance(value, Unknown):
+        return conditions.agreeing_with_default(m, value, answer, partial(_is_instance, m, parent))
+    return answer
 
 
 FUNCTIONS["inspect.isclass"] = lambda m, args: _isinstance(m, Args([args.get(0), External("type")]))

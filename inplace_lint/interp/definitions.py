@@ -86,6 +86,7 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
         outer.path, enclosing(outer), created_under=m.path, kind="class", pending=pending, is_model=outer.is_model
     )
     cls = scope.owner = Class(node.name, node, scope)
+    m.classes.append(cls)
     cls.mro = [cls, *_linearised(bases)]
     cls.opaque = any(ancestor.opaque for ancestor in cls.mro)
     if cls.opaque and (implied := m.host.implied_base(cls)):

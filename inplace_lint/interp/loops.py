@@ -65,6 +65,7 @@ class _Run:
         self.is_cut = False
         place = node, self.site.caller and self.site.caller.node
         self._idle_passes: Counter[tuple[object, ...]] = Counter()  # for each kind of element
+        self._identity = object()  # for the tape, which must not keep the machine alive
         self._began = m.time
         self._is_repeat = place in m.loops_run
         self._known_statements = len(m.reached)
@@ -122,7 +123,7 @@ class _Run:
         known = m.novelty
         outer = m.loop_pass
         seen = len(m.milestones)
-        m.loop_pass = Pass(self, self.site, self.passes, outer)
+        m.loop_pass = Pass(self._identity, self.site, self.passes, outer)
         m.spend()
         body()
         m.loop_pass = outer

@@ -17,7 +17,7 @@ from inplace_lint.interp.changes import EVERYTHING, Changes, Stores, is_alike
 from inplace_lint.interp.host import Host
 from inplace_lint.interp.relations import Relations
 from inplace_lint.interp.shared_state import SharedState
-from inplace_lint.interp.values import Args, Function, Scope, SymbolicInfo, Unknown, Value, alternatives
+from inplace_lint.interp.values import Args, Class, Function, Scope, SymbolicInfo, Unknown, Value, alternatives
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
@@ -115,6 +115,7 @@ class Machine:
 
         # What it knows of the program.
         self.modules: dict[str, Scope] = {scope.path: scope}
+        self.classes: list[Class] = []
         self.shared_state = SharedState()
         self.changes = Changes()
         self.externals = SymbolicInfo()  # the answers to tests on what lies outside the project
@@ -135,6 +136,17 @@ class Machine:
         self.follows_calls = True  # those that the entered function makes
         self.is_hurried = False
         self.left: dict[ir.Function, str] = {}  # each with its gap, if it leaves one
+
+    def release(self) -> None:
+        """Break the cycles among a finished run's values, as `Tape.release` does among its events."""
+        for cls in self.classes:
+            cls.mro = []
+            cls.scope = None
+        for scope in self.modules.values():
+            scope.variables.clear()
+        self.used.clear()
+        self.changes.repeatable.clear()
+        self.budget.on_review = None
 
     @property
     def novelty(self) -> int:

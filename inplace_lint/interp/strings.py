@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from inplace_lint.interp import conditions, iteration
 from inplace_lint.interp.machine import Machine
@@ -62,17 +63,18 @@ def _attempt(operation: Callable[[], Plain | list[Value] | tuple[Value, ...]]) -
 
 
 def method(text: str, name: str) -> Value:
-    def call(m: Machine, args: Args) -> Value:
-        if len(args.positional) == 1 and isinstance(only := args.get(0), Choice):
-            return m.fork(only, lambda option: call(m, Args([option], args.keywords)))
-        positional = [_plain(iteration.as_seq(m, v) if isinstance(v, Generator) else v) for v in args.positional]
-        keywords = {key: _plain(value) for key, value in args.keywords.items()}
-        is_unsafe = len(text) > MAX_TEXT or (name == "format" and _UNSAFE_FORMAT.search(text))
-        if is_unsafe or any(value is ABSENT for value in (*positional, *keywords.values())):
-            return _unknown_text(m, text, *args.positional)
-        return _attempt(lambda: getattr(text, name)(*positional, **keywords))
+    return Native(partial(_call_method, text, name)) if name in _METHODS else ABSENT
 
-    return Native(call) if name in _METHODS else ABSENT
+
+def _call_method(text: str, name: str, m: Machine, args: Args) -> Value:
+    if len(args.positional) == 1 and isinstance(only := args.get(0), Choice):
+        return m.fork(only, lambda option: _call_method(text, name, m, Args([option], args.keywords)))
+    positional = [_plain(iteration.as_seq(m, v) if isinstance(v, Generator) else v) for v in args.positional]
+    keywords = {key: _plain(value) for key, value in args.keywords.items()}
+    is_unsafe = len(text) > MAX_TEXT or (name == "format" and _UNSAFE_FORMAT.search(text))
+    if is_unsafe or any(value is ABSENT for value in (*positional, *keywords.values())):
+        return _unknown_text(m, text, *args.positional)
+    return _attempt(lambda: getattr(text, name)(*positional, **keywords))
 
 
 def formatted(m: Machine, template: str, values: Value) -> Value:

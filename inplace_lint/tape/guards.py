@@ -60,6 +60,7 @@ class Guards:
         """Free the tables, which the collector would take for a few small objects. No guard may be used afterwards."""
         for table in (self._nodes, self._interned, self._conjunctions, self._meeting):
             table.clear()
+        self.on_pause = None
 
     def fresh(self, *, is_branch: bool = True) -> Guard:
         """A new condition, independent of all others.

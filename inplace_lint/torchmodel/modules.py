@@ -20,7 +20,7 @@ from inplace_lint.interp.values import (
     tuple_of,
 )
 from inplace_lint.tape.events import Tensor
-from inplace_lint.tape.guards import ALWAYS, Guard
+from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice
 from inplace_lint.torchmodel import duck_typing, halves, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
@@ -130,8 +130,12 @@ def _with_elements(module: Instance, contents: Seq | Dict) -> list[tuple[str, Va
 
 
 def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) -> list[Member]:
+    return _modules_among(_members(m, module), with_unknowns=with_unknowns)
+
+
+def _modules_among(members: list[Member], *, with_unknowns: bool = False) -> list[Member]:
     found: dict[tuple[Guard, int], Member] = {}
-    for member in _members(m, module):
+    for member in members:
         guard, _, value = member
         if is_module(value) or (with_unknowns and type(value) is Unknown and _may_be_module(value)):
             found.setdefault((guard, id(value)), member)
@@ -140,20 +144,25 @@ def children(m: TorchMachine, module: Instance, *, with_unknowns: bool = False) 
 
 def tree(m: TorchMachine, module: Instance) -> list[tuple[Guard, str, Instance]]:
     """A module and all below it, parents first."""
-    found: dict[Instance, tuple[Guard, str]] = {}
+    return [(guard, name, instance) for instance, (guard, name, _) in _tree_with_members(m, module).items()]
 
-    def visit(guard: Guard, name: str, current: Instance) -> None:
-        before, first_name = found.get(current, (0, name))
-        if m.guards.implies(guard, before) or not m.guards.meet(guard, m.path):
-            return
+
+def _tree_with_members(m: TorchMachine, module: Instance) -> dict[Instance, tuple[Guard, str, list[Member]]]:
+    guards = m.guards
+    found: dict[Instance, tuple[Guard, str, list[Member]]] = {}
+    pending: list[Member] = [(ALWAYS, "", module)]
+    while pending:
+        guard, name, current = pending.pop()
+        assert isinstance(current, Instance)
+        before, first_name, _ = found.get(current, (NEVER, name, None))
+        if guards.implies(guard, before) or not guards.meet(guard, m.path):
+            continue
         m.spend()
-        found[current] = m.guards.either(before, guard), first_name
-        for inner, child_name, child in children(m, current):
-            assert isinstance(child, Instance)
-            visit(m.guards.both(guard, inner), f"{name}.{child_name}" if name else child_name, child)
-
-    visit(ALWAYS, "", module)
-    return [(guard, name, instance) for instance, (guard, name) in found.items()]
+        members = _members(m, current)
+        found[current] = guards.either(before, guard), first_name, members
+        for inner, child_name, child in reversed(_modules_among(members)):
+            pending.append((guards.both(guard, inner), f"{name}.{child_name}" if name else child_name, child))
+    return found
 
 
 def _any_submodule(module: Instance) -> list[Member]:
@@ -167,8 +176,9 @@ def _with_unknowns(m: TorchMachine, module: Instance) -> list[Member]:
 def state_of(m: TorchMachine, module: Instance, *roles: str, recurse: Value = True) -> list[tuple[Guard, str, Tensor]]:
     """The parameters or buffers below a module. Each unknown submodule gives one that stands for all of its own."""
     found: dict[Tensor, tuple[Guard, str]] = {}
-    for outer, prefix, current in tree(m, module) if recurse else [(ALWAYS, "", module)]:
-        for guard, name, value in _members(m, current):
+    below = _tree_with_members(m, module) if recurse else {module: (ALWAYS, "", _members(m, module))}
+    for current, (outer, prefix, members) in below.items():
+        for guard, name, value in members:
             if type(value) is Unknown and "parameter" in roles and _may_be_module(value):
                 value = duck_typing.weights_of(m, value, is_certain=False)
             if type(value) is Tensor and _role_in(current, name, value) in roles:

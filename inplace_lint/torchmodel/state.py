@@ -87,6 +87,12 @@ class TorchMachine(Machine):
         self.unseen_graphs: dict[object, Op] = {}
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 
+    def release(self) -> None:
+        super().release()
+        self.memo = Memo(self.memo.library, self.memo.reuse)
+        self.users.clear()
+        self.evaluating = frozenset()
+
     @contextmanager
     def switched(self, modes: Modes) -> Iterator[None]:
         before = self.modes

@@ -92,6 +92,8 @@ def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
             library.inlined.update(needed.summaries)
         finally:
             library.shared.steps += m.budget.spent
+            m.release()
+            m.tape.release()
 
 
 def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
