@@ -1,6 +1,7 @@
-"""The commands, and the rule that `inplace-lint PATH` means `inplace-lint check PATH`."""
+"""The commands, and the rule that `inplace-lint PATH` means `inplace-lint check PATH`.
 
-from __future__ import annotations
+No module with a command postpones its annotations, since typer would compile each of them several times.
+"""
 
 import sys
 from typing import Annotated, Any

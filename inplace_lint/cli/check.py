@@ -1,7 +1,5 @@
 """`inplace-lint check`: its flags."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

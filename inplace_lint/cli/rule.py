@@ -1,7 +1,5 @@
 """`inplace-lint rule`: list the rules, or explain one."""
 
-from __future__ import annotations
-
 import sys
 from typing import Annotated
 

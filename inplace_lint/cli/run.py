@@ -1,7 +1,5 @@
 """`inplace-lint run`: run a program, and name the lines behind the autograd hazards that it meets."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys
@@ -115,7 +113,7 @@ def run(
     raise typer.Exit(status)
 
 
-def _notebook_run(path: str, arguments: list[str], session: Session) -> Callable[[], int]:
+def _notebook_run(path: str, arguments: list[str], session: "Session") -> Callable[[], int]:
     from inplace_lint.trace.notebook import Notebook
 
     if find_spec("IPython") is None:

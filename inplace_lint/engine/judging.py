@@ -87,7 +87,7 @@ def _rests_on_a_guessed_link(outcome: Outcome, hazard: Hazard) -> bool:
 def _summaries_in(outcome: Outcome, hazard: Hazard) -> list[object]:
     events = [event for event in (hazard.save, hazard.write) if event]
     parts = (hazard.op, *(event.op for event in events), *(event.tensor.storage for event in events))
-    seen = hazard.save.op if hazard.save and hazard.save in outcome.seen else None
+    seen = hazard.save.op if hazard.save and hazard.save.was_seen else None
     return [outcome.approximated[part] for part in parts if part in outcome.approximated and part is not seen]
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from inplace_lint.entries.candidates import Entry
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Gap, Op, Save, Tape
+from inplace_lint.tape.events import Gap, Op, Tape
 from inplace_lint.torchmodel.summaries.library import Reuse
 
 
@@ -26,7 +26,7 @@ class Outcome(Struct):
     left_calls: int = 0
     is_exact: bool = False  # it left out only what it had run before
     approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage
-    seen: set[Op | Save] = field(default_factory=set)  # such ops whose links are no guess, and such saves
+    seen: set[Op] = field(default_factory=set)  # such ops whose links are no guess
     refused: frozenset[object] = frozenset()
     unjudged: list[Gap] = field(default_factory=list)  # where the rules could not finish
     unfinished_rule: Gap | None = None  # one that looked at only a part of the tape

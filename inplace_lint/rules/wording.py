@@ -178,10 +178,14 @@ def write_site(write: Write) -> tuple[Site, list[Label]]:
 
 def save_labels(save: Save, write_at: Site) -> list[Label]:
     """Name the op that saved a tensor. Weights are saved deep inside a network, so its call is named first."""
-    op = save.op
+    op = save.saver
     parts = own_part(save.op.site, write_at)
     saves = f"{op_name(op)} saves {saved_thing(save)}"
-    if save.tensor.storage.role == "parameter" and (callee := module_of(parts[0])) and (parts[1:] or op.chained):
+    if (
+        save.tensor.storage.role == "parameter"
+        and (callee := module_of(parts[0]))
+        and (parts[1:] or op.chained or save.seen_in)
+    ):
         inner = Label("via", f"{saves} here", op.layer_site if op.chained and op.layer_site else op.site)
         return [Label("saved", f"{code(callee)} saves the weights here", parts[0]), inner]
     labels = [Label("saved", f"{saves} here", op.site)]

@@ -170,7 +170,7 @@ def label_earlier_steps(tape: Tape, hazard: Hazard) -> list[Site]:
 def overwritten(fault: Fault) -> Hazard:
     assert fault.save is not None and fault.write is not None
     write = fault.write
-    saver = wording.op_name(fault.save.op)
+    saver = wording.op_name(fault.save.saver)
     target = wording.written(write)
     are_parts = fault.save.tensor.partial and write.tensor.partial and fault.save.tensor is not write.tensor
     if write.changes_values and are_parts:

@@ -20,7 +20,7 @@ from inplace_lint.tape.events import Backward, FunctionCall, Op, Read, Tape, Wri
 from inplace_lint.witness import THE_SAVE, THE_WRITE, Argument, Expectation, Result, Sample, Step, Witness, operands
 
 _UNSEEN = {
-    events.UNKNOWN_MODULE: "a module that the analysis cannot see",
+    events.UNKNOWN_MODULE: "a module's call",
     events.CUSTOM_FUNCTION: "the custom Function",
     events.GRADIENT: "a gradient",
 }

@@ -136,6 +136,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
             best.backward.site.node,
             best.certain,
             best.unchecked,
+            best.save.is_guessed,  # it takes another run to tell such a story
             write.tensor.partial,  # `x[i] *= y` writes to a view and then to the whole, and rules tell them apart
             changed,
         )
@@ -143,7 +144,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         if story not in told:
             told.add(story)
             best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
-            if best.certain and not (best.unchecked or best.carry or changed):
+            if best.certain and not (best.unchecked or best.carry or changed or best.save.is_guessed):
                 explained.add(place)
             yield best
 

@@ -212,6 +212,17 @@ class Save(Record):
     tensor: Tensor
     guard: Guard
     unchecked: Unchecked | None = None
+    was_seen: bool = False  # `op` is a summary, and the real call made this save on the way to each of its results
+    seen_in: Op | None = None  # the op of that call, if it is on this tape
+
+    @property
+    def saver(self) -> Op:
+        """The op to name."""
+        return self.seen_in or self.op
+
+    @property
+    def is_guessed(self) -> bool:
+        return SUMMARY in self.op.args and not self.was_seen
 
 
 class Write(Record):

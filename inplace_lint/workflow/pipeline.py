@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple, replace
 
@@ -12,7 +13,6 @@ from inplace_lint.engine import analyze
 from inplace_lint.engine.cache import Cache
 from inplace_lint.engine.configurations import UNREAD_CONFIG
 from inplace_lint.engine.files import Files
-from inplace_lint.engine.import_index import ImportIndex
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.request import Analysis, Request, Statistics, SuspectReport
 from inplace_lint.fates import Fate
@@ -33,6 +33,9 @@ from inplace_lint.workflow.settings import SettingsTree
 from inplace_lint.workflow.suppression import Suppressions
 from inplace_lint.workflow.targets import Project, Targets
 from inplace_lint.workflow.usage import UsageError, shown
+
+if TYPE_CHECKING:
+    from inplace_lint.engine.import_index import ImportIndex
 
 CACHE_FOLDER = ".inplace_lint_cache"
 
@@ -93,6 +96,8 @@ class Check:
     @cached_property
     def import_indexes(self) -> list[ImportIndex]:
         """One for each project."""
+        from inplace_lint.engine.import_index import ImportIndex  # a whole run needs none
+
         indexes = []
         for project in self._targets.projects:
             files = Files(self._request(project, self._overlay, None))

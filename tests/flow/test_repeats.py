@@ -183,6 +183,22 @@ def test_a_step_of_weights_that_a_summary_was_seen_to_save_needs_no_second_run(t
     assert failing.statistics.steps < 1.2 * passing.statistics.steps
 
 
+def test_a_repeat_with_several_results_names_the_op_that_saved_for_all_of_them(tmp_path, monkeypatch):
+    source = (
+        "def encode(x):\n chatter()\n h = net.first(x)\n return net.last(h), h.sin()\n"
+        "optimizer = torch.optim.SGD([*reversed([*net.parameters()])], lr=0.1)\nx.requires_grad_()\n"
+        "for i in (0, 1, 2):\n y, _ = encode(x)\n y.sum().backward(retain_graph=True)\n"
+        " if i == 2: optimizer.step()\ny.sum().backward()"
+    )
+    correct = source.replace("i == 2", "i == 1")
+    assert raises(source) and not raises(correct)
+    failing, passing = (check(tmp_path, monkeypatch, it, thorough_steps=0) for it in (source, correct))
+    (finding,) = (it for it in failing.findings if it.level == "error")
+    assert any(label.message.startswith("Linear saves") for label in finding.related)
+    assert not finding.assumptions
+    assert failing.statistics.steps < 1.2 * passing.statistics.steps
+
+
 @pytest.mark.parametrize("path", sorted((FIXTURES / "scenarios").glob("*.py")), ids=lambda path: path.stem)
 def test_the_scenarios_hold_when_every_repeat_is_skipped(monkeypatch, path):
     limits = Limits(thorough_steps=0, exact_thorough_steps=0, repeated_steps=30)

@@ -41,7 +41,7 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
         found += routes.skipped_before(hazard.write.op)
     if op is not None:
         found += routes.skipped_before(op)
-        if op.name == UNKNOWN_MODULE:
+        if op.name == UNKNOWN_MODULE and not (hazard.save and hazard.save.seen_in and hazard.save.seen_in.form):
             is_of_input = hazard.save is not None and hazard.save.slot == "input"
             kept = "its input" if is_of_input else "its weights" if hazard.save else "tensors"
             message = f"{_callee(op.site)} saves {kept} for its backward"

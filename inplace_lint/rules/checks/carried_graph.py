@@ -51,7 +51,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         stale = fault.stale
         assert stale is not None and stale.carry is not None
         broken = Label("write", "weights that it saved are changed here", stale.write.op.site)
-        hazard = _describe(tape, stale.carry, stale.save.op, stale.backward, stale.guard, broken)
+        hazard = _describe(tape, stale.carry, stale.save.op, stale.backward, stale.guard, broken, stale.save.saver)
         hazard.save = stale.save
         hazard.write = stale.write
         yield hazard
@@ -59,7 +59,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         if freed.carry is not None:
             broken = Label("write", "that graph is freed here", freed.earlier.site)
             carry = Carry(freed.carry.binding, freed.earlier)
-            hazard = _describe(tape, carry, freed.op, freed.backward, freed.guard, broken)
+            hazard = _describe(tape, carry, freed.op, freed.backward, freed.guard, broken, freed.op)
             hazard.needs = "IPL151" if _is_cached_from_unknown_code(tape, freed) else None
             if not freed.certain:
                 hazard.level = "warning"
@@ -76,10 +76,10 @@ def _is_cached_from_unknown_code(tape: Tape, freed: Freed) -> bool:
     return all(tape.can_hold(tape.guards.without(freed.guard, it.guard)) for it in repeats)
 
 
-def _describe(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label) -> Hazard:
+def _describe(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard, broken: Label, saver: Op) -> Hazard:
     site = carry.binding.site
     name = wording.kept_in(carry.binding)
-    related = [Label("saved", f"{wording.op_name(op)} saves tensors for that graph here", op.site)]
+    related = [Label("saved", f"{wording.op_name(saver)} saves tensors for that graph here", saver.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)
     others = other_carriers(tape, carry, op, backward, guard)

@@ -48,7 +48,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for fault in faults_of(tape, "state"):
         assert fault.write is not None and fault.save is not None and fault.backward is not None
         write = fault.write
-        saver = wording.op_name(fault.save.op)
+        saver = wording.op_name(fault.save.saver)
         change = f"{wording.writer(write)} changes {wording.written(write)}"
         if BROADCAST in write.op.args:
             if "SyncBatchNorm" not in fault.save.op.name:

@@ -51,7 +51,7 @@ def check(tape: Tape) -> Iterator[Hazard]:
         stale = fault.stale
         assert stale is not None
         write = stale.write
-        saver = wording.op_name(stale.save.op)
+        saver = wording.op_name(stale.save.saver)
         if not _changes_what_is_used(stale):
             continue
         is_step = write.kind == "step"
@@ -98,7 +98,7 @@ def _help(stale: Stale) -> str:
     if stale.write.kind == "step":
         return advice.reorder("this step", "that loss")
     if stale.write.tensor.storage.role in ("parameter", "buffer"):
-        return advice.for_update(wording.op_name(stale.save.op))
+        return advice.for_update(wording.op_name(stale.save.saver))
     if stale.unchecked == "data":
         return advice.WITHOUT_DATA
     return wording.out_of_place(stale.write)

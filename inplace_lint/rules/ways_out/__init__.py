@@ -65,7 +65,7 @@ def for_update(tape: Tape, project: Project, hazard: Hazard) -> Remedy:
     update = hazard.write.op
     action = "load them" if update.name == LOAD_STATE else "make this update"
     later = moving.update_later(project, clash_of(tape, hazard), update.site, action)
-    saver = wording.op_name(hazard.save.op)
+    saver = wording.op_name(hazard.save.saver)
     return replace(later, help=f"{later.help}, or before {saver} runs, to use the new ones throughout")
 
 

@@ -242,7 +242,9 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
             record.record_save(m, op, "weight", tensor, op.tracked)
     if summary.has_true_links:
         weights_seen = {held[place] for place in summary.always_saves}
-        memo.omissions.seen.update([op, *(save for save in op.saves if save.tensor in weights_seen)])
+        memo.omissions.seen.add(op)
+        for save in op.saves:
+            save.was_seen = save.tensor in weights_seen
 
     def filled(outline: Outline) -> Value:
         if isinstance(outline, Outputs):

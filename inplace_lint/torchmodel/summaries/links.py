@@ -20,6 +20,7 @@ class Links(Record):
     saves_given: set[int] = field(default_factory=set)
     saves_held: dict[object, Tensor] = field(default_factory=dict)
     saves_weights: dict[Tensor, Guard] = field(default_factory=dict)  # for every result, unlike in `q1(x), q2(x)`
+    savers: dict[Tensor, Op] = field(default_factory=dict)  # of those weights
     keeps: bool = False
 
 
@@ -59,6 +60,7 @@ def of_call(
             elif tensor.storage.role == "parameter" and tensor.base is None and results[op] == to_all:
                 when = m.guards.given(save.guard, path)
                 links.saves_weights[tensor] = m.guards.either(when, links.saves_weights.get(tensor, NEVER))
+                links.savers.setdefault(tensor, save.saver)
             elif not is_new(tensor, began):
                 links.saves_held[tensor.storage] = tensor
     older = [source for source in sources if source.time <= began]
@@ -100,5 +102,7 @@ def record_again(m: TorchMachine, links: Links, parts: list[Value]) -> Op:
     guessed = len(op.saves)
     for tensor, when in links.saves_weights.items():
         record.record_save(m, op, "weight", tensor, m.guards.both(op.tracked, when))
-    m.memo.omissions.seen.update(op.saves[guessed:])
+    for save in op.saves[guessed:]:
+        save.was_seen = True
+        save.seen_in = links.savers[save.tensor]
     return op

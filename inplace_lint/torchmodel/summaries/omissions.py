@@ -6,7 +6,7 @@ from msgspec import field
 
 from inplace_lint.interp.values import Instance, Unknown
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Input, Op, Save, Site, Storage, Tensor, Write
+from inplace_lint.tape.events import Input, Op, Site, Storage, Tensor, Write
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.records import FunctionKey
 
@@ -24,7 +24,7 @@ class Depended(Exception):
 class Omissions(Record):
     ops: dict[Op | None, object] = field(default_factory=dict)  # each stands for a whole call, by some summary
     repeats: dict[Op | None, object] = field(default_factory=dict)  # likewise, for a call that this run has made before
-    seen: set[Op | Save] = field(default_factory=set)  # those whose links, and saves, the real call was seen to have
+    seen: set[Op] = field(default_factory=set)  # those whose links the real call was seen to have
     aliased: dict[Storage, object] = field(default_factory=dict)  # arguments that such a call may have returned
     results: set[Storage] = field(default_factory=set)  # its results that alias nothing
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
