@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TypeVar, cast
 
@@ -24,6 +23,7 @@ from inplace_lint.tape.events import (
     Write,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.record import Record
 
 T = TypeVar("T")
 
@@ -41,16 +41,14 @@ def shared(query: Callable[[Tape], Iterator[T]]) -> Callable[[Tape], list[T]]:
     return answer
 
 
-@dataclass(frozen=True, slots=True)
-class Carry:
+class Carry(Record):
     """`binding` kept a graph that `earlier` had used, and the next pass of a loop built on it."""
 
     binding: Binding
     earlier: Backward
 
 
-@dataclass(frozen=True, slots=True)
-class Stale:
+class Stale(Record):
     """A save, then a write, then a backward that needs the save. A `certain` one needs no argument's gradient."""
 
     save: Save
@@ -70,8 +68,7 @@ class Stale:
         return self.save.unchecked or (None if is_own_counter else self.write.unchecked)
 
 
-@dataclass(frozen=True, slots=True)
-class Freed:
+class Freed(Record):
     """`backward` runs `op`, whose saved tensors `earlier` freed."""
 
     op: Op
@@ -143,7 +140,7 @@ def _stale_saves(tape: Tape) -> Iterator[Stale]:
         story += (_looping_run(best.save.op, best.backward) is None,)
         if story not in told:
             told.add(story)
-            best = replace(best, carry=_carry(tape, best.save.op, best.backward, best.guard))
+            best.carry = _carry(tape, best.save.op, best.backward, best.guard)
             if best.certain and not (best.unchecked or best.carry or changed or best.save.is_guessed):
                 explained.add(place)
             yield best
