@@ -8,7 +8,15 @@ from itertools import pairwise
 
 from inplace_lint.rules import editing, messages, wording
 from inplace_lint.rules.lost import telling, timelines
-from inplace_lint.rules.lost.order import gradients_of, misordered, ops_between, optimizer_in, swapped, trains
+from inplace_lint.rules.lost.order import (
+    clearing_before,
+    gradients_of,
+    misordered,
+    ops_between,
+    optimizer_in,
+    swapped,
+    trains,
+)
 from inplace_lint.rules.queries import grouped, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
@@ -59,7 +67,7 @@ def _feeds(tape: Tape, backward: Backward, step: Action) -> bool:
 
 def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
     last = runs[-1]
-    if (zero := _clearing_before(tape, last)) is None or not all(_clearing_before(tape, it) for it in runs):
+    if (zero := _surely_cleared(tape, last)) is None or not all(_surely_cleared(tape, it) for it in runs):
         return None
     since = runs[-2].time if len(runs) > 1 else 0
     wasted = (it for it in timelines.real_backwards(tape) if since < it.time < zero.time and _feeds(tape, it, last))
@@ -73,21 +81,10 @@ def _too_soon(tape: Tape, runs: list[Action]) -> Hazard | None:
     return misordered(zero, messages.cleared_too_soon(gradients_of(last.weights)), related, remedy)
 
 
-def _clearing_before(tape: Tape, step: Action) -> Action | None:
-    """The `zero_grad` after which nothing can have given a step's weights a gradient."""
-    since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
-    own = weights_of(step)
-    for action in reversed(tape.training.actions):
-        if not since < action.time < step.time:
-            continue
-        if action.kind == "use":
-            break
-        covers = action.optimizer is step.optimizer or (own and own <= weights_of(action))
-        if action.kind == "zero" and covers and tape.guards.implies(step.guard, action.guard):
-            may_hide_a_backward = any(op.form is None and op.tracked for op in ops_between(tape, action, step))
-            is_cut_short = any(action.time < gap.time < step.time for gap in tape.gaps)
-            return None if may_hide_a_backward or is_cut_short else action
-    return None
+def _surely_cleared(tape: Tape, step: Action) -> Action | None:
+    """A call that is not followed may hide a backward."""
+    zero = clearing_before(tape, step)
+    return None if zero is None or any(op.form is None and op.tracked for op in ops_between(tape, zero, step)) else zero
 
 
 def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:

@@ -8,6 +8,7 @@ from inplace_lint.ops import arithmetic
 from inplace_lint.rules import messages, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.cuts import Cut
+from inplace_lint.rules.lost.order import clearing_before
 from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.lost.terms import losses
 from inplace_lint.rules.messages import Words
@@ -158,15 +159,9 @@ def _is_wholly_seen(tape: Tape, made: Site, zero: Site) -> bool:
 
 def without_a_backward(tape: Tape) -> Iterator[Hazard]:
     """A pass of a loop clears an optimizer's gradients, computes with its weights, and steps."""
-    cleared: dict[Optimizer | None, Action] = {}
     for action in tape.training.actions:
-        if action.kind == "zero":
-            cleared[action.optimizer] = action
-        elif action.kind == "use":
-            cleared.clear()
-        elif action.kind == "step" and (zero := cleared.pop(action.optimizer, None)):
-            if not (ops := _ops_of_a_pass_with_no_backward(tape, zero, action)):
-                continue
+        zero = clearing_before(tape, action) if action.kind == "step" else None
+        if zero is not None and (ops := _ops_of_a_pass_with_no_backward(tape, action)):
             weights = weights_of(action)
             edges = (edge for op in ops for edge in op.inputs)
             if used := [edge.tensor for edge in edges if edge.flows and edge.tensor.history in weights]:
@@ -177,11 +172,11 @@ def without_a_backward(tape: Tape) -> Iterator[Hazard]:
                 yield lost_gradient(action.site, words, action.guard, related)
 
 
-def _ops_of_a_pass_with_no_backward(tape: Tape, zero: Action, step: Action) -> list[Op]:
+def _ops_of_a_pass_with_no_backward(tape: Tape, step: Action) -> list[Op]:
     """Empty if anything may have run one: a closure, a branch that was not taken, or unknown code that took a graph."""
     this_pass = step.site.loop_pass
     events: tuple[Backward | Gap, ...] = (*tape.backwards, *tape.gaps)
-    if this_pass is None or this_pass.loop is None or any(zero.time <= it.time <= step.time for it in events):
+    if this_pass is None or this_pass.loop is None:
         return []
     callees = [last_name(it) for it in walk(this_pass.loop.node) if isinstance(it, ir.Call)]
     has_closure = isinstance(step.site.node, ir.Call) and bool(step.site.node.args or step.site.node.keywords)
@@ -190,7 +185,7 @@ def _ops_of_a_pass_with_no_backward(tape: Tape, zero: Action, step: Action) -> l
     ops = [op for op in tape.ops if op.tracked and op.time < step.time and this_pass in passes(op.site).values()]
     is_in_sight = not any(op.name in (UNKNOWN_CALL, UNKNOWN_MODULE) and SUMMARY not in op.args for op in ops)
     is_whole = bool(ops) and not any(ops[0].time <= it.time <= step.time for it in events)
-    return ops if is_in_sight and is_whole and tape.guards.implies(step.guard, zero.guard) else []
+    return ops if is_in_sight and is_whole else []
 
 
 def behind_cuts(tape: Tape) -> Iterator[Hazard]:

@@ -24,6 +24,21 @@ def gradients_of(weights: Weights | None) -> str:
     return f"the gradients of {telling.weights_named(it for _, it in weights)}" if weights else "the gradients"
 
 
+def clearing_before(tape: Tape, step: Action) -> Action | None:
+    """The `zero_grad` after which no backward, other use or gap comes before a step of the same weights."""
+    since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
+    own = weights_of(step)
+    for action in reversed(tape.training.actions):
+        if not since < action.time < step.time:
+            continue
+        if action.kind == "use":
+            break
+        covers = action.optimizer is step.optimizer or (own and own <= weights_of(action))
+        if action.kind == "zero" and covers and tape.guards.implies(step.guard, action.guard):
+            return None if any(action.time < gap.time < step.time for gap in tape.gaps) else action
+    return None
+
+
 def ops_between(tape: Tape, first: Action, second: Action) -> list[Op]:
     return [op for op in tape.ops if first.time < op.time < second.time and op.name != OPTIMIZER_STEP]
 
