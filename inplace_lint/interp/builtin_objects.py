@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from inplace_lint.interp import attributes, calls, conditions, containers, unknowns
+from inplace_lint.interp import attributes, calls, conditions, containers, records, unknowns
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.registry import FUNCTIONS, HOST_TYPES, implements
 from inplace_lint.interp.values import (
@@ -108,11 +108,17 @@ def _is_instance(m: Machine, parent: Value, value: Value) -> Guard:
     return answer
 
 
+@implements("type")
+def _type(m: Machine, args: Args) -> Value:
+    def class_of(value: Value) -> Value:
+        """`type(batch)(*map(detach, batch))` makes another named tuple."""
+        return records.tuple_class(value.fields) if isinstance(value, Seq) and value.fields else _type_of(m, value)
+
+    return m.fork(args.get(0), class_of) if len(args.positional) == 1 else Unknown()
+
+
 FUNCTIONS["inspect.isclass"] = lambda m, args: _isinstance(m, Args([args.get(0), External("type")]))
 FUNCTIONS["callable"] = lambda m, args: _isinstance(m, Args([args.get(0), External("typing.Callable")]))
-FUNCTIONS["type"] = lambda m, args: (
-    m.fork(args.get(0), lambda it: _type_of(m, it)) if len(args.positional) == 1 else Unknown()
-)
 FUNCTIONS["bool"] = lambda m, args: m.boolean(conditions.truth(m, args.get(0)))
 FUNCTIONS["typing.cast"] = lambda _, args: args.get(1)
 FUNCTIONS["slice"] = lambda _, a: SliceValue(

@@ -29,8 +29,10 @@ from inplace_lint.tape.operands import ABSENT
 def _named_tuple(m: Machine, args: Args) -> Value:
     names = args.get(1, "field_names")
     listed = names.replace(",", " ").split() if isinstance(names, str) else iteration.as_seq(m, names).items
-    fields = tuple(map(str, listed))
+    return tuple_class(tuple(map(str, listed)))
 
+
+def tuple_class(fields: tuple[str, ...]) -> Native:
     def make(m: Machine, values: Args) -> Value:
         return Seq("tuple", [values.get(i, name, Unknown()) for i, name in enumerate(fields)], m.path, fields=fields)
 
@@ -92,5 +94,7 @@ def tuple_attribute(m: Machine, record: Seq, name: str) -> Value:
     """The attributes that every named tuple has."""
     if name == "_fields":
         return tuple_of(*record.fields)
+    if name == "__class__":
+        return tuple_class(record.fields)
     method = {"_replace": replaced, "_asdict": as_dict}.get(name)
     return ABSENT if method is None else Partial(Native(method), Args([record]))

@@ -10,6 +10,7 @@ from inplace_lint.interp import (
     conditions,
     imports,
     iteration,
+    leaving,
     scopes,
     unknowns,
 )
@@ -48,6 +49,8 @@ def _getattr(m: Machine, args: Args) -> Value:
         name = _attribute_name(key)
         if name is None or (name.startswith("<") and not isinstance(owner, Instance)):
             return Unknown()
+        if name.startswith("<") and isinstance(owner, Instance) and name not in owner.attributes:
+            _forget_empty_lists(owner)
         if default is ABSENT or isinstance(owner, Unknown) or name.startswith("<"):
             return unknowns.with_default(attributes.get(m, owner, name), default)
         there = attributes.exists(m, owner, name)
@@ -55,6 +58,11 @@ def _getattr(m: Machine, args: Args) -> Value:
         return m.narrow(m.join([(there, found), (m.guards.negate(there), default)], m.path))
 
     return m.fork(args.get(1), fetch)
+
+
+def _forget_empty_lists(owner: Instance) -> None:
+    """`getattr(self, key).append(value)` may fill any of them."""
+    leaving.forget_contents([it for it in owner.attributes.values() if isinstance(it, Seq) and not it.items])
 
 
 @implements("object.__setattr__")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inplace_lint import conventions
 from inplace_lint.interp import calls, conditions, unknowns
-from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq, Unknown, Value, tuple_of
+from inplace_lint.interp.values import Args, Class, Dict, Function, Partial, Seq, Unknown, Value, alternatives, tuple_of
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import METADATA
 from inplace_lint.syntax import ir
@@ -86,13 +86,11 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
         optimizer = role(owner).optimizer = role(owner).optimizer or Optimizer(None, None)
         action = optimizers.step if name == "step" else optimizers.zero_grad
         return action(m, optimizer, args)
-    if name == "backward" and record.is_tensor(args.get(0)) and owner.origin is None and owner.tensor is None:
+    if name == "backward" and _may_be_a_loss(args.get(0)) and owner.origin is None and owner.tensor is None:
         # An engine such as `accelerator.backward(loss)`.
         return m.fork(
             args.get(0),
-            lambda loss: (
-                tensors.call_method(m, loss, name, Args([], args.keywords)) if record.is_tensor(loss) else None
-            ),
+            lambda loss: tensors.call_method(m, loss, name, Args([], args.keywords)) if _may_be_a_loss(loss) else None,
         )
     if name in _MODULE_METHODS and not is_optimizer and owner.tensor is None:
         return _module_method(m, owner, name, args)
@@ -122,6 +120,10 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     if role(owner).is_module or not tensors.is_method(name) or not _suits_tensor_method(name, args):
         return ABSENT
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
+
+
+def _may_be_a_loss(value: Value) -> bool:
+    return any(record.is_tensor(it) or (type(it) is Unknown and bool(it.origin)) for _, it in alternatives(value))
 
 
 def _is_cast_in_place(m: TorchMachine, owner: Unknown, method: str) -> bool:

@@ -14,6 +14,7 @@ from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import scopes
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
+from inplace_lint.syntax.unparse import unparse
 from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.events import MAY_LACK_WEIGHTS, UNKNOWN_CALL, UNKNOWN_MODULE, Backward, Op, Tensor
@@ -26,9 +27,9 @@ def add_root(m: TorchMachine, backward: Backward) -> None:
     frame = m.frame
     name = _variable_of(m.node)
     holder = frame.function.node if frame.function else m.project.module(frame.scope.path)
-    if frame.scope.is_model or holder is None or name not in _backpropagated_twice(holder):
+    if frame.scope.is_model or holder is None or m.node not in _backpropagating_alike(holder):
         return
-    key = frame.scope, m.loop_pass, scopes.member(m, frame.scope, name)
+    key = frame.scope, m.loop_pass, *(scopes.member(m, frame.scope, it) for it in (name, *_given(m.node)))
     if key not in m.unseen_graphs:
         if not backward.retains and _needs_no_stand_in(m, backward):
             return
@@ -62,10 +63,16 @@ def _variable_of(call: ir.Node) -> str:
     return ""
 
 
+def _given(call: ir.Node) -> list[str]:
+    """The variables among its arguments. In `engine.backward(loss)`, those tell one loss from another."""
+    return [it.id for argument in getattr(call, "args", ()) for it in walk(argument) if isinstance(it, ir.Name)]
+
+
 @per_node
-def _backpropagated_twice(holder: ir.Node) -> frozenset[str]:
-    names = [_variable_of(suspect.node) for suspect in facts_of(holder).suspects if suspect.kind == "backward"]
-    return frozenset(name for name in names if name and names.count(name) > 1)
+def _backpropagating_alike(holder: ir.Node) -> frozenset[ir.Node]:
+    calls = [it.node for it in facts_of(holder).suspects if it.kind == "backward" and _variable_of(it.node)]
+    texts = [(_variable_of(call), *(unparse(it, 200) for it in getattr(call, "args", ()))) for call in calls]
+    return frozenset(call for call, text in zip(calls, texts, strict=True) if texts.count(text) > 1)
 
 
 def _needs_no_stand_in(m: TorchMachine, backward: Backward) -> bool:

@@ -10,7 +10,7 @@ from inplace_lint.findings import BUILT_ONCE, CHANGED_TOO, Finding, Location
 def one_for_each_cause(findings: Sequence[Finding]) -> list[Finding]:
     """Of several steps that break one backward, keep the last, whose finding names the others.
 
-    Of the ops that save what one line made under `inference_mode`, keep the first. Likewise of the backwards that
+    Of the ops that save what one line made under one `inference_mode`, keep the first. Likewise of the backwards that
     need again what one line built once.
     This comes after comments and baselines, so that each of those still answers for the line that it names.
     """
@@ -20,6 +20,8 @@ def one_for_each_cause(findings: Sequence[Finding]) -> list[Finding]:
         story = (finding.code, finding.level, *(it.location for it in finding.related if it.role == "backward"))
         made = next((it.location for it in finding.related if it.role == "defined"), None)
         cause = made if made and finding.code == "IPL105" else finding.location
+        if finding.code == "IPL105":
+            story += tuple(it.location for it in finding.related if it.role == "via")
         if finding.code == "IPL204" and (built := _built_once(finding)):
             story = (finding.code, finding.level)
             cause = made = built

@@ -353,3 +353,64 @@ for x in torch.rand(3, 4):
 """)
     (finding,) = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
     assert finding.help.startswith("compute `self.scale` in `forward`")
+
+
+@pytest.mark.parametrize("maker", ["batch.__class__", "type(batch)"])
+@pytest.mark.parametrize(("part", "expected"), [("it.detach()", []), ("it * 2", ["IPL204"])])
+def test_a_named_tuple_is_rebuilt_by_its_own_class(tmp_path, maker, part, expected):
+    source = f"""
+from collections import namedtuple
+
+net = nn.Linear(4, 4)
+batch = namedtuple("Batch", "old mask")(net(torch.ones(4)), torch.ones(4))
+batch = {maker}(*({part} for it in batch))
+for _ in range(2):
+    (net(batch.mask) * batch.old).sum().backward()
+"""
+    assert codes(tmp_path, source) == expected
+
+
+def test_a_list_that_is_filled_under_an_unknown_name_is_not_empty(tmp_path):
+    source = """
+class Storage:
+    def __init__(self):
+        self.value = []
+
+    def feed(self, data):
+        for key, item in data.items():
+            getattr(self, key).append(item)
+
+def step(network, state):
+    storage = Storage()
+    prediction = network(state)
+    storage.feed(prediction)
+    if len(storage.value) == 0:
+        storage.value = [torch.zeros(1)]
+    (prediction["value"].detach() - torch.cat(storage.value)).sum().backward()
+"""
+    assert codes(tmp_path, source) == []
+
+
+@pytest.mark.parametrize(("second", "expected"), [("own", []), ("adversarial", ["IPL204"])])
+def test_an_unknown_engine_backpropagates_its_argument(tmp_path, second, expected):
+    source = f"""
+def step(state, engine, batch):
+    losses = {{"adversarial": state.critic_model(batch), "own": state.generator_model(batch)}}
+    engine.backward(losses["adversarial"])
+    engine.backward(losses["{second}"])
+"""
+    assert codes(tmp_path, source) == expected
+
+
+@pytest.mark.parametrize(("between", "count"), [("", 1), ("with torch.inference_mode():\n    x = embed()\n", 2)])
+def test_each_inference_mode_is_a_cause_of_its_own(tmp_path, between, count):
+    source = f"""
+def embed():
+    return torch.ones(4)
+
+with torch.inference_mode():
+    x = embed()
+nn.Linear(4, 4)(x)
+{between}nn.Linear(4, 4)(x)
+"""
+    assert codes(tmp_path, source) == ["IPL105"] * count
