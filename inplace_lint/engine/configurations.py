@@ -13,6 +13,7 @@ from inplace_lint.engine.config_files import ConfigFiles, files_by_item
 from inplace_lint.sources import hydra
 from inplace_lint.sources.config_data import documents_in, resolved
 from inplace_lint.sources.digests import digest
+from inplace_lint.sources.paths import is_within
 from inplace_lint.sources.read import MAX_CODE_BYTES, MEGABYTE, text_of
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax.project import Configuration
@@ -25,12 +26,14 @@ _DOTTED_KEYS = ("_target_", "class_path", "target")
 _MENTION = re.compile(rf"""\b(?:{"|".join(_KEYS)})["']?\s*[:=]\s*["']?(?:\w+\.)*(\w+)""", re.ASCII)
 _CLASS = re.compile(r"\nclass (\w+)")
 _TEMPLATE = re.compile(r"\{\{|\{%|<%")  # such a file is not meant to be YAML until it is filled in
+_QUOTED = re.compile(r"""(?<=[:-] )(?:"[^"\n]*"|'[^'\n]*')""")
 
 
 class _Reading(NamedTuple):
-    """All that one file builds, out of so many `files`."""
+    """All that one file builds, out of so many `files`. Its `defaults` pick the `options` from groups."""
 
     files: int
+    options: set[str]
     configurations: list[Configuration]
 
 
@@ -62,7 +65,7 @@ class Configurations:
         reasons = [
             f"{self._shown(path)}:{problem.line}: this config is not followed: {problem.message}"
             for path, problem in problems.items()
-            if problem and not _TEMPLATE.search(self._files.texts[path])
+            if problem and not _TEMPLATE.search(_QUOTED.sub("", self._files.texts[path]))
         ]
         if self._files.first_unread and self._builders(names):
             first = self._shown(self._files.first_unread)
@@ -79,8 +82,15 @@ class Configurations:
         return digest(*parts)
 
     def _around(self, names: Iterable[str]) -> list[Configuration]:
-        readings = sorted(map(self._reading, self._builders(names)), key=lambda reading: reading.files)
-        return [configuration for reading in readings for configuration in reading.configurations]
+        """What an option builds counts only if some config that picks it leaves that as it is, or none picks it."""
+        readings = {path: self._reading(path) for path in self._builders(names)}
+        pickers = files_by_item({path: reading.options for path, reading in readings.items()})
+        found: list[Configuration] = []
+        for path in sorted(readings, key=lambda path: readings[path].files):
+            whole = [set(it.classes) for picker in pickers.get(path, ()) for it in readings[picker].configurations]
+            own = readings[path].configurations
+            found += (it for it in own if path not in pickers or any(each.issuperset(it.classes) for each in whole))
+        return found
 
     def _builders(self, names: Iterable[str]) -> list[str]:
         """The files that, with what they include, mention one of the names and some other."""
@@ -106,16 +116,18 @@ class Configurations:
         if path not in self._readings:
             parts = self._files.parts_of([path])
             characters = sum(len(self._files.texts[part]) for part in parts)
+            options: set[str] = set()
             try:
-                documents = [resolved(data, characters) for data in self._composed(path, parts)]
+                documents = [resolved(data, characters) for data in self._composed(path, parts, options)]
             except SourceError as error:
                 self._problems[path] = error
                 documents = []
+                options.clear()
             found = (self._configuration(path, node) for node in self._components(documents))
-            self._readings[path] = _Reading(len(parts), [it for it in found if len(it.classes) > 1])
+            self._readings[path] = _Reading(len(parts), options, [it for it in found if len(it.classes) > 1])
         return self._readings[path]
 
-    def _composed(self, path: str, parts: Collection[str]) -> list[object]:
+    def _composed(self, path: str, parts: Collection[str], options: set[str]) -> list[object]:
         def read(file: str) -> hydra.Part | None:
             if file not in parts:
                 return None
@@ -129,7 +141,13 @@ class Configurations:
         if path.endswith(".py") or read(path) is None:
             return self._parsed(path)
         laid_over = [hydra.compose(os.path.dirname(it), it, read, path) for it in self._files.completed_by(path)]
-        return [*laid_over, hydra.compose(self._files.hydra_root(path), path, read)]
+
+        def pick(file: str) -> hydra.Part | None:
+            if not is_within(path, os.path.dirname(file)):
+                options.add(file)
+            return read(file)
+
+        return [*laid_over, hydra.compose(self._files.hydra_root(path), path, pick)]
 
     def _parsed(self, path: str) -> list[object]:
         if path not in self._documents:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from inplace_lint.interp import calls, imports
 from inplace_lint.interp.values import Dict, Seq, Unknown, Value
 from inplace_lint.limits import Limits
+from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Configuration
 from inplace_lint.tape.guards import NEVER
 from inplace_lint.tape.operands import LITERALS
@@ -23,7 +26,7 @@ def chosen(configurations: list[Configuration], name: str, limits: Limits) -> li
     return picked
 
 
-def arguments(m: TorchMachine, configuration: Configuration) -> dict[str, Value]:
+def arguments(m: TorchMachine, configuration: Configuration, params: Sequence[ir.Param]) -> dict[str, Value]:
     """Hydra and Lightning build the inner objects themselves. Other schemes hand the class its part of the data."""
     m.tape.defaults[NEVER] = f"it is built from {configuration.path}"
     for path in configuration.modules:  # so that a search of a registry begins with them
@@ -32,7 +35,9 @@ def arguments(m: TorchMachine, configuration: Configuration) -> dict[str, Value]
     assert isinstance(data, dict)
     build = externals.named(m, "hydra.utils.instantiate")
     given: dict[str, Value] = {}
-    for name, part in data.items():
+    names = (param.name for param in params if param.kind == "positional")
+    positional = data["_args_"] if isinstance(data.get("_args_"), list) else ()
+    for name, part in (*zip(names, positional, strict=False), *data.items()):
         if isinstance(name, str) and not (name.startswith("_") and name.endswith("_")):
             is_built = data.get("_recursive_") is not False and _has_target(part)
             given[name] = calls.call_with(m, build, _value(part)) if is_built else _value(part)

@@ -189,7 +189,7 @@ def _build(m: TorchMachine, cls: Class, outcome: Outcome, besides: ir.Function |
     )
     if entry.configuration is not None:
         m.node = m.frame.statement = entry.node
-        given.keywords.update(configured.arguments(m, entry.configuration))
+        given.keywords.update(configured.arguments(m, entry.configuration, params))
     instance = constructors.build(m, cls, given, m.site(cls.node))
     builders = _builders(m, cls) if m.tape.kind == "training" else []
     m.managed_depth += 1

@@ -104,7 +104,14 @@ class Reasons:
             is_wanted |= any(suspect.kind == "domain" for suspect in own) and self._graph.uses_arrays(code)
         else:
             is_wanted = self._graph.runs_ops(code) and self._hands_over(code, lineage)
+            is_wanted |= self._runs_inplace_layers(code, lineage)
         return replace(entry, builds_owner=is_module) if is_wanted else None
+
+    def _runs_inplace_layers(self, code: Definition, lineage: Lineage | None) -> bool:
+        """As a method does that collects the activations of its model's layers, one by one."""
+        if lineage is None or not facts_of(code.node).passed_to_values & DATA:
+            return False
+        return any(it.kind == "flag" for code in self._constructor(lineage) for it in facts_of(code.node).suspects)
 
     def _drives_training(self, code: Definition, lineage: Lineage | None) -> bool:
         """Calling a model is not training, even if some layer inside it has a backward of its own."""

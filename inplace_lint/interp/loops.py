@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from inplace_lint import conventions
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import conditions, expressions, iteration, operators, statements, subscripts
 from inplace_lint.interp.changes import NOTHING
@@ -34,7 +35,7 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
-from inplace_lint.syntax.walk import walk
+from inplace_lint.syntax.walk import last_name, walk
 from inplace_lint.tape.events import Pass, Skipped
 from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.tape.operands import Choice, External
@@ -155,7 +156,8 @@ class _Run:
 
     def may_have_kept_its_graph(self) -> bool:
         """With `retain_graph=step % 4 != 0`, the exact first pass keeps nothing for the second."""
-        return bool(self.milestones) and any(last.retains > ALWAYS for last in self.m.tape.backwards[-1:])
+        is_undecided = any(last.retains > ALWAYS for last in self.m.tape.backwards[-1:])
+        return bool(self.milestones) and (is_undecided or _detaches_now_and_then(self.node))
 
     def widen_counters(self) -> None:
         for variables, name in self.m.counters[self.first_counter :]:
@@ -201,6 +203,15 @@ def _fills_places(loop: ir.Node) -> bool:
 
 def _calls_training(loop: ir.Node) -> bool:
     return any(isinstance(it, ir.Attribute) and it.attr in _TRAINING_CALLS for it in walk(loop))
+
+
+@per_node
+def _detaches_now_and_then(loop: ir.Node) -> bool:
+    """As `if step % 10 == 0: state = state.detach()` does."""
+    branches = (it for it in walk(loop) if isinstance(it, ir.If) and any(map(_is_threshold, walk(it.test))))
+    assigned = (it.value for branch in branches for it in branch.body if isinstance(it, ir.Assign))
+    calls = (it for value in assigned for it in walk(value) if isinstance(it, ir.Call))
+    return any(conventions.DETACHING.search(last_name(it)) for it in calls)
 
 
 def _is_threshold(node: ir.Node) -> bool:

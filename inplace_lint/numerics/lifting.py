@@ -230,6 +230,8 @@ class TermReader:
             x, y = (self._tensor(tensor, op) for tensor in tensors)
             if self.build.is_unit(x) and self.build.is_unit(y):
                 return self._opaque(op, "cosine")
+            if _is_a_column_of_norms(x) and _is_a_column_of_norms(y):  # an outer product, as in a table of cosines
+                return self.build.apply("mul", (x, y), op)
             if x is y and _pairs_each_element_with_itself(op):
                 return self.build.apply("sum", (self.build.apply("square", (x,), op),), op, _options(op))
         has_weights = any(tensor.storage.role == "parameter" for tensor in tensors)
@@ -280,6 +282,11 @@ def _is_mask(term: Term) -> bool:
     """A product with a mask is another way to write `&`."""
     term = unmoved(term)
     return term.kind in MASKS or (term.kind == "mul" and any(unmoved(each).kind in MASKS for each in term.operands))
+
+
+def _is_a_column_of_norms(term: Term) -> bool:
+    norm = unmoved(term)
+    return norm.kind == "norm" and norm.op is not None and norm.op.args.get("keepdim") is True
 
 
 def _pairs_each_element_with_itself(op: Op) -> bool:

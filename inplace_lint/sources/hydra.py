@@ -19,6 +19,7 @@ MAX_PARTS = 200
 Package: TypeAlias = tuple[str, ...]
 
 _HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")
+_GROUP = re.compile(r"\$\{([\w/]+)\}")
 _ENTRY = re.compile(r"(?P<keywords>(?:(?:optional|override) +)*)(?P<path>[^@]*)(?:@(?P<package>.*))?", re.DOTALL)
 
 
@@ -118,7 +119,17 @@ class _Composition:
             if each is None:
                 yield package, {key: value for key, value in part.data.items() if key != "defaults"}
             elif "override" not in each.keywords:
-                yield from self.parts(each)
+                yield from self.parts(self._interpolated(each, [*filter(None, defaults)]))
+
+    def _interpolated(self, default: _Default, neighbours: list[_Default]) -> _Default:
+        """In `- head: ${model}`, the option is the one that is picked from the group `model`."""
+
+        def picked(group: re.Match[str]) -> str:
+            entries = (it for it in neighbours if it.is_choice and it.group == group[1])
+            options = (option for it in entries for option in self.choices.get((it.group, it.package), it.options))
+            return str(next(options, group[0]))
+
+        return default._replace(options=[_GROUP.sub(picked, str(option)) for option in default.options])
 
 
 def _default_for(path: str, root: str) -> _Default:

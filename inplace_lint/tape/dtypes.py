@@ -51,7 +51,7 @@ def requested(op: Op) -> str | None:
 
 
 def dtype_of(tensor: Tensor, *, if_autocast: bool = False) -> str | None:
-    """Such as "float32" or "int64", or None. Weights are taken to be float32.
+    """Such as "float32" or "int64", or None. Weights are taken to have the default one.
 
     Autocast that depends on a flag counts only with `if_autocast`.
     """
@@ -76,9 +76,12 @@ def _dtype(tensor: Tensor, if_autocast: bool, depth: int) -> str | None:
     if key not in tensor.derived:
         if op is not None and op.form is not None:
             is_index = tensor.output > 0 and tensor.output in op.form.constant_outputs
-            tensor.derived[key] = None if is_index or not depth else _of_result(op, if_autocast, depth - 1)
+            found = None if is_index or not depth else _of_result(op, if_autocast, depth - 1)
+            is_default = found == "float32" and not op.inputs and requested(op) is None
         else:
-            tensor.derived[key] = "float32" if tensor.storage.role == "parameter" and tensor.proven else None
+            found = None
+            is_default = tensor.storage.role == "parameter" and tensor.proven
+        tensor.derived[key] = tensor.storage.default_dtype if is_default else found
     return cast("str | None", tensor.derived[key])
 
 

@@ -95,6 +95,7 @@ class Storage(Record):
     inference_site: Site | None = None
     flag: Any = None  # the value of a one-element tensor, where it is followed
     was_saved: bool = False
+    default_dtype: str | None = "float32"  # when it was made
     source: object = None  # of a foreign one: the unknown, such as a batch, that it is a part of
     cut: Op | None = None  # likewise: the op, such as `numpy`, at which its values left the graph
     saves: list[Save] = msgspec.field(default_factory=list)  # without those that a backward has surely freed

@@ -14,7 +14,7 @@ from inplace_lint.tape.operands import Choice, External, Items, SliceValue, Symb
 MAX_OPS_TO_UNSEEN = 8
 
 _RESHAPING = frozenset(("reshape", "reshapeas", "flatten", "ravel"))
-_CHANNELS_LAST = strides.as_layout(tuple(strides.contiguous((None,) * 4)[axis] for axis in (0, 3, 1, 2)))
+CHANNELS_LAST = strides.as_layout(tuple(strides.contiguous((None,) * 4)[axis] for axis in (0, 3, 1, 2)))
 _SEQUENCE_FIRST = ("torch.nn.LSTM", "torch.nn.GRU", "torch.nn.RNN", "torch.nn.MultiheadAttention")
 _BATCH_FIRST = strides.as_layout(tuple(strides.contiguous((None,) * 3)[axis] for axis in (1, 0, 2)))
 
@@ -128,7 +128,7 @@ def layout_of_fresh(op: Op, form: Form) -> Layout:
     if op.name in _SEQUENCE_FIRST:
         return _BATCH_FIRST if op.args.get("batch_first") is True else "contiguous"
     if op.args.get("memory_format") == External("torch.channels_last"):
-        return _CHANNELS_LAST
+        return CHANNELS_LAST
     if form.strides == "permuted":
         return "permuted"
     for edge in op.inputs:
@@ -140,12 +140,14 @@ def layout_of_fresh(op: Op, form: Form) -> Layout:
 def _from_strided(op: Op, form: Form) -> Layout:
     name = arithmetic.plain_name(op.name)
     first = op.inputs[0].tensor
+    if name.startswith("conv") and any(edge.tensor.layout == CHANNELS_LAST for edge in op.inputs):
+        return CHANNELS_LAST
     if form.result != "fresh":  # it copied after all
         return "contiguous" if name == "contiguous" or name in _RESHAPING else strides.kept(first.layout)
     if form.strides != "kept":
         # Attention's kernel needs a dense last axis, so the probe cannot see that it keeps the order of the others.
         is_attention = name == "scaleddotproductattention" and not op.args.get("dropout_p")
-        is_kept = is_attention or (first.layout == _CHANNELS_LAST and name.endswith("2d"))
+        is_kept = is_attention or (first.layout == CHANNELS_LAST and name.endswith("2d"))
         return strides.kept(first.layout) if is_kept else "contiguous"
     # The first operand decides, unless it is broadcast.
     operands = [edge.tensor for edge in op.inputs]

@@ -270,7 +270,8 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         return opaque_call(m, Args([owner, *args.positional], args.keywords))
     if callee.scalar or not takes_data or is_other or may_detach(m, args):
         return opaque_call(m, args)
-    is_stored = role(callee).in_module and not is_method and any(edge.tensor.proven or edge.flows for edge in given)
+    is_applied = role(callee).is_module or any(edge.tensor.proven or edge.flows for edge in given)
+    is_stored = role(callee).in_module and not is_method and is_applied
     is_network = m.tape.kind == "training" and not is_method and bool(conventions.NETWORK.search(callee.name))
     prepares_data = bool(conventions.PREPARES_DATA.search(callee.name))
     own = weights_of(m, callee, is_network or (is_stored and not callee.name.startswith("_") and not prepares_data))

@@ -64,6 +64,7 @@ _MODEL_OF_PACKAGE = {
     "weakref": "stdlib",
 }
 # No gradient passes through these packages.
+_PRETRAINED_MODEL = re.compile(r"transformers\.(\w+\.)*\w+(Model|(?<!Collator)For[A-Z]\w+)(\.from_\w+)?")
 _GIVING_SCALARS = frozenset(("math", "os", "time", "statistics", "decimal", "fractions"))
 _GIVING_DATA = frozenset(("numpy", "random", "json", "pickle", "scipy", "sklearn", "skimage", "pandas", "cv2", "PIL"))
 _ACTIVATIONS = (
@@ -219,6 +220,8 @@ def call_external(m: TorchMachine, callee: External, args: Args) -> Value:
     elif conventions.LAYER_CLASS.search(name):
         role(result).is_layer = True
         duck_typing.weights_of(m, result, is_certain=False)
+    elif m.managed_depth and _PRETRAINED_MODEL.fullmatch(name):
+        role(result).is_module = True
     elif m.managed_depth and not conventions.HAS_WEIGHTS.search(name):
         role(result).may_lack_weights = True
     return result

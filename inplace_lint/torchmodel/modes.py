@@ -11,7 +11,7 @@ from inplace_lint.interp.registry import FUNCTIONS, implements
 from inplace_lint.interp.values import Args, Context, Descriptor, Function, Native, Value
 from inplace_lint.tape import dtypes
 from inplace_lint.tape.events import Autocast
-from inplace_lint.tape.guards import NEVER
+from inplace_lint.tape.guards import ALWAYS, NEVER
 from inplace_lint.torchmodel import checkpoints, record
 from inplace_lint.torchmodel.state import Modes, TorchMachine
 
@@ -65,6 +65,14 @@ def _set_grad_enabled(m: TorchMachine, args: Args) -> Value:
     if m.is_discarded():
         _switch(m, replace(m.modes, grad=wanted, switch=site))
     return _context(m, Args([]), lambda modes: replace(modes, grad=wanted, switch=site))
+
+
+@implements("torch.set_default_dtype", "torch.set_default_tensor_type")
+def _set_default_dtype(m: TorchMachine, args: Args) -> Value:
+    wanted = dtypes.named(record.frozen(args.get(0)))
+    m.default_dtype = wanted if m.path == ALWAYS or wanted == m.default_dtype else None
+    m.note_change()
+    return None
 
 
 @implements("torch.inference_mode")

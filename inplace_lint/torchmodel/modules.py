@@ -21,8 +21,8 @@ from inplace_lint.interp.values import (
 )
 from inplace_lint.tape.events import Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
-from inplace_lint.tape.operands import ABSENT, Choice
-from inplace_lint.torchmodel import duck_typing, halves, optimizers, record, tensors
+from inplace_lint.tape.operands import ABSENT, Choice, External
+from inplace_lint.torchmodel import aliasing, duck_typing, halves, optimizers, record, tensors
 from inplace_lint.torchmodel.state import Optimizer, TorchMachine, role
 from inplace_lint.torchmodel.summaries.records import ANY_SUBMODULE
 
@@ -36,6 +36,7 @@ registry.known_class("torch.nn.ParameterDict", DICT)
 registry.known_class("torch.jit.ScriptModule", MODULE)
 _FOREIGN = registry.external_class("<a module of a library>", MODULE)
 
+_CONVOLUTIONS = ("torch.nn.Conv2d", "torch.nn.ConvTranspose2d")
 _SINGLE_MEMBERS = frozenset((Instance, Tensor, Unknown))
 Member = tuple[Guard, str, Value]
 _ModuleMethod = Callable[[TorchMachine, Instance, Args], Value]
@@ -208,6 +209,11 @@ def _listing(find: Callable[[TorchMachine, Instance, Args], list[Member]], *, na
 def _convert(name: str, m: TorchMachine, module: Instance, args: Args) -> Value:
     if halves.bears_on_weights(m, name, args):
         halves.convert(m, [(guard, it) for guard, _, it in state_of(m, module, "parameter")], name, args)
+    if args.keywords.get("memory_format") == External("torch.channels_last") and m.path == module.created_under:
+        for _, _, layer in tree(m, module):
+            weight = layer.attributes.get("weight")
+            if isinstance(weight, Tensor) and not layer.cls.lineage.isdisjoint(_CONVOLUTIONS):
+                weight.layout = aliasing.CHANNELS_LAST
     return module
 
 

@@ -37,7 +37,7 @@ def may_be_tensor(value: Value) -> bool:
 
 
 def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracked: bool = True) -> Tensor:
-    storage = Storage()
+    storage = Storage(default_dtype=m.default_dtype)
     if m.modes.inference:
         storage.inference = m.modes.inference
         storage.inference_site = m.modes.inference_site
@@ -46,7 +46,7 @@ def new_tensor(m: TorchMachine, op: Op | None = None, output: int = 0, *, tracke
 
 
 def new_weight(m: TorchMachine, name: str, needs_grad: Guard = ALWAYS) -> Tensor:
-    storage = Storage("parameter", name)
+    storage = Storage("parameter", name, default_dtype=m.default_dtype)
     m.last_tracked = m.tick()
     return Tensor(storage, storage, History(None, needs_grad, needs_grad, defined=m.site(), since=m.time))
 

@@ -71,6 +71,7 @@ class TorchMachine(Machine):
         super().__init__(host, project, tape, scope, start, memo.library.limits)
         self.memo = memo
         self.modes = Modes()
+        self.default_dtype: str | None = "float32"
         self.evaluating: frozenset[Instance] = frozenset()  # the modules that `eval` was last called on
         self.outer_module: Value = None
         self.chain_call: ir.Node | None = None  # the call of the `Sequential` that is running its layers

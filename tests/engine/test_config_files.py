@@ -75,8 +75,13 @@ def check(workspace, files, target="", **options):
         {**HEADS, "conf/a.yaml": "defaults: [model/head@h: shift]\nnet:\n  head: ${h}\n  " + NET.replace("\n", "\n  ")},
         {**HARMLESS, "conf/experiment/x.yaml": EXPERIMENT},
         {**HARMLESS, "conf/added/x.yaml": EXPERIMENT},
+        {"conf/a.yaml": "_target_: model.Net\n_args_: [{_target_: model.Body}, {_target_: heads.Shift}]"},
+        {**HEADS, "conf/model/shift.yaml": NET, "conf/main.yaml": "defaults:\n- model: shift\n- model/head: ${model}"},
     ],
-    ids=["end mark", "second", "exponent", "long", "own defaults", "main defaults", "reference", "override", "added"],
+    ids=[
+        *("end mark", "second", "exponent", "long", "own defaults", "main defaults", "reference", "override", "added"),
+        *("positional", "option of another group"),
+    ],
 )
 def test_the_hazard_is_found_by_a_whole_run_and_by_the_hook(workspace, files):
     for target in ("", "heads.py"):
@@ -87,6 +92,13 @@ def test_the_hazard_is_found_by_a_whole_run_and_by_the_hook(workspace, files):
 
 def test_an_option_that_no_file_picks_is_not_assumed(workspace):
     assert not check(workspace, HARMLESS).findings
+
+
+@pytest.mark.parametrize("head", ["{_target_: heads.Plain}", "null"])
+def test_an_option_is_judged_as_the_config_that_picks_it_leaves_it(workspace, head):
+    main = "defaults: [model: net, _self_]\nmodel:\n  "
+    assert check(workspace, {"conf/model/net.yaml": WHOLE, "conf/main.yaml": main + "body: {}"}).findings
+    assert not check(workspace, {"conf/main.yaml": f"{main}head: {head}"}).findings
 
 
 def test_an_edit_of_an_included_file_renews_the_cached_result(workspace):
@@ -106,13 +118,14 @@ def test_a_config_saved_on_windows(workspace, encoding):
     [
         (WHOLE.replace("  ", "\t"), "4: this config is not followed: invalid YAML: found character"),
         (WHOLE + "x: \0", "invalid YAML"),
+        (WHOLE + 'prompt: "{{ question }}"\nx: [1,', "invalid YAML"),
         (WHOLE + "x: " + "[" * 100_000, "nest"),
         (WHOLE + "x: &x [*x]", "an alias contains itself"),
         (WHOLE + "0: &0 {a: 1}\n" + "".join(f"{n + 1}: &{n + 1} {{<<: [*{n}, *{n}]}}\n" for n in range(50)), "expand"),
         (WHOLE + "#" * 2**21, "larger than the limit of 2 MB"),
         (WHOLE + "defaults: [b]", "include themselves"),
     ],
-    ids=["tab", "binary", "deep", "cycle", "merges", "large", "circular defaults"],
+    ids=["tab", "binary", "quoted braces", "deep", "cycle", "merges", "large", "circular defaults"],
 )
 def test_a_config_that_cannot_be_read_is_named_on_every_run(workspace, text, reason):
     for _ in range(2):

@@ -414,3 +414,53 @@ nn.Linear(4, 4)(x)
 {between}nn.Linear(4, 4)(x)
 """
     assert codes(tmp_path, source) == ["IPL105"] * count
+
+
+@pytest.mark.parametrize(
+    ("made", "expected"),
+    [
+        ("BertModel(config)", ["IPL101"]),
+        ("AutoModel.from_pretrained(config)", ["IPL101"]),
+        ("BertTokenizer(config)", []),
+    ],
+)
+def test_a_model_of_transformers_has_weights_whatever_it_is_given(tmp_path, made, expected):
+    source = f"""
+from transformers import AutoModel, BertModel, BertTokenizer
+
+class Matcher(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.body = {made}
+
+    def forward(self, input_ids):
+        hidden = torch.relu(self.body(input_ids=input_ids).pooler_output)
+        hidden += 1
+        return hidden * torch.ones(1, requires_grad=True)
+
+model = Matcher(None)
+for batch in torch.utils.data.DataLoader(torch.load("data")):
+    model(**batch).sum().backward()
+"""
+    assert codes(tmp_path, source) == expected
+
+
+def test_a_method_that_runs_its_models_layers_one_by_one_is_checked(tmp_path):
+    source = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=True))
+
+    def forward(self, x):
+        return self.layers(x)
+
+    def activations(self, x):
+        x = x.clone()
+        found = []
+        for layer in self.layers:
+            x = layer(x)
+            found.append(x)
+        return found
+"""
+    assert codes(tmp_path, source) == ["IPL302"]

@@ -67,6 +67,7 @@ def test_fixes_make_the_programs_finite(tmp_path):
     inplace_lint.check(folder, fix=True, unsafe_fixes=True, **options)
     left = {scenario for name in FIXTURES for scenario in non_finite_scenarios(folder / name)[1]}
     without_edit = ("hypot", "in_numpy", "one_element", "contrastive_pairs", "sharp_cosine", "mask_on_queries")
+    without_edit += ("mask_of_the_wrong_sign",)
     # Clamping the divisor of a written norm would leave a singular root.
     assert left == {f"fails_{name}" for name in (*without_edit, "written_norm", "written_logsumexp")}
     assert "F.log_softmax(x, dim=0)\n    return trained" in re.sub(r"  #.*", "", (folder / "logs.py").read_text())

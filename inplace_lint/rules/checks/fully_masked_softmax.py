@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from inplace_lint.numerics.sinks import Numerics
@@ -17,6 +18,7 @@ DOC = """\
 
 `softmax` of scores that a mask fills with `-inf`, when the mask depends on the data. A causal mask, a mask made from
 the scores themselves as in top-k sampling, and a result that is masked again afterwards are not reported.
+A fill with `+inf` is reported under any mask.
 
 ## Why it matters
 
@@ -46,6 +48,16 @@ _OTHERWISE = "or use `scaled_dot_product_attention`. With a finite fill, the row
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
     for sink in numerics.sinks("softmax"):
+        for filling in fillings(sink, math.inf):
+            if case := filling.case(numerics, needs_whole_row=False):
+                yield case.hazard(
+                    "`softmax` can be NaN: a score is +inf where its mask is set",
+                    "NaN for a row that holds +inf",
+                    "fill with -inf, which gives a masked position no weight",
+                    None,
+                    [Label("defined", "+inf is filled in here", filling.op.site)],
+                )
+                break
         for filling in fillings(sink):
             if filling.spreader() or not _depends_on_data(filling.mask, filling.scores):  # the first is IPL406
                 continue

@@ -29,7 +29,7 @@ _KEEPING = {
 
 
 class Filling(Struct, frozen=True):
-    """`op` fills with -inf. Its term is the last of `route`, which leads down from the softmax's argument."""
+    """`op` fills with an infinity. Its term is the last of `route`, which leads down from the softmax's argument."""
 
     sink: Sink
     op: Op
@@ -48,7 +48,7 @@ class Filling(Struct, frozen=True):
         value = self.route[-1].operands[1]
         return value.kind == NUMBER and math.isinf(value.low)
 
-    def case(self, numerics: Numerics) -> Case | None:
+    def case(self, numerics: Numerics, *, needs_whole_row: bool = True) -> Case | None:
         """A row that is masked throughout, unless the result is masked again."""
         tape = numerics.tape
         sink = self.sink
@@ -58,7 +58,9 @@ class Filling(Struct, frozen=True):
         choices = {term: option for term, option in pairwise(route) if term.kind == EITHER}
         cause = Cause("mask", self.mask, self.mask, int(self._fills_where_true))
         point = Point(tape.guards.both(sink.op.guard, self.op.guard), (cause,), choices)
-        return value_case(numerics, Slice(numerics, sink, point))
+        found = Slice(numerics, sink, point)
+        found.needs_whole_row = needs_whole_row
+        return value_case(numerics, found)
 
     def spreader(self) -> Op | None:
         """The op that gives the mask one element for each row, so that it covers whole rows."""
@@ -78,14 +80,14 @@ class Filling(Struct, frozen=True):
         return last if is_along_rows and _ends_in_one(last) else None
 
 
-def fillings(sink: Sink) -> Iterator[Filling]:
+def fillings(sink: Sink, wanted: float = -math.inf) -> Iterator[Filling]:
     """`softmax(-distances)` is masked with inf, and taking off each row's maximum mends no masked row."""
     routes: list[tuple[Term, ...]] = [(sink.argument,)]
     seen = {sink.argument}
     for route in routes:
         term = route[-1]
         operands = route[-1].operands
-        masking = math.inf if sum(each.kind == "neg" for each in route) % 2 else -math.inf
+        masking = -wanted if sum(each.kind == "neg" for each in route) % 2 else wanted
         if term.kind == "where" and term.op and any(each.is_number(masking) for each in operands[1:]):
             yield Filling(sink, term.op, route)
         for operand in operands if term.kind in MOVES | CASTS else operands[_KEEPING.get(term.kind, slice(0))]:

@@ -28,6 +28,7 @@ class Slice:
         self.point = point
         self.root = root or sink.term
         self.choices = dict(point.choices)
+        self.needs_whole_row = True  # of a softmax, so that the control can keep a part of the row
         self.ordinary: dict[Term, float] = {}
         self._inputs = point.inputs
         self._ranges = numerics.ranges
@@ -147,7 +148,7 @@ class Slice:
             controls = [mild, 0.0]
         else:
             values = [value, value]
-            controls = [mild, value if sink.family == "softmax" else mild]
+            controls = [mild, value if sink.family == "softmax" and self.needs_whole_row else mild]
         data, control_data = (sequence(sequence(*map(number, row))) for row in (values, controls))
         dtype = term.dtype or ("float64" if sink.term.library == "NumPy" else "float32")
         keywords = (("dtype", Constant(dtype)), ("device", Constant("device")))
