@@ -1,23 +1,29 @@
 """Look for code that can get between a model and its layers, where it would see a clone.
 
 A forward hook may keep the very tensor that a layer saves, and a layer's replacement may return its input. Files that
-are excluded from the check run like any other, so they are searched too.
+are excluded from the check, or that git ignores, run like any other, so they are searched too.
 """
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import PurePath
 
 from msgspec.structs import replace
 
 from inplace_lint.rules.remedy import Remedy
-from inplace_lint.sources.discovery import discover
+from inplace_lint.sources.discovery import SUFFIXES, discover, is_tool_folder
 from inplace_lint.sources.lexical import without_prose
 from inplace_lint.sources.source import Source
 from inplace_lint.sources.texts import Texts
+
+MAX_FOLDERS = 2000  # that are searched for ignored code, the shallowest first
+MAX_ENTRIES = 200  # a folder with no code among this many holds data
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+\S+[ \t]+)?import\b(?:[ \t]*\([^)]*|.*)", re.M)
 
@@ -60,7 +66,22 @@ class Outsiders:
     def _texts(self) -> dict[str, str]:
         listing = discover(self._root, self._root, is_excluded=lambda _: False, respect_gitignore=True)
         texts = Texts(self._overlay)
-        return {path: texts.source(path).text for path in {*self._paths, *listing.files}}
+        return {path: texts.source(path).text for path in {*self._paths, *listing.files, *_nearby_code(self._root)}}
+
+
+def _nearby_code(root: str) -> Iterator[str]:
+    """Whatever git says of it. Environments and data sets are among what it ignores, so this walk has bounds."""
+    folders = [root]
+    for folder in islice(folders, MAX_FOLDERS):
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = list(islice(listing, MAX_ENTRIES))
+            if len(entries) == MAX_ENTRIES and folder != root and not any(it.name.endswith(SUFFIXES) for it in entries):
+                continue
+            for entry in sorted((*entries, *listing), key=lambda it: it.name):
+                if entry.is_dir(follow_symlinks=False) and not is_tool_folder(entry.path):
+                    folders.append(entry.path)
+                elif entry.name.endswith(SUFFIXES) and entry.is_file():
+                    yield entry.path
 
 
 def _imported(text: str) -> set[str]:

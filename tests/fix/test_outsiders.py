@@ -3,6 +3,7 @@
 import pytest
 
 import inplace_lint
+from inplace_lint.fix.outsiders import MAX_ENTRIES
 
 MODEL = """\
 import torch
@@ -55,3 +56,26 @@ def test_a_script_is_judged_alone_until_an_import_joins_it_to_the_project(tmp_pa
     assert is_safe(tmp_path, model=script, other=OUTSIDERS[0])
     assert not is_safe(tmp_path, other=f"from model import Net\n{OUTSIDERS[0]}")
     assert not is_safe(tmp_path, model=f"import other\n{script}", other=OUTSIDERS[0])
+
+
+def test_a_hook_that_git_ignores_keeps_its_values(tmp_path):
+    hook = "net = Net()\nnet.act.register_forward_hook(lambda *args: seen.append(args[2]))\nnet(torch.ones(2))\n"
+    (tmp_path / ".gitignore").write_text("scratch/\n")
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "scratch" / "features.py").write_text(f"from model import *\n{hook}")
+    assert not is_safe(tmp_path, model=MODEL.format("self.act"))
+    inplace_lint.check(tmp_path, fix=True, verify=False, cache=False)
+    seen = []
+    for model in (MODEL.format("self.act"), (tmp_path / "model.py").read_text()):
+        exec(model + hook, {"seen": seen})
+    assert seen[0].equal(seen[1])
+
+
+@pytest.mark.parametrize("names", [["pyvenv.cfg"], [f"{n}.bin" for n in range(MAX_ENTRIES)]], ids=["venv", "data"])
+def test_environments_and_data_sets_are_not_searched(tmp_path, names):
+    (tmp_path / ".gitignore").write_text("large/\n")
+    (tmp_path / "large" / "inner").mkdir(parents=True)
+    (tmp_path / "large" / "inner" / "hooks.py").write_text(OUTSIDERS[0])
+    for name in names:
+        (tmp_path / "large" / name).touch()
+    assert is_safe(tmp_path, model=MODEL.format("self.act"))
