@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from inplace_lint.fix.remedies import unshared
+from inplace_lint.fix.remedies.layers import bindings_of
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
@@ -21,6 +22,7 @@ from inplace_lint.tape.operands import LITERALS, Choice, Items, Symbol
 
 # These refuse a number and an array for any operand.
 _OF_TENSORS_ONLY = ("einsum", "matmul", "mm", "bmm", "linear", "gather", "index_select", "cross_entropy", "nll_loss")
+_OVERLAPPING = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid", "as_strided", "unfold")
 
 
 def broken_saves(index: TapeIndex, write: Write) -> list[Save]:
@@ -53,6 +55,7 @@ def clone_saved(index: TapeIndex, saves: Iterable[Save]) -> Remedy | None:
         node = _result(index, save) if save.slot == RESULT else _operand(index, save)
         if node is None:
             return None
+        node = _before_expansion(index, node)
         changes.append(editing.with_method(save.op.site, node, "clone"))
         answers.append(_clone_changes_nothing(index, save, node))
     if not changes:
@@ -85,6 +88,31 @@ def _place_in_list(save: Save) -> int:
     return next((place for place, edge in enumerate(save.op.inputs) if edge.tensor is save.tensor), -1)
 
 
+def _before_expansion(index: TapeIndex, node: ir.Node) -> ir.Node:
+    """The `keep` of `keep.expand_as(h)`, whose clone is smaller and leaves the strides as they were."""
+    ops = index.ops_at(node)
+    is_expansion = ops and all(op.name.startswith("Tensor.") and op.form and op.form.result == "expanded" for op in ops)
+    if is_expansion and isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute):
+        return _before_expansion(index, node.func.value)
+    return node
+
+
+def _may_overlap(index: TapeIndex, save: Save, cloned: ir.Node) -> bool:
+    """An axis with no stride has no say in the layout of a result. In a clone it has one."""
+    source = index.source(save.op.site.path)
+    parent = source.parent[cloned]
+    is_expanded_later = isinstance(parent, ir.Attribute) and source.parent[parent] is not save.op.site.node
+    users, param = (source.parent[parent], "self") if is_expanded_later else (save.op.site.node, save.slot)
+    pending = [edge.tensor for op in index.ops_at(users) for edge in op.inputs if edge.param == param]
+    for tensor in pending:
+        if tensor.protection == "expanded" or (tensor.made_by and wording.op_name(tensor.made_by) in _OVERLAPPING):
+            return True
+        pending += filter(None, [tensor.base])
+    # A branch that did not run may expand it too.
+    values = [cloned, *map(source.value_of, bindings_of(index, save.op.site.path, cloned))]
+    return any(isinstance(value, ir.Call) and last_name(value) in _OVERLAPPING for value in values)
+
+
 def _clone_changes_nothing(index: TapeIndex, save: Save, cloned: ir.Node) -> Unless:
     op = save.op
     path = save.op.site.path
@@ -93,6 +121,8 @@ def _clone_changes_nothing(index: TapeIndex, save: Save, cloned: ir.Node) -> Unl
         return None
     if save.slot == RESULT:
         return unshared.is_unshared(index, path, cloned)
+    if _may_overlap(index, save, cloned):
+        return None
     # In `h * shift(h)` the product has to see what `shift` writes, which a clone made earlier would not.
     source = index.source(path)
     later = (node for node in walk(op.site.node) if source.start[node] >= source.end[cloned])
