@@ -50,6 +50,13 @@ def extend(m: Machine, owner: Seq, values: Value) -> None:
     owner.open |= extra.open
 
 
+def _extend(m: Machine, owner: Seq, args: Args) -> None:
+    call = m.node
+    extra = iteration.as_seq(m, args.get(0))
+    extend(m, owner, extra)
+    m.host.note_binding(m, extra, call, stored=True)
+
+
 def length(m: Machine, owner: Seq | Dict) -> Value:
     items = iteration.present(m, owner.items if isinstance(owner, Seq) else keys(m, owner).items)
     optional = [item.guard for item in items if isinstance(item, GuardedElement)]
@@ -149,6 +156,7 @@ def _insert(m: Machine, owner: Seq, index: Value, value: Value) -> None:
     place = index if isinstance(index, int) else len(owner.items)
     m.note_change(owner.born)
     owner.items.insert(place, iteration.guarded(m, m.path, value, owner.created_under))
+    m.host.note_binding(m, value, m.node, stored=True)
 
 
 def _clear(m: Machine, owner: Seq | Dict, _: Args) -> None:
@@ -179,7 +187,7 @@ _SHARED: dict[str, _Method] = {
 _OF_SEQUENCES: dict[str, _Method] = {
     "append": lambda m, owner, args: append(m, owner, args.get(0)),
     "add": lambda m, owner, args: append(m, owner, args.get(0)),
-    "extend": lambda m, owner, args: extend(m, owner, args.get(0)),
+    "extend": _extend,
     "update": lambda m, owner, args: extend(m, owner, args.get(0)),
     "insert": lambda m, owner, args: _insert(m, owner, args.get(0), args.get(1)),
     "appendleft": lambda m, owner, args: _insert(m, owner, 0, args.get(0)),

@@ -171,7 +171,7 @@ def _holds_owner_of(index: TapeIndex, call: Site, called: ir.Node, callee: Site)
 
 
 def _detach_appended(site: Site, call: ir.Node) -> Remedy | None:
-    if not isinstance(call, ir.Call) or len(call.args) != 1:
+    if not isinstance(call, ir.Call) or len(call.args) != 1 or last_name(call) == "extend":
         return None
     if isinstance(call.args[0], (ir.Collection, ir.DictDisplay, ir.Starred)):
         return None

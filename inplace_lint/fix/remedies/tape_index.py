@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from inplace_lint.rules.queries import grouped, remembered
+from inplace_lint.rules.ways_out.places import ops_by_node
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.source_index import SourceIndex, source_index
@@ -23,7 +24,7 @@ class TapeIndex:
 
     def ops_at(self, node: ir.Node) -> list[Op]:
         """On every run of the node."""
-        return self._ops.get(node, [])
+        return ops_by_node(self.tape).get(node, [])
 
     def writes_at(self, node: ir.Node) -> list[Write]:
         return self._writes.get(node, [])
@@ -31,10 +32,6 @@ class TapeIndex:
     def runs_user_code(self, node: ir.Node) -> bool:
         """Whether a function of the project ran ops during a call."""
         return node in self._calls
-
-    @cached_property
-    def _ops(self) -> dict[ir.Node, list[Op]]:
-        return grouped((op.site.node, op) for op in self.tape.ops)
 
     @cached_property
     def _writes(self) -> dict[ir.Node, list[Write]]:

@@ -5,8 +5,8 @@ update. A way is offered only if those weights keep their gradients, and has an 
 first way is the one that keeps the algorithm.
 
 A `Clash` holds the events in question. `keeping` changes how a backward is called, `cutting` stops a gradient, and
-`moving` changes when something runs; `mixing` checks what each optimizer is then left with. `carrying` says when a
-graph that one step hands to the next may be detached.
+`moving` changes when something runs; `mixing` checks what each optimizer is then left with, and `repeating` what may
+run twice. `carrying` says when a graph that one step hands to the next may be detached.
 """
 
 from __future__ import annotations

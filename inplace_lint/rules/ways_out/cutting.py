@@ -56,45 +56,36 @@ def spare(project: Project, clash: Clash, backward: Backward) -> Remedy | None:
 
 
 def reference(project: Project, clash: Clash) -> Remedy | None:
-    """A value from before a loop that the loop computes too, as PPO does its old log-probabilities.
+    """Keep a value from before a loop fixed, unless a weight or a term of the loss would then be left untrained.
 
-    Computing it again would compare it with its own copy. So is a target that the same network gave, as in Q-learning.
-    Data that is only related, such as `x * 0` or `x[0]` beside `x`, may as well be a boundary, so it gets no edit.
+    There is an edit only if the loop computes the same from the same data, as PPO does its old log-probabilities.
+    Computing that again would compare it with its own copy. Any other value may be a target as well as a boundary.
     """
     old = set(clash.stale)
     fresh = [op for op in clash.ops if op.time > clash.last_event.time]
     cut = {edge: op for op in fresh for edge in op.inputs if edge.flows and edge.source in old}
-    by_kind = grouped((_kind(op), op) for op in fresh)
-    twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in by_kind]
-
-    def shares_data(*, unchanged: bool) -> bool:
-        return any(_data([op], unchanged) & _data(by_kind[_kind(op)], unchanged) for op in twins)
-
-    is_target = all(edge.param == "target" or wording.op_name(op) in ("sub", "rsub") for edge, op in cut.items())
     lost = leaves(cut) - leaves(clash.backward.roots, cut)
     trained = clash.trained_by(clash.backward)
-    if not twins or not (is_target or shares_data(unchanged=False)) or (lost if trained is None else lost & trained):
+    is_awaited = trained is not None and (lost & trained or clash.kept_for_later(clash.backward, lost))
+    if not cut or is_awaited or _makes_a_term_constant(clash.backward, cut, trained):
         return None
-    if _makes_a_term_constant(clash.backward, cut, trained) or _run_by_others(clash, clash.backward) & old:
-        return None
-    way = _constant(project, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+    if _run_by_others(clash, clash.backward) & old:
+        return Remedy(help="`detach()` what this loop takes from before it, to keep that fixed")
+    by_kind = grouped((_kind(op), op) for op in fresh)
+    twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in by_kind]
     is_of_a_part = any(edge.tensor.partial for op in twins for edge in op.inputs if not edge.flows)
-    is_copy = shares_data(unchanged=True) and not is_of_a_part
-    return way if is_copy or (is_target and not any(map(_compares_alike, cut.values()))) else Remedy(help=way.help)
-
-
-def _compares_alike(op: Op) -> bool:
-    """In `net(left) - net(right)`, as at a periodic boundary, either side may be meant to move."""
-    sources = [edge.source for edge in op.inputs if edge.source is not None]
-    return len(sources) > 1 and len({source.name for source in sources}) == 1
+    is_copy = not is_of_a_part and any(_data([op]) & _data(by_kind[_kind(op)]) for op in twins)
+    if is_copy and (trained is not None or not lost):
+        return _constant(project, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
+    return Remedy(help=_constant(project, clash, cut, ", to keep it fixed").help)
 
 
 def _kind(op: Op) -> tuple[str, frozenset[History]]:
     return op.name, frozenset(edge.tensor.history for edge in op.inputs if edge.flows and edge.source is None)
 
 
-def _data(ops: list[Op], unchanged: bool) -> set[Storage]:
-    """What the operands that need no gradient were made from; if `unchanged`, by no arithmetic."""
+def _data(ops: list[Op]) -> set[Storage]:
+    """What the operands that need no gradient were made from, by no arithmetic."""
     found: set[Storage] = set()
     edges = (edge for op in ops for edge in op.inputs if edge.source is None)
     pending = [edge.tensor for edge in edges if edge.tensor.storage.role != "parameter"]
@@ -103,7 +94,7 @@ def _data(ops: list[Op], unchanged: bool) -> set[Storage]:
         if tensor.storage not in found and tensor.storage.role != "buffer":
             found.add(tensor.storage)
             maker = tensor.storage_maker
-            if maker and not maker.tracked and (not unchanged or arithmetic.kind_of(maker.name) in _KEEPING_VALUES):
+            if maker and not maker.tracked and arithmetic.kind_of(maker.name) in _KEEPING_VALUES:
                 pending += (edge.tensor for edge in maker.inputs if edge.param != "index")
     return found
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from inplace_lint.rules import wording
+from inplace_lint.rules import advice, wording
 from inplace_lint.rules.queries import given_by, leaves, weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.ways_out import places, reordering
+from inplace_lint.rules.ways_out.carrying import is_list
 from inplace_lint.rules.ways_out.clash import Clash
+from inplace_lint.rules.ways_out.repeating import only_computes
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.tape.events import Backward, Site
@@ -57,7 +59,9 @@ def _again(
         effect += ", and keep the samples that were drawn"
     elif place is not None and _can_repeat(clash, statements):
         title = f"compute {_names(clash, statements)} again {when}"
-        return Remedy(title, reordering.repeat(project, statements, place, loop), title + effect)
+        if not all(only_computes(clash.tape, site.statement) for site in statements):
+            effect += ", and reuse its inputs, since a call there may do more than compute"
+        return Remedy(title, reordering.repeat(project, clash.tape, statements, place, loop), title + effect)
     return Remedy(help=f"compute {_inner_names(clash)} again {when}{effect}")
 
 
@@ -76,7 +80,7 @@ def compute_in_forward(clash: Clash) -> Remedy | None:
 
 
 def start_afresh(clash: Clash) -> Remedy | None:
-    """For `losses[k] = loss` into a tensor that outlives the step. Writing to it again leaves the old graph in it."""
+    """For `losses[k] = loss` or `losses += [loss]`, where `losses` outlives the step and keeps the old graph."""
     used = {edge.source for op in clash.ops if op.time > clash.last_event.time for edge in op.inputs}
     old = {op for op in clash.stale if op in used and wording.when_later(clash.backward, op.site)}
     for write in (write for write in clash.tape.writes if write.op in old):
@@ -85,7 +89,9 @@ def start_afresh(clash: Clash) -> Remedy | None:
                 help=f"make {wording.written(write)} anew for each step, since it holds the graph of all that was "
                 "written to it; or `detach()` it between steps, to keep its old values as constants"
             )
-    return None
+    refilled = {it.target for op in clash.ops if op.time > clash.last_event.time for it in op.bindings or ()}
+    lists = (it for op in clash.ops if op in old for it in op.bindings or () if it.target in refilled and is_list(it))
+    return next((Remedy(help=advice.for_total(wording.kept_in(it))) for it in lists), None)
 
 
 def _names(clash: Clash, statements: tuple[Site, ...]) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from inplace_lint.rules import wording
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
-from inplace_lint.tape.events import Backward, Op, Site
+from inplace_lint.tape.events import Backward, Op, Site, Tape
 
 MAX_NAMES = 4
 
@@ -20,6 +21,11 @@ def side_by_side(*sites: Site) -> list[Site]:
     while all(len(chain) > depth + 1 and chain[depth] is chains[0][depth] for chain in chains):
         depth += 1
     return [chain[depth] for chain in chains]
+
+
+@remembered
+def ops_by_node(tape: Tape) -> dict[ir.Node, list[Op]]:
+    return grouped((op.site.node, op) for op in tape.ops)
 
 
 def statements(sites: Iterable[Site]) -> tuple[Site, ...]:

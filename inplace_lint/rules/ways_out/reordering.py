@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from inplace_lint.rules.remedy import Change, Move
+from inplace_lint.rules.ways_out.repeating import only_computes
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.source_index import SourceIndex, dotted, source_index
-from inplace_lint.syntax.walk import last_name, walk
-from inplace_lint.tape.events import Site
+from inplace_lint.syntax.walk import walk
+from inplace_lint.tape.events import Site, Tape
 
-_ASSIGNMENTS = (ir.Assign, ir.AugAssign, ir.Declare)
+_SIMPLE = (ir.Assign, ir.AugAssign, ir.Declare, ir.Evaluate)
 _EXITS = (ir.Break, ir.Continue, ir.Return)
-_COLLECTING = frozenset(("append", "extend", "insert", "add", "update"))
 
 
 def _in_block(source: SourceIndex, node: ir.Node, block: Sequence[ir.Node]) -> ir.Node | None:
@@ -50,7 +50,9 @@ def _between(source: SourceIndex, first: ir.Node, end: int) -> list[ir.Node]:
     return found
 
 
-def repeat(project: Project, sites: Sequence[Site], place: Site, loop: ir.Node | None = None) -> tuple[Change, ...]:
+def repeat(
+    project: Project, tape: Tape, sites: Sequence[Site], place: Site, loop: ir.Node | None = None
+) -> tuple[Change, ...]:
     """Run statements again after a `place`, or before it if it is in a `loop`. Those that nothing else needs move."""
     source = source_index(project, place.path)
     if any(site.path != place.path or not source.block(site.statement) for site in (place, *sites)):
@@ -61,7 +63,7 @@ def repeat(project: Project, sites: Sequence[Site], place: Site, loop: ir.Node |
         return ()
     end = source.end[loop or anchor]
     closed = _with_what_they_overwrite(source, statements, end)
-    if closed is None or not all(_runs_alike(source, statement, anchor) for statement in closed):
+    if closed is None or not all(_runs_alike(source, it, anchor) and only_computes(tape, it) for it in closed):
         return ()
     taken: list[ir.Node] = []
     for statement in reversed(closed):
@@ -92,15 +94,14 @@ def _with_what_they_overwrite(source: SourceIndex, statements: list[ir.Node], en
 
 
 def _runs_alike(source: SourceIndex, statement: ir.Node, anchor: ir.Node) -> bool:
-    """Whether a statement stands under no test or context that the anchor does not, and can run twice.
+    """Whether a statement stands under no test or context that the anchor does not.
 
     Out of a loop it would run for the last pass alone, which is enough only if each pass replaces the one before.
     """
-    is_call = isinstance(statement, ir.Evaluate) and last_name(statement.value) not in _COLLECTING
     own = [each for each in source.ancestors(statement) if not source.encloses(each, anchor)]
     if own and not _names(source, [statement])[1]:
         return False
-    return (is_call or isinstance(statement, _ASSIGNMENTS)) and all(isinstance(it, (ir.For, ir.While)) for it in own)
+    return isinstance(statement, _SIMPLE) and all(isinstance(it, (ir.For, ir.While)) for it in own)
 
 
 def _is_needed_only_later(
