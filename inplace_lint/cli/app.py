@@ -31,7 +31,10 @@ class _GroupedHelp(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                default = "Arguments" if parameter.param_type_name == "argument" else "Help"
+                default = "Help"
+                if parameter.param_type_name == "argument":
+                    default = "Arguments"
+                    record = parameter.metavar or record[0], record[1]  # typer would add its Python type
                 sections.setdefault(getattr(parameter, "rich_help_panel", None) or default, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

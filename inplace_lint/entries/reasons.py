@@ -109,7 +109,8 @@ class Reasons:
 
     def _runs_inplace_layers(self, code: Definition, lineage: Lineage | None) -> bool:
         """As a method does that collects the activations of its model's layers, one by one."""
-        if lineage is None or not facts_of(code.node).passed_to_values & DATA:
+        passed = facts_of(code.node).passed_to_values
+        if lineage is None or not (passed & DATA and passed & REPEATED):
             return False
         return any(it.kind == "flag" for code in self._constructor(lineage) for it in facts_of(code.node).suspects)
 

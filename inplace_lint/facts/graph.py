@@ -10,7 +10,7 @@ from inplace_lint.facts import vocabulary
 from inplace_lint.facts.names import Definition, Lineage, Names, Target
 from inplace_lint.facts.records import Facts, Sort
 from inplace_lint.facts.scan import facts_of
-from inplace_lint.syntax import ir
+from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.reads import Remembered
 
@@ -35,9 +35,12 @@ class Graph:
     def _find_uses(self, code: Definition) -> list[Use]:
         facts = facts_of(code.node)
         resolve = self.names.resolve
+        # Whatever led to one `table.append(...)` has led to the others, which would otherwise all name each other.
+        own = set() if isinstance(code.node, (ir.Function, ir.ClassDef)) else set(bindings.names_touched(code.node))
         return [
             Use(target, passed)
             for name, passed in facts.names.items()
+            if name.partition(".")[0] not in own
             for target in resolve(code.path, name, facts.imports)
         ]
 

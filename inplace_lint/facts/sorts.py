@@ -309,7 +309,7 @@ class Reader:
             self._note_use(self.names, name, passed)
         else:
             self.calls_a_value |= root_of(callee) != "self"
-            self.passed_to_values |= passed
+            self.passed_to_values |= passed | (REPEATED if self.loops else 0)
             self.read(callee)
         return 0
 

@@ -27,7 +27,7 @@ def statements_by_name(owner: ir.Module | ir.ClassDef | ir.Function) -> dict[str
     """The statements that bind or configure each name, in order."""
     found: dict[str, list[ir.Stmt]] = {}
     for statement in _flattened(owner.body, set()):
-        for name in dict.fromkeys(_names_touched(statement)):
+        for name in dict.fromkeys(names_touched(statement)):
             # A call may configure an object, but not a function or a module: `main(args)`, `torch.manual_seed(0)`.
             is_object = name in found and not isinstance(found[name][-1], (ir.Import, ir.Function))
             is_import = name in found and isinstance(found[name][-1], ir.Import)
@@ -50,8 +50,8 @@ def _flattened(body: Sequence[ir.Stmt], shadowed: set[str]) -> Iterator[ir.Stmt]
         elif isinstance(statement, ir.If) and any(map(is_definition, statement.body + statement.orelse)):
             preferred = list(_flattened(statement.body, shadowed))
             yield from preferred
-            yield from _flattened(statement.orelse, shadowed.union(*map(_names_touched, preferred)))
-        elif not shadowed or shadowed.isdisjoint(_names_touched(statement)):
+            yield from _flattened(statement.orelse, shadowed.union(*map(names_touched, preferred)))
+        elif not shadowed or shadowed.isdisjoint(names_touched(statement)):
             yield statement
 
 
@@ -65,9 +65,9 @@ def _by_name(node: ir.Try, shadowed: set[str], earlier: Sequence[ir.Stmt]) -> It
         contested |= dict.fromkeys(name for it in tried for name in names_bound(it) if name in assigned)
 
     def binding(name: str, block: list[ir.Stmt]) -> tuple[ir.Stmt, ...]:
-        return tuple(statement for statement in block if name in _names_touched(statement))
+        return tuple(statement for statement in block if name in names_touched(statement))
 
-    yield from (statement for statement in tried if contested.keys().isdisjoint(_names_touched(statement)))
+    yield from (statement for statement in tried if contested.keys().isdisjoint(names_touched(statement)))
     for name in contested:
         fallbacks = tuple(binding(name, handler) for handler in handlers)
         yield replace(node, body=binding(name, tried), handlers=fallbacks, orelse=(), final=())
@@ -75,7 +75,7 @@ def _by_name(node: ir.Try, shadowed: set[str], earlier: Sequence[ir.Stmt]) -> It
 
 
 def names_bound(statement: ir.Stmt) -> Iterator[str]:
-    return iter(()) if isinstance(statement, ir.Evaluate) else _names_touched(statement)
+    return iter(()) if isinstance(statement, ir.Evaluate) else names_touched(statement)
 
 
 def _is_the_program(block: ir.Stmt, neighbours: Sequence[ir.Stmt]) -> bool:
@@ -89,7 +89,7 @@ def is_definition(statement: ir.Stmt) -> bool:
     return isinstance(statement, (ir.Import, ir.ImportFrom, ir.Function, ir.ClassDef, ir.Try))
 
 
-def _names_touched(node: ir.Node) -> Iterator[str]:
+def names_touched(node: ir.Node) -> Iterator[str]:
     match node:
         case ir.Call(func=ir.Name(id="globals")):
             yield ANY_GLOBAL
@@ -101,40 +101,40 @@ def _names_touched(node: ir.Node) -> Iterator[str]:
             yield alias or name
         case ir.Assign(targets=parts) | ir.Collection(items=parts):
             for part in parts:
-                yield from _names_touched(part)
+                yield from names_touched(part)
         case ir.Declare(value=None):
             pass
         case ir.Declare(target=inner) | ir.AugAssign(target=inner):
-            yield from _names_touched(inner)
+            yield from names_touched(inner)
         case ir.Attribute(value=inner) | ir.Subscript(value=inner) | ir.Starred(value=inner):
-            yield from _names_touched(inner)
+            yield from names_touched(inner)
         case ir.Evaluate(value=ir.Call(func=callee, args=given)):  # `net.eval()` or `freeze(net)`
-            yield from _names_touched(callee) if isinstance(callee, ir.Attribute) else ()
+            yield from names_touched(callee) if isinstance(callee, ir.Attribute) else ()
             yield from (argument.id for argument in given[:1] if isinstance(argument, ir.Name))
         case ir.If(body=body, orelse=orelse):
             for statement in body + orelse:
-                yield from _names_touched(statement)
+                yield from names_touched(statement)
         case ir.Try(body=body, handlers=handlers):
             for statement in sum(handlers, body):
-                yield from _names_touched(statement)
+                yield from names_touched(statement)
         case ir.While(body=body) | ir.With(body=body):
             for statement in body:
                 yield from _names_changed(statement)
         case ir.For(target=target, iterable=iterable, body=body):
             changed = [name for statement in body for name in _names_changed(statement)]
-            elements = set(_names_touched(target))
+            elements = set(names_touched(target))
             yield from (name for name in changed if name not in elements)
             if not elements.isdisjoint(changed):  # `for weight in net.parameters(): weight.requires_grad = False`
-                yield from _names_touched(iterable.func if isinstance(iterable, ir.Call) else iterable)
+                yield from names_touched(iterable.func if isinstance(iterable, ir.Call) else iterable)
 
 
 def _names_changed(statement: ir.Stmt) -> Iterator[str]:
-    """As `_names_touched`, without the `torch` of `torch.save(...)` or the argument of `print`."""
+    """As `names_touched`, without the `torch` of `torch.save(...)` or the argument of `print`."""
     match statement:
         case ir.Evaluate(value=ir.Call(func=ir.Attribute(value=owner, attr=method))):
-            yield from _names_touched(owner) if method.startswith(_CHANGING) or method.endswith("_") else ()
+            yield from names_touched(owner) if method.startswith(_CHANGING) or method.endswith("_") else ()
         case ir.Evaluate(value=ir.Call(func=ir.Name(id="setattr"), args=(owner, *_))):
-            yield from _names_touched(owner)
+            yield from names_touched(owner)
         case ir.If(body=body, orelse=orelse):
             for inner in body + orelse:
                 yield from _names_changed(inner)
