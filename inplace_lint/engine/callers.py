@@ -177,18 +177,33 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome, project: Project) -> bool:
     """A method that detaches the state, in the model or in the layer that keeps it, is there for users to call."""
-    owner = _carrying_model(hazard, outcome)
-    if owner is None:
-        return False
-    classes = [owner]
-    if hazard.site.function not in owner.body and (module := project.module(hazard.site.path)):
-        classes += (it for it in module.body if isinstance(it, ir.ClassDef) and hazard.site.function in it.body)
-    methods = [method for cls in classes for method in _uncalled_methods(cls, outcome)]
+    methods = _possible_resets(hazard, outcome, project)
     assignments = (it for method in methods for it in walk(method) if isinstance(it, ir.Assign))
     detached = (it for it in assignments if any(last_name(part) == "detach" for part in walk(it.value)))
     return any("detach_" in it.calls for it in methods) or any(
         _stored(it) & _stored(hazard.site.node) for it in detached
     )
+
+
+def unseen_resets(hazard: Hazard, outcome: Outcome, project: Project) -> Iterator[DraftNote]:
+    """A method that starts the state afresh, as for each sequence, is there for a trainer out of sight."""
+    for method in _possible_resets(hazard, outcome, project):
+        statements = (it for it in method.body if _stored(it) & _stored(hazard.site.node))
+        if any(statements) and not is_made_for_training(method):
+            message = f"the trainer does not call `{method.name}` between two backwards"
+            yield DraftNote("caller", message, Spot(hazard.site.path, hazard.site.node.at), is_weak=True)
+            return
+
+
+def _possible_resets(hazard: Hazard, outcome: Outcome, project: Project) -> list[ir.Function]:
+    """The methods that did not run, of the model or of the layer that keeps the state."""
+    owner = _carrying_model(hazard, outcome)
+    if owner is None:
+        return []
+    classes = [owner]
+    if hazard.site.function not in owner.body and (module := project.module(hazard.site.path)):
+        classes += (it for it in module.body if isinstance(it, ir.ClassDef) and hazard.site.function in it.body)
+    return [method for cls in classes for method in _uncalled_methods(cls, outcome)]
 
 
 def _stored(statement: ir.Node) -> set[str]:

@@ -33,7 +33,7 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
     index = TapeIndex(outcome.tape, project)
     for rule, hazard in found:
         outcome.tape.budget.allow(RULE_STEPS)
-        notes = assumptions(hazard, outcome)
+        notes = (*assumptions(hazard, outcome), *callers.unseen_resets(hazard, outcome, project))
         entry, speculative = callers.overruled_by(rule, hazard, outcome, notes)
         guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
         is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)

@@ -198,6 +198,7 @@ def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> V
     storages = {edge.tensor.storage for edge in operands.edges} if operands else set[Storage]()
     last_time = operands.last_time if operands else 0
     gap = next((it for it in outcome.tape.gaps if it.time <= last_time and not storages.isdisjoint(it.touched)), None)
+    has_had_its_turn = entry.is_alone or (is_own_run and _was_as_if_alone(outcome))
     visit = Visit(*_place(account), is_reached=True)
     has_graph = operands is not None and operands.has_grad_mode and any(edge.needs_grad for edge in operands.edges)
     if (unfinished := outcome.unfinished_rule) and (has_graph or kind == "step"):
@@ -212,6 +213,11 @@ def _visit(account: _Account, outcome: Outcome, operands: _Operands | None) -> V
         visit.verdict = "gradients are off"
     elif has_graph:
         visit.verdict = "gradients reach it, and no run has a hazard there"
-    elif entry.is_alone or any(storage.role != "foreign" for storage in storages):
+    elif has_had_its_turn or any(storage.role != "foreign" for storage in storages):
         visit.verdict = "nothing that it takes needs a gradient"
     return visit
+
+
+def _was_as_if_alone(outcome: Outcome) -> bool:
+    """A method with no built owner, no flag and no call to follow, such as an optimizer's `step`."""
+    return not (outcome.entry.builds_owner or outcome.has_flags or outcome.called) and outcome.entry.owner is not None

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from inplace_lint.interp import calls, scopes
 from inplace_lint.interp.machine import Machine
-from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Unknown, Value
+from inplace_lint.interp.values import Deferred, Function, ProjectModule, Scope, Seq, Unknown, Value
 from inplace_lint.syntax import bindings, ir
 from inplace_lint.syntax.project import Bindings, Project, is_package, submodule_of
 from inplace_lint.tape.operands import ABSENT, External
@@ -49,7 +49,7 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
     if value is not ABSENT:
         return value
     path = submodule_of(m.project, module.path, name)
-    value = ProjectModule(path) if path else from_stars(m, scope, name)
+    value = _submodule_or_namesake(m, scope, ProjectModule(path), name) if path else from_stars(m, scope, name)
     if (
         value is ABSENT
         and name != "__getattr__"
@@ -57,6 +57,17 @@ def module_member(m: Machine, module: ProjectModule, name: str) -> Value:
     ):
         value = calls.call_with(m, fallback, name)
     return value
+
+
+def _submodule_or_namesake(m: Machine, package: Scope, submodule: ProjectModule, name: str) -> Value:
+    """After `from .torch import *`, the package's `torch` is what that file calls so."""
+    stars = (it for it in m.project.bindings(package.path, bindings.STAR) if isinstance(it, ir.ImportFrom))
+    if not any(it.module.rpartition(".")[2] == name for it in stars):
+        return submodule
+    scope = module_scope(m, submodule.path)
+    listed = scopes.member(m, scope, "__all__")
+    value = scopes.member(m, scope, name) if not isinstance(listed, Seq) or name in listed.items else ABSENT
+    return submodule if value is ABSENT else value
 
 
 def from_stars(m: Machine, scope: Scope, name: str) -> Value:

@@ -464,3 +464,39 @@ class Net(nn.Module):
         return found
 """
     assert codes(tmp_path, source) == ["IPL302"]
+
+
+def test_a_star_import_puts_a_files_namesake_in_place_of_the_file(tmp_path):
+    (tmp_path / "utils").mkdir()
+    (tmp_path / "utils/__init__.py").write_text("from utils.torch import *\n")
+    (tmp_path / "utils/torch.py").write_text("import torch\n")
+    source = """
+from utils import *
+
+net = nn.Linear(4, 4)
+with torch.no_grad():
+    old = net(torch.ones(4)).exp()
+for _ in range(2):
+    (net(torch.ones(4)) * old).sum().backward()
+"""
+    (tmp_path / "train.py").write_text("from torch import nn\n" + source)
+    assert codes(tmp_path, "") == []
+
+
+@pytest.mark.parametrize(("assigned", "level"), [("state", "warning"), ("size", "error")])
+def test_a_trainer_out_of_sight_may_start_a_state_afresh(tmp_path, assigned, level):
+    source = f"""
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.state = nn.Linear(4, 4), torch.zeros(4)
+
+    def begin(self):
+        self.{assigned} = torch.zeros(4)
+
+    def forward(self, x):
+        self.state = torch.tanh(self.fc(x) + self.state)
+        return self.state
+"""
+    findings = inplace_lint.check_source(HEADER + source, isolated=True, verify=False).findings
+    assert [(finding.code, finding.level) for finding in findings] == [("IPL203", level)]
