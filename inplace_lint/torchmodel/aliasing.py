@@ -33,6 +33,18 @@ def copies(op: Op, source: Tensor) -> bool:
     return False
 
 
+def copies_only_for_a_batch(op: Op, source: Tensor) -> bool:
+    """`x.transpose(0, 1).contiguous()` is a view if one of those axes has a single element, as in a last batch."""
+    swap = source.made_by
+    if swap is None or source.base is None or arithmetic.plain_name(op.name) not in ("contiguous", *_RESHAPING):
+        return False
+    order = axes.swapped(swap) or axes.numbers(swap.args.get("dims")) or []
+    is_of_leading_axes = sorted(order[:2]) == [0, 1] and order[2:] == [*range(2, len(order))]
+    if not is_of_leading_axes or not swap.inputs or swap.inputs[0].tensor.layout != "contiguous":
+        return False
+    return source.protection is None and not all(isinstance(it, int) for it in (sizes.sizes_of(source) or [None])[:2])
+
+
 def needs_no_cast(op: Op, source: Tensor) -> bool:
     """`long()`, `half()` and the like are probed on float32, which they copy."""
     wanted = dtypes.requested(op)

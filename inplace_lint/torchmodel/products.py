@@ -41,6 +41,10 @@ def batch_of_one(m: TorchMachine, op: Op, edge: Input) -> Guard:
     others = tuple(stride for axis, stride in enumerate(layout[:-1]) if axis != batch)
     if (shape and isinstance(shape[batch], int)) or not strides.can_merge(others):
         return NEVER
+    return when_batch_is_one(m)
+
+
+def when_batch_is_one(m: TorchMachine) -> Guard:
     known = (guard for guard, text in m.tape.defaults.items() if text == _BATCH_OF_ONE)
     is_larger = next(known, None) or m.guards.fresh()
     m.tape.defaults[is_larger] = _BATCH_OF_ONE

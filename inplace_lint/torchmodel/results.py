@@ -9,7 +9,7 @@ from inplace_lint.ops.schema import Form
 from inplace_lint.tape import axes, dtypes, sizes, strides
 from inplace_lint.tape.events import History, Op, Protection, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER
-from inplace_lint.tape.operands import Items
+from inplace_lint.tape.operands import Choice, Items
 from inplace_lint.torchmodel import aliasing, products, record
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -31,6 +31,8 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
         return [], Unknown(scalar=name not in ("numpy", "tolist"), cut=op if name in _EXPORTS else None)
     source = op.inputs[0].tensor if op.inputs and form.result != "fresh" else None
     if source is not None and aliasing.copies(op, source):
+        if source.storage.saves and aliasing.copies_only_for_a_batch(op, source):
+            return _view_or_copy(m, op, source, proven=proven)
         source = None
     if dtypes.is_conversion(op.name) and op.inputs:
         _note_cast(m, op)
@@ -71,6 +73,15 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
             next(parts) if n == 1 else Seq("tuple", [next(parts) for _ in range(n)]) for n in form.output_groups
         ]
     return outputs, values
+
+
+def _view_or_copy(m: TorchMachine, op: Op, source: Tensor, *, proven: bool) -> tuple[list[Tensor], Value]:
+    is_one = products.when_batch_is_one(m)
+    options = [(is_one, view(m, op, source)), (m.guards.negate(is_one), record.new_tensor(m, op))]
+    for _, tensor in options:
+        tensor.layout = "contiguous"
+        tensor.proven = proven
+    return [], m.narrow(Choice([(guard, record.as_value(tensor)) for guard, tensor in options]))
 
 
 def _note_cast(m: TorchMachine, op: Op) -> None:
