@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import wraps
 from typing import TypeVar, cast
 
+from inplace_lint.ops.arithmetic import plain_name
 from inplace_lint.syntax import ir
 from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape
 from inplace_lint.tape.training import Action
@@ -14,6 +16,8 @@ from inplace_lint.tape.training import Action
 K = TypeVar("K")
 V = TypeVar("V")
 Question = TypeVar("Question", bound=Callable[..., object])
+
+_RANDOM = re.compile("^rand|dropout|normal$|uniform|bernoulli|multinomial|poisson|gumbel|rrelu")
 
 
 def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
@@ -67,3 +71,7 @@ def weights_of(action: Action) -> set[History]:
 def is_statement(site: Site, node: ir.Node | None = None) -> bool:
     """Whether a site's call, or another `node`, is its whole statement, so that nothing takes the result."""
     return isinstance(site.statement, ir.Evaluate) and site.statement.value is (node or site.node)
+
+
+def is_random(op: Op) -> bool:
+    return _RANDOM.search(plain_name(op.name)) is not None

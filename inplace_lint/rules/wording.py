@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inplace_lint import conventions
 from inplace_lint.findings import REACHED_THROUGH
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
@@ -209,11 +210,14 @@ def backward_label(backward: Backward, earlier: Site) -> Label:
 
 
 def root_name(backward: Backward) -> str:
+    """A call such as `trainer.fit(model)` runs a backward too, and does not name its loss."""
     node = backward.site.node
     if isinstance(node, ir.Call):
+        is_direct = any(word in last_name(node).lower() for word in ("backward", "grad"))
         if node.args and backward.roots and not _is_own_method(node):
-            return whole(node.args[0]) or "the loss"
-        if isinstance(node.func, ir.Attribute):
+            is_loss = is_direct or conventions.LOSS.search(unparse(node.args[0]).partition("(")[0])
+            return (whole(node.args[0]) if is_loss else None) or "the loss"
+        if is_direct and isinstance(node.func, ir.Attribute):
             return whole(node.func.value) or "the loss"
     return "the loss"
 

@@ -290,3 +290,19 @@ for x in torch.rand(3, 4):
 """
     findings = inplace_lint.check_source(source, tmp_path / "main.py", isolated=True, verify=False).findings
     assert [(it.code, "no backward" in it.message) for it in findings] == [("IPL603", True)] * is_lost
+
+
+def test_a_trainer_s_call_does_not_name_the_loss(tmp_path):
+    source = f"""{HEAD}import lightning
+class Task(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(4, 4)
+    def training_step(self, batch, index):
+        return self.net(batch).mean() + self.net.weight.norm().item()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+lightning.Trainer().fit(Task(), library.batches)
+"""
+    [finding] = inplace_lint.check_source(source, tmp_path / "main.py", isolated=True, verify=False).findings
+    assert "a term of the loss" in finding.message

@@ -18,7 +18,8 @@ Weights that the author meant to train, and that no step changes:
 - A parameter that is converted or moved as it is made, so that the module or the optimizer gets a copy that is no
   leaf. Where torch refuses the copy, the finding is an error.
 - A layer or a leaf that replaces the one that the optimizer was built with, or that `forward` makes anew.
-- A parameter that `forward` makes on every call, as in `nn.Parameter(F.normalize(self.weight))`.
+- A parameter that `forward` makes on every call, as in `nn.Parameter(F.normalize(self.weight))`, or that another
+  method resets on every pass. A fixed filter, as in `conv.weight = nn.Parameter(sobel)`, is left alone.
 - A leaf that a loop replaces by its update, as in `w = w - rate * w.grad`.
 - A generator from `parameters()` that is used up before an optimizer, a clip or a loop gets it.
 - An optimizer whose gradients are cleared in the loop, and which is never stepped.

@@ -15,6 +15,7 @@ from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.lost.optimizers import made_here
 from inplace_lint.rules.lost.telling import lost_gradient
 from inplace_lint.rules.messages import Words
+from inplace_lint.rules.queries import is_random
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -25,6 +26,7 @@ from inplace_lint.tape.events import Backward, History, Op, Site, Tape, Tensor
 from inplace_lint.tape.training import Action, Holder, Optimizer
 
 _DISPLAYS = (ir.Collection, ir.DictDisplay, ir.Comprehension)
+_MAX_INGREDIENTS = 32
 
 
 def hazards(tape: Tape) -> Iterator[Hazard]:
@@ -87,12 +89,16 @@ def _would_train(weight: History, holder: Holder) -> bool:
 def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward) -> Iterator[Hazard]:
     for weight in weights:
         made = weight.history.defined
-        if made is None or made.function is None or made.function.name != "forward" or weight.storage.writes:
+        if made is None or made.function is None or weight.storage.writes:
             continue
+        is_forward = made.function.name == "forward"
         if last_name(made.node) == "Parameter" and made.statement in made.function.body:  # under an `if`, it is lazy
-            message = "this makes a new parameter in each forward, which no optimizer has, so it never trains"
+            if not (is_forward or _is_reset_for(backward, weight, made)) or _is_fixed_filter(tape, weight, made):
+                continue
+            when = "forward" if is_forward else "call"
+            message = f"this makes a new parameter in each {when}, which no optimizer has, so it never trains"
             help = "make the parameter in `__init__`, and compute with it here without wrapping the result"
-        elif layer := _random_layer(tape, weight, made, made.function):
+        elif is_forward and (layer := _random_layer(tape, weight, made, made.function)):
             message = f"this {wording.op_name(layer)} gets new random weights in each forward, so it never trains"
             help = "make the layer in `__init__`; a lazy layer such as `nn.LazyLinear` finds its input size by itself"
         else:
@@ -101,6 +107,41 @@ def _made_in_each_forward(tape: Tape, weights: list[Tensor], backward: Backward)
         hazard = lost_gradient(made, Words(message, "made on every call", help), backward.guard, related)
         hazard.needs_exact_run = last_name(made.node) != "Parameter"  # no skipped code can have handed that one on
         yield hazard
+
+
+def _is_reset_for(backward: Backward, weight: Tensor, made: Site) -> bool:
+    """`self.scale = nn.Parameter(torch.ones(1))` in any method that runs on the pass of the backward.
+
+    One that is computed from other tensors may be a moving average, and a constructor's belongs to a new module.
+    """
+    is_each_pass = made.loop_pass is not None and made.loop_pass is backward.site.loop_pass
+    is_building = any(it.function and it.function.name == "__init__" for it in wording.chain(made))
+    is_fresh = all(it.made_by for it in _ingredients(weight))
+    return is_each_pass and not is_building and is_fresh and _owner(made) == "self"
+
+
+def _is_fixed_filter(tape: Tape, weight: Tensor, made: Site) -> bool:
+    """`conv.weight = nn.Parameter(sobel)`, where torch accepts nothing but a parameter; or any such kernel."""
+    parts = _ingredients(weight)
+    if any(it.history.needs_grad for it in parts[1:]) or any(it.made_by and is_random(it.made_by) for it in parts):
+        return False
+    users = (op for op in tape.ops if any(edge.tensor.history is weight.history for edge in op.inputs))
+    return _owner(made) not in (None, "self") or all(arithmetic.kind_of(op.name) == "layer" for op in users)
+
+
+def _ingredients(weight: Tensor) -> list[Tensor]:
+    """A parameter, and the tensors that its data was computed from."""
+    found = [weight]
+    for tensor in found:
+        if tensor.made_by is not None and len(found) < _MAX_INGREDIENTS:
+            found += (edge.tensor for edge in tensor.made_by.inputs)
+    return found
+
+
+def _owner(made: Site) -> str | None:
+    """The `x` of `x.y = ...`."""
+    target = telling.target_of(made.statement, made.node)
+    return dotted_name(target.value) if isinstance(target, ir.Attribute) else None
 
 
 def _random_layer(tape: Tape, weight: Tensor, made: Site, forward: ir.Function) -> Op | None:
