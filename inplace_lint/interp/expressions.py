@@ -278,6 +278,8 @@ def _run_clause(m: Machine, node: ir.Comprehension, depth: int, iterable: Value)
         frame.live = live
         m.frame = inner
 
+    if node.kind != "generator" and type(clause.iterable) is ir.Name and type(iterable) is Seq and iterable.is_iterator:
+        m.node = node  # so that two comprehensions in one statement are two uses
     loops.run_loop(m, node, iterable, body)
 
 

@@ -180,6 +180,14 @@ def not_accumulated(gradients: str) -> Words:
     )
 
 
+def accumulated_in_vain(gradients: str) -> Words:
+    return Words(
+        f"under `accumulate` this clears {gradients} just before their last backward, so they are not accumulated",
+        "it acts only on the pass that steps",
+        "clear the gradients right after the step",
+    )
+
+
 def piled_up(gradients: str, scope: str = "loop") -> Words:
     return Words(
         f"nothing in this {scope} clears {gradients}, so they pile up",

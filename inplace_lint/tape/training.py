@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import field
 
+from inplace_lint.syntax import ir
 from inplace_lint.tape.record import Record
 
 if TYPE_CHECKING:
@@ -82,6 +83,14 @@ class Iteration(NamedTuple):
     made_under: Guard
 
 
+class Accumulation(NamedTuple):
+    """Between two times, a library lets `optimizers` step and clear only on the last of several passes."""
+
+    start: int
+    end: int
+    optimizers: list[Optimizer]
+
+
 class HalfStep(NamedTuple):
     """An optimizer stepped weights that `cast` had made float16."""
 
@@ -97,5 +106,7 @@ class Training(Record):
     moved: dict[History, Site] = field(default_factory=dict)  # parameters that were sent to a device as they were made
     kept: list[Kept] = field(default_factory=list)
     iterations: list[Iteration] = field(default_factory=list)
+    accumulations: list[Accumulation] = field(default_factory=list)
     half_steps: dict[Optimizer, HalfStep] = field(default_factory=dict)  # the first of each
+    script: ir.Module | None = None  # the entry point, once it does something to gradients
     is_loss: bool = False  # the entry point is a loss, whose result is there to be backpropagated

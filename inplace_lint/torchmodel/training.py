@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from inplace_lint import conventions
 from inplace_lint.interp import conditions, iteration, subscripts
 from inplace_lint.interp.registry import implements
-from inplace_lint.interp.values import Args, Dict, Function, Instance, Partial, Seq, Unknown, Value
+from inplace_lint.interp.values import Args, Context, Dict, Function, Instance, Partial, Seq, Unknown, Value
 from inplace_lint.ops.optimizers import SCHEDULERS
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, last_name
 from inplace_lint.tape.events import Op, Tensor
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT
-from inplace_lint.tape.training import Action, ActionKind, Iteration, Kept, Optimizer, Weights
+from inplace_lint.tape.training import Accumulation, Action, ActionKind, Iteration, Kept, Optimizer, Weights
 from inplace_lint.torchmodel import halves, reach, record
 from inplace_lint.torchmodel.state import TorchMachine
 
@@ -31,6 +32,8 @@ def note(
     is_passing: bool = False,
 ) -> None:
     if guard := m.guards.both(m.path, guard):
+        if m.tape.kind == "script" and m.tape.training.script is None:
+            m.tape.training.script = m.project.module(m.home)
         m.tape.training.actions.append(
             Action(
                 time=m.tick(),
@@ -157,11 +160,27 @@ def note_append(m: TorchMachine, owner: Seq, value: Value) -> None:
     *(f"torch.nn.utils.{at}clip_grad_{how}" for at in ("", "clip_grad.") for how in ("norm_", "norm", "value_"))
 )
 def _clip(m: TorchMachine, args: Args) -> Value:
-    """A call whose result is used may be there only to measure the norm."""
     given = args.get(0, "parameters")
     listed = given if isinstance(given, (Tensor, Unknown)) else iteration.as_seq(m, given)
     weights = [(guard, tensor) for guard, tensor in record.tensors_in(m, listed) if tensor.history.defined]
-    note(m, "clip" if weights and m.is_discarded() else "use", weights or None, is_passing=True)
+    return _note_clip(m, weights)
+
+
+@implements("inplace_lint.clip")
+def _clip_all(m: TorchMachine, args: Args) -> Value:
+    """For the models: a library clips the gradients of an optimizer."""
+    optimizer = _optimizer_in(args.get(0))
+    return _note_clip(m, optimizer.weights if optimizer else None)
+
+
+def _note_clip(m: TorchMachine, weights: Weights | None) -> Value:
+    """A call whose result the user takes may be there only to measure the norm."""
+    site = m.site()
+    is_discarded = isinstance(site.statement, ir.Evaluate) and site.statement.value is site.node
+    if weights and is_discarded:
+        note(m, "clip", weights, is_passing=True)
+    elif not m.frame.scope.is_model:
+        note(m, "use", weights or None, is_passing=True)
     return record.new_tensor(m)
 
 
@@ -174,7 +193,24 @@ def _leaves_gradients_alone(_: TorchMachine, __: Args) -> Value:
 @implements("inplace_lint.unscale")
 def _unscale(m: TorchMachine, args: Args) -> Value:
     """For the models: a scaler, if it is enabled, divides the gradients of an optimizer."""
-    given = args.get(0)
-    optimizer = given.role and given.role.optimizer if isinstance(given, (Instance, Unknown)) else None
-    note(m, "unscale", optimizer and optimizer.weights, optimizer, conditions.truth(m, args.get(1)))
+    optimizer = _optimizer_in(args.get(0))
+    note(m, "unscale", optimizer.weights if optimizer else None, optimizer, conditions.truth(m, args.get(1)))
     return None
+
+
+@implements("inplace_lint.accumulating")
+def _accumulating(m: TorchMachine, args: Args) -> Value:
+    """For the models: a block in which some optimizers step and clear only on the last of a number of passes."""
+    given = iteration.as_seq(m, args.get(0)).items if args.get(1) != 1 else []
+    optimizers = [optimizer for it in given if (optimizer := _optimizer_in(it))]
+
+    def around(body: Callable[[Value], None]) -> None:
+        start = m.tick()
+        body(None)
+        m.tape.training.accumulations.append(Accumulation(start, m.tick(), optimizers))
+
+    return Context(around)
+
+
+def _optimizer_in(value: Value) -> Optimizer | None:
+    return value.role.optimizer if isinstance(value, (Instance, Unknown)) and value.role else None

@@ -242,6 +242,21 @@ PROGRAMS["replaced by its update"] = UPDATE.format("w = w - 0.1 * w.grad"), "IPL
 PROGRAMS["replaced, gradient retained"] = UPDATE.format("w = w - 0.1 * w.grad; w.retain_grad()"), ""
 PROGRAMS["replaced by a leaf"] = UPDATE.format("w = (w - 0.1 * w.grad).detach().requires_grad_()"), ""
 
+SCRIPT = """
+net = nn.Linear(4, 4)
+optimizer = torch.optim.SGD(net.parameters())
+for x in torch.rand(3, 4):
+    kl_loss = net.weight.square().sum()
+    optimizer.zero_grad()
+    net(x).sum().backward()
+    optimizer.step()
+"""
+PROGRAMS["a term that nothing reads"] = SCRIPT, "IPL602"
+PROGRAMS["a term that is read after the loop"] = SCRIPT + "print(kl_loss)", ""
+PROGRAMS["a term that a function reads"] = SCRIPT + "def report(): print(kl_loss)", ""
+PROGRAMS["a term with a namesake"] = SCRIPT + "def report(kl_loss): print(kl_loss)", "IPL602"
+PROGRAMS["a term among the locals"] = SCRIPT + "    library.log(locals())", ""
+
 
 @pytest.mark.filterwarnings("ignore")
 def test_torch_gives_no_gradient_to_an_update():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules import wording
-from inplace_lint.rules.lost import cuts, telling, timelines, uncut
+from inplace_lint.rules.lost import cuts, samples, telling, timelines, uncut, unused
 from inplace_lint.rules.lost.cuts import Ancestry, Cut
 from inplace_lint.rules.lost.terms import Loss, Term, losses
 from inplace_lint.rules.queries import grouped, remembered
@@ -23,8 +23,13 @@ DOC = """\
 ## What it finds
 
 A term that is added to a loss, and is computed from the weights that are being trained, but is cut off from them.
-The cuts are those of IPL601. Also a penalty that is computed beside the backward and that nothing reads, and the ratio
-`(logp - old).exp()` where `old` is `logp` with its graph.
+The cuts are those of IPL601. Also:
+
+- A penalty or a loss that is computed on the way to the backward, in a variable that nothing reads.
+- The ratio `(logp - old).exp()` or `p / old`, where `old` keeps its graph and is the same tensor, or comes from a
+  second forward pass over the same batch.
+- `Normal.sample()` in place of `rsample()`, where a decoder takes the sample beside a divergence, or where a critic's
+  score of it is added to the loss. A sample whose `log_prob` is weighted, as in REINFORCE, is left alone.
 
 Cuts within a term are left alone: targets, baselines, coefficients and straight-through estimators. So are a
 `detach` that stands under an `if` of its own, a term that another backward trains on, and a constant that only corrects
@@ -65,7 +70,10 @@ def check(tape: Tape) -> Iterator[Hazard]:
     for runs in grouped((_place(loss, term), (loss, term)) for loss in judged for term in loss.terms).values():
         if not any(term.is_live for _, term in runs) and (hazard := _explained(tape, runs)):
             yield replace(hazard, backward=runs[0][0].backward)
-    yield from uncut.hazards(tape)
+    trained = {op: loss.backward for loss in losses(tape) for op in loss.live}
+    yield from uncut.hazards(tape, trained)
+    yield from unused.hazards(tape, trained)
+    yield from samples.hazards(tape)
 
 
 def _place(loss: Loss, term: Term) -> object:

@@ -12,11 +12,15 @@ DOC = """\
 ## What it finds
 
 - `zero_grad` between a backward and the step that should use its gradients.
-- `zero_grad` on every pass of a loop that steps only on every nth, so that nothing is accumulated.
+- `zero_grad` on every pass of a loop that steps only on every nth, so that nothing is accumulated. A network that
+  is slowed down beside one that steps on every pass is left alone.
+- `zero_grad` before the backward under accelerate's `accumulate`, where it acts only on the pass that steps.
 - A training loop, or a function that makes a whole step, that never clears the gradients. Unknown code is taken to
   clear them only if it is handed the optimizer.
-- A step that also uses the gradients that another optimizer's loss left in the pass before, as a GAN's critic can.
-- Gradients that are clipped after the step or before the backward, as in Lightning's `training_step`.
+- A step that also uses the gradients that another optimizer's loss left in the pass before, or that a GAN's generator
+  left in its critic.
+- Gradients that are clipped after the step or before the backward, as in Lightning's `training_step`. The clips of
+  accelerate, Lightning and Fabric count too.
 - Gradients that are clipped while a `GradScaler` still has them scaled.
 
 ## Why it matters

@@ -34,7 +34,8 @@ _CLEARING = frozenset(("zero_", "fill_", "copy_"))
 def hazards(tape: Tape) -> Iterator[Hazard]:
     steps = grouped((it.optimizer, it) for it in tape.training.actions if it.kind == "step" and it.optimizer)
     for optimizer, runs in steps.items():
-        if hazard := _too_soon(tape, runs) or _while_accumulating(tape, runs) or _never(tape, optimizer, runs):
+        hazard = _too_soon(tape, runs) or _while_accumulating(tape, runs) or _before_the_last_part(tape, runs[0])
+        if hazard := hazard or _never(tape, optimizer, runs):
             hazard.needs_exact_run = False  # a call that is not followed leaves a "use" of what it was handed
             yield hazard
 
@@ -90,9 +91,8 @@ def _surely_cleared(tape: Tape, step: Action) -> Action | None:
 def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
     """All that uses a backward's gradients is a step under a test with `%`, and the clearing stands outside it."""
     step = runs[0]
-    periods = {it for it in _branches_around(step.site) if any(map(_is_remainder, walk(it.test)))}
-    inside = {node for period in periods for node in walk(period)}
-    if not inside:
+    inside = {node for period in _periods(step) for node in walk(period)}
+    if not inside or _is_slowed_down(tape, step):
         return None
 
     def is_periodic(event: Action | Backward) -> bool:
@@ -118,6 +118,30 @@ def _while_accumulating(tape: Tape, runs: list[Action]) -> Hazard | None:
                 Label("read", "and only some passes step", step.site),
             ]
             return misordered(zero, messages.not_accumulated(gradients_of(step.weights)), related)
+    return None
+
+
+def _periods(step: Action) -> list[ir.If]:
+    return [it for it in _branches_around(step.site) if any(map(_is_remainder, walk(it.test)))]
+
+
+def _is_slowed_down(tape: Tape, step: Action) -> bool:
+    """Whether another network steps on every pass of the same loop, as a GAN's generator does beside its critic."""
+    own = weights_of(step)
+    others = (it for it in tape.training.actions if it.kind == "step" and it.site.loop_pass is step.site.loop_pass)
+    return any(it.weights and own.isdisjoint(weights_of(it)) and not _periods(it) for it in others)
+
+
+def _before_the_last_part(tape: Tape, step: Action) -> Hazard | None:
+    """`zero_grad`, a backward and the step, in that order, under `with accelerator.accumulate(model):`."""
+    for start, end, optimizers in tape.training.accumulations:
+        if step.optimizer in optimizers and start < step.time < end:
+            backwards = [it for it in timelines.real_backwards(tape) if start < it.time < step.time]
+            for zero in (it for it in tape.training.actions if it.kind == "zero" and it.optimizer is step.optimizer):
+                backward = next((it for it in backwards if it.time > zero.time and _feeds(tape, it, step)), None)
+                if backward and zero.time > start and tape.guards.implies(step.guard, zero.guard):
+                    related = [Label("backward", "so the step gets only the gradients of this pass", backward.site)]
+                    return misordered(zero, messages.accumulated_in_vain(gradients_of(step.weights)), related)
     return None
 
 

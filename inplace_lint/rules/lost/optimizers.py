@@ -49,12 +49,15 @@ def spent_generators(tape: Tape) -> Iterator[Hazard]:
             words = Words(
                 message, "a generator runs only once", "make a `list` of the parameters where they are first taken"
             )
-            related = [Label("read", "it gives them out here", first.site), *wording.call_sites(again.site, first.site)]
-            yield Hazard(again.site, *words, again.guard, related)
+            site = again.site
+            if isinstance(site.node, ir.Comprehension) and site.statement is not first.site.statement:
+                site = site.at(site.statement)
+            related = [Label("read", "it gives them out here", first.site), *wording.call_sites(site, first.site)]
+            yield Hazard(site, *words, again.guard, related)
 
 
 def _is_another_use(first: Site, second: Site) -> bool:
-    return first.statement is not second.statement or timelines.loop_between(first, second) is not None
+    return first.node is not second.node or timelines.loop_between(first, second) is not None
 
 
 def non_leaves(tape: Tape) -> Iterator[Hazard]:

@@ -9,12 +9,13 @@ from inplace_lint.rules import advice, wording
 from inplace_lint.rules.lost import cuts, telling, timelines
 from inplace_lint.rules.lost.order import optimizer_in, trains
 from inplace_lint.rules.lost.terms import Loss
+from inplace_lint.rules.queries import weights_of
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import dotted_name, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import judged, passes
-from inplace_lint.tape.events import Backward, Site, Tape
+from inplace_lint.tape.events import Backward, History, Site, Tape
 from inplace_lint.tape.training import Action
 
 
@@ -45,7 +46,8 @@ def explained(tape: Tape, loss: Loss, by_cut: Hazard | None) -> Hazard | None:
 def leftovers(tape: Tape) -> Iterator[Hazard]:
     """A backward, another optimizer's step, a second backward and the weights' own step, with no clearing between.
 
-    Within one pass that may be meant, as for a generator that shares its first loss with an encoder.
+    Within one pass that may be meant, as for a generator that shares its first loss with an encoder. It is not for a
+    critic.
     """
     for line in timelines.timelines(tape):
         for left, own, step in zip(line.entries, line.entries[1:], line.entries[2:], strict=False):
@@ -58,11 +60,43 @@ def leftovers(tape: Tape) -> Iterator[Hazard]:
                 continue
             guard, is_certain = judged(tape, tape.guards.all_of(left.guard, theirs.guard, own.guard, step.guard))
             is_earlier = mine.site.loop_pass not in passes(first.site).values()
-            if is_certain and is_earlier and theirs.site.node is not mine.site.node:
-                message = f"this step also uses the gradients that {wording.root_name(first)} left, for {_name(theirs)}"
+            is_one_line = theirs.site.node is mine.site.node
+            is_another = not is_one_line or _is_another_call(theirs, mine)
+            if is_certain and is_another and (is_earlier or _trains_a_critic(tape, second, mine, theirs)):
+                other = _made_as(theirs) if is_one_line else _name(theirs)
+                message = f"this step also uses the gradients that {wording.root_name(first)} left, for {other}"
                 help = f"call `zero_grad()` on {_name(mine)} right before the backward of {wording.root_name(second)}"
                 related = [Label("backward", f"this reaches {telling.weights_named(line.weights)} too", first.site)]
+                related += wording.call_sites(mine.site, first.site) if is_one_line else ()
                 yield Hazard(mine.site, message, "nothing has cleared them", help, guard, related, needs_exact_run=True)
+
+
+def _is_another_call(theirs: Action, own: Action) -> bool:
+    """`descend(for_critic, loss)` and `descend(for_generator, loss)` step on one line."""
+    first, second = ([it.node for it in wording.chain(step.site)] for step in (theirs, own))
+    return first != second and weights_of(theirs).isdisjoint(weights_of(own))
+
+
+def _trains_a_critic(tape: Tape, backward: Backward, own: Action, theirs: Action) -> bool:
+    """Whether one layer runs both on data and on what the other optimizer's weights made, cut off from them."""
+    on_data: set[History] = set()
+    on_fakes: set[History] = set()
+    for op in graph.reached(tape.guards, backward):
+        if all(edge.source is None or not edge.flows for edge in op.inputs):
+            found = cuts.ancestry(tape, 0, *((edge, op.time) for edge in op.inputs if not edge.flows)).cuts
+            layer = {edge.tensor.history for edge in op.inputs if edge.flows}
+            if any(not weights_of(theirs).isdisjoint(timelines.origins(tape, cut.edges)) for cut in found):
+                on_fakes |= layer
+            elif not found and not all(edge.flows for edge in op.inputs):
+                on_data |= layer
+    return bool(on_data & on_fakes & weights_of(own))
+
+
+def _made_as(step: Action) -> str:
+    """A helper that steps several optimizers has one name for them all."""
+    made = step.optimizer.site if step.optimizer else None
+    target = made and telling.target_of(made.statement, made.node)
+    return wording.code(target) if target else "another optimizer"
 
 
 def _next_step(tape: Tape, backward: Backward) -> Action | None:

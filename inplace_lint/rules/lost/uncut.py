@@ -1,66 +1,38 @@
-"""Parts of a loss that train nothing, although nothing cuts their graph."""
+"""Ratios that train nothing, although nothing cuts their graph."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 
-from inplace_lint import conventions
 from inplace_lint.ops.arithmetic import kind_of
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.lost import telling, timelines
-from inplace_lint.rules.lost.terms import losses
+from inplace_lint.rules.lost import telling
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import grouped, is_statement
+from inplace_lint.rules.queries import grouped, is_random
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
-from inplace_lint.syntax.walk import walk
-from inplace_lint.tape.events import Backward, Input, Op, Tape
+from inplace_lint.tape.events import Backward, Input, Op, Tape, Tensor
+from inplace_lint.tape.operands import LITERALS, External, Items, Operand, SliceValue, Symbol
 
 
-def hazards(tape: Tape) -> Iterator[Hazard]:
-    trained = {op: loss.backward for loss in losses(tape) for op in loss.live}
-    powers = (op for op in tape.ops if op in trained and kind_of(op.name) == "exp")
-    for runs in grouped((op.site.node, op) for op in powers).values():
-        if all(map(_ratio_to_itself, runs)) and (difference := _ratio_to_itself(runs[0])):
-            yield _cancelled(difference, trained[runs[0]])
-    beside = {(it.site.caller, it.site.loop_pass): it for it in timelines.real_backwards(tape)}
-    for op in (op for op in tape.ops if op.tracked and op not in trained) if beside else ():
-        backward = beside.get((op.site.caller, op.site.loop_pass))
-        if backward and op.time < backward.time and (term := _dropped(op, trained)):
-            message = f"{wording.code(term)} is computed with its graph, and never joins the loss"
-            words = Words(message, "this step does not use it", "add it to the loss and assign the sum, or remove it")
-            related = [Label("backward", "so this trains without it", backward.site)]
-            yield telling.lost_gradient(op.site, words, op.guard, related)
-
-
-def _dropped(op: Op, trained: Collection[Op]) -> ir.Node | None:
-    """The statement `loss + penalty`, or the `penalty = ...` of a variable that nothing reads.
-
-    Any other name may be a metric, which an error message or code after the loop reads.
-    """
-    site = op.site
-    if is_statement(site):
-        is_sum = kind_of(op.name) == "add" and op.form is not None and not op.form.writes
-        return site.node if is_sum and any(edge.source in trained for edge in op.inputs) else None
-    scope = site.function or getattr(timelines.loop_of(site), "node", None)
-    match site.statement:
-        case ir.Assign(targets=(ir.Name(id=name) as target,), value=site.node) if scope and conventions.PENALTY.search(
-            name
-        ):
-            mentions = [node for node in walk(scope) if isinstance(node, ir.Name) and node.id == name]
-            return target if mentions == [target] else None
-    return None
+def hazards(tape: Tape, trained: Mapping[Op, Backward]) -> Iterator[Hazard]:
+    ratios = (op for op in tape.ops if op in trained and kind_of(op.name) in ("exp", "div"))
+    for runs in grouped((op.site.node, op) for op in ratios).values():
+        if all(map(_ratio_to_itself, runs)) and (ratio := _ratio_to_itself(runs[0])):
+            yield _cancelled(ratio, trained[runs[0]])
 
 
 def _ratio_to_itself(op: Op) -> Op | None:
-    """The subtraction in `(logp - old).exp()`, after `old = logp` or `old = logp.clone()`."""
-    difference = op.inputs[0].source if kind_of(op.name) == "exp" and len(op.inputs) == 1 else None
-    if difference is None or kind_of(difference.name) != "sub" or difference.args.get("alpha", 1) != 1:
+    """The division in `p / old`, or the subtraction in `(logp - old).exp()`, if both sides are the same."""
+    is_division = kind_of(op.name) == "div"
+    ratio = op if is_division else op.inputs[0].source if len(op.inputs) == 1 else None
+    if ratio is None or not (is_division or kind_of(ratio.name) == "sub") or ratio.args.get("alpha", 1) != 1:
         return None
-    match [_original(edge) for edge in difference.inputs if edge.flows]:
-        case [new, old] if len({edge.param for edge in difference.inputs}) == len(difference.inputs):
-            return difference if new.source and (new.tensor, new.source) == (old.tensor, old.source) else None
+    params = {edge.param for edge in ratio.inputs}
+    match [_original(edge) for edge in ratio.inputs if edge.flows]:
+        case [new, old] if len(params) == len(ratio.inputs) and "<unwritten>" not in params:
+            return ratio if new.source and (_is_one(new, old) or _are_computed_alike(new, old)) else None
     return None
 
 
@@ -70,14 +42,62 @@ def _original(edge: Input) -> Input:
     return edge
 
 
-def _cancelled(difference: Op, backward: Backward) -> Hazard:
-    site = difference.site
-    node = difference.site.node
-    message = "both sides of this ratio are one tensor with its graph, so their gradients cancel"
-    words = Words(message, "a tensor less itself", "`detach()` the old log-probabilities")
+def _is_one(new: Input, old: Input) -> bool:
+    return (new.tensor, new.source) == (old.tensor, old.source)
+
+
+def _are_computed_alike(new: Input, old: Input) -> bool:
+    """Whether the same ops made both from the same tensors, as two forward passes over one batch do."""
+    pending = [(new.tensor, old.tensor)]
+    seen = set()
+    while pending:
+        one, other = pair = pending.pop()
+        if one.storage.writes and any(it.kind != "step" for it in one.storage.writes):
+            return False
+        if one is other or pair in seen:
+            continue
+        seen.add(pair)
+        first, second = one.made_by, other.made_by
+        if first is None or second is None or other.storage.writes or one.output != other.output:
+            return False
+        if one.history.leaf or other.history.leaf or not _is_same_op(first, second):
+            return False
+        pending += ((mine.tensor, theirs.tensor) for mine, theirs in zip(first.inputs, second.inputs, strict=True))
+    return True
+
+
+def _is_same_op(first: Op, second: Op) -> bool:
+    if first.form is None or is_random(first) or not first.inputs or len(first.inputs) != len(second.inputs):
+        return False
+    ways = [(op.name, op.guard, op.tracked, [it.guard for it in op.inputs], op.args.keys()) for op in (first, second)]
+    return ways[0] == ways[1] and all(_is_same_setting(value, second.args[key]) for key, value in first.args.items())
+
+
+def _is_same_setting(one: Operand, other: Operand) -> bool:
+    """Tensors are compared as the inputs of their ops."""
+    match one, other:
+        case Items(open=False), Items(open=False):
+            return len(one.items) == len(other.items) and all(map(_is_same_setting, one.items, other.items))
+        case SliceValue(), SliceValue():
+            return all(map(_is_same_setting, (one.lower, one.upper, one.step), (other.lower, other.upper, other.step)))
+        case (Tensor(), Tensor()) | (Symbol(tensor=Tensor()), Symbol(tensor=Tensor())):
+            return True
+    return one is other or (isinstance(one, (*LITERALS, External)) and one == other)
+
+
+def _cancelled(ratio: Op, backward: Backward) -> Hazard:
+    site = ratio.site
+    node = ratio.site.node
+    is_one = _is_one(*(_original(edge) for edge in ratio.inputs if edge.flows))
+    sides = "one tensor with its graph" if is_one else "computed alike, with their graphs"
+    message = f"both sides of this ratio are {sides}, so their gradients cancel"
+    if kind_of(ratio.name) == "div":
+        words = Words(message, "a tensor over itself", "`detach()` the divisor")
+    else:
+        words = Words(message, "a tensor less itself", "`detach()` the old log-probabilities")
     changes = (editing.with_method(site, node.right, "detach"),) if isinstance(node, ir.BinOp) else ()
     related = [
         Label("backward", "so this gets no gradient from it", backward.site),
         *wording.call_sites(site, backward.site),
     ]
-    return telling.lost_gradient(site, words, difference.guard, related, Remedy("detach the old side", changes))
+    return telling.lost_gradient(site, words, ratio.guard, related, Remedy("detach the old side", changes))
