@@ -255,6 +255,7 @@ PROGRAMS["a term that nothing reads"] = SCRIPT, "IPL602"
 PROGRAMS["a term that is read after the loop"] = SCRIPT + "print(kl_loss)", ""
 PROGRAMS["a term that a function reads"] = SCRIPT + "def report(): print(kl_loss)", ""
 PROGRAMS["a term with a namesake"] = SCRIPT + "def report(kl_loss): print(kl_loss)", "IPL602"
+PROGRAMS["a term that is logged"] = SCRIPT.replace("    opt", "    kl_loss += library.log(kl_loss); opt", 1), ""
 PROGRAMS["a term among the locals"] = SCRIPT + "    library.log(locals())", ""
 
 

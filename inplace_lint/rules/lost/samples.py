@@ -22,8 +22,8 @@ def hazards(tape: Tape) -> Iterator[Hazard]:
         if centre is None or centre.source is None:
             continue
         loss = next((it for it in losses(tape) if it.backward.time > draw.time and centre.source in it.live), None)
-        if loss is None or loss.backward.assumed:
-            continue
+        if loss is None or loss.backward.assumed or any(op.library == "rsample" for op in loss.live):
+            continue  # whoever uses both kinds in one loss has chosen
         edges = [centre, *_spread_of(draw)]
         weights = timelines.origins(tape, edges)
         reached = graph.leaves_reached(tape.guards, loss.backward)
@@ -46,8 +46,9 @@ def _spread_of(draw: Op) -> list[Input]:
 def _is_only_decoded(tape: Tape, loss: Loss, draw: Op, edges: list[Input], weights: dict[History, Tensor]) -> bool:
     """An autoencoder: only other layers take the sample, and the loss holds a divergence of its distribution.
 
-    A sample that meets another graph may be scored, as by `log_prob`, and one that returns to its own layers is the
-    input of a rollout. With a fixed scale and no `kl_divergence`, it may be noise.
+    A distribution with a `log_prob` may be a policy, and a sample that meets another graph may be scored by hand.
+    One that returns to its own layers is the input of a rollout. With a fixed scale and no `kl_divergence`,
+    it may be noise.
     """
     constants = {draw}
     users = []
@@ -59,8 +60,8 @@ def _is_only_decoded(tape: Tape, loss: Loss, draw: Op, edges: list[Input], weigh
                 constants.add(op)
     joined = [edge for op in users for edge in op.inputs if edge.flows]
     is_decoded = all(edge.source is None and edge.tensor.history not in weights for edge in joined)
-    divergences = (op for op in loss.live if last_name(op.site.node) == "kl_divergence")
-    is_held = len(edges) > 1 or any(edge.source is edges[0].source for op in divergences for edge in op.inputs)
+    asked = {last_name(op.site.node) for op in loss.live if any(it.source is edges[0].source for it in op.inputs)}
+    is_held = "log_prob" not in asked and (len(edges) > 1 or "kl_divergence" in asked)
     is_held &= all(edge.source is None or edge.source in loss.live for edge in edges)
     return is_decoded and is_held and not loss.live.isdisjoint(users)
 

@@ -34,7 +34,8 @@ def hazards(tape: Tape, trained: Collection[Op]) -> Iterator[Hazard]:
             if (assigned := _unread(tape, site)) and (site.function, assigned[0].id) not in told:
                 target, value = assigned
                 told.add((site.function, target.id))
-                if (backward := _backward_after(tape, op, site)) and not _has_another_use(tape, site):
+                backward = _backward_after(tape, op, site)
+                if backward and not (_sums_the_passes(site, target, value, backward) or _has_another_use(tape, site)):
                     yield _hazard(site.at(value), target, op, backward)
             site = site.caller
 
@@ -46,7 +47,7 @@ def _is_dropped_sum(op: Op, trained: Collection[Op]) -> bool:
 
 
 def _is_a_tally(op: Op, trained: Collection[Op]) -> bool:
-    """`epoch_loss += loss` and `loss / count` hold nothing that the loss lacks."""
+    """`both_losses = first + second` and `loss / count` hold nothing that no backward reaches."""
     sources = (edge.source for edge in op.inputs if edge.flows)
     is_known = (it is not None and (it in trained or it.site.statement is op.site.statement) for it in sources)
     return kind_of(op.name) in ("add", "mul", "div") and all(is_known)
@@ -83,7 +84,7 @@ def _names_read(scope: ir.Node) -> frozenset[str]:
             case (
                 ir.Assign(targets=(ir.Name(id=name),), value=value) | ir.AugAssign(target=ir.Name(id=name), value=value)
             ):
-                found |= _names_in(value) - ({name} if isinstance(value, ir.BinOp) else set())
+                pending += (it for it in _operands(value) if not _is_name(it, name))
             case ir.Function():
                 shared = {name for it in walk(node) if isinstance(it, ir.Outer) for name in it.names}
                 found |= shared | (_names_read(node) - _names_bound(node))
@@ -96,8 +97,17 @@ def _names_read(scope: ir.Node) -> frozenset[str]:
     return frozenset(found)
 
 
-def _names_in(node: ir.Node) -> set[str]:
-    return {it.id for it in walk(node) if isinstance(it, ir.Name)}
+def _operands(node: ir.Node) -> list[ir.Node]:
+    """Of `a + b + c`."""
+    found: list[ir.Node] = []
+    while isinstance(node, ir.BinOp):
+        found.append(node.right)
+        node = node.left
+    return [*found, node]
+
+
+def _is_name(node: ir.Node, name: str) -> bool:
+    return isinstance(node, ir.Name) and node.id == name
 
 
 def _names_bound(function: ir.Function) -> set[str]:
@@ -113,6 +123,12 @@ def _backward_after(tape: Tape, op: Op, site: Site) -> Backward | None:
     if backward is None or backward.site.loop_pass not in within:
         return None
     return backward if any(it.caller is site.caller for it in _sites_of(tape, backward)) else None
+
+
+def _sums_the_passes(site: Site, target: ir.Name, value: ir.Node, backward: Backward) -> bool:
+    """`epoch_loss += ...`, once for each backward, is a statistic."""
+    is_growing = isinstance(site.statement, ir.AugAssign) or any(_is_name(it, target.id) for it in walk(value))
+    return is_growing and site.loop_pass is backward.site.loop_pass
 
 
 def _has_another_use(tape: Tape, site: Site) -> bool:
