@@ -178,7 +178,7 @@ def _starved(clash: Clash, uses: dict[Input, Op]) -> str | None:
     """The trained weights that get their gradient only through the old values, as a learned first state does."""
     starved = leaves(uses) - leaves(clash.backward.roots, uses)
     if (trained := clash.trained_by(clash.backward)) is not None:
-        starved &= trained
+        starved = {it for it in starved if it in trained or clash.kept_for_later(clash.backward, {it})}
     edges = (edge for op in clash.ops for edge in op.inputs if edge.source is None)
     weights = [edge.tensor for edge in edges if edge.tensor.history in starved and not edge.tensor.history.doubt]
     return telling.weights_named(weights) if weights else None
