@@ -127,6 +127,12 @@ class CheckUp:
             self.restart()
             self.note_optimizer(optimizer)
 
+    def note_clearing(self, optimizer: Any) -> None:
+        """One that was made before the watch began, and never steps, shows itself only here."""
+        if isinstance(optimizer, torch.optim.Optimizer) and optimizer not in self.weights.live_optimizers:
+            self.weights.note_optimizer(optimizer)
+            self.weights.record_of(optimizer).cleared_at = self._stack()
+
     def note_parameter(self, module: torch.nn.Module, name: str, parameter: torch.Tensor | None) -> None:
         if parameter is None:
             return
@@ -221,7 +227,9 @@ class CheckUp:
         step.conclude()
         if self.is_open:
             self.updates.end_step(step)
+            own.watched_steps = own.steps
             own.stepped_at = self._stack()
+            own.is_held_back = any(map(_is_held_back, optimizer.param_groups))
             if optimizer in self.origins.schedulers:
                 scheduler, own.scheduled_at = self.origins.schedulers[optimizer]
                 own.is_schedule_running = getattr(scheduler(), "last_epoch", 0) > 0
@@ -240,6 +248,11 @@ class CheckUp:
             if all(map(_trains, weights)):
                 del self._doubted[finding]
                 self._session.withdraw(finding)
+
+
+def _is_held_back(group: dict[str, Any]) -> bool:
+    rate, full = group.get("lr"), group.get("initial_lr")
+    return isinstance(rate, float) and isinstance(full, float) and rate < full
 
 
 def _trains(weight: Weight) -> bool:

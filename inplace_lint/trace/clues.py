@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from inplace_lint.trace.stacks import Site, names_in
 
@@ -74,6 +75,41 @@ def leads_to(first: Site, second: Site) -> bool:
     if second.statement is None:
         return False
     return first.statement is second.statement or ast.unparse(second.statement) in first.later_uses()
+
+
+def feeds(frames: Sequence[Site], ends: Sequence[Site]) -> bool:
+    """Whether the innermost of the `frames` leads to one of the `ends`, even as the one result of its function."""
+    for site in frames:
+        if any(end.location.path == site.location.path and leads_to(site, end) for end in ends):
+            return True
+        returns = (
+            each
+            for each in site.statements
+            if isinstance(each, ast.Return) and not isinstance(each.value, ast.Tuple | ast.Dict)
+        )
+        if not any(leads_to(site, site.at(each)) for each in returns):
+            break
+    return False
+
+
+def is_stepped_in_source(made: Sequence[Site], others: Sequence[Site]) -> bool:
+    """Whether these files have a `plan.step()` or a `scaler.step(plan)` for the `plan = ...` that is being `made`."""
+    names = {name.rpartition(".")[2] for site in made for name in assigned_by(site.statement)}
+    for site in {site.location.path: site for site in (*made, *others)}.values():
+        for statement in site.statements:
+            match getattr(statement, "value", None):
+                case ast.Call(func=ast.Attribute(value=owner, attr="step"), args=arguments):
+                    if names & set(map(name_of, [owner, *arguments])):
+                        return True
+    return False
+
+
+def rebinds_to_update(site: Site) -> bool:
+    """Whether it is like `p = p - rate * p.grad`."""
+    match site.statement:
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp(left=left, op=ast.Sub() | ast.Add())):
+            return ast.unparse(left) in (name, f"{name}.data")
+    return False
 
 
 def reads_a_gradient(site: Site) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import takewhile
 from operator import or_
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from inplace_lint.rules.messages import Words
 from inplace_lint.trace import causes, clues, measures, wording
 from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow
-from inplace_lint.trace.stacks import Stack, is_torch, sites_of
+from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
 from inplace_lint.trace.transparency import is_tracer
 from inplace_lint.trace.updates import FEWEST_STEPS, Updates
 from inplace_lint.trace.weights import Optimizer, Weight, Weights
@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     code: str = "IPL603"
 
 
+_NOT_YET = "no gradient has arrived yet"
 _TRAINING = Outcome("training", "training")
 _UNUSED = Outcome("unused", "not used")
 _ELSEWHERE = Outcome("updated-elsewhere", "updated without an optimizer")
@@ -120,7 +121,7 @@ class Diagnosis:
         if len(weight.samples) == 2 and not measures.are_equal(*weight.samples):
             return _ELSEWHERE
         if weight.used and not self.updates.passes:
-            return Outcome("no-gradient", "no backward pass has run")
+            return _without_backward(weight)
         if weight.arrived is None:
             return self._without_gradient(weight) if weight.used else _UNUSED
         if optimizer is None:
@@ -131,29 +132,48 @@ class Diagnosis:
             return outcome._replace(words=wording.always_skipped) if skips >= _MOST_SKIPS else outcome
         if not optimizer.steps:
             return self._never_stepped(weight, optimizer)
-        return _cleared(weight, optimizer)
+        return self._cleared(weight, optimizer)
 
     def _without_gradient(self, weight: Weight) -> Outcome:
         """A teacher's values reach the loss too, but only as its target."""
         optimizer = weight.optimizer
-        if optimizer is None or self._is_fixed(weight):
+        if optimizer is None or self._is_fixed(weight) or self._is_copy(weight):
             return Outcome("frozen", "frozen: used without gradients")
         flow = self.flow
-        cuts = [cut for cut in flow.cuts_among(flow.in_losses | flow.in_numbers) if cut.weights & weight.bit]
+        cuts = [cut for cut in flow.cuts_among(flow.in_losses | self._in_losses_as_numbers) if cut.weights & weight.bit]
         cuts.sort(key=lambda cut: not cut.bit & flow.in_losses)
         cut = next((cut for cut in cuts if cut in self._mistakes), None)
         if cut is None:
             if cuts and cuts[0].bit & flow.in_losses:
                 return Outcome("frozen", "frozen: used without gradients", causes.place_of(cuts[0]))
-            return Outcome("no-gradient", "used, but not for a loss", Place(weight.used) if weight.used else None)
-        if causes.is_meant(cut) or optimizer.steps < FEWEST_STEPS:
-            return Outcome("no-gradient", "no gradient has arrived yet", causes.place_of(cut))
+            reason = "used, but not for a loss" if optimizer.watched_steps else _NOT_YET
+            return Outcome("no-gradient", reason, Place(weight.used) if weight.used else None)
+        if causes.is_meant(cut) or optimizer.watched_steps < FEWEST_STEPS:
+            return Outcome("no-gradient", _NOT_YET, causes.place_of(cut))
 
         def words(names: str) -> Words:
             told = causes.cut_words(cut, "the loss", f"the weights of {names}", messages.NEVER_MOVED)
             return told._replace(help=told.help + messages.OR_FREEZE)
 
         return Outcome("no-gradient", "no gradient arrives", causes.place_of(cut), words)
+
+    @cached_property
+    def _backward_sites(self) -> list[Site]:
+        stacks = {backward.stack.key: backward.stack for backward in self.updates.passes}
+        return [site for stack in stacks.values() for site in sites_of(stack, "backward")]
+
+    @cached_property
+    def _in_losses_as_numbers(self) -> int:
+        """Of the cuts whose values left torch, those that the source leads back to a trained layer or a backward."""
+        uses = {weight.used.key: weight.used for weight in self._trained if weight.used}
+        ends = {site.location: site for stack in uses.values() for site in sites_of(stack)}
+        sites = [*self._backward_sites, *ends.values()]
+        exits = self.flow.in_numbers.values()
+        return reduce(or_, (cuts for stack, cuts in exits if not uses or clues.feeds(sites_of(stack), sites)), 0)
+
+    def _may_step_later(self, made: Stack) -> bool:
+        """Of an optimizer or a scheduler that waits for an epoch which the run did not reach."""
+        return self.is_cut_short and clues.is_stepped_in_source(sites_of(made), self._backward_sites)
 
     def _is_mistake(self, cut: Cut) -> bool:
         flow = self.flow
@@ -166,23 +186,36 @@ class Diagnosis:
         return causes.kind_of(cut) not in ("no_grad", "detach", "data") and not cut.bit & flow.targets.cuts
 
     def _is_fixed(self, weight: Weight) -> bool:
-        """A network whose input is what trains, one in eval mode, or a copy such as a target network."""
+        """A network whose input is what trains, or one in eval mode."""
         if weight.model and self._trained and not any(each.model for each in self._trained):
             return True
-        if weight.in_eval_mode and self._trained:
-            return not any(each.in_eval_mode and each.model is weight.model for each in self._trained)
-        return any(_is_copy(weight, each) for each in self._trained if each.model is not weight.model)
+        trains_so = any(each.in_eval_mode and each.model is weight.model for each in self._trained)
+        return weight.in_eval_mode and bool(self._trained) and not trains_so
+
+    def _is_copy(self, weight: Weight) -> bool:
+        """Such as a target network."""
+        return any(_is_copy_of(weight, each) for each in self._trained if each.model is not weight.model)
+
+    def _may_be_teacher(self, weight: Weight) -> bool:
+        """A target is made by calling a network, or is an anchor for like weights, as in `(p - p_global).square()`."""
+        if not (weight.model and weight.used and weight.bit & self.flow.targets.weights):
+            return False
+        is_called = weight.used.is_in_forward and not weight.bit & self.flow.compared_by_owner
+        is_anchor = any(each.name == weight.name for each in self._trained)
+        return (is_called or is_anchor) and not any(each.optimizer for each in weight.model.weights.values())
 
     def _not_held(self, weight: Weight) -> Outcome:
-        siblings = weight.model.weights.values() if weight.model else ()
-        is_teacher = weight.bit & self.flow.targets.weights and not any(each.optimizer for each in siblings)
-        if is_teacher or self._is_fixed(weight):
+        if self._is_fixed(weight):
             return Outcome("frozen", "frozen: a fixed network that gets gradients")
         outcome = Outcome("no-optimizer", "gradients arrive, but no optimizer holds them")
         stepping = [each for each in self.weights.optimizers if each.steps]
-        if not stepping:
+        if (read := self.updates.gradients[weight].read) and clues.rebinds_to_update(Place(read).site):
+            return outcome._replace(place=Place(read), words=wording.only_renamed)
+        if not stepping or self._may_be_teacher(weight) or self._is_copy(weight):
             return outcome
-        own = [each for each in stepping if any(sibling.optimizer is each for sibling in siblings)] or stepping
+        siblings = weight.model.weights.values() if weight.model else ()
+        own = [each for each in stepping if any(sibling.bit & each.bits for sibling in siblings)] or stepping
+        own.sort(key=lambda each: not any(backward.reached & weight.bit for backward in each.follows))
         made = weight.made
         if weight.hidden_in and (stack := made.stack if made else weight.used):
             attribute, container, registered = weight.hidden_in
@@ -197,13 +230,19 @@ class Diagnosis:
                 place=Place(_outside_constructors(made.stack, earlier[0].stack)), words=messages.made_too_late
             )
         stack = own[0].made.stack if own[0].made else own[0].stepped_at
-        return outcome._replace(place=Place(stack) if stack else None, words=wording.left_out)
+        outcome = outcome._replace(place=Place(stack) if stack else None, words=wording.left_out)
+        if any(each.bits == own[0].bits and _steps_apart(each, own[0]) for each in stepping):
+            return outcome._replace(words=partial(wording.given_others, held=self.names.quoted(own[0].bits)))
+        return outcome
 
     def _never_stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
         outcome = Outcome("never-stepped", "gradients arrive, but their optimizer has not stepped")
         is_overdue = self.steps >= _PATIENCE or not self.is_cut_short
-        if optimizer.made is None or not is_overdue:
+        if not is_overdue or (optimizer.made and self._may_step_later(optimizer.made.stack)):
             return outcome
+        if optimizer.made is None:
+            place = Place(optimizer.cleared_at, "zero_grad") if optimizer.cleared_at else None
+            return outcome._replace(place=place, words=wording.never_stepped)
         return outcome._replace(place=Place(optimizer.made.stack), words=messages.never_stepped)
 
     def _stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
@@ -213,13 +252,13 @@ class Diagnosis:
         backward = Place(weight.arrived.stack, "backward") if weight.arrived else step
         if weight.is_non_finite:
             return Outcome("non-finite-gradient", "the gradient is not finite", backward, wording.not_finite)
-        if not weight.is_parameter and weight.steps_with_gradient == 1 and optimizer.steps >= FEWEST_STEPS:
+        if not weight.is_parameter and weight.steps_with_gradient == 1 and optimizer.watched_steps >= FEWEST_STEPS:
             cuts = [cut for cut in self.flow.cuts_among(self.flow.in_losses) if cut.weights & weight.bit]
             if cuts:
                 return Outcome(
                     "no-gradient", "only the first step updates it", causes.place_of(cuts[0]), wording.rebound
                 )
-        if weight.steps_at_rate_zero >= max(_PATIENCE, optimizer.steps / 2):
+        if weight.steps_at_rate_zero >= max(_PATIENCE, optimizer.watched_steps / 2):
             return self._at_rate_zero(optimizer, made)
         if weight.moves:
             return _TRAINING
@@ -227,10 +266,12 @@ class Diagnosis:
             return Outcome("warming-up", "warming up: the rate is still rising")
         if weight.rates[-1] == 0:
             return self._at_rate_zero(optimizer, made)
+        if weight.steps_with_gradient and self.is_cut_short and optimizer.is_held_back and not weight.has_rate_fallen:
+            return Outcome("warming-up", "warming up: the schedule has not reached the full rate")
         if weight.steps_with_gradient:
             return self._rounded(weight, optimizer, made)
         if weight.cleared and not any(each.stepped & weight.bit for each in self.updates.passes):
-            return _cleared(weight, optimizer)
+            return self._cleared(weight, optimizer)
         return self._with_zeros(weight, backward)
 
     def _at_rate_zero(self, optimizer: Optimizer, made: Place) -> Outcome:
@@ -242,9 +283,9 @@ class Diagnosis:
         if optimizer.scheduled_at is None:
             return outcome._replace(place=made, words=wording.rate_of_zero)
         place = Place(optimizer.scheduled_at)
-        if not optimizer.is_schedule_running:
+        if not (optimizer.is_schedule_running or self._may_step_later(optimizer.scheduled_at)):
             return outcome._replace(place=place, words=wording.unscheduled)
-        if moving or optimizer.steps < _PATIENCE:
+        if moving or optimizer.watched_steps < _PATIENCE or not optimizer.is_schedule_running:
             return Outcome("warming-up", "warming up: the rate is still zero", place)
         return outcome._replace(place=place, words=wording.scheduled_to_zero)
 
@@ -255,7 +296,7 @@ class Diagnosis:
         """
         dtype = str(weight.dtype).removeprefix("torch.")
         outcome = Outcome("rounded", f"{'most' if weight.moved else 'the'} updates are lost to rounding in {dtype}")
-        is_half = weight.dtype.itemsize <= 2 and optimizer.kind.__module__.startswith("torch.")
+        is_half = weight.dtype.itemsize <= 2 and optimizer.is_torch
         if not is_half and any(each.optimizer is optimizer and each.moved for each in self._trained):
             return outcome
         words = partial(wording.rounded, rate=weight.rates[-1], dtype=dtype, is_half=is_half)
@@ -274,6 +315,17 @@ class Diagnosis:
         if self._trained and (is_alone or is_switched_off):
             return outcome._replace(place=place)
         return outcome._replace(place=place, words=wording.cancelled if culprit.cancels else wording.zeros)
+
+    def _cleared(self, weight: Weight, optimizer: Optimizer) -> Outcome:
+        """`p.grad = None` for some weights, while the step updates the rest, is a way to freeze them."""
+        if weight.cleared is None or optimizer.watched_steps < FEWEST_STEPS:
+            return Outcome("never-stepped", "no step has used their gradients yet")
+        place = Place(weight.cleared, "zero_grad")
+        is_meant = not weight.cleared.is_in_call("zero_grad") or clues.is_conditional(place.site)
+        if is_meant and any(each.optimizer is optimizer for each in self._trained):
+            return Outcome("frozen", "frozen: their gradients are dropped", place)
+        words = partial(wording.cleared, at=weight.cleared)
+        return Outcome("cleared", "the gradients are cleared before the step", place, words, "IPL604")
 
     def _swapped_pairs(self) -> Iterator[tuple[Optimizer, Optimizer]]:
         """Each always steps after a backward for the other's weights, and one after a backward for none of its own."""
@@ -308,7 +360,7 @@ def _takes_part(weight: Weight) -> bool:
     return bool(weight.model and weight.model.first_used)
 
 
-def _is_copy(weight: Weight, original: Weight) -> bool:
+def _is_copy_of(weight: Weight, original: Weight) -> bool:
     """Judged by the first weight that each model uses, since two layers of ones or zeros are equal by chance."""
     one, other = (each.model and each.model.first_used for each in (weight, original))
     if original is not other or not (one and other and one.samples and other.samples):
@@ -316,8 +368,15 @@ def _is_copy(weight: Weight, original: Weight) -> bool:
     return measures.are_equal(one.samples[0], other.samples[0])
 
 
-def _cleared(weight: Weight, optimizer: Optimizer) -> Outcome:
-    if weight.cleared is None or optimizer.steps < FEWEST_STEPS:
-        return Outcome("never-stepped", "no step has used their gradients yet")
-    place = Place(weight.cleared, "zero_grad")
-    return Outcome("cleared", "the gradients are cleared before the step", place, wording.cleared, "IPL604")
+def _without_backward(weight: Weight) -> Outcome:
+    """An optimizer that is not torch's may need no gradients."""
+    outcome = Outcome("no-gradient", "no backward pass has run")
+    optimizer = weight.optimizer
+    if optimizer and optimizer.is_torch and optimizer.stepped_at and weight.steps_in_vain >= FEWEST_STEPS:
+        return outcome._replace(place=Place(optimizer.stepped_at, "step"), words=wording.no_backward)
+    return outcome
+
+
+def _steps_apart(one: Optimizer, other: Optimizer) -> bool:
+    """A wrapper, such as Lookahead, steps after the same backward as the optimizer inside it."""
+    return set(one.follows).isdisjoint(other.follows)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from inplace_lint.findings import Finding
 from inplace_lint.rules import messages
-from inplace_lint.trace import causes, clues
+from inplace_lint.trace import causes, clues, wording
 from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow, Term
 from inplace_lint.trace.stacks import Stack
@@ -58,10 +58,11 @@ def _not_accumulated(passes: list[Pass], used: list[Pass], names: Names) -> Iter
     """A program may drop a bad batch now and then. Here the backward before each used one is dropped."""
     before = [passes[index - 1] for index, backward in enumerate(passes) if index and backward.stepped]
     if all(each.cleared and not each.stepped and not each.is_read for each in before) and before[0].cleared:
+        words = messages.not_accumulated(f"the gradients of {names.quoted(used[0].stepped)}")
         yield causes.warning(
             "IPL604",
             Place(before[0].cleared, "zero_grad"),
-            messages.not_accumulated(f"the gradients of {names.quoted(used[0].stepped)}"),
+            wording.of_clearing(words, before[0].cleared),
             f"the steps used {len(used)} of {len(passes)} backward passes",
             ("backward", "the gradients are computed here", before[0].stack),
         )

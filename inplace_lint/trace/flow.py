@@ -100,8 +100,9 @@ class Flow:
     totals: dict[object, Total] = field(default_factory=dict)
     in_losses: int = 0  # the cuts and totals whose values reached a loss
     in_layers: int = 0  # those whose values were the input of a trainable weight
-    in_numbers: int = 0  # those whose values went on outside torch
+    in_numbers: dict[object, tuple[Stack, int]] = field(default_factory=dict)  # those whose values left torch, by place
     targets: Values = _NOTHING  # what the targets of losses came from
+    compared_by_owner: int = 0  # weights in a target that their own layer makes, as in `x - self.centers`
     _values: weakref.WeakKeyDictionary[Any, Values] = field(default_factory=weakref.WeakKeyDictionary)
     _exits: deque[tuple[int, float | None]] = field(default_factory=lambda: deque(maxlen=_MOST_TERMS))
     _numbers: dict[object, tuple[float, dict[int, float | None]]] = field(default_factory=dict)
@@ -183,7 +184,9 @@ class Flow:
             self._note_target(*call.sources[:2])
         cut = self._cut(call, weights) if weights and not needs_grad else 0
         if not outputs:
-            self.in_numbers |= cuts | cut
+            if cuts | cut:
+                stack = self.stack()
+                self.in_numbers[stack.key] = stack, cuts | cut | self.in_numbers.get(stack.key, (stack, 0))[1]
             self._exits.append((cuts | cut, call.result if type(call.result) is float else None))
             return
         has_graph = needs_grad and any(source.has_graph for source in call.sources)
@@ -198,6 +201,9 @@ class Flow:
         if prediction.weights and not prediction.weights & target.weights:
             weights, cuts = _joined([self.targets, target])
             self.targets = Values(weights=weights, cuts=cuts)
+            for module in running_modules()[-1:] if target.weights else ():
+                own = (self.weights.by_id.get(id(each)) for each in module._parameters.values())
+                self.compared_by_owner |= sum({weight.bit for weight in own if weight}) & target.weights
 
     def _store(self, output: torch.Tensor, values: Values, cut: int, call: Call) -> None:
         if (storage := storage_of(output)) is None:
@@ -229,6 +235,7 @@ class Flow:
                 return _NOT_USED_YET
             weight = self.weights.note_first_use(tensor, self.stack())
         weight.is_trainable |= tensor.requires_grad
+        weight.awaits_backward |= has_graph
         if weight.model and weight.model.first_used is weight and has_graph:
             self._is_evaluating = any(not module.training for module in running_modules()[:1])
             self._passes += self._is_evaluating

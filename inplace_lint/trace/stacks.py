@@ -35,9 +35,12 @@ class Stack(NamedTuple):
     def is_in(self, file_name: str) -> bool:
         return any(os.path.basename(code.co_filename) == file_name for code in self.codes)
 
+    def is_in_call(self, function: str) -> bool:
+        return any(code.co_name == function for code in self.codes)
+
     @property
     def is_in_forward(self) -> bool:
-        return any(code.co_name == "_call_impl" for code in self.codes)
+        return self.is_in_call("_call_impl")
 
     def from_depth(self, depth: int) -> Stack:
         return Stack(self.codes[depth:], self.offsets[depth:])

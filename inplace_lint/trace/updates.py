@@ -51,6 +51,7 @@ class Gradient:
     is_clipped_in_time: bool = False
     clipped_late: Stack | None = None
     clipped_scaled: Stack | None = None
+    read: Stack | None = None  # by the program, for the first time
 
 
 class _Entry(NamedTuple):
@@ -116,6 +117,7 @@ class Updates:
         elif (is_scaler := code.co_filename.endswith("grad_scaler.py")) or _may_use_it(code):
             gradient.is_scaled &= not is_scaler
             weight.is_skipped |= is_scaler
+            gradient.read = gradient.read or self._stack()
             for backward in gradient.pending[-1:] if is_scaler else gradient.pending:
                 backward.is_read = True
 
@@ -157,6 +159,8 @@ class Updates:
             gradient = self.gradients[weight]
             for backward in gradient.pending if weight in step.measured else ():
                 backward.stepped |= weight.bit
+            weight.steps_in_vain += weight.awaits_backward and weight not in step.measured
+            weight.awaits_backward = False
             gradient.piled_steps += gradient.is_spent and bool(gradient.pending)
             gradient.pending.clear()
             gradient.is_spent = True
@@ -221,6 +225,7 @@ def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:
 
 
 def _record(weight: Weight, low: float, high: float, moved: float, rate: float) -> None:
+    weight.has_rate_fallen |= any(rate < last for last in weight.rates[-1:])
     weight.rates = [*weight.rates[-1:], rate]
     weight.steps_at_rate_zero = 0 if rate else weight.steps_at_rate_zero + 1
     weight.is_trainable = True

@@ -53,10 +53,17 @@ class Optimizer:
     made: Made | None
     bits: int = 0  # of its weights
     steps: int = 0
+    watched_steps: int = 0
+    cleared_at: Stack | None = None  # if it was made unseen, and met in its `zero_grad`
+    is_held_back: bool = False  # a schedule keeps it below the rate that it was made with
     stepped_at: Stack | None = None
     scheduled_at: Stack | None = None
     is_schedule_running: bool = False
     follows: list[Pass] = field(default_factory=list)  # the last backward before each step
+
+    @property
+    def is_torch(self) -> bool:
+        return self.kind.__module__.startswith("torch.")
 
 
 @dataclass(eq=False)
@@ -85,6 +92,8 @@ class Weight:
     samples: list[torch.Tensor] = field(default_factory=list)  # of its values, at its first use and its last
     sampled_at: int = -1
 
+    awaits_backward: bool = False  # it has joined a graph since the last step
+    steps_in_vain: int = 0  # after such a forward, with no gradient
     arrived: Pass | None = None  # the last backward that gave it a gradient
     cleared: Stack | None = None  # where a gradient was thrown away unused
     is_skipped: bool = False  # a GradScaler had the gradient, and may have skipped the step
@@ -94,6 +103,7 @@ class Weight:
     is_non_finite: bool = False
     moved: float = 0  # the largest share of its values that one step changed
     rates: list[float] = field(default_factory=list)  # of its last two steps
+    has_rate_fallen: bool = False
 
     @property
     def moves(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from inplace_lint.rules import advice, messages
 from inplace_lint.rules.messages import Words
+from inplace_lint.trace.stacks import Stack
 
 _FIND_THE_NAN = "`inplace-lint run --non-finite` stops at the op that is the cause"
 
@@ -12,6 +13,25 @@ def left_out(names: str) -> Words:
     message = f"the weights of {names} get gradients, but no optimizer holds them"
     help = "give them to this optimizer; `parameters()` is a generator, so call it anew for each pass over it"
     return Words(message, "they are left out here", help + messages.OR_FREEZE)
+
+
+def given_others(names: str, *, held: str) -> Words:
+    help = f"give them to this optimizer in place of {held}, which another one holds"
+    return left_out(names)._replace(help=help)
+
+
+def never_stepped(names: str) -> Words:
+    return messages.never_stepped(names)._replace(label="it only clears their gradients")
+
+
+def no_backward(names: str) -> Words:
+    message = f"no backward comes before this step, so the weights of {names} do not train"
+    return Words(message, "it finds no gradient", "call `backward()` on the loss before this step")
+
+
+def only_renamed(names: str) -> Words:
+    message = f"this update only rebinds a variable, so the weights of {names} stay as they are"
+    return Words(message, "the result is a new tensor", messages.IN_PLACE)
 
 
 def made_in_forward(names: str) -> Words:
@@ -58,8 +78,13 @@ def scheduled_to_zero(names: str) -> Words:
     return Words(message, "it is stepped, and gives 0", "check its number of steps, and how often it is stepped")
 
 
-def cleared(names: str) -> Words:
-    return messages.cleared_too_soon(f"the gradients of {names}")
+def cleared(names: str, *, at: Stack) -> Words:
+    return of_clearing(messages.cleared_too_soon(f"the gradients of {names}"), at)
+
+
+def of_clearing(words: Words, at: Stack) -> Words:
+    """`p.grad = None` clears too."""
+    return words if at.is_in_call("zero_grad") else words._replace(message=words.message.replace("`zero_grad`", "this"))
 
 
 def rounded(names: str, *, rate: float, dtype: str, is_half: bool) -> Words:

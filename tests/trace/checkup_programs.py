@@ -18,6 +18,7 @@ FIT = "out = model(data); fit = out.square().mean()"
 CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 0.1)"
 SCALER = f"{SGD}\nscaler = torch.amp.GradScaler('cpu')"
 SCALED = "scaler.scale(model(data).square().mean()).backward()"
+TABLE = "table = nn.Embedding(2, 1)"
 GAN = (
     "for_body = torch.optim.SGD(model.body.parameters(), lr=0.1)\n"
     "for_head = torch.optim.SGD(model.head.parameters(), lr=0.1)"
@@ -91,6 +92,65 @@ FAULTS = {
         "keep the tensor for the loss",
         ".item()",
         "",
+    ),
+    "through NumPy, in a function": Fault(
+        training(
+            "h = smooth(model.body(data))",
+            "out = model.head(h)",
+            "out.sum().backward()",
+            before=f"{SGD}\ndef smooth(h):\n    a = h.detach().numpy()  # IPL603\n    return torch.from_numpy(a / 2)",
+        ),
+        "no-gradient",
+        "leave this tensor attached",
+        "smooth(model.body(data))",
+        "model.body(data) / 2",
+    ),
+    "no backward": Fault(
+        loop("optimizer.zero_grad()", FIT, "optimizer.step()  # IPL603"),
+        "no-gradient",
+        "call `backward()`",
+        FIT,
+        PLAIN,
+    ),
+    "an update of a loop's variable": Fault(
+        loop(
+            f"model.zero_grad(); {PLAIN}",
+            "for p in model.parameters():",
+            "    with torch.no_grad(): p = p - 0.1 * p.grad  # IPL603",
+            before="",
+        ),
+        "no-optimizer",
+        "in place",
+        "p = p -",
+        "p -=",
+    ),
+    "a table of centres that is left out": Fault(
+        training("(model(data) - table.weight).square().sum().backward()", before=f"{TABLE}\n{SGD}  # IPL603"),
+        "no-optimizer",
+        "give them to this optimizer",
+        "SGD(model.parameters()",
+        "SGD([*model.parameters(), table.weight]",
+    ),
+    "a loss's own weights that are left out": Fault(
+        training(
+            "table(model(data)).square().sum().backward()",
+            before=f"{TABLE}\ntable.forward = lambda out: out - table.weight\n{SGD}  # IPL603",
+        ),
+        "no-optimizer",
+        "give them to this optimizer",
+        "SGD(model.parameters()",
+        "SGD([*model.parameters(), table.weight]",
+    ),
+    "two optimizers for the critic": Fault(
+        loop(
+            *GAN_STEP,
+            before="critic = torch.optim.SGD(model.head.parameters())\n"
+            "maker = torch.optim.Adam(model.head.parameters())  # IPL603",
+        ),
+        "no-optimizer",
+        "in place of `Net.head`",
+        "Adam(model.head",
+        "Adam(model.body",
     ),
     "a rebound leaf": Fault(
         loop(
@@ -351,6 +411,12 @@ DISTILS = "(model(data) - target).square().mean().backward()"
 NORMAL = {
     "logged": (training(FIT, "fit.backward()", "fit.item(); out.detach().numpy()"), set()),
     "frozen": (training(PLAIN, before=f"model.body.requires_grad_(False)\n{SGD}"), {"frozen"}),
+    "a head that is only logged": (
+        training("h = model.body(data)", "seen = model.head(h).argmax(0).item()", "h.sum().backward()"),
+        {"no-gradient"},
+    ),
+    "frozen by dropping gradients": (training(PLAIN, "for p in model.head.parameters(): p.grad = None"), {"frozen"}),
+    "steps that only plot a schedule": (loop("optimizer.step()", before=f"{SGD}\nmodel(data)"), {"no-gradient"}),
     "a teacher": (training("with torch.no_grad(): target = net(data)", DISTILS), {"frozen"}),
     "a teacher in the optimizer": (
         training("with torch.no_grad(): target = net(data)", DISTILS, before=f"model.teacher = net\n{SGD}"),
@@ -359,7 +425,7 @@ NORMAL = {
     "a teacher in eval mode": (training("target = net(data)", DISTILS, before=f"net.eval()\n{SGD}"), {"frozen"}),
     "a target network": (
         training("target = old(data + 1)", DISTILS, before=f"import copy\nold = copy.deepcopy(model)\n{SGD}"),
-        {"frozen"},
+        {"no-optimizer"},
     ),
     "only the input trains": (
         training("model(x).sum().backward()", before="optimizer = torch.optim.SGD([x])"),
@@ -424,7 +490,7 @@ NORMAL = {
         training(PLAIN, before=f"{SGD}\nmodel.body.requires_grad_(False)"),
         {"frozen"},
     ),
-    "a teacher that gets gradients": (training("target = net(data)", DISTILS), {"frozen"}),
+    "a teacher that gets gradients": (training("target = net(data)", DISTILS), {"no-optimizer"}),
     "a teacher's labels": (
         training(
             "F.cross_entropy(model.body(data), net(data).argmax(1)).backward()", before=f"model.teacher = net\n{SGD}"
@@ -509,4 +575,25 @@ NORMAL = {
         ),
         {"skipped"},
     ),
+}
+
+# Each has no finding when `--steps` ends it before its second epoch, and these states beside "training".
+WAITING = {
+    "an optimizer": (
+        loop(f"model.zero_grad(); {PLAIN}; for_body.step()", "if step > 50: for_head.step()", before=GAN, steps=99),
+        {"never-stepped"},
+    ),
+    **{
+        f"a schedule from {start}": (
+            training(
+                "model(data.bfloat16()).sum().backward()",
+                "if step > 50: plan.step()",
+                before=f"model.bfloat16()\n{SGD}\n"
+                f"plan = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: epoch + {start})",
+                steps=99,
+            ),
+            {"warming-up"},
+        )
+        for start in (0, 1e-6)
+    },
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from inplace_lint.trace.attach import tracing
-from inplace_lint.trace.session import Session
+from inplace_lint.trace.session import Session, StepsDone
 
 PRELUDE = """\
 import torch
@@ -48,13 +48,13 @@ def trace(tmp_path):
     """Run a program in this process, traced or not."""
     paths = (tmp_path / f"program{number}.py" for number in range(100))
 
-    def run(body, *, traced=True, non_finite=False, device="cpu"):
+    def run(body, *, traced=True, non_finite=False, device="cpu", steps=None):
         path, text = next(paths), PRELUDE + textwrap.dedent(body)
         path.write_text(text, encoding="utf-8")
         names, error = {"__name__": "program", "DEVICE": device}, None
-        session = Session(non_finite=non_finite)
+        session = Session(non_finite=non_finite, steps=steps)
         try:
-            with tracing(session) if traced else contextlib.nullcontext():
+            with contextlib.suppress(StepsDone), tracing(session) if traced else contextlib.nullcontext():
                 exec(compile(text, str(path), "exec"), names)
         except (RuntimeError, FloatingPointError) as raised:
             error = raised

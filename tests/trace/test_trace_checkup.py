@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checkup_programs import FAULTS, MODEL, NORMAL, PLAIN, SGD, loop, training
+from checkup_programs import FAULTS, GAN, MODEL, NORMAL, PLAIN, SGD, WAITING, loop, training
 from torch import nn
 
 from inplace_lint.report import Report
@@ -21,11 +21,11 @@ def test_a_fault_is_named_and_its_help_cures_it(trace, name):
     traced.assert_as_marked()
     (finding,) = traced.findings
     assert (traced.error, finding.level) == (None, "warning")
-    assert states(traced) - {"unused", "frozen"} == {fault.state} - {None}
+    assert states(traced) - {"unused", "frozen", "updated-elsewhere"} == {fault.state} - {None}
     assert fault.help in finding.help
     cured = trace(fault.program.replace(fault.old, fault.new))
     assert (cured.error, cured.findings) == (None, ())
-    assert "training" in {weight.state for weight in cured.training.weights}
+    assert {"training", "updated-elsewhere"} & {weight.state for weight in cured.training.weights}
 
 
 @pytest.mark.parametrize("name", NORMAL)
@@ -35,6 +35,35 @@ def test_what_is_normal_has_no_finding_and_trains_as_without_the_tracer(trace, n
     assert (traced.error, traced.findings, states(traced)) == (None, (), expected)
     for one, other in zip(traced.names["model"].parameters(), plain.names["model"].parameters(), strict=True):
         assert torch.equal(one, other)
+
+
+@pytest.mark.parametrize("name", WAITING)
+def test_what_waits_for_a_later_epoch_has_no_finding(trace, name):
+    program, expected = WAITING[name]
+    traced = trace(program, steps=10)
+    assert (traced.findings, states(traced)) == ((), expected)
+
+
+def test_steps_after_the_window_do_not_change_its_verdict(trace):
+    critic = "model.zero_grad(); model.head(model.body(data).detach()).sum().backward(); for_head.step()"
+    traced = trace(loop(critic, f"if step > 20: {PLAIN}; for_body.step()", before=GAN, steps=25))
+    assert {each.reason for each in traced.training.untrained} == {"no gradient has arrived yet"}
+
+
+def test_clearing_by_hand_is_not_called_zero_grad(trace):
+    (finding,) = trace(training(PLAIN, "for p in model.parameters(): p.grad = None")).findings
+    assert finding.message.startswith("this clears the gradients of `model`")
+
+
+def test_an_optimizer_from_before_the_watch_that_never_steps():
+    layer = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(layer.parameters())
+    with watch(quiet=True) as watched:
+        for _ in range(3):
+            optimizer.zero_grad()
+            layer(torch.ones(1)).backward()
+    assert [each.code for each in watched.findings] == ["IPL603"]
+    assert {each.state for each in watched.training.weights} == {"never-stepped"}
 
 
 def test_the_message_names_the_weights_and_the_cut(trace):
