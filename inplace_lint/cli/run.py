@@ -75,7 +75,7 @@ def run(
         with contextlib.suppress(OSError):  # the last write reports it
             if path and not is_stream(path):  # a pipe takes only one report
                 write_report(session.report(base), output_format, path)
-            is_at_the_end = session.has_ended or (session.checkup and session.checkup.steps == steps)
+            is_at_the_end = session.has_ended or (session.checkup and session.checkup.is_done)
             if silent and not is_at_the_end:
                 place = Report(base=base).place(finding.location)
                 write_text(sys.__stderr__, f"inplace-lint: {finding.code} at {place}: {printable(finding.message)}\n")
@@ -98,6 +98,10 @@ def run(
             if not _rank():
                 with contextlib.suppress(OSError, ValueError):
                     write_text(err, tree(report))
+                    if session.is_stopped and steps and report.training and report.training.steps < steps:
+                        write_text(
+                            err, "inplace-lint: ended early, since its backward passes led to no optimizer step\n"
+                        )
         fails = fail_on and any(each.level == "error" or fail_on is FailOn.WARNING for each in report.findings)
         return status or int(bool(fails))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,21 +13,21 @@ import torch
 
 from inplace_lint.findings import Finding
 from inplace_lint.report.training import Training
-from inplace_lint.trace import explain_training, graph
-from inplace_lint.trace.diagnosis import Diagnosis
+from inplace_lint.trace import clues, explain_training, graph
+from inplace_lint.trace.diagnosis import MOST_SKIPS, Diagnosis
 from inplace_lint.trace.flow import Flow, Values
 from inplace_lint.trace.graph import Backward, Node
+from inplace_lint.trace.kept_lists import KeptLists
 from inplace_lint.trace.session import Session
-from inplace_lint.trace.stacks import Stack
+from inplace_lint.trace.stacks import Stack, sites_of
 from inplace_lint.trace.storages import Histories
 from inplace_lint.trace.tensors import tensors_in
-from inplace_lint.trace.updates import FEWEST_STEPS, Pass, Step, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, MOST_BACKWARDS_A_STEP, Pass, Step, Updates
 from inplace_lint.trace.weights import Origins, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 
 WATCHED_STEPS = 20
 _MOST_WATCHED_STEPS = 1000
-_MOST_BACKWARDS_A_STEP = 1024  # beyond any real accumulation
 _MOST_OPS_A_BACKWARD = 100_000
 
 
@@ -35,7 +36,8 @@ class _Window:
     """`searched` are the backwards in which a zero gradient has been looked for."""
 
     ops_left: int = _MOST_OPS_A_BACKWARD
-    backwards_left: int = _MOST_BACKWARDS_A_STEP
+    backwards_left: int = MOST_BACKWARDS_A_STEP
+    is_cut_short: bool = False  # by `--steps`
     searched: set[object] = field(default_factory=set)
     zeroed: dict[Weight, Zeroed] = field(default_factory=dict)
     nested_leaves: list[torch.Tensor] | None = None  # during a backward
@@ -55,6 +57,7 @@ class CheckUp:
         weights = Weights(self.origins)
         self.weights = weights
         self.updates = Updates(weights, self._histories, self._stack)
+        self.kept_lists = KeptLists()
         self.flow = Flow(weights, self._stack)
         self.is_open = True
         self.is_following = True  # each op
@@ -62,13 +65,22 @@ class CheckUp:
         self._window = _Window()
         self._steps: dict[int, Step] = {}
         self.steps = 0  # of the optimizer that has stepped most often
+        self.is_done = False  # with what `--steps` asked for
         self._watched_steps = 0
         self._doubted: dict[Finding, list[Weight]] = {}
 
     @property
     def is_watching(self) -> bool:
         """A program with no optimizer has no steps to count, so it is watched for as many backward passes."""
-        return self.is_open and (bool(self.weights.optimizers) or len(self.updates.passes) < WATCHED_STEPS)
+        return self.is_open and (self._awaits_steps or len(self.updates.passes) < WATCHED_STEPS)
+
+    @property
+    def _awaits_steps(self) -> bool:
+        return bool(self.weights.optimizers or self._session.steps)
+
+    @property
+    def _steps_to_watch(self) -> int:
+        return min(self._session.steps or WATCHED_STEPS, _MOST_WATCHED_STEPS)
 
     @property
     def can_judge(self) -> bool:
@@ -89,19 +101,23 @@ class CheckUp:
             updates=self.updates,
             zeroed=self._window.zeroed,
             steps=self._watched_steps,
-            is_cut_short=self._watched_steps == self._session.steps or self._session.has_failed,
+            is_cut_short=self._window.is_cut_short or self._session.has_failed,
         )
 
     def conclude(self) -> None:
         if not self.is_open:
             return
         self.is_open = False
+        self._window.is_cut_short = self.is_done
         self.is_following = False
         self.flow.close()
         for optimizer in list(self.weights.live_optimizers):
             self.weights.name_the_rest(optimizer)
         diagnosis = self._diagnosis()
-        for finding in explain_training.findings(self.flow, self.updates, diagnosis.names):
+        for finding in (
+            *explain_training.findings(self.flow, self.updates, diagnosis.names),
+            *self.kept_lists.findings(),
+        ):
             self._session.add(finding, silent=True)
         for finding, weights in diagnosis.findings():
             self._session.add(finding, silent=True)
@@ -167,22 +183,40 @@ class CheckUp:
         cleanup.callback(setattr, window, "nested_leaves", None)
         is_scaled = any(graph.built_of(node).stack.is_in("grad_scaler.py") for node in nodes[:3])
         this = Pass(backward.stack, self.flow.note_backward(roots), is_scaled)
-        self.updates.before_backward()
+        by_hand = self.updates.before_backward(leaves)
         search = ZeroSearch(self._session, nodes, cleanup) if self._needs_search(backward) else None
 
         def after_backward() -> None:
             self.updates.after_backward(this, leaves)
-            self.updates.live_graphs.add(backward)
+            self.kept_lists.note_backward(backward, nodes)
             self._is_updating = bool(self._steps)  # this was a closure's backward
             for tensor, culprit in search.culprits() if search else ():
                 if weight := self.weights.by_id.get(id(tensor)):
                     window.zeroed.setdefault(weight, culprit)
             self._follow_again()
-            window.backwards_left -= bool(self.weights.optimizers)
-            if window.backwards_left <= 0:
-                self.conclude()
+            window.backwards_left = MOST_BACKWARDS_A_STEP if by_hand else window.backwards_left - self._awaits_steps
+            self._end_without_steps()
 
         return after_backward
+
+    def _end_without_steps(self) -> None:
+        """Accumulation keeps its gradients and leaves the weights alone, so only the last limit can end it."""
+        if self._session.steps:
+            self.is_done = (
+                self.updates.steps_by_hand >= self._steps_to_watch
+                or (self.updates.wasted_passes == max(self._steps_to_watch, MOST_SKIPS) and not self._may_yet_step())
+                or self._window.backwards_left <= 0
+            )
+        if self.is_done or self._window.backwards_left <= 0:
+            self.conclude()
+        if self.is_done:
+            self._session.stop()
+
+    def _may_yet_step(self) -> bool:
+        """Passes may be wasted on a benchmark, or between steps that are far apart, but not by a GradScaler."""
+        wasted = self.updates.passes[-2]
+        made = (sites_of(each.made.stack) for each in self.weights.optimizers if each.made)
+        return not wasted.is_read and any(clues.is_stepped_in_source(each, sites_of(wasted.stack)) for each in made)
 
     def _needs_search(self, backward: Backward) -> bool:
         """Once for each backward of the program, when a weight has had zeros and nothing else."""
@@ -220,8 +254,8 @@ class CheckUp:
         if (step := self._steps.pop(id(optimizer), None)) is None:
             return
         own = self.weights.record_of(optimizer)
-        own.steps += 1
-        self.steps = max(self.steps, own.steps)
+        self.steps = max(self.steps, self.weights.count_step(own))
+        self.is_done |= self.steps >= (self._session.steps or math.inf)
         if not step.measured:
             step.measure_gradients()
         step.conclude()
@@ -236,9 +270,9 @@ class CheckUp:
             own.follows += self.updates.passes[-1:]
             if own.steps == 1:
                 self.weights.name_the_rest(optimizer)
-            self._window.backwards_left = _MOST_BACKWARDS_A_STEP
+            self._window.backwards_left = MOST_BACKWARDS_A_STEP
             self._watched_steps = self.steps
-            if self.steps >= min(self._session.steps or WATCHED_STEPS, _MOST_WATCHED_STEPS):
+            if self.steps >= self._steps_to_watch:
                 self.conclude()
         elif step.measured:
             self._withdraw()

@@ -19,7 +19,7 @@ from inplace_lint.trace.exits import before_hard_exit, exit_with_workers
 from inplace_lint.trace.session import Session
 
 Install: TypeAlias = Callable[[Session], contextlib.AbstractContextManager[None]]
-_Sent: TypeAlias = tuple[list[Finding], list[FileError], Training]
+_Sent: TypeAlias = tuple[list[Finding], list[FileError], Training, bool]
 
 
 class Children:
@@ -29,6 +29,7 @@ class Children:
         self._session = session
         self._install = install
         self._folder: str | None = None
+        self._were_stopped = False
 
     def traced(self, function: Callable[..., object]) -> Callable[..., object]:
         self._folder = self._folder or tempfile.mkdtemp(prefix="inplace-lint-")
@@ -36,9 +37,7 @@ class Children:
 
     def stop_if_they_did(self) -> None:
         """What follows in the parent would look for the results of a whole run."""
-        steps = self._session.steps
-        training = self._session.training_of_children
-        if steps and training and training.steps >= steps:
+        if self._were_stopped:
             self._session.stop()
 
     def close(self) -> None:
@@ -54,7 +53,8 @@ class Children:
                 taken = os.path.join(self._folder, "taken")  # a child that is still running writes a new file
                 os.replace(os.path.join(self._folder, name), taken)
                 with open(taken, "rb") as file:
-                    findings, errors, training = msgspec.json.decode(file.read(), type=_Sent)
+                    findings, errors, training, is_stopped = msgspec.json.decode(file.read(), type=_Sent)
+                self._were_stopped |= is_stopped
                 self._session.training_of_children = max(
                     training, self._session.training_of_children or training, key=lambda each: each.steps
                 )
@@ -80,7 +80,10 @@ class _TracedFunction:
             with contextlib.suppress(OSError):  # the parent has stopped tracing
                 if os.path.isdir(self.folder):
                     path = os.path.join(self.folder, str(os.getpid()))
-                    write_atomically(path, msgspec.json.encode((report.findings, report.errors, report.training)))
+                    is_done = bool(session.checkup and session.checkup.is_done)
+                    write_atomically(
+                        path, msgspec.json.encode((report.findings, report.errors, report.training, is_done))
+                    )
 
         def send_before_exit(status: int) -> int:
             send()

@@ -114,14 +114,3 @@ def rebinds_to_update(site: Site) -> bool:
 
 def reads_a_gradient(site: Site) -> bool:
     return site.statement is not None and "grad" in map(name_of, ast.walk(site.statement))
-
-
-def appending_of_loss(backward: Site) -> Site | None:
-    """The `history.append(loss)` in the loop of `loss.backward()`."""
-    names = {node.id for node in ast.walk(backward.node or ast.Pass()) if isinstance(node, ast.Name)}
-    for statement in backward.statements:
-        match statement:
-            case ast.Expr(ast.Call(func=ast.Attribute(attr="append"), args=[ast.Name(id=name)])) if name in names:
-                if backward.shares_loop_with(site := backward.at(statement)):
-                    return site
-    return None

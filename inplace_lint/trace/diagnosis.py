@@ -20,12 +20,12 @@ from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow
 from inplace_lint.trace.stacks import Site, Stack, is_torch, sites_of
 from inplace_lint.trace.transparency import is_tracer
-from inplace_lint.trace.updates import FEWEST_STEPS, Updates
+from inplace_lint.trace.updates import FEWEST_STEPS, MOST_BACKWARDS_A_STEP, Updates
 from inplace_lint.trace.weights import Optimizer, Weight, Weights
 from inplace_lint.trace.zeros import Zeroed
 
 _PATIENCE = 10  # steps that a program may mean to wait, as a generator does for its critic
-_MOST_SKIPS = 20  # by then a GradScaler has halved its usual scale to below 1
+MOST_SKIPS = 20  # by then a GradScaler has halved its usual scale to below 1
 
 # A mask, a gate or a factor of zero switches a part off on purpose: an idle expert, or a loss that starts later.
 _SELECTS = re.compile(
@@ -88,6 +88,7 @@ class Diagnosis:
         """Each with the weights that it is about."""
         if (self.steps or len(self.updates.passes)) < FEWEST_STEPS:
             return
+        watched = f"{self.steps} steps" if self.steps else f"{len(self.updates.passes)} backward passes"
         groups = defaultdict(list)
         for weight, outcome in self._outcomes.items():
             if outcome.place and outcome.words:
@@ -101,7 +102,7 @@ class Diagnosis:
                 code,
                 place,
                 words(self.names.quoted(group)),
-                f"in {self.steps} steps, {reason}",
+                f"in {watched}, {reason}",
                 ("saved", "the weights are used here", first.used),
                 ("backward", "they get gradients here", first.arrived.stack if first.arrived else None),
                 ("defined", "their optimizer is made here", made.stack if made else None),
@@ -129,7 +130,7 @@ class Diagnosis:
         if weight.is_skipped:
             outcome = Outcome("skipped", "the GradScaler skipped every step", Place(weight.arrived.stack, "backward"))
             skips = sum(backward.is_read and bool(backward.reached & weight.bit) for backward in self.updates.passes)
-            return outcome._replace(words=wording.always_skipped) if skips >= _MOST_SKIPS else outcome
+            return outcome._replace(words=wording.always_skipped) if skips >= MOST_SKIPS else outcome
         if not optimizer.steps:
             return self._never_stepped(weight, optimizer)
         return self._cleared(weight, optimizer)
@@ -237,8 +238,9 @@ class Diagnosis:
 
     def _never_stepped(self, weight: Weight, optimizer: Optimizer) -> Outcome:
         outcome = Outcome("never-stepped", "gradients arrive, but their optimizer has not stepped")
-        is_overdue = self.steps >= _PATIENCE or not self.is_cut_short
-        if not is_overdue or (optimizer.made and self._may_step_later(optimizer.made.stack)):
+        is_early = self.is_cut_short and self.steps < _PATIENCE and len(self.updates.passes) < MOST_BACKWARDS_A_STEP
+        is_waiting = is_early or (optimizer.made and self._may_step_later(optimizer.made.stack))
+        if is_waiting and self.updates.wasted_passes < MOST_SKIPS:
             return outcome
         if optimizer.made is None:
             place = Place(optimizer.cleared_at, "zero_grad") if optimizer.cleared_at else None

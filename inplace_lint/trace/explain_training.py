@@ -7,14 +7,12 @@ from collections.abc import Iterator
 
 from inplace_lint.findings import Finding
 from inplace_lint.rules import messages
-from inplace_lint.trace import causes, clues, wording
+from inplace_lint.trace import causes, wording
 from inplace_lint.trace.causes import Names, Place
 from inplace_lint.trace.flow import Cut, Flow, Term
 from inplace_lint.trace.stacks import Stack
 from inplace_lint.trace.updates import FEWEST_STEPS, Pass, Updates
 from inplace_lint.trace.weights import Weight
-
-_GRAPHS_THAT_SHOW_A_LEAK = 8
 
 
 def findings(flow: Flow, updates: Updates, names: Names) -> Iterator[Finding]:
@@ -27,6 +25,8 @@ def findings(flow: Flow, updates: Updates, names: Names) -> Iterator[Finding]:
             yield from _dead_terms(used, flow, names)
             yield from _not_accumulated(passes, used, names)
     yield from _piled_up(updates, names)
+    yield from _piled_up_by_hand(updates, names)
+    yield from _left_over(flow, updates, names)
     yield from _clipped(updates, names)
     yield from _kept_graphs(flow, updates)
 
@@ -79,10 +79,46 @@ def _piled_up(updates: Updates, names: Names) -> Iterator[Finding]:
         yield causes.warning(
             "IPL604",
             Place(optimizer.stepped_at, "step"),
-            messages.piled_up(f"the gradients of {names.quoted(weights)}"),
+            wording.piled_up(names.quoted(weights), optimizer.kind),
             f"{updates.gradients[weights[0]].piled_steps} steps used gradients that an earlier step had used",
             ("backward", "each backward adds to the old gradients", weights[0].arrived.stack),
             ("defined", "the optimizer is made here", optimizer.made.stack if optimizer.made else None),
+        )
+
+
+def _piled_up_by_hand(updates: Updates, names: Names) -> Iterator[Finding]:
+    enough = max(FEWEST_STEPS - 1, updates.steps_by_hand / 2)
+    piled = {weight: each for weight, each in updates.gradients.items() if each.piled_steps >= enough}
+    weights = [weight for weight in piled if weight.optimizer is None]
+    if weights and (read := piled[weights[0]].read) and (arrived := weights[0].arrived):
+        yield causes.warning(
+            "IPL604",
+            Place(arrived.stack, "backward"),
+            wording.piled_up_by_hand(names.quoted(weights)),
+            f"{piled[weights[0]].piled_steps} backward passes added to gradients that an update had used",
+            ("read", "the gradients are used here", read),
+        )
+
+
+def _left_over(flow: Flow, updates: Updates, names: Names) -> Iterator[Finding]:
+    """Two losses may rightly add up in a shared layer. A critic's own loss has the generator's output detached."""
+    leaks = defaultdict(list)
+    for weight, gradient in updates.gradients.items():
+        others = [
+            other
+            for other, own in gradient.leftovers
+            if any(cut.weights & other.stepped & ~own.reached for cut in flow.cuts_among(own.loss.cuts))
+        ]
+        if weight.optimizer and len(others) >= FEWEST_STEPS:
+            leaks[weight.optimizer, others[0]].append(weight)
+    for (optimizer, other), weights in leaks.items():
+        assert optimizer.stepped_at
+        yield causes.warning(
+            "IPL604",
+            Place(optimizer.stepped_at, "step"),
+            wording.left_over(names.quoted(weights), names.quoted(other.stepped & ~optimizer.bits)),
+            "nothing cleared them between the two backward passes",
+            ("backward", "this backward leaves them", other.stack),
         )
 
 
@@ -110,9 +146,3 @@ def _kept_graphs(flow: Flow, updates: Updates) -> Iterator[Finding]:
             words = messages.graphs_kept("this total", in_eval_mode=total.in_eval_mode)
             seen = f"it held the graphs of {total.passes} passes"
             yield causes.warning("IPL605", Place(total.stack, total.op), words, seen)
-    if len(updates.live_graphs) >= _GRAPHS_THAT_SHOW_A_LEAK:
-        seen = f"the graphs of {len(updates.live_graphs)} backward passes were alive"
-        for stack in {each.stack.key: each.stack for each in updates.live_graphs}.values():
-            if appending := clues.appending_of_loss(Place(stack, "backward").site):
-                words = messages.graphs_kept("this list", in_eval_mode=False)
-                yield causes.warning("IPL605", Place(stack, "backward", appending), words, seen)

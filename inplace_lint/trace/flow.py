@@ -19,7 +19,7 @@ from torch import nn
 from inplace_lint.trace import clues, graph, measures
 from inplace_lint.trace.progress import running_modules
 from inplace_lint.trace.stacks import Stack, sites_of
-from inplace_lint.trace.tensors import storage_of, tensors_in
+from inplace_lint.trace.tensors import is_readable, storage_of, tensors_in
 from inplace_lint.trace.weights import Weights
 
 _EXITS = frozenset({"item", "numpy", "tolist", "float", "array"})
@@ -83,6 +83,7 @@ class Values(NamedTuple):
     detached: int = 0  # the cut that made an alias of it with no graph
     terms: tuple[Term, ...] = ()
     corrects: bool = False  # it holds a trick such as `x - x.detach()`, whose constants are meant
+    is_weighted: bool = False  # it was just multiplied by a number, as a term is and a baseline is not
     passes: int = 0  # whose graphs it sums
     last_pass: int = 0
 
@@ -156,7 +157,12 @@ class Flow:
             return values or _FROM_UNSEEN_CODE
         if values is None:
             return _NOTHING
-        return Values(cuts=values.cuts | values.detached, detached=values.detached, corrects=values.corrects)
+        return Values(
+            cuts=values.cuts | values.detached,
+            detached=values.detached,
+            corrects=values.corrects,
+            is_weighted=values.is_weighted,
+        )
 
     def note_op(self, call: Call) -> None:
         name = call.op.strip("_")
@@ -171,7 +177,7 @@ class Flow:
             for output, source in zip(outputs, call.sources, strict=False):
                 self._store(output, source, 0, call)
             return
-        needs_grad = torch.is_grad_enabled() and any(output.requires_grad for output in outputs)
+        needs_grad = name != "tensor" and torch.is_grad_enabled() and any(output.requires_grad for output in outputs)
         for index, operand in enumerate(call.operands[: len(call.sources)] if needs_grad else ()):
             if call.sources[index] is _NOT_USED_YET and operand is not outputs[0]:
                 call.sources[index] = self._use(operand, is_in_graph=True)
@@ -193,6 +199,8 @@ class Flow:
         values = Values(has_graph, weights if has_graph else 0, cuts | cut)
         if has_graph and name in _LINEAR:
             values = self._through_linear_op(name, call, values)
+        elif name in ("mul", "rmul") and any(type(each) is float and each not in (0, 1, -1) for each in call.args):
+            values = values._replace(is_weighted=not call.sources[0].detached)  # `0.9 * x.detach()` scales a gradient
         for output in outputs if needs_grad or values.cuts else ():
             self._store(output, values, cut, call)
 
@@ -272,7 +280,9 @@ class Flow:
         corrects = any(source.corrects for source in call.sources)
         if name in _SUBTRACTS and len(call.sources) == 2 and not call.sources[1].has_graph:
             constant = call.sources[1]
-            is_baseline = all(cut.op == "no_grad" for cut in self.cuts_among(constant.cuts))
+            is_baseline = not constant.is_weighted and all(
+                cut.op == "no_grad" for cut in self.cuts_among(constant.cuts)
+            )
             corrects |= bool(constant.detached)
             terms += [] if is_baseline else self._terms_of(call)
         elif name in _SUMS:
@@ -287,19 +297,33 @@ class Flow:
         return self._with_total(call, values) if name in _SUMS and call.result.numel() == 1 else values
 
     def _terms_of(self, call: Call) -> list[Term]:
-        """A constant that is added to each element, as in `logp - old_logp`, is a target or a baseline."""
+        """A constant that is added to each element, as in `logp - old_logp`, is a target or a baseline.
+
+        One with a coefficient of its own, as in `losses - 0.01 * entropies`, is a term.
+        """
         parts: list[tuple[int, int, torch.Tensor | float]] = []
         for operand, source in zip(call.operands, call.sources, strict=True):
             if source.cuts and source.weights:
                 parts.append((source.weights, source.cuts, 1.0))
             elif source.cuts and not source.has_graph and operand.shape in ((), (1,)):
                 parts.append((0, source.cuts, measures.copy_of(operand)))
+            elif source is _NOTHING and operand.shape == (1,) and (cuts := self._cuts_copied_into(operand)):
+                parts.append((0, cuts, 1.0))
         if call.result.numel() == 1:
             numbers = [each for each in call.args if isinstance(each, Real)]
             parts += [(0, cuts, float(number)) for number in numbers if (cuts := self._cuts_behind(number))]
         elif call.op != "stack":
             parts = [part for part in parts if part[0]]
+            constants = (source for source in call.sources if source.is_weighted and not source.has_graph)
+            parts += [(0, source.cuts, 1.0) for source in constants]
         return [Term(self.stack(), call.op, *part) for part in parts]
+
+    def _cuts_copied_into(self, tensor: torch.Tensor) -> int:
+        """No mode sees the constructor in `torch.Tensor([loss])`, but only that it takes the number."""
+        if not (self._exits and tensor.is_cpu and tensor.is_floating_point() and is_readable(tensor)):
+            return 0
+        number = tensor.item()
+        return next((cuts for cuts, value in self._exits if cuts and value == number and number % 1), 0)
 
     def _cuts_behind(self, number: Any) -> int:
         """A Python number has no identity to follow. One that changes from step to step is taken to come from a value
@@ -332,12 +356,13 @@ class Flow:
     def _with_total(self, call: Call, values: Values) -> Values:
         if values.last_pass == self._passes:
             return values
-        if not (self._is_evaluating or graph.is_spent(call.operands[-1].grad_fn)):
+        is_spent = graph.is_spent(call.operands[-1].grad_fn) or graph.sums_spent(call.result.grad_fn)
+        if not (self._is_evaluating or is_spent):
             return values
         stack = self.stack()
         total = self.totals.setdefault(stack.key, Total(self._next_bit(), stack, call.op))
         total.passes = max(total.passes, values.passes + 1)
-        total.in_eval_mode = not graph.is_spent(call.operands[-1].grad_fn)
+        total.in_eval_mode = not is_spent
         return values._replace(cuts=values.cuts | total.bit, passes=values.passes + 1, last_pass=self._passes)
 
 

@@ -23,6 +23,7 @@ _BUILT = "inplace_lint.built"
 _FIRST_BACKWARD = "inplace_lint.first_backward"
 _FREED_BY = "inplace_lint.freed_by"
 _OPS_AFTER_A_LOSS = 3
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Mean", "Stack", "ToCopy"})
 _RAW = "_raw_saved_"
 
 CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
@@ -115,6 +116,17 @@ def is_spent(node: Node) -> bool:
         if freed_by(node):
             return True
         node = next((edge for edge, _ in node.next_functions if edge is not None), None)
+    return False
+
+
+def sums_spent(node: Node) -> bool:
+    """Whether a total takes in a loss that has had its backward: this one, or the one that it took in last."""
+    nodes = [node]
+    for _ in range(2 * _OPS_AFTER_A_LOSS):
+        nodes = [each for each in nodes if each is not None and not is_leaf(each)]
+        if any(map(freed_by, nodes)):
+            return True
+        nodes = [edge for each in nodes if name_of(each) in _ARITHMETIC for edge, _ in each.next_functions]
     return False
 
 

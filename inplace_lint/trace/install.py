@@ -228,7 +228,7 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
 
     def after_step(*args: Any) -> None:
         checkup.after_step(*args)
-        if session.steps and checkup.steps >= session.steps:
+        if checkup.is_done:
             session.stop()
 
     _patch(undo, torch.optim.Optimizer, "add_param_group", hidden(add_and_note))

@@ -59,6 +59,11 @@ def share_moved(before: torch.Tensor, after: torch.Tensor, gradient: torch.Tenso
         return ((before != after) & is_pushed).sum() / is_pushed.sum()
 
 
+def has_changed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    with unobserved():
+        return (before.to(after) != after).any()
+
+
 def fetched(scalars: list[torch.Tensor]) -> list[float]:
     if not scalars:
         return []

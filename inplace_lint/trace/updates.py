@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
@@ -15,13 +14,14 @@ import torch
 
 from inplace_lint.trace import measures
 from inplace_lint.trace.flow import Values
-from inplace_lint.trace.graph import Backward
 from inplace_lint.trace.stacks import Stack, is_torch
 from inplace_lint.trace.storages import Histories
 from inplace_lint.trace.tensors import is_readable
 from inplace_lint.trace.weights import Weight, Weights
 
 FEWEST_STEPS = 3  # for a finding
+MOST_BACKWARDS_A_STEP = 1024  # beyond any real accumulation
+_RECENT_PASSES = 8
 _LARGE = 1 << 14  # elements
 _NO_REAL_LIMIT = 1000  # a clip to more than this only measures the norm, or allows for the scale
 
@@ -46,8 +46,11 @@ class Gradient:
     pending: list[Pass] = field(default_factory=list)
     stamp: object = None
     is_spent: bool = False  # a step has used it, and nothing has cleared it since
+    is_read_by_step: bool = False  # likewise, by a step that goes on to call its closure again
+    is_piled_in_step: bool = False
     is_scaled: bool = False
     piled_steps: int = 0
+    leftovers: list[tuple[Pass, Pass]] = field(default_factory=list)  # another optimizer's backward, and a step's own
     is_clipped_in_time: bool = False
     clipped_late: Stack | None = None
     clipped_scaled: Stack | None = None
@@ -65,17 +68,41 @@ class Updates:
     def __init__(self, weights: Weights, histories: Histories, stack: Callable[[], Stack]) -> None:
         self.passes: list[Pass] = []
         self.gradients: defaultdict[Weight, Gradient] = defaultdict(Gradient)
-        self.live_graphs: weakref.WeakSet[Backward] = weakref.WeakSet()  # only the notes on nodes hold these
+        self.steps_by_hand = 0  # in a program with no optimizer
+        self.wasted_passes = 0  # since the last step: their gradients were cleared, read at most by a GradScaler
+        self._read_by_hand: dict[Weight, torch.Tensor | None] = {}  # since the last backward, with samples of then
         self._weights = weights
         self._histories = histories
         self._stack = stack
 
-    def before_backward(self) -> None:
+    def before_backward(self, leaves: Iterable[torch.Tensor]) -> bool:
+        """Gives whether the program has updated its weights by hand since the last."""
         for weight, tensor in self._weights.held().items():
             gradient = self.gradients[weight]
             stamp = self._stamp(tensor)
             gradient.is_spent &= stamp == gradient.stamp
+            gradient.is_read_by_step &= stamp == gradient.stamp
             gradient.stamp = stamp
+        for last in self.passes[-1:]:
+            is_wasted = last.cleared and not last.stepped and (last.is_scaled or not last.is_read)
+            self.wasted_passes += bool(is_wasted)
+        moved = self._moved_by_hand(leaves) if self._read_by_hand else {}
+        for weight, tensor in moved.items():
+            gradient = self.gradients[weight]
+            gradient.piled_steps += gradient.stamp is not None and self._stamp(tensor) == gradient.stamp
+        self.steps_by_hand += bool(moved)
+        return bool(moved)
+
+    def _moved_by_hand(self, leaves: Iterable[torch.Tensor]) -> dict[Weight, torch.Tensor]:
+        tensors = {weight: each for each in leaves if (weight := self._weights.by_id.get(id(each)))}
+        changes = {
+            weight: measures.has_changed(before, after)
+            for weight, before in self._read_by_hand.items()
+            if before is not None and weight in tensors and (after := measures.sample_of(tensors[weight])) is not None
+        }
+        self._read_by_hand.clear()
+        answers = measures.fetched(list(changes.values()))
+        return {weight: tensors[weight] for weight, has_changed in zip(changes, answers, strict=True) if has_changed}
 
     def after_backward(self, backward: Pass, leaves: Iterable[torch.Tensor]) -> None:
         """A held weight's `.grad` tells the truth even where a wrapper such as FSDP2 fills it."""
@@ -87,6 +114,7 @@ class Updates:
             if stamp not in (None, gradient.stamp):
                 gradient.pending.append(backward)
                 gradient.is_scaled = backward.is_scaled
+                gradient.is_piled_in_step |= gradient.is_read_by_step
                 reached.append(weight)
             gradient.stamp = stamp
         for weight in reached:
@@ -118,7 +146,11 @@ class Updates:
             gradient.is_scaled &= not is_scaler
             weight.is_skipped |= is_scaler
             gradient.read = gradient.read or self._stack()
-            for backward in gradient.pending[-1:] if is_scaler else gradient.pending:
+            gradient.is_read_by_step |= is_torch(code) and not is_scaler
+            if not self._weights.optimizers and weight not in self._read_by_hand:
+                self._read_by_hand[weight] = measures.sample_of(tensor)
+                gradient.stamp = self._stamp(tensor)
+            for backward in gradient.pending[-1:] if is_scaler else gradient.pending or [weight.arrived]:
                 backward.is_read = True
 
     def note_cleared(self, tensor: torch.Tensor) -> None:
@@ -130,6 +162,7 @@ class Updates:
             weight.cleared = weight.cleared or self._stack()
         gradient.pending.clear()
         gradient.is_spent = False
+        gradient.is_read_by_step = False
 
     def _note_clip(self, gradient: Gradient, reader: FrameType) -> None:
         if reader.f_code.co_name == "<listcomp>" and reader.f_back:
@@ -155,13 +188,19 @@ class Updates:
         return Step(entries, getattr(optimizer, "found_inf", None) is not None)
 
     def end_step(self, step: Step) -> None:
+        self.wasted_passes = 0
+        of_others = {backward for backward in self.passes[-_RECENT_PASSES:] if backward.stepped}
         for weight, tensor, _, _ in step.entries:
             gradient = self.gradients[weight]
+            if len(gradient.pending) > 1 and gradient.pending[0] in of_others:
+                gradient.leftovers.append((gradient.pending[0], gradient.pending[-1]))
             for backward in gradient.pending if weight in step.measured else ():
                 backward.stepped |= weight.bit
             weight.steps_in_vain += weight.awaits_backward and weight not in step.measured
             weight.awaits_backward = False
-            gradient.piled_steps += gradient.is_spent and bool(gradient.pending)
+            gradient.piled_steps += gradient.is_piled_in_step or (gradient.is_spent and bool(gradient.pending))
+            gradient.is_piled_in_step = False
+            gradient.is_read_by_step = False
             gradient.pending.clear()
             gradient.is_spent = True
             gradient.stamp = self._stamp(tensor)

@@ -53,6 +53,7 @@ class Optimizer:
     made: Made | None
     bits: int = 0  # of its weights
     steps: int = 0
+    earlier_steps: int = 0  # of those that the same line made before it, as for each episode or fold
     watched_steps: int = 0
     cleared_at: Stack | None = None  # if it was made unseen, and met in its `zero_grad`
     is_held_back: bool = False  # a schedule keeps it below the rate that it was made with
@@ -144,6 +145,7 @@ class Weights:
         self.all: list[Weight] = []
         self.optimizers: list[Optimizer] = []
         self.live_optimizers: Any = WeakIdKeyDictionary()
+        self._steps_by_line: dict[object, int] = {}
         self._models: Any = WeakIdKeyDictionary()
         self._bits = (1 << number for number in itertools.count())
 
@@ -168,9 +170,18 @@ class Weights:
             first = self.by_id.get(id(next(parameters_of(optimizer), None)))
             own = first.optimizer if first else None
             if not (own and own.made and made and own.made.stack.key == made.stack.key):
-                own = Optimizer(type(optimizer), made)
+                earlier = self._steps_by_line.get(made.stack.key, 0) if made else 0
+                own = Optimizer(type(optimizer), made, earlier_steps=earlier)
             self.live_optimizers[optimizer] = own
         return own
+
+    def count_step(self, own: Optimizer) -> int:
+        """Gives its steps, with those of the optimizers that it follows."""
+        own.steps += 1
+        steps = own.earlier_steps + own.steps
+        if own.made:
+            self._steps_by_line[own.made.stack.key] = steps
+        return steps
 
     def note_optimizer(self, optimizer: Any) -> None:
         """Of two optimizers with one weight, the one that steps more often counts."""

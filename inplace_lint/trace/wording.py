@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from inplace_lint.rules import advice, messages
 from inplace_lint.rules.messages import Words
 from inplace_lint.trace.stacks import Stack
@@ -85,6 +87,24 @@ def cleared(names: str, *, at: Stack) -> Words:
 def of_clearing(words: Words, at: Stack) -> Words:
     """`p.grad = None` clears too."""
     return words if at.is_in_call("zero_grad") else words._replace(message=words.message.replace("`zero_grad`", "this"))
+
+
+def piled_up(names: str, optimizer: type) -> Words:
+    words = messages.piled_up(f"the gradients of {names}")
+    if issubclass(optimizer, torch.optim.LBFGS):
+        words = messages.piled_up(f"the gradients of {names}", "step's closure")
+        return words._replace(help="call `zero_grad()` at the start of the closure, which one step calls many times")
+    return words
+
+
+def piled_up_by_hand(names: str) -> Words:
+    words = messages.piled_up(f"the gradients of {names}")
+    return words._replace(label="this adds to the old ones", help="call the model's `zero_grad()` after each update")
+
+
+def left_over(names: str, others: str) -> Words:
+    message = f"this step also uses the gradients that the loss of {others} left in {names}"
+    return Words(message, "both losses move the weights", "call its `zero_grad()` just before its own backward")
 
 
 def rounded(names: str, *, rate: float, dtype: str, is_half: bool) -> Words:

@@ -18,6 +18,7 @@ FIT = "out = model(data); fit = out.square().mean()"
 CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 0.1)"
 SCALER = f"{SGD}\nscaler = torch.amp.GradScaler('cpu')"
 SCALED = "scaler.scale(model(data).square().mean()).backward()"
+BY_HAND = "for p in model.parameters(): p.data -= 0.05 * p.grad"
 TABLE = "table = nn.Embedding(2, 1)"
 GAN = (
     "for_body = torch.optim.SGD(model.body.parameters(), lr=0.1)\n"
@@ -396,6 +397,79 @@ FAULTS = {
         "append(fit)",
         "append(fit.detach())",
     ),
+    "a total that is added to before the backward": Fault(
+        training(FIT, "total = 0.9 * total + 0.1 * fit  # IPL605", "fit.backward()", before=f"{SGD}\ntotal = 0"),
+        None,
+        "`.item()`",
+        "0.1 * fit",
+        "0.1 * fit.item()",
+    ),
+    "a model's list of its results": Fault(
+        training(
+            FIT,
+            "seen.append((step, data))",
+            "model.kept['out'].append((step, out))  # IPL605",
+            "fit.backward()",
+            before=f"{SGD}\nseen = []; model.kept = {{'out': []}}",
+            steps=9,
+        ),
+        None,
+        "`detach()`",
+        "(step, out)",
+        "(step, out.detach())",
+    ),
+    **{
+        f"a term in {made}": Fault(
+            training(FIT, "sizes = [out.abs().mean()]", f"size = {made}  # IPL602", "(fit + size).sum().backward()"),
+            None,
+            "keep",
+            made,
+            "torch.stack(sizes)",
+        )
+        for made in ("torch.tensor(sizes, requires_grad=True)", "torch.Tensor(sizes)")
+    },
+    "a term that is subtracted": Fault(
+        training(FIT, "with torch.no_grad(): size = out.abs().mean()  # IPL602", "(fit - 0.1 * size).backward()"),
+        None,
+        "with gradients on",
+        "with torch.no_grad(): ",
+        "",
+    ),
+    "a term for each sample": Fault(
+        training(FIT, "size = out.detach().abs()  # IPL602", "(out.square() - 0.1 * size).mean().backward()"),
+        None,
+        "leave this tensor attached",
+        "out.detach()",
+        "out",
+    ),
+    "piled up in a closure": Fault(
+        loop(
+            "def closure():",
+            f"    {FIT}; fit.backward(); return fit",
+            "optimizer.zero_grad(); optimizer.step(closure)  # IPL604",
+            before="optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=3)",
+        ),
+        None,
+        "at the start of the closure",
+        FIT,
+        f"optimizer.zero_grad(); {FIT}",
+    ),
+    "piled up with no optimizer": Fault(
+        loop(f"{PLAIN}  # IPL604", BY_HAND, before=""), None, "`zero_grad()`", PLAIN, f"model.zero_grad(); {PLAIN}"
+    ),
+    "a generator's gradients in the critic's step": Fault(
+        loop(
+            "fake = model.body(data)",
+            "model.head(fake.detach()).square().mean().backward()",
+            "for_head.step(); for_head.zero_grad()  # IPL604",
+            "model.head(fake).mean().backward(); for_body.step(); for_body.zero_grad()",
+            before=GAN,
+        ),
+        None,
+        "just before its own backward",
+        "fake = ",
+        "for_head.zero_grad(); fake = ",
+    ),
     "validation with its graphs": Fault(
         training(PLAIN) + "model.eval(); total = 0\nfor _ in range(4): total += model(data).sum()  # IPL605",
         None,
@@ -417,6 +491,16 @@ NORMAL = {
     ),
     "frozen by dropping gradients": (training(PLAIN, "for p in model.head.parameters(): p.grad = None"), {"frozen"}),
     "steps that only plot a schedule": (loop("optimizer.step()", before=f"{SGD}\nmodel(data)"), {"no-gradient"}),
+    "two losses in a shared layer": (
+        loop(
+            f"model.zero_grad(); {PLAIN}; for_head.step()",
+            "model.body(data).square().mean().backward(); for_body.step()",
+            before=GAN,
+        ),
+        set(),
+    ),
+    "a gradient that is scaled down": (training(FIT, "(0.2 * out + 0.8 * out.detach()).mean().backward()"), set()),
+    "a baseline": (training(FIT, "with torch.no_grad(): old = model(data).mean()", "(fit - old).backward()"), set()),
     "a teacher": (training("with torch.no_grad(): target = net(data)", DISTILS), {"frozen"}),
     "a teacher in the optimizer": (
         training("with torch.no_grad(): target = net(data)", DISTILS, before=f"model.teacher = net\n{SGD}"),
@@ -596,4 +680,26 @@ WAITING = {
         )
         for start in (0, 1e-6)
     },
+}
+
+# With `--steps 3`, each ends in the pass of this number, with these findings.
+LONG = {
+    "a model for each episode": (
+        loop(f"if step % 2 == 0: model = Net(); {SGD}", "model.zero_grad()", PLAIN, "optimizer.step()", steps=99),
+        2,
+        [],
+    ),
+    "updates by hand": (loop("model.zero_grad()", PLAIN, BY_HAND, before="", steps=99), 3, []),
+    "no step": (
+        loop("model.zero_grad()", PLAIN, before=SGD.replace("optimizer =", "idle ="), steps=99),
+        20,
+        ["IPL603"],
+    ),
+    "every step skipped": (NORMAL["every step skipped"][0].replace("range(4)", "range(99)"), 20, ["IPL603"]),
+    "accumulation": (loop(PLAIN, "if step % 25 == 24: optimizer.step(); optimizer.zero_grad()", steps=99), 74, []),
+    "no accumulation": (
+        loop("optimizer.zero_grad()", PLAIN, "if step % 25 == 24: optimizer.step()", steps=99),
+        74,
+        ["IPL604"],
+    ),
 }

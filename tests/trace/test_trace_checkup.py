@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checkup_programs import FAULTS, GAN, MODEL, NORMAL, PLAIN, SGD, WAITING, loop, training
+from checkup_programs import FAULTS, GAN, LONG, MODEL, NORMAL, PLAIN, SGD, WAITING, loop, training
 from torch import nn
 
 from inplace_lint.report import Report
@@ -14,6 +14,7 @@ def states(traced):
     return {weight.state for weight in traced.training.weights} - {"training"}
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_named_and_its_help_cures_it(trace, name):
     fault = FAULTS[name]
@@ -42,6 +43,13 @@ def test_what_waits_for_a_later_epoch_has_no_finding(trace, name):
     program, expected = WAITING[name]
     traced = trace(program, steps=10)
     assert (traced.findings, states(traced)) == ((), expected)
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_steps_ends_a_long_program(trace, name):
+    program, last, codes = LONG[name]
+    traced = trace(program, steps=3)
+    assert (traced.names["step"], [each.code for each in traced.findings]) == (last, codes)
 
 
 def test_steps_after_the_window_do_not_change_its_verdict(trace):
