@@ -104,12 +104,16 @@ def is_stepped_in_source(made: Sequence[Site], others: Sequence[Site]) -> bool:
     return False
 
 
-def rebinds_to_update(site: Site) -> bool:
-    """Whether it is like `p = p - rate * p.grad`."""
+def discarded_update(site: Site) -> Site | None:
+    """The assignment of `for p in weights: p = p - rate * p.grad`, if the loop makes no use of the new `p`."""
     match site.statement:
-        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp(left=left, op=ast.Sub() | ast.Add())):
-            return ast.unparse(left) in (name, f"{name}.data")
-    return False
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp(op=ast.Sub() | ast.Add())) as update:
+            for loop in (each for each in site.statements if isinstance(each, ast.For) and update in ast.walk(each)):
+                later = (each for each in ast.walk(loop) if isinstance(each, ast.stmt) and each.lineno > update.lineno)
+                is_used = any(name in names_in(each, ast.Load) for each in later)
+                if name in names_in(loop.target, ast.Store) and not is_used:
+                    return site.at(update)
+    return None
 
 
 def reads_a_gradient(site: Site) -> bool:

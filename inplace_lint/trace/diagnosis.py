@@ -210,8 +210,8 @@ class Diagnosis:
             return Outcome("frozen", "frozen: a fixed network that gets gradients")
         outcome = Outcome("no-optimizer", "gradients arrive, but no optimizer holds them")
         stepping = [each for each in self.weights.optimizers if each.steps]
-        if (read := self.updates.gradients[weight].read) and clues.rebinds_to_update(Place(read).site):
-            return outcome._replace(place=Place(read), words=wording.only_renamed)
+        if (read := self.updates.gradients[weight].read) and (update := clues.discarded_update(Place(read).site)):
+            return outcome._replace(place=Place(read, instead=update), words=wording.only_renamed)
         if not stepping or self._may_be_teacher(weight) or self._is_copy(weight):
             return outcome
         siblings = weight.model.weights.values() if weight.model else ()

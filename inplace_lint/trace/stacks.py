@@ -229,7 +229,7 @@ def _statement_at(path: str, place: tuple[int, int | None]) -> ast.stmt | None:
     return found
 
 
-def names_in(statement: ast.stmt, context: type[ast.expr_context]) -> set[str]:
+def names_in(statement: ast.AST, context: type[ast.expr_context]) -> set[str]:
     names = (node for node in ast.walk(statement) if isinstance(node, (ast.Name, ast.Attribute)))
     return {ast.unparse(name) for name in names if isinstance(name.ctx, context)}
 

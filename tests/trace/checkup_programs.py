@@ -501,6 +501,10 @@ NORMAL = {
     ),
     "a gradient that is scaled down": (training(FIT, "(0.2 * out + 0.8 * out.detach()).mean().backward()"), set()),
     "a baseline": (training(FIT, "with torch.no_grad(): old = model(data).mean()", "(fit - old).backward()"), set()),
+    "fast weights": (
+        loop(PLAIN, "for p in model.parameters():", "    p = p - 0.1 * p.grad", "    p.sum()", before=""),
+        {"no-optimizer"},
+    ),
     "a teacher": (training("with torch.no_grad(): target = net(data)", DISTILS), {"frozen"}),
     "a teacher in the optimizer": (
         training("with torch.no_grad(): target = net(data)", DISTILS, before=f"model.teacher = net\n{SGD}"),
