@@ -19,11 +19,11 @@ from inplace_lint.tape.operands import LITERALS, External, Items, Operand, Slice
 def hazards(tape: Tape, trained: Mapping[Op, Backward]) -> Iterator[Hazard]:
     ratios = (op for op in tape.ops if op in trained and kind_of(op.name) in ("exp", "div"))
     for runs in grouped((op.site.node, op) for op in ratios).values():
-        if all(map(_ratio_to_itself, runs)) and (ratio := _ratio_to_itself(runs[0])):
+        if all(_ratio_to_itself(tape, op) for op in runs) and (ratio := _ratio_to_itself(tape, runs[0])):
             yield _cancelled(ratio, trained[runs[0]])
 
 
-def _ratio_to_itself(op: Op) -> Op | None:
+def _ratio_to_itself(tape: Tape, op: Op) -> Op | None:
     """The division in `p / old`, or the subtraction in `(logp - old).exp()`, if both sides are the same."""
     is_division = kind_of(op.name) == "div"
     ratio = op if is_division else op.inputs[0].source if len(op.inputs) == 1 else None
@@ -32,7 +32,8 @@ def _ratio_to_itself(op: Op) -> Op | None:
     params = {edge.param for edge in ratio.inputs}
     match [_original(edge) for edge in ratio.inputs if edge.flows]:
         case [new, old] if len(params) == len(ratio.inputs) and "<unwritten>" not in params:
-            return ratio if new.source and (_is_one(new, old) or _are_computed_alike(new, old)) else None
+            is_same = _is_one(new, old) or (_are_computed_alike(new, old) and not _has_step_between(tape, new, old))
+            return ratio if new.source and is_same else None
     return None
 
 
@@ -44,6 +45,11 @@ def _original(edge: Input) -> Input:
 
 def _is_one(new: Input, old: Input) -> bool:
     return (new.tensor, new.source) == (old.tensor, old.source)
+
+
+def _has_step_between(tape: Tape, *sides: Input) -> bool:
+    start, end = sorted(it.source.time if it.source else 0 for it in sides)
+    return any(it.kind == "step" and start < it.time < end for it in tape.training.actions)
 
 
 def _are_computed_alike(new: Input, old: Input) -> bool:
