@@ -62,7 +62,9 @@ def leftovers(tape: Tape) -> Iterator[Hazard]:
             is_earlier = mine.site.loop_pass not in passes(first.site).values()
             is_one_line = theirs.site.node is mine.site.node
             is_another = not is_one_line or _is_another_call(theirs, mine)
-            if is_certain and is_another and (is_earlier or _trains_a_critic(tape, second, mine, theirs)):
+            is_never_frozen = tape.guards.implies(first.guard, left.guard)
+            is_sure = is_certain and is_never_frozen and is_another
+            if is_sure and (is_earlier or _trains_a_critic(tape, second, mine, theirs)):
                 other = _made_as(theirs) if is_one_line else _name(theirs)
                 message = f"this step also uses the gradients that {wording.root_name(first)} left, for {other}"
                 help = f"call `zero_grad()` on {_name(mine)} right before the backward of {wording.root_name(second)}"

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 
 from inplace_lint import conventions
 from inplace_lint.ops.arithmetic import kind_of
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import is_statement
+from inplace_lint.rules.queries import is_statement, upstream
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import children, walk
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import passes
-from inplace_lint.tape.events import Backward, Op, Site, Tape
+from inplace_lint.tape.events import SUMMARY, UNKNOWN_CALL, UNKNOWN_MODULE, Backward, Op, Site, Tape
 
+_TALLYING = frozenset(
+    ("add", "sub", "rsub", "neg", "mul", "div", "sum", "mean", "view", "part", "join", "copy", "cast")
+)
 _READING_ALL = frozenset(("locals", "globals", "vars", "eval", "exec"))
 
 
@@ -28,16 +32,29 @@ def hazards(tape: Tape, trained: Collection[Op]) -> Iterator[Hazard]:
     for op in (op for op in tape.ops if op.tracked and op not in trained) if backwards else ():
         if _is_dropped_sum(op, trained) and (backward := _backward_after(tape, op, op.site)):
             yield _hazard(op.site, op.site.node, op, backward)
-        site = None if _is_a_tally(op, trained) else op.site
+        site: Site | None = op.site
         while site is not None and site not in seen:
             seen.add(site)
             if (assigned := _unread(tape, site)) and (site.function, assigned[0].id) not in told:
-                target, value = assigned
-                told.add((site.function, target.id))
-                backward = _backward_after(tape, op, site)
-                if backward and not (_sums_the_passes(site, target, value, backward) or _has_another_use(tape, site)):
-                    yield _hazard(site.at(value), target, op, backward)
+                told.add((site.function, assigned[0].id))
+                if hazard := _of_variable(tape, site, *assigned, op, trained):
+                    yield hazard
             site = site.caller
+
+
+def _of_variable(
+    tape: Tape, site: Site, target: ir.Name, value: ir.Node, op: Op, trained: Collection[Op]
+) -> Hazard | None:
+    backward = _backward_after(tape, op, site)
+    if backward is None or _sums_the_passes(site, target, value, backward) or _has_another_use(tape, site):
+        return None
+    own = _own_ops(_last_op_of(tape, site, op), trained)
+    is_penalty = bool(conventions.PENALTY.search(target.id))
+    if _is_a_tally(own) or (not is_penalty and _is_another_forward(tape, own, trained, backward)):
+        return None
+    hazard = _hazard(site.at(value), target, op, backward)
+    hazard.needs_exact_run = any(SUMMARY in it.args for it in own)
+    return hazard
 
 
 def _is_dropped_sum(op: Op, trained: Collection[Op]) -> bool:
@@ -46,11 +63,35 @@ def _is_dropped_sum(op: Op, trained: Collection[Op]) -> bool:
     return is_sum and any(edge.source in trained for edge in op.inputs)
 
 
-def _is_a_tally(op: Op, trained: Collection[Op]) -> bool:
-    """`both_losses = first + second` and `loss / count` hold nothing that no backward reaches."""
-    sources = (edge.source for edge in op.inputs if edge.flows)
-    is_known = (it is not None and (it in trained or it.site.statement is op.site.statement) for it in sources)
-    return kind_of(op.name) in ("add", "mul", "div") and all(is_known)
+def _last_op_of(tape: Tape, site: Site, first: Op) -> Op:
+    """Of the run of a statement in which `first` is."""
+    later = (op for op in tape.ops if op.time >= first.time)
+    within = takewhile(lambda op: any(it.statement is site.statement for it in wording.chain(op.site)), later)
+    return [first, *(op for op in within if op.tracked)][-1]
+
+
+def _own_ops(op: Op, trained: Collection[Op]) -> list[Op]:
+    """An op, and those behind it that no backward reaches."""
+    behind = upstream(op.inputs, lambda edge: edge.flows and edge.source is not None and edge.source not in trained)
+    return [op, *(edge.source for edge in behind if edge.source)]
+
+
+def _is_a_tally(own: list[Op]) -> bool:
+    """`first + second`, `-score` and `kl.mean()` only sum up what is trained on already."""
+    return all((kind_of(op.name) in _TALLYING or op.name == UNKNOWN_CALL) and not _takes_weights(op) for op in own)
+
+
+def _takes_weights(op: Op) -> bool:
+    return any(edge.flows and edge.source is None for edge in op.inputs)
+
+
+def _is_another_forward(tape: Tape, own: list[Op], trained: Collection[Op], backward: Backward) -> bool:
+    """A loss on another batch, as for validation, runs the layers that train, and shares no result with them."""
+    edges = [edge for op in own for edge in op.inputs if edge.flows]
+    if not any(op.layer_site or op.name == UNKNOWN_MODULE for op in own) or any(it.source in trained for it in edges):
+        return False
+    reached = graph.leaves_reached(tape.guards, backward)
+    return all(edge.tensor.history in reached for edge in edges if edge.source is None)
 
 
 def _unread(tape: Tape, site: Site) -> tuple[ir.Name, ir.Node] | None:

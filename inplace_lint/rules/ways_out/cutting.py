@@ -66,16 +66,17 @@ def reference(project: Project, clash: Clash) -> Remedy | None:
     cut = {edge: op for op in fresh for edge in op.inputs if edge.flows and edge.source in old}
     lost = leaves(cut) - leaves(clash.backward.roots, cut)
     trained = clash.trained_by(clash.backward)
-    is_awaited = trained is not None and (lost & trained or clash.kept_for_later(clash.backward, lost))
-    if not cut or is_awaited or _makes_a_term_constant(clash.backward, cut, trained):
-        return None
-    if _run_by_others(clash, clash.backward) & old:
-        return Remedy(help="`detach()` what this loop takes from before it, to keep that fixed")
     by_kind = grouped((_kind(op), op) for op in fresh)
     twins = [op for op in _behind(cut) if _kind(op)[1] and _kind(op) in by_kind]
     is_of_a_part = any(edge.tensor.partial for op in twins for edge in op.inputs if not edge.flows)
     is_copy = not is_of_a_part and any(_data([op]) & _data(by_kind[_kind(op)]) for op in twins)
-    if is_copy and (trained is not None or not lost):
+    starves_a_weight = bool(lost & (trained or set()))
+    if not cut or (starves_a_weight and not is_copy) or _makes_a_term_constant(clash.backward, cut, trained):
+        return None
+    if _run_by_others(clash, clash.backward) & old:
+        return Remedy(help="`detach()` what this loop takes from before it, to keep that fixed")
+    is_awaited = bool(lost) and (trained is None or starves_a_weight or clash.kept_for_later(clash.backward, lost))
+    if is_copy and not is_awaited:
         return _constant(project, clash, cut, ", so that it stays the fixed reference for what each pass computes anew")
     return Remedy(help=_constant(project, clash, cut, ", to keep it fixed").help)
 
