@@ -170,8 +170,8 @@ class Weights:
             first = self.by_id.get(id(next(parameters_of(optimizer), None)))
             own = first.optimizer if first else None
             if not (own and own.made and made and own.made.stack.key == made.stack.key):
-                earlier = self._steps_by_line.get(made.stack.key, 0) if made else 0
-                own = Optimizer(type(optimizer), made, earlier_steps=earlier)
+                own = Optimizer(type(optimizer), made)
+            own.earlier_steps = self._steps_by_line.get(made.stack.key, 0) - own.steps if made else 0
             self.live_optimizers[optimizer] = own
         return own
 

@@ -693,6 +693,18 @@ LONG = {
         2,
         [],
     ),
+    "clients in turn": (
+        loop(
+            f"model = clients[step % 2]; {SGD}",
+            "model.zero_grad()",
+            PLAIN,
+            "optimizer.step()",
+            before="clients = [Net(), Net()]",
+            steps=99,
+        ),
+        2,
+        [],
+    ),
     "updates by hand": (loop("model.zero_grad()", PLAIN, BY_HAND, before="", steps=99), 3, []),
     "no step": (
         loop("model.zero_grad()", PLAIN, before=SGD.replace("optimizer =", "idle ="), steps=99),
