@@ -112,14 +112,15 @@ class _Composition:
             return
         entries = listed if "_self_" in listed else [*listed, "_self_"]
         defaults = [None if entry == "_self_" else _parse(entry, default.group, package) for entry in entries]
-        for each in reversed(defaults):
-            if each and "override" in each.keywords:
-                self.choices.setdefault((each.group, each.package), each.options)
+        neighbours = [*filter(None, defaults)]
+        for named in reversed(neighbours):
+            if "override" in named.keywords:
+                self.choices.setdefault((named.group, named.package), named.options)
         for each in reversed(defaults):
             if each is None:
                 yield package, {key: value for key, value in part.data.items() if key != "defaults"}
             elif "override" not in each.keywords:
-                yield from self.parts(self._interpolated(each, [*filter(None, defaults)]))
+                yield from self.parts(self._interpolated(each, neighbours))
 
     def _interpolated(self, default: _Default, neighbours: list[_Default]) -> _Default:
         """In `- head: ${model}`, the option is the one that is picked from the group `model`."""

@@ -63,8 +63,8 @@ _MODEL_OF_PACKAGE = {
     "operator": "stdlib",
     "weakref": "stdlib",
 }
-# No gradient passes through these packages.
 _PRETRAINED_MODEL = re.compile(r"transformers\.(\w+\.)*\w+(Model|(?<!Collator)For[A-Z]\w+)(\.from_\w+)?")
+# No gradient passes through these packages.
 _GIVING_SCALARS = frozenset(("math", "os", "time", "statistics", "decimal", "fractions"))
 _GIVING_DATA = frozenset(("numpy", "random", "json", "pickle", "scipy", "sklearn", "skimage", "pandas", "cv2", "PIL"))
 _ACTIVATIONS = (

@@ -167,6 +167,12 @@ def test_repeats_take_few_steps(tmp_path, monkeypatch, source):
     assert skipping < 0.75 * thorough
 
 
+def check_with_late_and_early_step(tmp_path, monkeypatch, source):
+    correct = source.replace("i == 2", "i == 1")
+    assert raises(source) and not raises(correct)
+    return tuple(check(tmp_path, monkeypatch, it, thorough_steps=0) for it in (source, correct))
+
+
 @pytest.mark.parametrize("second", ["Net()", "lambda x: net(x)"], ids=["a like module", "a repeated call"])
 def test_a_step_of_weights_that_a_summary_was_seen_to_save_needs_no_second_run(tmp_path, monkeypatch, second):
     source = (
@@ -175,9 +181,7 @@ def test_a_step_of_weights_that_a_summary_was_seen_to_save_needs_no_second_run(t
         "for i in (0, 1, 2):\n y = other(x)\n y.sum().backward(retain_graph=True)\n"
         " if i == 2: optimizer.step()\ny.sum().backward()"
     )
-    correct = source.replace("i == 2", "i == 1")
-    assert raises(source) and not raises(correct)
-    failing, passing = (check(tmp_path, monkeypatch, it, thorough_steps=0) for it in (source, correct))
+    failing, passing = check_with_late_and_early_step(tmp_path, monkeypatch, source)
     errors = [[it.code for it in result.findings if it.level == "error"] for result in (failing, passing)]
     assert errors == [["IPL201"], []]
     assert failing.statistics.steps < 1.2 * passing.statistics.steps
@@ -190,9 +194,7 @@ def test_a_repeat_with_several_results_names_the_op_that_saved_for_all_of_them(t
         "for i in (0, 1, 2):\n y, _ = encode(x)\n y.sum().backward(retain_graph=True)\n"
         " if i == 2: optimizer.step()\ny.sum().backward()"
     )
-    correct = source.replace("i == 2", "i == 1")
-    assert raises(source) and not raises(correct)
-    failing, passing = (check(tmp_path, monkeypatch, it, thorough_steps=0) for it in (source, correct))
+    failing, passing = check_with_late_and_early_step(tmp_path, monkeypatch, source)
     (finding,) = (it for it in failing.findings if it.level == "error")
     assert any(label.message.startswith("Linear saves") for label in finding.related)
     assert not finding.assumptions

@@ -58,9 +58,7 @@ class Filling(Struct, frozen=True):
         choices = {term: option for term, option in pairwise(route) if term.kind == EITHER}
         cause = Cause("mask", self.mask, self.mask, int(self._fills_where_true))
         point = Point(tape.guards.both(sink.op.guard, self.op.guard), (cause,), choices)
-        found = Slice(numerics, sink, point)
-        found.needs_whole_row = needs_whole_row
-        return value_case(numerics, found)
+        return value_case(numerics, Slice(numerics, sink, point, needs_whole_row=needs_whole_row))
 
     def spreader(self) -> Op | None:
         """The op that gives the mask one element for each row, so that it covers whole rows."""

@@ -23,12 +23,14 @@ _ABSORBING = frozenset(("relu", "relu6", "std", "cdist"))
 class Slice:
     """The terms from a point's inputs up to `root`. Whatever else they use gets an ordinary value."""
 
-    def __init__(self, numerics: Numerics, sink: Sink, point: Point, root: Term | None = None) -> None:
+    def __init__(
+        self, numerics: Numerics, sink: Sink, point: Point, root: Term | None = None, *, needs_whole_row: bool = True
+    ) -> None:
         self.sink = sink
         self.point = point
         self.root = root or sink.term
         self.choices = dict(point.choices)
-        self.needs_whole_row = True  # of a softmax, so that the control can keep a part of the row
+        self.needs_whole_row = needs_whole_row  # of a softmax, so that the control can keep a part of the row
         self.ordinary: dict[Term, float] = {}
         self._inputs = point.inputs
         self._ranges = numerics.ranges
