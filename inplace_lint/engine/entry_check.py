@@ -31,6 +31,7 @@ from inplace_lint.torchmodel.summaries.records import FunctionKey, Model
 class Effort(Struct, frozen=True):
     """How files are checked. `Reuse.NONE` inlines every call."""
 
+    graph: Graph
     limits: Limits = field(default_factory=Limits)
     reuse: Reuse = Reuse.ALL
     shared: Shared = field(default_factory=Shared)
@@ -60,7 +61,6 @@ class EntryCheck:
     def __init__(
         self, path: str, module: ir.Module, project: RecordingProject, codes: frozenset[str], effort: Effort
     ) -> None:
-        self.graph = Graph(project)
         self.rules = [rule for code, rule in all_rules().items() if code in codes]
         self._path = path
         self._module = module
@@ -83,7 +83,7 @@ class EntryCheck:
         effort = self._effort
         first_step = self._effort.shared.steps
         unchecked = frozenset(kind for kind, code in OPT_IN_KINDS.items() if code not in self._codes)
-        library = Library(effort.shared, self.graph, effort.limits, unchecked)
+        library = Library(effort.shared, effort.graph, effort.limits, unchecked)
         library.models.update(self._models)
         runner = Runner(self._path, self._module, self._project, library)
         drafts: list[Draft] = []

@@ -34,7 +34,7 @@ class FileCheck:
         self._earlier = earlier
         self._check = check = EntryCheck(path, module, project, codes, effort)
         with_opt_in = any(not rule.default for rule in check.rules)
-        self._schedule = Schedule(path, module, project, check.graph, effort.limits, with_opt_in=with_opt_in)
+        self._schedule = Schedule(path, module, project, effort.graph, effort.limits, with_opt_in=with_opt_in)
         self._outside_functions = self._schedule.ledger.outside_functions()
         self._results: list[FileResult] = []
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
@@ -27,6 +26,7 @@ from inplace_lint.syntax.stack import on_deep_stack
 
 if TYPE_CHECKING:
     from inplace_lint.engine.entry_check import Effort
+    from inplace_lint.facts.graph import Graph
     from inplace_lint.syntax.parse import Parsed
 
 T = TypeVar("T")
@@ -44,6 +44,8 @@ class LocalWorker:
         self._codes = setup.codes
         self._suspected = setup.suspected
         self._efforts: list[Effort] = []
+        self._graph: Graph | None = None
+        self._fetch: Fetch  # that of the running check
         self._decoded: dict[str, Decoded] = {}
         self._decoded_bytes = 0
         self._trees: dict[str, Parsed] = {}
@@ -69,13 +71,13 @@ class LocalWorker:
 
     def check(self, path: str, runs: bytes | None, fetch: Fetch) -> Checked:
         def work() -> Checked:
-            from inplace_lint.engine.entry_check import Effort
             from inplace_lint.engine.package_check import check_with_packages
 
             if self._decoded_bytes > _KEPT_IR_BYTES:
                 self._forget_modules()
-            project = RecordingProject(self._resolver, self._packages, partial(self._load, fetch))
-            efforts = self._efforts = self._efforts or [Effort(), Effort()]
+            self._fetch = fetch
+            project = RecordingProject(self._resolver, self._packages, self._load)
+            efforts = self._efforts_for(project)
             if path in self._suspected:
                 efforts = [replace(effort, limits=effort.limits.times(_BUDGETS_FOR_A_SUSPECT)) for effort in efforts]
             earlier = EarlierRuns(runs, project.answer)
@@ -85,9 +87,21 @@ class LocalWorker:
 
         return _perform(work)
 
-    def _load(self, fetch: Fetch, path: str) -> Decoded:
+    def _efforts_for(self, project: RecordingProject) -> list[Effort]:
+        """Without installed packages and with them. How much of a package is in sight differs from file to file."""
+        from inplace_lint.engine.entry_check import Effort
+        from inplace_lint.facts.graph import Graph
+
+        if self._graph is None:
+            self._graph = Graph(RecordingProject(self._resolver, self._packages, self._load))
+        graphs = self._graph, Graph(project)
+        kept = self._efforts or map(Effort, graphs)
+        self._efforts = [replace(effort, graph=graph) for effort, graph in zip(kept, graphs, strict=True)]
+        return self._efforts
+
+    def _load(self, path: str) -> Decoded:
         if path not in self._decoded:
-            lowered = fetch(path)
+            lowered = self._fetch(path)
             self._decoded[path] = Decoded(path, lowered)
             self._decoded_bytes += len(lowered.ir)
         return self._decoded[path]
@@ -95,6 +109,7 @@ class LocalWorker:
     def _forget_modules(self) -> None:
         self._decoded.clear()
         self._decoded_bytes = 0
+        self._graph = None
         node_caches.forget_all()
 
     def locate(self, text: str, ordinals: list[int]) -> dict[int, Span]:

@@ -28,6 +28,8 @@ class Graph:
     def __init__(self, project: Project) -> None:
         self.names = Names(project)
         self._uses: Remembered[Definition, list[Use]] = Remembered()
+        self._callees: Remembered[tuple[Definition, Sort], list[Definition]] = Remembered()
+        self._named: Remembered[tuple[Definition, Callable[[str], bool]], bool] = Remembered()
 
     def uses(self, code: Definition) -> list[Use]:
         return self._uses.get(self._find_uses, code)
@@ -63,8 +65,17 @@ class Graph:
 
         An attribute is matched with the methods of the classes that the code names, or that its constructor does.
         """
+        yield from self._callees.get(self._find_callees, (code, passing))
+        if owner and (attributes := _attributes_of(code, passing)):
+            for constructor in owner.methods.get("__init__", ()):
+                for field in self.classes(constructor):
+                    yield from self.methods(self.names.lineage(field), attributes, passing)
+
+    def _find_callees(self, question: tuple[Definition, Sort]) -> list[Definition]:
+        code, passing = question
         facts = facts_of(code.node)
-        attributes = [name for name, passed in facts.attributes.items() if passed & passing or not passing]
+        attributes = _attributes_of(code, passing)
+        found = []
         for target, passed in self.uses(code):
             if isinstance(target, str):
                 continue
@@ -72,12 +83,10 @@ class Graph:
             by_value = facts.passed_to_values if target.path == code.path else 0
             if isinstance(target.node, ir.ClassDef):
                 entrances = ("forward", "__call__") if passing else ("__init__", "forward", "__call__")
-                yield from self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
+                found += self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
             elif not passing or not isinstance(target.node, ir.Function) or passing & (passed or by_value):
-                yield target
-        for constructor in owner.methods.get("__init__", ()) if owner and attributes else ():
-            for field in self.classes(constructor):
-                yield from self.methods(self.names.lineage(field), attributes, passing)
+                found.append(target)
+        return found
 
     def classes(self, code: Definition) -> Iterator[Definition]:
         targets = (use.target for use in self.uses(code))
@@ -101,8 +110,10 @@ class Graph:
 
     def shows(self, code: Definition, own: Callable[[Facts], bool], outside: Callable[[str], bool]) -> bool:
         """Whether some code passes a test of its facts, or names something from outside that passes another."""
-        if own(facts_of(code.node)):
-            return True
+        return own(facts_of(code.node)) or self._named.get(self._names_from_outside, (code, outside))
+
+    def _names_from_outside(self, question: tuple[Definition, Callable[[str], bool]]) -> bool:
+        code, outside = question
         for target, _ in self.uses(code):
             is_class = isinstance(target, Definition) and isinstance(target.node, ir.ClassDef)
             names = self.names.lineage(target).outside if is_class else (target,)  # type: ignore[arg-type]
@@ -126,7 +137,7 @@ class Graph:
         return self.shows(code, lambda facts: facts.uses_tensors, _is_torch)
 
     def uses_arrays(self, code: Definition) -> bool:
-        return self.shows(code, lambda _: False, lambda name: name.startswith("numpy."))
+        return self.shows(code, lambda _: False, _is_numpy)
 
     def runs_ops(self, code: Definition) -> bool:
         """Whether its own code computes with tensors, as opposed to only naming layers."""
@@ -135,6 +146,10 @@ class Graph:
 
     def switches_autograd(self, code: Definition) -> bool:
         return self.trains(code) or self.shows(code, _switches, _is_switch)
+
+
+def _attributes_of(code: Definition, passing: Sort) -> list[str]:
+    return [name for name, passed in facts_of(code.node).attributes.items() if passed & passing or not passing]
 
 
 def _has_backward(facts: Facts) -> bool:
@@ -155,6 +170,10 @@ def _is_trainer(name: str) -> bool:
 
 def _is_torch(name: str) -> bool:
     return name.startswith(("torch", "einops", "tensorflow", "lightning", "pytorch_lightning"))
+
+
+def _is_numpy(name: str) -> bool:
+    return name.startswith("numpy.")
 
 
 def _is_class(name: str) -> bool:

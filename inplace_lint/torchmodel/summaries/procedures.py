@@ -78,7 +78,7 @@ def _use_for(m: TorchMachine, args: Args) -> Use | None:
         isinstance(it, (Function, Class)) or (is_building and isinstance(it, Instance)) or is_plain_data(m, it)
         for it in values
     ):
-        return "body"
+        return "body without grad" if is_building and not m.modes.grad else "body"
     if m.memo.reuse < Reuse.ALL or not forwards.is_ordinary_mode(m) or m.tape.kind in ("script", "training"):
         return None  # a whole program nearly always depends on what its helpers give
     options = [option for value in values for _, option in alternatives(value)]

@@ -10,7 +10,7 @@ from inplace_lint.tape.layouts import Layout
 from inplace_lint.tape.operands import Plain
 
 # How a procedure is tried. A method is called through its decorators.
-Use: TypeAlias = Literal["body", "method", "method without grad", "with tensors"]
+Use: TypeAlias = Literal["body", "body without grad", "method", "method without grad", "with tensors"]
 FunctionKey: TypeAlias = tuple[str, int, Use]  # with a file and an ordinal
 ANY_SUBMODULE = "<any submodule>"  # an attribute of the module that a procedure is tried on
 ANY_NAME = "<any name>"

@@ -112,7 +112,7 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
     if has_receiver := bool(owner and node.params and not calls.is_static(node)):
         receiver = given[node.params[0].name] = _any_instance(m, owner or receiver.cls)
     before = dict(receiver.attributes)
-    modes = Modes(grad=NEVER if use == "method without grad" else ALWAYS)
+    modes = Modes(grad=NEVER if use.endswith("without grad") else ALWAYS)
     memo.constructing.append(receiver)
     m.modes = modes
     positional = [given[param.name] for param in node.params if param.kind == "positional"]
@@ -125,7 +125,7 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
         )
         if ran is None or keeps_state:
             return None
-    elif use == "body":
+    elif use.startswith("body"):
         result = calls.call_function(m, Function(node, scope, owner), Args(positional, keywords))
     else:
         method = attributes.get(m, receiver if has_receiver else owner, node.name)
@@ -140,13 +140,14 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
             memo.effects.changed.add(ANY_NAME)
     names = {id(value): name for name, value in given.items()}
     inner = memo.applied.values()
+    called = {function: has_grad for (_, function), has_grad in m.called.items() if function is not node}
     return Inert(
         result=_outline(m, result, names),
         attributes={name: _outline(m, value, names) for name, value in stored.items()},
         changed=frozenset(memo.effects.changed),
-        called=frozenset(memo.effects.called).union(function.name for _, function in m.called),
+        called=frozenset(memo.effects.called).union(function.name for function in called),
         called_with_grad=frozenset(memo.effects.called_with_grad).union(
-            function.name for (_, function), is_on in m.called.items() if is_on
+            function.name for function, has_grad in called.items() if has_grad
         ),
         functions=frozenset((path, function.at) for path, function in m.called).union(
             *(each.functions for each in inner)
