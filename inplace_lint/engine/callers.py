@@ -57,7 +57,7 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
         if has_grad:
             settles = trains and (with_gradients is None or function in with_gradients)
         else:
-            settles = not is_made_for_training(function) or (bool(tape.backwards) and not outcome.was_hurried)
+            settles = not is_made_for_training(function) or (trains and not outcome.was_hurried)
         if settles and Spot(path, function.at) not in undecided:
             yield Spot(path, function.at), has_grad
     given = (it for it in tape.training.optimizers if not it.was_given_nothing)

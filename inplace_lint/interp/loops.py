@@ -75,9 +75,19 @@ class _Run:
     def repeats_an_earlier_run(self) -> bool:
         """Whether more passes would only show what those of an earlier run did. Nested loops would multiply them."""
         m = self.m
-        if not self._is_repeat or len(m.reached) > self._known_statements:
+        return self._is_repeat and len(m.reached) == self._known_statements and self._has_reached_all()
+
+    def has_only_computed(self, since: int, *, is_counted: bool) -> bool:
+        """As an evaluation or an optimizer's own loop does: a pass that builds no graph leaves none for the next."""
+        m = self.m
+        if m.managed_depth or m.time == since or m.last_tracked > since:
             return False
-        return all(statement in m.reached for statement in _working_statements(self.node))
+        has_written = any(write.time > since for write in m.tape.writes[-1:])
+        is_an_update = has_written and not (is_counted or self.milestones or _collects(self.node))
+        return not m.host.tracks(m) or (is_an_update and self._has_reached_all())
+
+    def _has_reached_all(self) -> bool:
+        return self.m.reached.issuperset(_working_statements(self.node))
 
     def is_worn_out(self, element: Value = 0) -> bool:
         """Whether a pass is not worth making, since the loop has cost much since it last came to anything new."""
@@ -182,6 +192,12 @@ def _has_schedule(loop: ir.Node) -> bool:
 @per_node
 def _working_statements(loop: ir.Node) -> list[ir.Node]:
     return [node for node in walk(loop) if isinstance(node, (ir.Assign, ir.AugAssign, ir.Evaluate))]
+
+
+@per_node
+def _collects(loop: ir.Node) -> bool:
+    """A list of batches that came out shorter would shorten the loop that trains on them."""
+    return type(loop) is ir.Comprehension or any(type(it) is ir.Yield or last_name(it) == "append" for it in walk(loop))
 
 
 @per_node
@@ -413,9 +429,9 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
             return
         began = m.time
         visit(run.passes)
-        if m.time > began and not m.host.tracks(m) and m.last_tracked <= began and not m.managed_depth:
+        if run.has_only_computed(began, is_counted=isinstance(length, int)):
             run.widen_counters()
-            return  # an evaluation: with gradients off, one pass leaves nothing for the next
+            return
         is_long = not isinstance(length, int) or (length > MAX_EXACT_ROUNDS and bool(run.milestones))
         if is_long and not m.managed_depth and run.is_open_ended() and run.repeats_an_earlier_run():
             run.widen_counters()

@@ -122,6 +122,15 @@ def call_method(m: TorchMachine, owner: Unknown, name: str, args: Args) -> Value
     return tensors.call_method(m, owner, name, args, proves=name not in _NUMPY_METHODS)
 
 
+def _note_wrapped_optimizer(m: TorchMachine, wrapper: Unknown) -> None:
+    """`LARC(optimizer)` steps the same weights. A scheduler is made from an optimizer too, but clears nothing."""
+    wrapped = [it.role.optimizer for it in m.wrappers.get(wrapper, ()) if it.role and it.role.optimizer]
+    if len(wrapped) == 1:
+        own = role(wrapper).optimizer = role(wrapper).optimizer or Optimizer(None, None)
+        own.weights = wrapped[0].weights
+        del m.wrappers[wrapper]
+
+
 def _may_be_a_loss(value: Value) -> bool:
     return any(record.is_tensor(it) or (type(it) is Unknown and bool(it.origin)) for _, it in alternatives(value))
 
@@ -142,7 +151,9 @@ def _has_weights_to_switch(owner: Unknown, wanted: Value) -> bool:
 
 def _is_optimizer(m: TorchMachine, owner: Unknown, method: str, args: Args, is_named_so: bool) -> bool:
     """Whatever it is called, an object that is stepped with no arguments right after a backward is one."""
-    if role(owner).is_module or conventions.SCHEDULER.search(owner.name):
+    known = role(owner)
+    was_never_applied = known.weights is not None and not known.weights.storage.was_saved  # only loaded or saved
+    if (known.is_module and not was_never_applied) or conventions.SCHEDULER.search(owner.name):
         return False
     is_bare_step = method == "step" and not args.positional and not args.keywords and m.is_discarded()
     is_bare_step &= not conventions.SCHEDULER.search(dotted_name(m.node))
@@ -185,6 +196,8 @@ def weights_of(m: TorchMachine, module: Unknown, is_certain: bool) -> Tensor:
 
 def call(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     owner = callee.parent
+    if callee.name == "zero_grad" and owner is not None:
+        _note_wrapped_optimizer(m, owner)
     training.note_unknown_method(m, callee)
     if m.memo.is_trial:
         m.memo.effects.note_unknown_call(callee, args, with_grad=m.modes.grad != NEVER)

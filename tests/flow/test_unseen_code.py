@@ -500,3 +500,74 @@ class Memory(nn.Module):
 """
     findings = inplace_lint.check_source(HEADER + source, isolated=True, verify=False).findings
     assert [(finding.code, finding.level) for finding in findings] == [("IPL203", level)]
+
+
+WRAPPED = """
+import library
+
+net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+wrapper = library.wrap(torch.optim.SGD(net.parameters()))
+wrapper.load_state_dict(library.saved)
+for batch in library.batches:
+    loss = net(batch).sum()
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        ("wrapper.zero_grad(); loss.backward(); wrapper.step()", []),
+        ("wrapper.zero_grad(); loss.backward(retain_graph=True); wrapper.step(); loss.backward()", ["IPL201"]),
+        ("loss.backward(); wrapper.zero_grad(); wrapper.step()", ["IPL604"]),
+    ],
+)
+def test_an_unknown_wrapper_that_clears_gradients_stands_for_its_optimizer(tmp_path, update, expected):
+    assert codes(tmp_path, WRAPPED.format(update)) == expected
+
+
+def test_what_another_choice_of_optimizer_does_hides_no_late_clearing(tmp_path):
+    source = """
+import library
+
+net = nn.Linear(4, 4)
+chosen = library.other(net) if library.flag else torch.optim.SGD(net.parameters())
+for batch in library.batches:
+    net(batch).sum().backward()
+    chosen.zero_grad()
+    chosen.step()
+"""
+    assert codes(tmp_path, source) == ["IPL604"]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "expected"),
+    [
+        ("eval(library.name)(library.root, library.compose([library.crop(224)]))", []),
+        ("library.pairs(net(torch.rand(8, 4)))", ["IPL204"]),
+    ],
+)
+def test_batches_have_a_graph_only_if_their_dataset_was_given_one(tmp_path, dataset, expected):
+    source = f"""
+import library
+from elsewhere import *
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+batches = iter(torch.utils.data.DataLoader({dataset}))
+for step in range(100):
+    batch, label = next(batches)
+    head(batch).sum().backward()
+"""
+    assert codes(tmp_path, source) == expected
+
+
+def test_a_test_without_gradients_does_not_overrule_a_loss(tmp_path):
+    losses = """
+class SoftLoss(nn.Module):
+    def forward(self, prediction):
+        log_probability = prediction.log_softmax(1)
+        log_probability *= 0.5
+        return log_probability.mean()
+"""
+    source = "from losses import SoftLoss\n\n@torch.inference_mode()\ndef check():\n    assert SoftLoss()(torch.rand(2, 2)) < 0\n"
+    assert codes(tmp_path, source, losses=losses) == ["IPL106"]

@@ -29,7 +29,7 @@ def clearing_before(tape: Tape, step: Action) -> Action | None:
     since = max((it.time for it in tape.backwards if it.time < step.time), default=0)
     own = weights_of(step)
     for action in reversed(tape.training.actions):
-        if not since < action.time < step.time:
+        if not (since < action.time < step.time and tape.guards.meet(action.guard, step.guard)):
             continue
         if action.kind == "use":
             break

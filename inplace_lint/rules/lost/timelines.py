@@ -81,7 +81,7 @@ def by_weight(tape: Tape) -> dict[History, Timeline]:
 def fate(tape: Tape, line: Timeline, backward: Backward) -> Literal["step", "use", "zero"] | None:
     """What becomes of a gradient that a backward leaves, or None if the tape ends first."""
     is_used = False
-    for entry in line.entries:
+    for entry in line.events("step", "zero", "use"):
         if entry.event.time > backward.time and tape.guards.meet(entry.guard, backward.guard):
             if entry.kind == "step":
                 return "step"

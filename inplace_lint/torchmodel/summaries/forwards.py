@@ -43,7 +43,7 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
     general = m.memo.library.models.get(module.cls.node) if kind else None
     if not kind or not m.memo.allows(module.cls.node) or (general is None and known.get(kind, True) is None):
         return _inline(m, module, args)
-    if m.frame.function is not None and _needs_values(m.frame.function.node):
+    if (m.frame.function is not None and _needs_values(m.frame.function.node)) or has_changed_values(m, args):
         return _inline(m, module, args)
     parts = reach.everything([module])
     m.spend(len(parts) // 16)
@@ -68,8 +68,13 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
 
 @per_node
 def _needs_values(caller: ir.Function) -> bool:
-    """In `mean, std = self.head(x); z = (x - mean) / std`, a summary would only make the run start again."""
-    return any(suspect.kind == "domain" for suspect in facts_of(caller).live)
+    """In `mean, var = self.head(x); std = var.sqrt()`, a summary would only make the run start again."""
+    return any(suspect.kind == "domain" and not suspect.is_opt_in for suspect in facts_of(caller).live)
+
+
+def has_changed_values(m: TorchMachine, args: Args) -> bool:
+    """`z = y; z *= 2; block(y)`: a summary does not say whether the changed values are read."""
+    return any(tensor.superseded for value in args.values for _, tensor in record.tensors_in(m, value))
 
 
 def _with_links(m: TorchMachine, summary: Ran, held: list[Tensor], ops: list[Op], args: Args, result: Value) -> Ran:
@@ -227,7 +232,6 @@ def apply(m: TorchMachine, name: object, summary: Ran, args: Args, held: list[Te
     given = [
         edge for value in (*args.positional, *args.keywords.values()) for edge in record.inputs_of(m, "input", value)
     ]
-    memo.omissions.check_inputs(name, given)
     weights = [record.new_input(m, "weight", ALWAYS, tensor) for tensor in held]
     options: dict[str, Value] = {SUMMARY: True, "training": m.outer_module not in m.evaluating}
     op = record.record_op(m, UNKNOWN_MODULE, None, options, given + weights)
@@ -293,9 +297,16 @@ def _sources_of_limited_ops(
                 else sources.get(tensor.made_by) or sources.get(writes[-1].op if writes else None)
             )
             if source is not None and (tensor.proven or tensor.history.needs_grad):
-                if _is_limited(op, kind, edge.param) and kind not in m.memo.library.unchecked:
+                if _is_limited(op, kind, edge.param) and _is_checked(m, op, kind):
                     yield op, source
                 sources[op] = source
+
+
+def _is_checked(m: TorchMachine, op: Op, kind: str) -> bool:
+    """By a selected rule. Those that are on by default look at a division if it has an epsilon or a mask."""
+    if kind not in m.memo.library.unchecked:
+        return True
+    return kind == "div" and (op.site.function is None or _needs_values(op.site.function))
 
 
 def _adds_a_margin(op: Op, kind: str) -> bool:

@@ -6,7 +6,7 @@ from msgspec import field
 
 from inplace_lint.interp.values import Instance, Unknown
 from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Input, Op, Site, Storage, Tensor, Write
+from inplace_lint.tape.events import Op, Site, Storage, Tensor, Write
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.records import FunctionKey
 
@@ -49,11 +49,6 @@ class Omissions(Record):
         """`block(x)["logits"] += 1`"""
         if target.origin in self.ops:
             raise Depended(self.ops[target.origin])
-
-    def check_inputs(self, summary: object, given: list[Input]) -> None:
-        """`z = y; z *= 2; block(y)`: a summary does not say whether the changed values are read."""
-        if any(edge.tensor.superseded for edge in given):
-            raise Depended(summary)
 
     def check_sources(self, sources: list[Tensor]) -> None:
         """`block(x).log()`: a summary does not say what values a call gives."""

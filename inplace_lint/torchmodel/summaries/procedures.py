@@ -86,7 +86,7 @@ def _use_for(m: TorchMachine, args: Args) -> Use | None:
         isinstance(it, (Function, Partial, Class, External)) or (isinstance(it, Instance) and it.cls.managed)
         for it in options
     )
-    return None if has_code else "with tensors"
+    return None if has_code or forwards.has_changed_values(m, args) else "with tensors"
 
 
 def is_transparent(m: TorchMachine, decorator: Value) -> bool:
