@@ -66,7 +66,7 @@ class _Run:
         self.is_cut = False
         place = node, self.site.caller and self.site.caller.node
         self._idle_passes: Counter[tuple[object, ...]] = Counter()  # for each kind of element
-        self._identity = object()  # for the tape, which must not keep the machine alive
+        self.identity = object()  # for the tape, which must not keep the machine alive
         self._began = m.time
         self._is_repeat = place in m.loops_run
         self._known_statements = len(m.reached)
@@ -134,7 +134,7 @@ class _Run:
         known = m.novelty
         outer = m.loop_pass
         seen = len(m.milestones)
-        m.loop_pass = Pass(self._identity, self.site, self.passes, outer)
+        m.loop_pass = Pass(self.identity, self.site, self.passes, outer)
         m.spend()
         body()
         m.loop_pass = outer
@@ -423,6 +423,8 @@ def _run_lazy_sequence(run: _Run, stream: LazySequence, body: Callable[[Value], 
         run.one_pass(lambda: body(stream.element(run.passes, index)))
 
     length = iteration.expected_length(m, stream, pin=_has_known_depth(m))
+    if not isinstance(stream.length, int):
+        m.tape.guesses.loops.add(run.identity)
     while not run.is_cut and (not isinstance(length, int) or run.passes < length):
         if run.is_worn_out():
             run.widen_counters()

@@ -87,9 +87,10 @@ def unchecked(change: str | None, saver: str, why: str | None) -> str:
     return f"{subject} {saver} saved; {UNCHECKED[why]}, so gradients are silently wrong"
 
 
-def carried(name: str) -> Words:
+def carried(name: str, others: Iterable[str] = ()) -> Words:
     message = f"{name} carries this training step's graph into the next"
-    return Words(message, "kept here with its graph", advice.for_carried(name))
+    places = " and in ".join(dict.fromkeys((name, *others)))
+    return Words(message, "kept here with its graph", advice.for_carried(places))
 
 
 def freed(loss: str, *, is_repeat: bool) -> str:

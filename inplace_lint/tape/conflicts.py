@@ -299,12 +299,12 @@ def _carry(tape: Tape, op: Op, backward: Backward, guard: Guard) -> Carry | None
 
 
 def other_carriers(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard) -> list[Binding]:
-    """The attributes and items that would break a backward in the same way, once one assignment is mended."""
+    """The assignments that would break a backward in the same way, once one is mended."""
     is_earlier = _in_earlier_passes(op, backward)
     assert is_earlier is not None
     ran = graph.reached(tape.guards, carry.earlier)
     broken = {it for it, reach in ran.items() if tape.guards.meet(tape.guards.both(it.keeps, reach), guard)}
-    others = {it.site.node: it for it in _crossings(tape, broken, backward, is_earlier) if it.stored}
+    others = {it.site.node: it for it in _crossings(tape, broken, backward, is_earlier)}
     return [binding for node, binding in others.items() if node is not carry.binding.site.node]
 
 

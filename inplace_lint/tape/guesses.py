@@ -66,6 +66,7 @@ class LibraryCall(Record):
 class Guesses(Record):
     tests: list[OpenTest] = field(default_factory=list)
     picks: list[tuple[Site, dict[object, Guard]]] = field(default_factory=list)  # of a tensor, by an unknown key
+    loops: set[object] = field(default_factory=set)  # the runs of loops that may have no pass
     failures: list[Failure] = field(default_factory=list)
     for_inference: set[Guard] = field(default_factory=set)  # the defaults that only inference is likely to change
     lack_values: set[Op] = field(default_factory=set)  # a summary hides those of their operands

@@ -79,7 +79,7 @@ class TorchMachine(Machine):
         self.stepped: set[History] = set()  # weights that have a known optimizer
         self.halved: dict[Tensor, tuple[Guard, Site]] = {}  # weights that are float16, and the cast that made them so
         self.placed: set[History] = set()  # weights without one, whose holder has been looked for
-        self.wrappers: dict[Unknown, list[Value]] = {}  # with the models and optimizers that each was made from
+        self.wrappers: dict[Unknown, list[Instance]] = {}  # with the models and optimizers that each was made from
         self.groups: dict[Optimizer, tuple[Instance, list[Value]]] = {}  # its object, and its parameters as last seen
         self.awaits_step = False  # no optimizer has stepped since the last backward
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from inplace_lint import conventions
@@ -64,7 +64,7 @@ def note_unknown_call(m: TorchMachine, result: Unknown, args: Args) -> None:
         last = m.tape.ops[-1] if m.tape.ops and m.modes.grad == NEVER else None
         result.cut = last if last is not None and last.site.node is m.node else cut_in(given)
     if wrapped := [value for value in given if isinstance(value, Instance)]:
-        m.wrappers[result] = [*wrapped]
+        m.wrappers[result] = wrapped
     if not m.tape.backwards or not isinstance(call := m.node, ir.Call):
         return
     if conventions.CLEARING.search(last_name(call)) or (not m.follows_calls and _may_be_a_helper(m, call)):
@@ -92,7 +92,7 @@ def note_unknown_method(m: TorchMachine, callee: Unknown) -> None:
         owner = owner.parent
 
 
-def _note_reach(m: TorchMachine, given: list[Value]) -> None:
+def _note_reach(m: TorchMachine, given: Sequence[Value]) -> None:
     if holders := [value for value in given if isinstance(value, _HOLDERS) or _is_unknown_holder(value)]:
         parts = reach.everything(holders)
         m.spend(len(parts) // 16)

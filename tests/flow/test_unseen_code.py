@@ -569,5 +569,5 @@ class SoftLoss(nn.Module):
         log_probability *= 0.5
         return log_probability.mean()
 """
-    source = "from losses import SoftLoss\n\n@torch.inference_mode()\ndef check():\n    assert SoftLoss()(torch.rand(2, 2)) < 0\n"
+    source = "from losses import SoftLoss\n@torch.inference_mode()\ndef check():\n    SoftLoss()(torch.rand(2, 2))\n"
     assert codes(tmp_path, source, losses=losses) == ["IPL106"]

@@ -62,6 +62,9 @@ GUESSES = {
     f"{SAVE}y += 1\n{BACKWARD}": ("IPL101", "error"),
     f"if input():\n    {SAVE}    y += 1\n    {BACKWARD}": ("IPL101", "error"),
     f"{SAVE}if input():\n    y += 1\n{BACKWARD}": ("IPL101", "error", ("tests", "`input()` can be true")),
+    f"{SAVE}for _ in input():\n    y += 1\n{BACKWARD}": ("IPL101", "error", ("tests", "at least one pass")),
+    f"{SAVE}for _ in range(2):\n    y += 1\n{BACKWARD}": ("IPL101", "error"),
+    f"for _ in input():\n    {SAVE}    y += 1\n    {BACKWARD}": ("IPL101", "error"),
     f"from lib import a, b\n{SAVE}if isinstance(a, list):\n    y += 1\nif isinstance(b, list):\n    {BACKWARD}": (
         "IPL101", "error", ("tests", "`isinstance(a, list)`"), ("tests", "in the same run"),
     ),

@@ -12,6 +12,7 @@ from inplace_lint.rules import wording
 from inplace_lint.rules.rule import Hazard
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import children, dotted_name, walk
+from inplace_lint.tape.conflicts import passes
 from inplace_lint.tape.events import Site, Tape
 from inplace_lint.tape.guards import ALWAYS, Guard
 
@@ -38,6 +39,18 @@ def notes(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
         found[key] = max(found.get(key, note), note, key=lambda each: each.is_weak)
     yield from sorted(found.values(), key=lambda note: note.is_weak)[-MAX_TESTS:]  # the latest are the nearest
     yield from islice(_about_keys(hazard, tape), 1)
+    yield from islice(_about_loops(hazard, tape), 1)
+
+
+def _about_loops(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
+    """With no pass of a loop around only the save or only the write, the rest would run and not fail."""
+    if hazard.save is None or hazard.write is None or hazard.backward is None:
+        return
+    saving, writing = passes(hazard.save.op.site), passes(hazard.write.op.site)
+    for run, each in (*writing.items(), *saving.items()):
+        is_around_one = (run in saving) != (run in writing) and run not in passes(hazard.backward.site)
+        if each.loop is not None and is_around_one and run in tape.guesses.loops:
+            yield DraftNote.at(each.loop, "tests", "this loop has at least one pass")
 
 
 def _about_keys(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
+from inplace_lint.findings import KEPT_TOO
 from inplace_lint.fix.remedies.layers import bindings_of, unmoved
 from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.rules import editing, wording
@@ -24,22 +25,30 @@ _TUPLE = "tuple(each.detach() for each in {})"
 
 
 def detach(index: TapeIndex, hazard: Hazard) -> Remedy | None:
-    site = hazard.site
+    """All that carries the graph, or nothing: in `h = cell(out, h); out = head(h)`, either alone would still raise."""
     earlier = hazard.earlier_backward
-    bound = _bindings(index).get(site.statement, ())
-    kept = {binding.target: (op, binding) for op, binding in bound if _is_carried_with(binding, site)}
-    if not kept or earlier is None:
+    sites = [hazard.site, *(label.site for label in hazard.related if label.message == KEPT_TOO)]
+    statements = [_kept_at(index, site) for site in sites]
+    if not all(statements) or earlier is None:
         return None
-    bindings = [binding for _, binding in kept.values()]
-    if help := carrying.help_if_no_state(index.tape, hazard, bindings):
-        return Remedy(help=help)
-    if carrying.is_list(bindings[0]):
-        return _detach_appended(site, bindings[0].target)
-    ordered = sorted(kept, key=lambda node: node.at)
-    found = [_detach_one(index, *kept[node], earlier) for node in ordered]
-    changes = [change for each in found for change in each]
-    title = "detach " + " and ".join(map(wording.code, ordered)) + " between steps"
-    return Remedy(title, _on_one_line_each(changes)) if all(found) else None
+    for kept in statements:
+        if help := carrying.help_if_no_state(index.tape, hazard, [binding for _, binding in kept]):
+            return Remedy(help=help)
+    if carrying.is_list(first := statements[0][0][1]):
+        return _detach_appended(hazard.site, first.target)
+    ordered = sorted(chain(*statements), key=lambda pair: pair[1].target.at)
+    found = [_detach_one(index, op, binding, earlier) for op, binding in ordered]
+    names = dict.fromkeys(wording.code(binding.target) for _, binding in ordered)
+    changes = list(dict.fromkeys(chain(*found)))
+    return (
+        Remedy(f"detach {wording.listed([*names])} between steps", _on_one_line_each(changes)) if all(found) else None
+    )
+
+
+def _kept_at(index: TapeIndex, site: Site) -> list[tuple[Op, Binding]]:
+    """One for each target."""
+    bound = _bindings(index).get(site.statement, ())
+    return list({binding.target: (op, binding) for op, binding in bound if _is_carried_with(binding, site)}.values())
 
 
 @remembered

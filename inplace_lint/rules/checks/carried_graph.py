@@ -82,12 +82,12 @@ def _describe(tape: Tape, carry: Carry, op: Op, backward: Backward, guard: Guard
     related = [Label("saved", f"{wording.op_name(saver)} saves tensors for that graph here", saver.site)]
     if broken.site.node is not backward.site.node:
         related.append(broken)
-    others = other_carriers(tape, carry, op, backward, guard)
-    related += [Label("via", KEPT_TOO, other.site) for other in others[:MAX_OTHER_CARRIERS]]
+    others = other_carriers(tape, carry, op, backward, guard)[:MAX_OTHER_CARRIERS]
+    related += [Label("via", KEPT_TOO, other.site) for other in others]
     related += [wording.backward_label(backward, op.site), *wording.call_sites(site, backward.site)]
     return Hazard(
         site,
-        *messages.carried(name),
+        *messages.carried(name, map(wording.kept_in, others)),
         guard,
         related,
         backward=backward,
