@@ -65,11 +65,11 @@ def test(m: Machine, node: ir.Expr) -> Guard:
     if (answer := m.answer(guard)) is not None:
         return conditions.certain(answer)
     guard = m.guards.simplified(guard, m.path)
-    _note_open_test(m, node, guard)
+    note_open_test(m, node, guard)
     return guard
 
 
-def _note_open_test(m: Machine, node: ir.Expr, guard: Guard) -> None:
+def note_open_test(m: Machine, node: ir.Expr, guard: Guard) -> None:
     if not m.frame.scope.is_model:
         m.tape.guesses.tests.append(OpenTest(m.site(node), guard))
 
@@ -198,7 +198,7 @@ def _compare(m: Machine, node: ir.Compare) -> Value:
         left = right
     if len(results) == 1:
         if type(answer := results[0]) is Choice and answer.options[0][1] is True:
-            _note_open_test(m, node, answer.options[0][0])
+            note_open_test(m, node, answer.options[0][0])
         return answer
     return m.boolean(m.guards.all_of(*(conditions.truth(m, result) for result in results)))
 

@@ -18,6 +18,7 @@ from inplace_lint.interp import (
     operators,
     scopes,
     subscripts,
+    warm_ups,
 )
 from inplace_lint.interp.machine import Machine
 from inplace_lint.interp.values import Context, Instance, Unknown, Value
@@ -199,6 +200,9 @@ def _run_if(m: Machine, node: ir.If) -> None:
     entry = m.path
     frame = m.frame
     condition = expressions.test(m, node.test)
+    if condition <= ALWAYS and warm_ups.keeps_from_training(m, node, bool(condition)):
+        condition = guards.fresh()
+        expressions.note_open_test(m, node.test, condition)
     taken = guards.both(entry, condition)
     if taken in (NEVER, entry):
         frame.unmatched = entry

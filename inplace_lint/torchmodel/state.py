@@ -85,7 +85,7 @@ class TorchMachine(Machine):
         self.captured: dict[Op, list[Input]] = {}  # what each reentrant checkpoint used without being passed it
         self.tensor_hooks: list[tuple[Guard, Op, Value]] = []  # each with the op that made its tensor
         self.unknown_hooks: list[tuple[Guard, Unknown, Value]] = []  # each with the unknown layer that it is on
-        self.unseen_graphs: dict[object, Op] = {}
+        self.unseen_graphs: dict[object, Tensor] = {}
         self.called: dict[tuple[str, ir.Function], bool] = {}  # whether gradients were ever on
 
     def release(self) -> None:

@@ -33,8 +33,8 @@ def add_root(m: TorchMachine, backward: Backward) -> None:
     if key not in m.unseen_graphs:
         if not backward.retains and _needs_no_stand_in(m, backward):
             return
-        m.unseen_graphs[key] = _stand_in(m, name)
-    backward.roots.append(record.new_input(m, "root", ALWAYS, record.new_tensor(m, m.unseen_graphs[key])))
+        m.unseen_graphs[key] = record.new_tensor(m, _stand_in(m, name))
+    backward.roots.append(record.new_input(m, "root", ALWAYS, m.unseen_graphs[key]))
     backward.reached = backward.leaves = None
 
 
@@ -42,7 +42,7 @@ def stepped_weights(m: TorchMachine, optimizer: Optimizer) -> list[tuple[Guard, 
     """An optimizer that steps right after such a backward holds its weights, unless the source shows otherwise."""
     last = m.tape.backwards[-1] if m.unseen_graphs else None
     source = last.roots[-1].source if last and last.roots else None
-    if last is None or source is None or source not in m.unseen_graphs.values():
+    if last is None or source is None or last.roots[-1].tensor not in m.unseen_graphs.values():
         return []
     leaves = graph.leaves_reached(m.guards, last)
     held = [weight for _, weight in optimizer.weights or () if weight.history in leaves]

@@ -571,3 +571,18 @@ class SoftLoss(nn.Module):
 """
     source = "from losses import SoftLoss\n@torch.inference_mode()\ndef check():\n    SoftLoss()(torch.rand(2, 2))\n"
     assert codes(tmp_path, source, losses=losses) == ["IPL106"]
+
+
+def test_a_repeated_backward_is_found_where_no_caller_in_sight_comes_to_it(tmp_path):
+    source = """
+class Agent:
+    def __init__(self):
+        self.net, self.is_on = nn.Linear(2, 2), False
+
+    def learn(self, x):
+        if self.is_on:
+            loss = self.net(x).mean()
+            loss.backward()
+            loss.backward()
+"""
+    assert codes(tmp_path, source) == ["IPL204"]
