@@ -18,6 +18,7 @@ from inplace_lint.interp import (
     statements,
     strings,
     subscripts,
+    warm_ups,
 )
 from inplace_lint.interp.machine import Frame, Machine
 from inplace_lint.interp.values import (
@@ -185,7 +186,7 @@ def _is_flag(setting: Unknown) -> bool:
 
 
 def _conditional(m: Machine, node: ir.IfExp) -> Value:
-    return _either(m, test(m, node.test), lambda: evaluate(m, node.body), lambda: evaluate(m, node.orelse))
+    return _either(m, warm_ups.test(m, node), lambda: evaluate(m, node.body), lambda: evaluate(m, node.orelse))
 
 
 def _compare(m: Machine, node: ir.Compare) -> Value:

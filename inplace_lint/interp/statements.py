@@ -199,10 +199,7 @@ def _run_if(m: Machine, node: ir.If) -> None:
     guards = m.guards
     entry = m.path
     frame = m.frame
-    condition = expressions.test(m, node.test)
-    if condition <= ALWAYS and warm_ups.keeps_from_training(m, node, bool(condition)):
-        condition = guards.fresh()
-        expressions.note_open_test(m, node.test, condition)
+    condition = warm_ups.test(m, node)
     taken = guards.both(entry, condition)
     if taken in (NEVER, entry):
         frame.unmatched = entry

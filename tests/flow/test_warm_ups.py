@@ -42,6 +42,7 @@ WAITS = [
     "if not self.memory.is_ready(): return\n        if True:",
     "if len(self.memory.items) == self.size:",
     "if self.memory.count < self.size: pass\n        else:",
+    "for _ in range(0 if self.memory.count < self.size else 2):",
     "for _ in range(2):\n            if self.memory.count < self.size: continue",
 ]
 
