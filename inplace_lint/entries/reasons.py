@@ -104,7 +104,7 @@ class Reasons:
             is_wanted |= any(suspect.kind == "domain" for suspect in own) and self._graph.uses_arrays(code)
         else:
             is_wanted = self._graph.runs_ops(code) and self._hands_over(code, lineage)
-            is_wanted |= self._runs_inplace_layers(code, lineage)
+            is_wanted = is_wanted or self._runs_inplace_layers(code, lineage)
         return replace(entry, builds_owner=is_module) if is_wanted else None
 
     def _runs_inplace_layers(self, code: Definition, lineage: Lineage | None) -> bool:

@@ -9,8 +9,7 @@ from functools import wraps
 from typing import TypeVar, cast
 
 from inplace_lint.ops.arithmetic import plain_name
-from inplace_lint.syntax import ir
-from inplace_lint.tape.events import Backward, History, Input, Op, Site, Tape
+from inplace_lint.tape.events import Backward, History, Input, Op, Tape
 from inplace_lint.tape.training import Action
 
 K = TypeVar("K")
@@ -66,11 +65,6 @@ def given_by(backward: Backward, cut: Collection[Input] = ()) -> set[History]:
 
 def weights_of(action: Action) -> set[History]:
     return {weight.history for _, weight in action.weights or ()}
-
-
-def is_statement(site: Site, node: ir.Node | None = None) -> bool:
-    """Whether a site's call, or another `node`, is its whole statement, so that nothing takes the result."""
-    return isinstance(site.statement, ir.Evaluate) and site.statement.value is (node or site.node)
 
 
 def is_random(op: Op) -> bool:

@@ -80,6 +80,10 @@ class Site(Record):
         """Another node of the same run of the function."""
         return Site(node, statement or self.statement, self.path, self.function, self.caller, self.loop_pass)
 
+    def is_statement(self, node: ir.Node | None = None) -> bool:
+        """Whether its call, or another `node`, is the whole statement, so that nothing takes the result."""
+        return type(self.statement) is ir.Evaluate and self.statement.value is (node or self.node)
+
     def on_pass(self, loop_pass: Pass | None) -> Site:
         if loop_pass is self.loop_pass:
             return self

@@ -175,9 +175,7 @@ def _clip_all(m: TorchMachine, args: Args) -> Value:
 
 def _note_clip(m: TorchMachine, weights: Weights | None) -> Value:
     """A call whose result the user takes may be there only to measure the norm."""
-    site = m.site()
-    is_discarded = isinstance(site.statement, ir.Evaluate) and site.statement.value is site.node
-    if weights and is_discarded:
+    if weights and m.site().is_statement():
         note(m, "clip", weights, is_passing=True)
     elif not m.frame.scope.is_model:
         note(m, "use", weights or None, is_passing=True)

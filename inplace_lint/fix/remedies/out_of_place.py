@@ -9,7 +9,6 @@ from inplace_lint.fix.remedies.tape_index import TapeIndex
 from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.queries import is_statement
 from inplace_lint.rules.remedy import Change, Insert, Remedy, Unaugment
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.source_index import root_name
@@ -152,7 +151,7 @@ def _drop_underscore(index: TapeIndex, write: Write) -> Remedy | None:
     if site.node not in calls or any(_reads(call, subject) for call in calls[:-1]):
         return None
     title = f"call `{wording.op_name(write.op)}` without the underscore"
-    is_rebound = is_statement(site, last)
+    is_rebound = site.is_statement(last)
     if is_rebound:
         if not _can_assign(index, site, subject) or is_own_parameter(write, subject):
             return None
@@ -254,7 +253,7 @@ def _switch_off(index: TapeIndex, write: Write) -> Remedy | None:
             answers.append(inplace_flags.is_fed_by_neighbour(index, each, switch.edited))
         elif not isinstance(call, ir.Call) or not call.args:
             return None
-        elif is_statement(site, call):
+        elif site.is_statement(call):
             if _would_lose_graph(each) or not _can_assign(index, site, call.args[0]):
                 return None
             changes.append(editing.assigned(site, call.args[0]))

@@ -11,7 +11,7 @@ from inplace_lint.fix.remedies.unshared import CERTAIN, Unless
 from inplace_lint.ops import table
 from inplace_lint.ops.schema import RESULT
 from inplace_lint.rules import advice, editing, wording
-from inplace_lint.rules.queries import grouped, is_statement, remembered
+from inplace_lint.rules.queries import grouped, remembered
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.walk import last_name, walk
@@ -153,7 +153,7 @@ def _result(index: TapeIndex, save: Save) -> ir.Node | None:
     if op.form is None or op.form.outputs != 1 or "out" in op.args or not _is_spelled_out(index, op):
         return None
     is_written_inside = any(_in_one_call(it.op, op) and it.op is not op for it in save.tensor.storage.writes)
-    if is_statement(op.site) or is_written_inside or not isinstance(node, (ir.Call, ir.BinOp)):
+    if op.site.is_statement() or is_written_inside or not isinstance(node, (ir.Call, ir.BinOp)):
         return None
     return node if op.form.result == "fresh" or unshared.is_unshared(index, op.site.path, node) is not None else None
 

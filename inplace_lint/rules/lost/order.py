@@ -5,7 +5,7 @@ from __future__ import annotations
 from inplace_lint.rules import editing, wording
 from inplace_lint.rules.lost import telling
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import is_statement, weights_of
+from inplace_lint.rules.queries import weights_of
 from inplace_lint.rules.remedy import Remedy
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
@@ -50,10 +50,8 @@ def swapped(tape: Tape, first: Action, second: Action, title: str) -> Remedy | N
     between = (it for it in tape.training.actions if first.time < it.time < second.time)
     if first.guard != second.guard or any(between) or ops_between(tape, first, second):
         return None
-    if not (is_statement(one) and is_statement(other)) or (one.caller, one.loop_pass) != (
-        other.caller,
-        other.loop_pass,
-    ):
+    are_neighbours = one.caller is other.caller and one.loop_pass is other.loop_pass
+    if not (are_neighbours and one.is_statement() and other.is_statement()):
         return None
     pairs = ((one, other), (other, one))
     return Remedy(title, tuple(editing.replaced(old, old.node, "{x}", x=new.node) for old, new in pairs))

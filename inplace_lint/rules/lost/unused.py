@@ -10,7 +10,7 @@ from inplace_lint.ops.arithmetic import kind_of
 from inplace_lint.rules import wording
 from inplace_lint.rules.lost import telling, timelines
 from inplace_lint.rules.messages import Words
-from inplace_lint.rules.queries import is_statement, upstream
+from inplace_lint.rules.queries import upstream
 from inplace_lint.rules.rule import Hazard, Label
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
@@ -59,7 +59,7 @@ def _of_variable(
 
 def _is_dropped_sum(op: Op, trained: Collection[Op]) -> bool:
     """The statement `loss + penalty`."""
-    is_sum = is_statement(op.site) and kind_of(op.name) == "add" and op.form is not None and not op.form.writes
+    is_sum = op.site.is_statement() and kind_of(op.name) == "add" and op.form is not None and not op.form.writes
     return is_sum and any(edge.source in trained for edge in op.inputs)
 
 

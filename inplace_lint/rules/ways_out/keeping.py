@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from inplace_lint.rules import editing, wording
-from inplace_lint.rules.queries import is_statement
 from inplace_lint.rules.remedy import Move, Remedy
 from inplace_lint.rules.ways_out import places
 from inplace_lint.rules.ways_out.clash import Clash
@@ -59,7 +58,7 @@ def once(project: Project, clash: Clash, earlier: Backward) -> Remedy | None:
     site = places.side_by_side(backward.site, earlier.site)[0]
     always_first = clash.tape.guards.implies(backward.guard, earlier.guard)
     has_neighbours = len(source_index(project, site.path).block(site.statement)) > 1
-    can_drop = always_first and is_statement(site) and has_neighbours and _only_backpropagates(site, backward.site)
+    can_drop = always_first and site.is_statement() and has_neighbours and _only_backpropagates(site, backward.site)
     changes = (Move(site.path, site.statement.at, taken=(site.statement.at,)),) if can_drop else ()
     title = f"call `backward` on {places.loss(backward, earlier.site)} only once"
     return Remedy(title, changes, help=f"{title}: twice would double its gradient")
