@@ -19,7 +19,7 @@ def source_of(m: Machine, value: Value) -> Seq | LazySequence | Generator | Choi
     if isinstance(value, Generator):
         return value.rest or value
     if isinstance(value, Choice) and all(_is_opaque(m, it) for _, it in value.options):
-        return _of_any(m, value)
+        return of_any(m, value)
     if isinstance(value, (Seq, LazySequence, Choice)):
         return value
     if isinstance(value, Dict):
@@ -48,7 +48,7 @@ def _of_unknown(m: Machine, owner: Unknown) -> LazySequence:
     return LazySequence(element, unknowns.length(owner))
 
 
-def _of_any(m: Machine, choice: Choice[Value]) -> LazySequence:
+def of_any(m: Machine, choice: Choice[Value]) -> LazySequence:
     """A loop over one of several unknowns, as `loaders[stage]` is, has the passes that it would have over one."""
 
     def element(number: int, index: Value, option: Value) -> Value:

@@ -217,6 +217,7 @@ def _fills_places(loop: ir.Node) -> bool:
     return any(type(it) is ir.Name and it.id in variables for index in indices for it in walk(index))
 
 
+@per_node
 def _calls_training(loop: ir.Node) -> bool:
     return any(isinstance(it, ir.Attribute) and it.attr in _TRAINING_CALLS for it in walk(loop))
 
@@ -340,7 +341,8 @@ def _wants_another(run: _Run, is_exact: bool) -> bool:
 def run_loop(m: Machine, node: ir.Node, iterable: Value, body: Callable[[Value], None]) -> None:
     source = iteration.source_of(m, iterable)
     if isinstance(source, Choice):
-        source = iteration.as_seq(m, source)
+        is_of_streams = all(isinstance(option, LazySequence) for _, option in source.options)
+        source = iteration.of_any(m, source) if is_of_streams and _calls_training(node) else iteration.as_seq(m, source)
     elements = map(subscripts.bare, source.items) if isinstance(source, Seq) else ()
     run = _Run(m, node, has_like_passes=all(map(_is_number, elements)))
 

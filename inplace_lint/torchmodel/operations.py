@@ -91,11 +91,7 @@ def _is_instance(_: TorchMachine, value: Value, cls: Value) -> Value:
 
 @registry.implements("torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader")
 def _data_loader(m: TorchMachine, args: Args) -> Value:
-    dataset = args.get(0, "dataset")
-    maker = dataset.origin if isinstance(dataset, Unknown) and not record.is_tensor(dataset) else None
-    # In `DataLoader(DATASETS[name](root))`, what was called is a class and no network.
-    has_no_graph = maker is not None and all(edge.param == "weight" for edge in maker.inputs)
-    loader = Unknown() if has_no_graph else duck_typing.opaque_call(m, args)
+    loader = duck_typing.opaque_call(m, args)
     role(loader).is_loader = True
     return loader
 

@@ -540,27 +540,6 @@ for batch in library.batches:
     assert codes(tmp_path, source) == ["IPL604"]
 
 
-@pytest.mark.parametrize(
-    ("dataset", "expected"),
-    [
-        ("eval(library.name)(library.root, library.compose([library.crop(224)]))", []),
-        ("library.pairs(net(torch.rand(8, 4)))", ["IPL204"]),
-    ],
-)
-def test_batches_have_a_graph_only_if_their_dataset_was_given_one(tmp_path, dataset, expected):
-    source = f"""
-import library
-from elsewhere import *
-
-net, head = nn.Linear(4, 4), nn.Linear(4, 1)
-batches = iter(torch.utils.data.DataLoader({dataset}))
-for step in range(100):
-    batch, label = next(batches)
-    head(batch).sum().backward()
-"""
-    assert codes(tmp_path, source) == expected
-
-
 def test_a_test_without_gradients_does_not_overrule_a_loss(tmp_path):
     losses = """
 class SoftLoss(nn.Module):

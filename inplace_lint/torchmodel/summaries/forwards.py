@@ -68,8 +68,8 @@ def call(m: TorchMachine, module: Instance, args: Args) -> Value:
 
 @per_node
 def _needs_values(caller: ir.Function) -> bool:
-    """In `mean, var = self.head(x); std = var.sqrt()`, a summary would only make the run start again."""
-    return any(suspect.kind == "domain" and not suspect.is_opt_in for suspect in facts_of(caller).live)
+    """In `mean, std = self.head(x); z = (x - mean) / std`, a summary would only make the run start again."""
+    return any(suspect.kind == "domain" for suspect in facts_of(caller).live)
 
 
 def has_changed_values(m: TorchMachine, args: Args) -> bool:
@@ -273,9 +273,8 @@ def check_values(m: TorchMachine) -> None:
         return
     needs = list(_sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in hiding))
     first_runs = {op.site.node: op for op in reversed(m.tape.ops)} if needs else {}
-    omissions.check_sources(
-        [source for op, source in needs if source.made_by in omissions.ops and first_runs[op.site.node] is op]
-    )
+    firsts = (source for op, source in needs if first_runs[op.site.node] is op and _is_checked(m, op))
+    omissions.check_sources([source for source in firsts if source.made_by in omissions.ops])
     m.tape.guesses.lack_values.update(op for op, _ in needs if first_runs[op.site.node] is not op)
 
 
@@ -297,16 +296,16 @@ def _sources_of_limited_ops(
                 else sources.get(tensor.made_by) or sources.get(writes[-1].op if writes else None)
             )
             if source is not None and (tensor.proven or tensor.history.needs_grad):
-                if _is_limited(op, kind, edge.param) and _is_checked(m, op, kind):
+                if _is_limited(op, kind, edge.param) and kind not in m.memo.library.unchecked:
                     yield op, source
                 sources[op] = source
 
 
-def _is_checked(m: TorchMachine, op: Op, kind: str) -> bool:
-    """By a selected rule. Those that are on by default look at a division if it has an epsilon or a mask."""
-    if kind not in m.memo.library.unchecked:
+def _is_checked(m: TorchMachine, op: Op) -> bool:
+    """The default rules look at a division only beside an epsilon or a mask."""
+    if arithmetic.kind_of(op.name) != "div" or op.site.function is None or "plain div" not in m.memo.library.unchecked:
         return True
-    return kind == "div" and (op.site.function is None or _needs_values(op.site.function))
+    return any(it.kind == "domain" and not it.is_opt_in for it in facts_of(op.site.function).live)
 
 
 def _adds_a_margin(op: Op, kind: str) -> bool:

@@ -13,7 +13,7 @@ from inplace_lint.syntax.reads import Remembered
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel.summaries.records import FunctionKey, Inert, Model, Ran
 
-OPT_IN_KINDS = {"softmax": "IPL454", "exp": "IPL452", "expm1": "IPL452", "div": "IPL451"}
+OPT_IN_KINDS = {"softmax": "IPL454", "exp": "IPL452", "expm1": "IPL452", "plain div": "IPL451"}
 
 
 class Reuse(IntEnum):
