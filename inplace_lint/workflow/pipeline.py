@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -75,7 +76,8 @@ class Check:
     def run(self, progress: Progress | None = None) -> Result:
         result = self._check(self._overlay, progress)
         if any(map(self._wants_fix, ready(result.findings))):
-            result = self._fix(result, progress)
+            with self._spare_cache():  # each proof checks again what the edits leave as it is
+                result = self._fix(result, progress)
         if held := sum(map(self._wants_fix, result.findings)) - sum(map(self._wants_fix, ready(result.findings))):
             notice = f"unsafe fixes held back until their files' errors are mended: {held}; --select applies them now"
             result = replace(result, notices=(*result.notices, notice))
@@ -135,6 +137,18 @@ class Check:
     def _wants_fix(self, finding: Finding) -> bool:
         paths = _edited_paths(finding)
         return self._trusts_fix(finding) and paths <= self._targets.files and all(map(self.fixes, paths))
+
+    @contextmanager
+    def _spare_cache(self) -> Iterator[None]:
+        from tempfile import TemporaryDirectory
+
+        options = self._options
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            self._options = replace(options, spare_cache_dir=options.spare_cache_dir or scratch)
+            try:
+                yield
+            finally:
+                self._options = options
 
     def _fix(self, result: Result, progress: Progress | None) -> Result:
         from inplace_lint.workflow.fixing import MAX_ROUNDS, Fixing
