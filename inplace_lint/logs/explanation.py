@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
@@ -20,7 +19,7 @@ from inplace_lint.logs.scene import Candidate, Scene
 from inplace_lint.logs.text import tidy
 from inplace_lint.syntax.stack import on_deep_stack
 from inplace_lint.verify.versions import under_installed_torch
-from inplace_lint.workflow.options import Options
+from inplace_lint.workflow.options import Options, with_spare_cache
 from inplace_lint.workflow.pipeline import Check, Progress, reading_order
 from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.selection import apply_layer, matching
@@ -46,8 +45,8 @@ class Explanation(Struct, frozen=True):
 
 def explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:
     """`name` is that of the log. Raises `UsageError`."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # the files are checked only once
-        return _explain(name, data, paths, replace(options, spare_cache_dir=scratch), progress)
+    with with_spare_cache(options) as cached:
+        return _explain(name, data, paths, cached, progress)
 
 
 def _explain(name: str, data: bytes, paths: Sequence[str], options: Options, progress: Progress | None) -> Explanation:

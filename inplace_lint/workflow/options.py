@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from inplace_lint.findings import Level
 
@@ -43,3 +45,12 @@ class Options(Struct, frozen=True):
     cache_dir: str | None = None
     skips_callers: bool = False  # no flag: the language server's first answer runs only the entry points of its targets
     spare_cache_dir: str | None = None  # no flag: used where there would be no cache
+
+
+@contextmanager
+def with_spare_cache(options: Options) -> Iterator[Options]:
+    """For a run that checks the same files several times."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        yield replace(options, spare_cache_dir=options.spare_cache_dir or scratch)

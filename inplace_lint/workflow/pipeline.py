@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ from inplace_lint.verify.versions import under_installed_torch
 from inplace_lint.workflow.accepting import Accepting
 from inplace_lint.workflow.causes import one_for_each_cause
 from inplace_lint.workflow.held_fixes import ready
-from inplace_lint.workflow.options import Options
+from inplace_lint.workflow.options import Options, with_spare_cache
 from inplace_lint.workflow.result import Result
 from inplace_lint.workflow.selection import default_codes
 from inplace_lint.workflow.settings import SettingsTree
@@ -76,8 +75,12 @@ class Check:
     def run(self, progress: Progress | None = None) -> Result:
         result = self._check(self._overlay, progress)
         if any(map(self._wants_fix, ready(result.findings))):
-            with self._spare_cache():  # each proof checks again what the edits leave as it is
-                result = self._fix(result, progress)
+            options = self._options
+            try:
+                with with_spare_cache(options) as self._options:  # each proof checks again what the edits leave alone
+                    result = self._fix(result, progress)
+            finally:
+                self._options = options
         if held := sum(map(self._wants_fix, result.findings)) - sum(map(self._wants_fix, ready(result.findings))):
             notice = f"unsafe fixes held back until their files' errors are mended: {held}; --select applies them now"
             result = replace(result, notices=(*result.notices, notice))
@@ -137,18 +140,6 @@ class Check:
     def _wants_fix(self, finding: Finding) -> bool:
         paths = _edited_paths(finding)
         return self._trusts_fix(finding) and paths <= self._targets.files and all(map(self.fixes, paths))
-
-    @contextmanager
-    def _spare_cache(self) -> Iterator[None]:
-        from tempfile import TemporaryDirectory
-
-        options = self._options
-        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            self._options = replace(options, spare_cache_dir=options.spare_cache_dir or scratch)
-            try:
-                yield
-            finally:
-                self._options = options
 
     def _fix(self, result: Result, progress: Progress | None) -> Result:
         from inplace_lint.workflow.fixing import MAX_ROUNDS, Fixing

@@ -46,9 +46,9 @@ def _about_loops(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
     """With no pass of a loop around only the save or only the write, the rest would run and not fail."""
     if hazard.save is None or hazard.write is None or hazard.backward is None:
         return
-    saving, writing = passes(hazard.save.op.site), passes(hazard.write.op.site)
+    saving, writing, needing = map(passes, (hazard.save.op.site, hazard.write.op.site, hazard.backward.site))
     for run, each in (*writing.items(), *saving.items()):
-        is_around_one = (run in saving) != (run in writing) and run not in passes(hazard.backward.site)
+        is_around_one = (run in saving) != (run in writing) and run not in needing
         if each.loop is not None and is_around_one and run in tape.guesses.loops:
             yield DraftNote.at(each.loop, "tests", "this loop has at least one pass")
 

@@ -18,9 +18,9 @@ from inplace_lint.tape.operands import LITERALS, External, Items, Operand, Slice
 
 def hazards(tape: Tape, trained: Mapping[Op, Backward]) -> Iterator[Hazard]:
     ratios = (op for op in tape.ops if op in trained and kind_of(op.name) in ("exp", "div"))
-    for runs in grouped((op.site.node, op) for op in ratios).values():
-        if all(_ratio_to_itself(tape, op) for op in runs) and (ratio := _ratio_to_itself(tape, runs[0])):
-            yield _cancelled(ratio, trained[runs[0]])
+    for first, *others in grouped((op.site.node, op) for op in ratios).values():
+        if (ratio := _ratio_to_itself(tape, first)) and all(_ratio_to_itself(tape, op) for op in others):
+            yield _cancelled(ratio, trained[first])
 
 
 def _ratio_to_itself(tape: Tape, op: Op) -> Op | None:
