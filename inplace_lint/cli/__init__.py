@@ -12,9 +12,10 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
-    if arguments is None and "run" not in sys.argv:  # the process is ours alone, and short-lived
+    if arguments is None:  # the process is ours alone, and short-lived unless `run` hands it to a program
         gc.disable()
-        atexit.register(gc.freeze)
+        if "run" not in sys.argv:
+            atexit.register(gc.freeze)
     try:
         from inplace_lint.cli.app import app  # imported here, so that Ctrl-C during start-up is quiet too
 

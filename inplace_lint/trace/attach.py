@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
+from inplace_lint.trace import collector
 from inplace_lint.trace.session import Session
 
 
@@ -70,10 +71,11 @@ class _TorchFinder:
 
         def execute_then_act(module: ModuleType) -> None:
             del loader.exec_module
-            execute(module)
-            if module.__name__ == "torch" and self in sys.meta_path:
-                self.withdraw()
-                self._action()
+            with collector.paused():
+                execute(module)
+                if module.__name__ == "torch" and self in sys.meta_path:
+                    self.withdraw()
+                    self._action()
 
         loader.exec_module = execute_then_act  # type: ignore[method-assign]
         return spec

@@ -18,7 +18,7 @@ from inplace_lint.trace.graph import Backward, Built, Node
 from inplace_lint.trace.recorder import Recorder, tick
 from inplace_lint.trace.stacks import is_torch_machinery
 from inplace_lint.trace.storages import History, Region, Write
-from inplace_lint.trace.tensors import unobserved
+from inplace_lint.trace.tensors import tensors_in, unobserved
 
 _FREED = "backward through the graph a second time"
 
@@ -37,6 +37,7 @@ class BackwardWatch:
         recorder = self._recorder
         backward = Backward(tick(), recorder.stack(), threading.get_ident())
         nodes: list[Node] = []
+        leaves: list[torch.Tensor] = []
         entered: list[Node] = []
         checkup = recorder.checkup
         after_backward = None
@@ -44,14 +45,13 @@ class BackwardWatch:
         with ExitStack() as cleanup:
             with self._session.shielded(), torch._C.DisableTorchFunction():
                 if recorder.timeline.wants_graph_inspected():
-                    nodes = self._nodes_behind(outputs, backward)
+                    nodes, leaves = self._behind(outputs, backward)
                 if checkup.is_watching and options.get("accumulate_grad"):
-                    after_backward = checkup.before_backward(
-                        backward, outputs, nodes, options.get("inputs") or (), cleanup
-                    )
+                    leaves = tensors_in(options["inputs"]) if options.get("inputs") else leaves
+                    after_backward = checkup.before_backward(backward, outputs, nodes, leaves, cleanup)
                 elif checkup.is_following:
                     checkup.flow.note_gradient_of(outputs)
-                for node in nodes:
+                for node in graph.freed_or_older(nodes, recorder.last_unchecked_write):
                     self._hook_if_suspect(node, backward, entered, cleanup)
                 if recorder.non_finite:
                     recorder.non_finite.watch_backward(outputs, nodes, options.get("inputs") or (), cleanup)
@@ -62,7 +62,7 @@ class BackwardWatch:
                 finished = True
             except RuntimeError as error:
                 with self._session.shielded(), torch._C.DisableTorchFunction():
-                    self._explain(error, nodes or self._nodes_behind(outputs, backward), entered, backward)
+                    self._explain(error, nodes or self._behind(outputs, backward)[0], entered, backward)
                     if finding := causes.constant_loss(error, outputs, checkup.flow, backward.stack):
                         self._session.add(finding)
                 raise
@@ -78,15 +78,14 @@ class BackwardWatch:
                 after_backward()
         return result
 
-    def _nodes_behind(self, outputs: Sequence[Any], backward: Backward) -> list[Node]:
-        roots = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
-        nodes = []
-        for node, user in graph.nodes_behind(roots):
-            nodes.append(node)
-            if not (graph.find_built(node) or self._recorder.timeline.put_notes_on(node)):
-                near = backward if user is None else graph.built_of(user)  # torch made it behind the tracer's back
+    def _behind(self, outputs: Sequence[Any], backward: Backward) -> tuple[list[Node], list[torch.Tensor]]:
+        """The nodes, each with its note, and the leaves."""
+        users, leaves = graph.behind(each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs)
+        for node in graph.unnoted(users):
+            if not self._recorder.timeline.put_notes_on(node):  # torch made it behind the tracer's back
+                near = backward if users[node] is None else graph.built_of(users[node])
                 graph.note_node(node, Built(near.clock, near.stack, graph.name_of(node), exact=False))
-        return nodes
+        return list(users), leaves
 
     def _hook_if_suspect(self, node: Node, backward: Backward, entered: list[Node], cleanup: ExitStack) -> None:
         """Only a hook can tell whether this backward really reaches the node, and few nodes need one."""

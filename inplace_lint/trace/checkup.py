@@ -21,9 +21,8 @@ from inplace_lint.trace.kept_lists import KeptLists
 from inplace_lint.trace.session import Session
 from inplace_lint.trace.stacks import Stack, sites_of
 from inplace_lint.trace.storages import Histories
-from inplace_lint.trace.tensors import tensors_in
 from inplace_lint.trace.updates import FEWEST_STEPS, MOST_BACKWARDS_A_STEP, Pass, Step, Updates
-from inplace_lint.trace.weights import Origins, Weight, Weights
+from inplace_lint.trace.weights import Origins, Weight, Weights, parameters_of
 from inplace_lint.trace.zeros import Zeroed, ZeroSearch
 
 WATCHED_STEPS = 20
@@ -145,9 +144,13 @@ class CheckUp:
 
     def note_clearing(self, optimizer: Any) -> None:
         """One that was made before the watch began, and never steps, shows itself only here."""
-        if isinstance(optimizer, torch.optim.Optimizer) and optimizer not in self.weights.live_optimizers:
+        if not self.is_watching:
+            return
+        if optimizer not in self.weights.live_optimizers:
             self.weights.note_optimizer(optimizer)
             self.weights.record_of(optimizer).cleared_at = self._stack()
+        for tensor in parameters_of(optimizer):
+            self.updates.note_cleared(tensor)
 
     def note_parameter(self, module: torch.nn.Module, name: str, parameter: torch.Tensor | None) -> None:
         if parameter is None:
@@ -171,11 +174,10 @@ class CheckUp:
         self.is_following = self.is_watching
 
     def before_backward(
-        self, backward: Backward, roots: Sequence[Any], nodes: list[Node], inputs: Sequence[Any], cleanup: ExitStack
+        self, backward: Backward, roots: Sequence[Any], nodes: list[Node], leaves: list[Any], cleanup: ExitStack
     ) -> Callable[[], None] | None:
         """Gives what to call once it has filled `.grad`. A reentrant checkpoint runs one backward inside another."""
         window = self._window
-        leaves = tensors_in(inputs) if inputs else list(graph.leaves_behind(nodes))
         if window.nested_leaves is not None:
             window.nested_leaves += leaves
             return None

@@ -253,7 +253,7 @@ def _carrier(old: Node, nodes: list[Node]) -> Built | None:
                 continue
             place = _place(built.stack)
             is_repeated = place in run_again or _is_same_assignment(built.stack, graph.built_of(node).stack)
-            if is_repeated and any(each is old for each, _ in graph.nodes_behind([joint])):
+            if is_repeated and old in graph.behind([joint]).users:
                 return built
     return None
 

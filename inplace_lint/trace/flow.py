@@ -14,6 +14,8 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import torch
+from msgspec import Struct
+from msgspec.structs import replace
 from torch import nn
 
 from inplace_lint.trace import clues, graph, measures
@@ -32,7 +34,7 @@ _FROM_NUMBERS = frozenset({"tensor", "as_tensor"})
 _MOST_TERMS = 64
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """An op that has run. `sources` say what each of its tensor `operands` brought to it."""
 
     op: str
@@ -74,7 +76,7 @@ class Total:
     passes: int = 0
 
 
-class Values(NamedTuple):
+class Values(Struct, frozen=True):
     """What is known of one storage. Without `has_graph`, no gradient goes from it to any weight."""
 
     has_graph: bool = False
@@ -144,12 +146,14 @@ class Flow:
 
     def source(self, tensor: torch.Tensor) -> Values:
         """What an operand brings to an op. Ask before the op runs, since it may write to the operand."""
-        needs_grad = tensor.requires_grad
+        if type(tensor) is nn.Parameter:
+            return self._use(tensor, is_in_graph=False)
         try:
             is_leaf = tensor.is_leaf
         except RuntimeError:  # a view that torch will refuse if the op needs its graph
             return _NOTHING
-        if isinstance(tensor, nn.Parameter) or (needs_grad and is_leaf and id(tensor) in self.weights.by_id):
+        is_weight = is_leaf and tensor.requires_grad and id(tensor) in self.weights.by_id
+        if is_weight or (type(tensor) is not torch.Tensor and isinstance(tensor, nn.Parameter)):
             return self._use(tensor, is_in_graph=False)
         storage = storage_of(tensor)
         values = None if storage is None else self._values.get(storage)
@@ -169,7 +173,7 @@ class Flow:
         if name.endswith("_like") or name.startswith("new_"):
             return
         if name in ("grad", "to") or name.endswith("_as"):  # the other operands give no values
-            call = call._replace(sources=call.sources[:1])
+            call = replace(call, sources=call.sources[:1])
         outputs = tensors_in((call.args[0] if name == "setitem" else call.result,))
         if not outputs and name not in _EXITS:
             return
@@ -200,7 +204,7 @@ class Flow:
         if has_graph and name in _LINEAR:
             values = self._through_linear_op(name, call, values)
         elif name in ("mul", "rmul") and any(type(each) is float and each not in (0, 1, -1) for each in call.args):
-            values = values._replace(is_weighted=not call.sources[0].detached)  # `0.9 * x.detach()` scales a gradient
+            values = replace(values, is_weighted=not call.sources[0].detached)  # `0.9 * x.detach()` scales a gradient
         for output in outputs if needs_grad or values.cuts else ():
             self._store(output, values, cut, call)
 
@@ -220,15 +224,16 @@ class Flow:
         is_alias = bool(call.operands) and storage is storage_of(call.operands[0])
         if not is_alias:  # a custom Function's result has been seen before, in its forward, with gradients off
             inner = old.cuts if old and not values.has_graph else 0
-            self._values[storage] = values._replace(cuts=values.cuts | inner) if inner else values
+            self._values[storage] = replace(values, cuts=values.cuts | inner) if inner else values
         elif cut and output is not call.operands[0]:
             node = call.operands[0].grad_fn
             corrects = node is not None and graph.name_of(node) == "Sub"  # `rough + (exact - rough).detach()`
-            self._values[storage] = (old or call.sources[0])._replace(detached=cut, corrects=corrects)
+            self._values[storage] = replace(old or call.sources[0], detached=cut, corrects=corrects)
         elif old is None and not cut:
             self._values[storage] = values
         elif old and call.op.endswith("_") and call.op != "__getitem__":
-            self._values[storage] = values._replace(
+            self._values[storage] = replace(
+                values,
                 has_graph=values.has_graph or old.has_graph,
                 weights=values.weights | old.weights,
                 cuts=values.cuts | old.cuts,
@@ -288,7 +293,8 @@ class Flow:
         elif name in _SUMS:
             terms += self._terms_of(call)
         longest = max(live, key=lambda source: source.passes)
-        values = values._replace(
+        values = replace(
+            values,
             terms=() if corrects else tuple(terms[-_MOST_TERMS:]),
             corrects=corrects,
             passes=longest.passes,
@@ -363,7 +369,7 @@ class Flow:
         total = self.totals.setdefault(stack.key, Total(self._next_bit(), stack, call.op))
         total.passes = max(total.passes, values.passes + 1)
         total.in_eval_mode = not is_spent
-        return values._replace(cuts=values.cuts | total.bit, passes=values.passes + 1, last_pass=self._passes)
+        return replace(values, cuts=values.cuts | total.bit, passes=values.passes + 1, last_pass=self._passes)
 
 
 def _joined(sources: list[Values]) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from msgspec import Struct
 
 from inplace_lint.trace.numerics import Step
 from inplace_lint.trace.stacks import Stack
@@ -25,6 +26,8 @@ _FREED_BY = "inplace_lint.freed_by"
 _OPS_AFTER_A_LOSS = 3
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Mean", "Stack", "ToCopy"})
 _RAW = "_raw_saved_"
+_LEAF = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_ENDS = (_LEAF, type(None))
 
 CAN_READ_SAVED = hasattr(torch._C._autograd.SavedTensor, "data")
 
@@ -42,8 +45,7 @@ _NEEDED_FOR: dict[str, dict[str, tuple[int, ...]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Built:
+class Built(Struct, frozen=True, gc=False):
     """The op that made a node. If it is not `exact`, unseen code made the node, and this op first used its result.
 
     A write to a view hides its saved tensors inside a `CopySlices` node, so a write keeps its `operands`.
@@ -65,6 +67,13 @@ class Backward:
     thread: int
 
 
+class Graph(NamedTuple):
+    """`users` has every node but the leaves, each after a node that uses it, and with that one."""
+
+    users: dict[Node, Node | None]
+    leaves: list[torch.Tensor]
+
+
 class Saved(NamedTuple):
     slot: str
     tensor: torch.Tensor
@@ -75,13 +84,11 @@ def note_built(outputs: Iterable[Node], built: Built, first_sequence_nr: float) 
     pending = list(outputs)
     while pending:
         node = pending.pop()
-        if node is None or is_leaf(node):
-            continue
-        notes = node.metadata
-        if _BUILT not in notes:
+        if type(node) not in _ENDS and _BUILT not in (notes := node.metadata):
             is_new = node._sequence_nr() >= first_sequence_nr
             notes[_BUILT] = built if is_new else Built(built.clock, built.stack, name_of(node), exact=False)
-            pending += [edge[0] for edge in node.next_functions]
+            for edge, _ in node.next_functions:
+                pending.append(edge)
 
 
 def note_node(node: Node, built: Built) -> None:
@@ -130,8 +137,12 @@ def sums_spent(node: Node) -> bool:
     return False
 
 
-def leaves_behind(nodes: Iterable[Node]) -> Iterator[torch.Tensor]:
-    return (edge.variable for node in nodes for edge, _ in node.next_functions if is_leaf(edge))
+def unnoted(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if _BUILT not in node.metadata]
+
+
+def freed_or_older(nodes: Iterable[Node], clock: int) -> list[Node]:
+    return [node for node in nodes if _FREED_BY in (notes := node.metadata) or notes[_BUILT].clock < clock]
 
 
 def note_backward(nodes: Iterable[Node], backward: Backward, *, frees: bool, ran_all: bool) -> None:
@@ -142,20 +153,24 @@ def note_backward(nodes: Iterable[Node], backward: Backward, *, frees: bool, ran
             notes[_FREED_BY] = backward
 
 
-def nodes_behind(roots: Iterable[Node]) -> Iterator[tuple[Node, Node | None]]:
-    """Every node but the leaves, each after a node that uses it, and with that one."""
-    seen = set()
-    pending = [(root, None) for root in roots]
+def behind(roots: Iterable[Node]) -> Graph:
+    users: dict[Node, Node | None] = {}
+    leaves = []
+    pending = [(root, None) for root in roots if type(root) not in _ENDS]
     while pending:
         node, user = pending.pop()
-        if node is not None and node not in seen and not is_leaf(node):
-            seen.add(node)
-            yield node, user
-            pending += [(edge[0], node) for edge in node.next_functions]
+        if node not in users:
+            users[node] = user
+            for edge, _ in node.next_functions:
+                if type(edge) is _LEAF:
+                    leaves.append(edge.variable)
+                elif edge is not None:
+                    pending.append((edge, node))
+    return Graph(users, leaves)
 
 
 def is_leaf(node: Node) -> bool:
-    return type(node).__name__ == "AccumulateGrad"
+    return type(node) is _LEAF
 
 
 def name_of(node: Node) -> str:

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import FunctionType
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from inplace_lint.ops.optimizers import OPTIMIZERS
-from inplace_lint.trace import causes
+from inplace_lint.trace import causes, collector
 from inplace_lint.trace.backwards import BackwardWatch, WatchedHooks
 from inplace_lint.trace.children import Children
 from inplace_lint.trace.recorder import Recorder
@@ -198,6 +198,7 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
     checkup = recorder.checkup
     session = recorder.session
     add_param_group = torch.optim.Optimizer.add_param_group
+    zero_grad = torch.optim.Optimizer.zero_grad
     make_scheduler = torch.optim.lr_scheduler.LRScheduler.__init__
 
     def quietly(note: Callable[..., object]) -> Callable[..., None]:
@@ -215,7 +216,8 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
     @functools.wraps(add_param_group)
     def add_and_note(self: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
         try:
-            call_as_program(add_param_group, (self, param_group), {})
+            with nullcontext() if "torch._dynamo" in sys.modules else collector.paused():  # the first call imports it
+                call_as_program(add_param_group, (self, param_group), {})
         except ValueError as error:
             quietly(explain)(error, param_group)
             raise
@@ -226,12 +228,22 @@ def _watch_training(undo: ExitStack, recorder: Recorder) -> None:
         call_as_program(make_scheduler, (self, *args), kwargs)
         quietly(checkup.note_scheduler)(self)
 
+    @functools.wraps(zero_grad)
+    def clear_and_note(self: torch.optim.Optimizer, set_to_none: bool = True) -> None:
+        """Dropping the gradients writes to no tensor, so its many reads need not be seen."""
+        if torch.compiler.is_dynamo_compiling():
+            return zero_grad(self, set_to_none)
+        quietly(checkup.note_clearing)(self)
+        with _blind(recorder) if set_to_none else nullcontext():
+            return zero_grad(self, set_to_none)
+
     def after_step(*args: Any) -> None:
         checkup.after_step(*args)
         if checkup.is_done:
             session.stop()
 
     _patch(undo, torch.optim.Optimizer, "add_param_group", hidden(add_and_note))
+    _patch(undo, torch.optim.Optimizer, "zero_grad", hidden(_never_compile(clear_and_note)))
     _patch(undo, torch.optim.lr_scheduler.LRScheduler, "__init__", hidden(make_and_note))
     for handle in (
         nn.modules.module.register_module_parameter_registration_hook(quietly(checkup.note_parameter)),

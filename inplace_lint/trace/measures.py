@@ -14,7 +14,7 @@ _SCATTERING_PRIME = 2_654_435_761
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor."""
-    return getattr(tensor, "_local_tensor", tensor)
+    return tensor if type(tensor) is torch.Tensor else getattr(tensor, "_local_tensor", tensor)
 
 
 def _values_of(tensor: torch.Tensor) -> torch.Tensor | None:

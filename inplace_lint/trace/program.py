@@ -15,9 +15,11 @@ from contextlib import ExitStack
 from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder, SourceFileLoader
 from types import ModuleType
 
+from inplace_lint.trace import collector
 from inplace_lint.trace.attach import UnsupportedTorchError, trace_once_imported
 from inplace_lint.trace.exits import before_hard_exit, exit_with_workers
 from inplace_lint.trace.session import NonFiniteError, Session, StepsDone
+from inplace_lint.trace.stacks import end_stacks_at
 
 INTERRUPTED = -signal.SIGINT
 
@@ -27,6 +29,8 @@ def run_program(session: Session, start: Callable[[], int], report: Callable[[in
 
     The process is the program's from here on: nothing is put back.
     """
+    collector.resume()
+    end_stacks_at(sys._getframe())
     undo = ExitStack()
 
     def finish(status: int) -> int:

@@ -110,8 +110,6 @@ class Recorder(TorchFunctionMode):
         return access(*args) if type(args[0]) is torch.nn.Parameter else call_as_program(access, args, {})
 
     def _note_grad(self, reader: FrameType, tensor: torch.Tensor, *assigned: object) -> None:
-        if reader.f_code.co_name == "zero_grad" and is_torch(reader.f_code):
-            self.checkup.note_clearing(reader.f_locals.get("self"))
         if not tensor.is_leaf and not tensor.retains_grad:
             if finding := causes.rebound_by_update(tensor, self.stack()):
                 self.session.add(finding, silent=True)

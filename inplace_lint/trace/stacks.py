@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from types import CodeType, FrameType
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from inplace_lint.findings import Location
 from inplace_lint.trace.transparency import is_tracer
@@ -20,8 +21,10 @@ from inplace_lint.trace.transparency import is_tracer
 _LONGEST_QUOTE = 48
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
+_launcher: FrameType | None = None
 
-class Stack(NamedTuple):
+
+class Stack(Struct, frozen=True):
     """Innermost frame first. It holds no frame, and so none of the program's values."""
 
     codes: tuple[CodeType, ...]
@@ -33,7 +36,8 @@ class Stack(NamedTuple):
         return self.offsets, tuple(map(id, self.codes))
 
     def is_in(self, file_name: str) -> bool:
-        return any(os.path.basename(code.co_filename) == file_name for code in self.codes)
+        ending = os.sep + file_name
+        return any(code.co_filename.endswith(ending) for code in self.codes)
 
     def is_in_call(self, function: str) -> bool:
         return any(code.co_name == function for code in self.codes)
@@ -49,10 +53,17 @@ class Stack(NamedTuple):
         return Stack(self.codes + outer.codes, self.offsets + outer.offsets)
 
 
+def end_stacks_at(launcher: FrameType) -> None:
+    """The frames from this one outwards are not the program's."""
+    global _launcher
+    _launcher = launcher
+
+
 def take_stack(frame: FrameType | None) -> Stack:
     codes = []
     offsets = []
-    while frame is not None:
+    end = _launcher
+    while frame is not None and frame is not end:
         codes.append(frame.f_code)
         offsets.append(frame.f_lasti)
         frame = frame.f_back
@@ -156,12 +167,7 @@ def is_torch(code: CodeType) -> bool:
 
 
 def _program_frames(stack: Stack) -> list[tuple[CodeType, int]]:
-    folder = os.path.dirname(__file__)
-    frames = itertools.takewhile(
-        lambda frame: (os.path.dirname(frame[0].co_filename), frame[0].co_name) != (folder, "run_program"),
-        zip(stack.codes, stack.offsets, strict=True),
-    )
-    return [frame for frame in frames if not is_tracer(frame[0])]
+    return [frame for frame in zip(stack.codes, stack.offsets, strict=True) if not is_tracer(frame[0])]
 
 
 def _is_op_wrapper(code: CodeType) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from msgspec import Struct
 
 from inplace_lint.trace.numerics import Lineage, Taint
 from inplace_lint.trace.stacks import Stack
@@ -18,7 +19,7 @@ _MAX_DIGESTS = 4
 _ALWAYS_DIGESTED = 1 << 16  # bytes
 
 
-class Region(NamedTuple):
+class Region(Struct, frozen=True):
     """The elements of a storage that a tensor covers."""
 
     offset: int
@@ -64,8 +65,7 @@ class Layer:
     made: Stack | None
 
 
-@dataclass(slots=True)
-class Write:
+class Write(Struct, eq=False):
     """`region` is None for all of the storage. `rebound` identifies the tensor in `tensor.data = ...`."""
 
     clock: int

@@ -46,7 +46,7 @@ def whole_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def is_parameter(tensor: torch.Tensor) -> bool:
-    return isinstance(whole_of(tensor), torch.nn.Parameter)
+    return type(tensor) is torch.nn.Parameter or isinstance(whole_of(tensor), torch.nn.Parameter)
 
 
 def is_readable(tensor: torch.Tensor) -> bool:

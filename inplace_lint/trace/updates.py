@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
+from msgspec import Struct
 
 from inplace_lint.trace import measures
 from inplace_lint.trace.flow import Values
@@ -22,7 +23,7 @@ from inplace_lint.trace.weights import Weight, Weights
 FEWEST_STEPS = 3  # for a finding
 MOST_BACKWARDS_A_STEP = 1024  # beyond any real accumulation
 _RECENT_PASSES = 8
-_LARGE = 1 << 14  # elements
+_STEPS_BETWEEN_LOOKS = 8  # at the gradient of a weight that trains
 _NO_REAL_LIMIT = 1000  # a clip to more than this only measures the norm, or allows for the scale
 
 
@@ -57,10 +58,10 @@ class Gradient:
     read: Stack | None = None  # by the program, for the first time
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct):
     weight: Weight
     tensor: torch.Tensor
-    rate: float | torch.Tensor | None
+    rate: float | torch.Tensor
     before: torch.Tensor | None
 
 
@@ -123,9 +124,9 @@ class Updates:
             weight.is_trainable = True
 
     def _stamp(self, tensor: torch.Tensor) -> object:
-        if tensor.grad is None:
+        if (gradient := tensor.grad) is None:
             return None
-        values = measures.local_part(tensor.grad)
+        values = measures.local_part(gradient)
         history = self._histories.find(values)  # it shows a write through `.data`, which the version does not
         return values._cdata, values._version, history.latest if history else 0
 
@@ -180,17 +181,19 @@ class Updates:
     def begin_step(self, optimizer: Any, only: Container[Weight] | None) -> Step:
         entries = []
         for group in optimizer.param_groups:
+            rate = _measurable(group.get("lr"))
             for tensor in group["params"]:
                 weight = self._weights.by_id.get(id(tensor))
                 if weight and tensor.requires_grad and (only is None or weight in only):
                     before = None if weight.moves else measures.sample_of(tensor)
-                    entries.append(_Entry(weight, tensor, group.get("lr"), before))
+                    entries.append(_Entry(weight, tensor, rate, before))
         return Step(entries, getattr(optimizer, "found_inf", None) is not None)
 
     def end_step(self, step: Step) -> None:
         self.wasted_passes = 0
         of_others = {backward for backward in self.passes[-_RECENT_PASSES:] if backward.stepped}
-        for weight, tensor, _, _ in step.entries:
+        for entry in step.entries:
+            weight = entry.weight
             gradient = self.gradients[weight]
             if len(gradient.pending) > 1 and gradient.pending[0] in of_others:
                 gradient.leftovers.append((gradient.pending[0], gradient.pending[-1]))
@@ -203,12 +206,15 @@ class Updates:
             gradient.is_read_by_step = False
             gradient.pending.clear()
             gradient.is_spent = True
-            gradient.stamp = self._stamp(tensor)
+            gradient.stamp = self._stamp(entry.tensor)
 
 
 class _Measured(NamedTuple):
     extremes: list[torch.Tensor] | None
     sample: torch.Tensor | None
+
+
+_NOT_LOOKED_AT = _Measured(None, None)
 
 
 @dataclass
@@ -220,19 +226,24 @@ class Step:
     measured: dict[Weight, _Measured] = field(default_factory=dict)
 
     def measure_gradients(self) -> None:
-        for weight, tensor, _, before in self.entries:
-            if (gradient := tensor.grad) is not None:
+        """Weights that train take turns. Only a NaN is left to look for in those, and that stays and spreads."""
+        is_all_finite = not any(entry.weight.is_non_finite for entry in self.entries)
+        pushed = [(entry, gradient) for entry in self.entries if (gradient := entry.tensor.grad) is not None]
+        for place, (entry, gradient) in enumerate(pushed):
+            weight = entry.weight
+            before = entry.before
+            is_settled = is_all_finite and before is None and weight.steps_with_gradient >= FEWEST_STEPS
+            if is_settled and (place + weight.steps_with_gradient) % min(len(pushed), _STEPS_BETWEEN_LOOKS):
+                self.measured[weight] = _NOT_LOOKED_AT
+            else:
                 sample = None if before is None else measures.sample_of(gradient)
-                is_settled = weight.moves and weight.steps_with_gradient >= FEWEST_STEPS
-                if is_settled and gradient.numel() > _LARGE and (part := measures.sample_of(gradient)) is not None:
-                    gradient = part  # only a NaN is left to look for, and that soon spreads
                 self.measured[weight] = _Measured(measures.extremes_of(gradient), sample)
 
     def conclude(self) -> None:
         figures = {entry.weight: self._figures(entry) for entry in self.entries if entry.weight in self.measured}
-        on_device = [each for row in figures.values() for each in row if isinstance(each, torch.Tensor)]
+        on_device = [each for row in figures.values() for each in row if not isinstance(each, float)]
         numbers = iter(measures.fetched(on_device))
-        rows = [[next(numbers) if isinstance(each, torch.Tensor) else each for each in row] for row in figures.values()]
+        rows = [[each if isinstance(each, float) else next(numbers) for each in row] for row in figures.values()]
         if self.may_skip and not all(math.isfinite(low + high) for low, high, _, _ in rows):
             return
         for weight, row in zip(figures, rows, strict=True):
@@ -248,7 +259,7 @@ class Step:
             and (after := measures.sample_of(entry.tensor)) is not None
         ):
             moved = measures.share_moved(entry.before, after, gradient)
-        return [*(extremes or (1.0, 1.0)), moved, _measurable(entry.rate)]
+        return [*(extremes or (1.0, 1.0)), moved, entry.rate]
 
 
 def _may_use_it(reader: CodeType) -> bool:
@@ -260,12 +271,12 @@ def _measurable(rate: float | torch.Tensor | None) -> float | torch.Tensor:
     """Adafactor may have no rate, and one that is a tensor cannot be read while a CUDA graph is captured."""
     if isinstance(rate, torch.Tensor):
         return rate.reshape(()) if is_readable(rate) else math.nan
-    return math.nan if rate is None else rate
+    return math.nan if rate is None else float(rate)
 
 
 def _record(weight: Weight, low: float, high: float, moved: float, rate: float) -> None:
-    weight.has_rate_fallen |= any(rate < last for last in weight.rates[-1:])
     weight.rates = [*weight.rates[-1:], rate]
+    weight.has_rate_fallen |= rate < weight.rates[0]
     weight.steps_at_rate_zero = 0 if rate else weight.steps_at_rate_zero + 1
     weight.is_trainable = True
     weight.is_non_finite = not math.isfinite(low + high)

@@ -123,6 +123,14 @@ def test_nothing_is_measured_after_the_window(trace, monkeypatch):
     assert (record.steps, record.watched_steps, sum(fetches)) == (30, 20, 20)
 
 
+@pytest.mark.parametrize("first", range(4, 12))
+def test_one_of_many_weights_that_trained_is_seen_to_turn_to_nan(trace, first):
+    many = "many = nn.ParameterList(x[0].detach().clone() for _ in range(12))\n"
+    backward = f"sum(w.sum() * (torch.nan if w is many[5] and step >= {first} else 1) for w in many).backward()"
+    traced = trace(training(backward, before=many + "optimizer = torch.optim.SGD(many.parameters())", steps=20))
+    assert sorted(each.state for each in traced.training.weights) == ["non-finite-gradient", *["training"] * 11]
+
+
 def test_weights_can_still_be_swapped(trace):
     assert (
         trace(
