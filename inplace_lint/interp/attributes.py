@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from inplace_lint.interp import calls, conditions, containers, imports, registrations, scopes, strings, unknowns
 from inplace_lint.interp.changes import EVERYTHING
 from inplace_lint.interp.machine import Machine
@@ -33,9 +35,7 @@ def get(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is Unknown:
         return unknowns.attribute(m, owner, name)
     if type(owner) is Choice:
-        if (method := m.host.attribute(m, owner, name)) is not ABSENT:
-            return method
-        return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, name))
+        return _of_each(m, owner, name)
     value = find(m, owner, name)
     if value is not ABSENT:
         return value
@@ -44,6 +44,12 @@ def get(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is ProjectModule:
         return imports.module_scope(m, owner.path).variables.setdefault(f"<{name}>", Unknown(name))
     return Unknown(name)
+
+
+def _of_each(m: Machine, owner: Choice[Value], name: str) -> Value:
+    if (method := m.host.attribute(m, owner, name)) is not ABSENT:
+        return method
+    return m.fork(owner, lambda option: ABSENT if option is None else get(m, option, name))
 
 
 def find(m: Machine, owner: Value, name: str) -> Value:
@@ -95,9 +101,8 @@ def defines(cls: Class, name: str) -> bool:
     return name in scope.variables or (scope.pending is not None and name in scope.pending)
 
 
-def names_of(cls: Class) -> set[str]:
-    """All that a class defines or inherits."""
-    return {name for it in cls.mro for name in ((it.scope.pending or ()) if it.scope else it.natives)}
+def own_names(cls: Class) -> Iterable[str]:
+    return (cls.scope.pending or ()) if cls.scope else cls.natives
 
 
 def inherited(m: Machine, mro: list[Class], name: str) -> Value:
@@ -191,7 +196,7 @@ def exists(m: Machine, owner: Value, name: str) -> Guard:
         return conditions.across(m, owner, lambda option: exists(m, option, name))
     if isinstance(owner, Instance):
         if name in owner.attributes:
-            return conditions.across(m, owner.attributes[name], lambda _: ALWAYS)
+            return conditions.presence(m, owner.attributes[name])
         if any(defines(cls, name) for cls in owner.cls.mro) or find(m, owner, name) is not ABSENT:
             return ALWAYS
         is_open = owner.cls.opaque or any(defines(cls, "__getattr__") for cls in owner.cls.mro)

@@ -48,7 +48,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
         return call(m, callee.function, Args(callee.args.positional + args.positional, keywords, args.is_open))
     if type(callee) is Function:
         if callee.node.is_generator:
-            return Generator(lambda consume: call_function(m, callee, args, consume))
+            return Generator(partial(call_function, m, callee, args))
         return m.host.call_function(m, callee, args)
     if type(callee) is Native:
         return callee.call(m, args)
@@ -57,7 +57,7 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if type(callee) is Class:
         return instantiate(m, callee, args)
     if type(callee) is Choice:
-        return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
+        return _call_each(m, callee, args)
     if type(callee) is Instance and (method := attributes.find(m, callee, "__call__")) is not ABSENT:
         return call(m, method, args)
     if isinstance(callee, Context):
@@ -65,6 +65,10 @@ def call(m: Machine, callee: Value, args: Args) -> Value:
     if type(callee) is Descriptor:
         return call(m, callee.function, args)
     return m.host.opaque_call(m, args)
+
+
+def _call_each(m: Machine, callee: Choice[Value], args: Args) -> Value:
+    return m.fork(_fitting(callee, args), lambda option: ABSENT if option is None else call(m, option, args))
 
 
 def _fitting(callee: Choice[Value], args: Args) -> Choice[Value]:
@@ -98,6 +102,7 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
     caller = m.frame
     scope = Scope(outer.path, outer, bound_parameters(m, function, args), path, is_model=outer.is_model)
     receiver = args.get(0, default=caller.receiver)
+    position = m.position()
     frame = Frame(
         scope=scope,
         statement=node,
@@ -109,10 +114,10 @@ def call_function(m: Machine, function: Function, args: Args, on_yield: Callable
         args=args,
         outer=caller,
         began=m.time,
+        start=position,
     )
     if node in m.left and leaving.skips(m, frame):
         return leaving.result_of(m, frame)
-    position = m.position()
     m.frame = frame
     if not outer.is_model:
         m.note_call(outer.path, node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from inplace_lint.interp import remainders, text_tests
@@ -49,15 +50,25 @@ def ask(m: Machine, facts: SymbolicInfo, question: object) -> Guard:
 def across(m: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
     """The guard under which a test holds for whichever option a value takes."""
     guards = m.guards
-    answers = [(guard, test(option)) for guard, option in alternatives(value)]
-    undecided = sum(answer > ALWAYS for _, answer in answers)
-    if undecided > MAX_UNDECIDED:  # they share one answer, and the options that decide the test still do
-        shared = guards.fresh()
-        answers = [(guard, shared if answer > ALWAYS else answer) for guard, answer in answers]
+    answers = []
+    undecided = 0
+    for guard, option in alternatives(value):
+        if answer := test(option):
+            answers.append((guard, answer))
+            undecided += answer > ALWAYS
+    shared = guards.fresh() if undecided > MAX_UNDECIDED else NEVER  # options that decide the test still do
     result = NEVER
     for guard, answer in answers:
-        result = guards.either(result, guards.both(guard, answer))
+        result = guards.either(result, guard if answer == ALWAYS else guards.both(guard, shared or answer))
     return guards.simplified(result, m.path) if undecided > 1 else result
+
+
+def presence(m: Machine, value: Value) -> Guard:
+    """The guard under which there is a value at all."""
+    result = NEVER
+    for guard, _ in alternatives(value):
+        result = m.guards.either(result, guard)
+    return result
 
 
 def pinned_value(value: Value) -> Value:
@@ -76,11 +87,12 @@ def facts_of(m: Machine, value: Value) -> SymbolicInfo | None:
 
 
 def truth(m: Machine, value: Value) -> Guard:
-    value = pinned_value(value)
+    if type(value) is Unknown:
+        value = pinned_value(value)
     if isinstance(value, LITERALS):
-        return certain(bool(value))
+        return ALWAYS if value else NEVER
     if type(value) is Choice:
-        return across(m, value, lambda option: truth(m, option))
+        return across(m, value, partial(truth, m))
     if (facts := facts_of(m, value)) is not None:
         if "truth" not in facts.answers:
             # Zero stands for every false value but None.
@@ -106,7 +118,7 @@ def has_known_elements(m: Machine, container: Seq | Dict) -> Guard:
     result = NEVER
     optional = []
     for item in container.items if isinstance(container, Seq) else container.entries.values():
-        present = item.guard if isinstance(item, GuardedElement) else across(m, item, lambda _: ALWAYS)
+        present = item.guard if isinstance(item, GuardedElement) else presence(m, item)
         if guards.implies(m.path, present):
             return present
         optional.append(guards.given(present, m.path))
@@ -230,9 +242,9 @@ def ordering(m: Machine, op: str, left: Value, right: Value) -> Guard:
 def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -> Guard:
     left, right = pinned_value(left), pinned_value(right)
     if type(left) is Choice:
-        return across(m, left, lambda option: equality(m, option, right, identity=identity))
+        return across(m, left, partial(_equality_with, m, right, identity))
     if type(right) is Choice:
-        return across(m, right, lambda option: equality(m, left, option, identity=identity))
+        return across(m, right, partial(equality, m, left, identity=identity))
     if left is right:
         return ALWAYS
     if isinstance(left, LITERALS) and isinstance(right, LITERALS):
@@ -250,6 +262,10 @@ def equality(m: Machine, left: Value, right: Value, *, identity: bool = False) -
     if not identity and type(left) is Dict and type(right) is Dict:
         return m.guards.fresh()
     return NEVER
+
+
+def _equality_with(m: Machine, right: Value, identity: bool, left: Value) -> Guard:
+    return equality(m, left, right, identity=identity)
 
 
 def _unknown_equality(m: Machine, left: Unknown, right: Value) -> Guard:
@@ -345,7 +361,7 @@ def asked_for(m: Machine, container: Dict, key: object) -> Guard:
 def _has_key(m: Machine, container: Dict, item: Value) -> Guard:
     key = key_of(item)
     if key in container.entries:
-        return across(m, container.entries[key], lambda _: ALWAYS)
+        return presence(m, container.entries[key])
     if isinstance(item, Unknown) and (container.entries or container.home):
         if len(container.entries) <= 8 and not container.open and not container.home:
             return membership(m, item, Seq("list", list(container.entries)))

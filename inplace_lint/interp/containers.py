@@ -11,6 +11,8 @@ from inplace_lint.interp.values import Args, Dict, GuardedElement, Instance, Nat
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
 from inplace_lint.tape.operands import ABSENT, Choice, SliceValue
 
+_ON_SOME_PATHS = frozenset((Choice, GuardedElement, type(ABSENT)))
+
 
 def attribute(m: Machine, owner: Seq | Dict, name: str) -> Value:
     if isinstance(owner, Seq) and name in owner.fields:
@@ -86,7 +88,7 @@ def _listed(m: Machine, owner: Dict, make: Callable[[Value, Value], Value]) -> S
     m.spend(len(owner.entries) // 8)
     for key, stored in owner.entries.items():
         if (value := m.narrow(stored)) is not ABSENT:
-            there = conditions.across(m, value, lambda _: ALWAYS)
+            there = conditions.presence(m, value)
             result.items.append(iteration.guarded(m, there, make(_as_value(key), value), m.path))
     return result
 
@@ -102,6 +104,10 @@ def update(m: Machine, owner: Dict, source: Value) -> None:
         m.fork(source, lambda option: update(m, owner, option))
     elif isinstance(source, Unknown):
         owner.open = True
+    elif type(source) is Dict and _takes_plainly(m, owner, source):
+        m.spend(len(source.entries) // 8)
+        owner.open |= source.open
+        owner.entries.update(source.entries)
     elif source is not None:
         pairs = _listed(m, source, tuple_of) if isinstance(source, Dict) else iteration.as_seq(m, source)
         owner.open |= pairs.open
@@ -113,6 +119,13 @@ def update(m: Machine, owner: Dict, source: Value) -> None:
                 iteration.visit_element(
                     m, pair, lambda item: subscripts.assign(m, owner, *iteration.unpacked(m, item, 2, None))
                 )
+
+
+def _takes_plainly(m: Machine, owner: Dict, source: Dict) -> bool:
+    """As the new dict of `f(**options)` does."""
+    is_new = m.path == owner.created_under and owner.born > m.frame.scope.born and m.frame.function is not None
+    is_certain = _ON_SOME_PATHS.isdisjoint(map(type, source.entries.values()))
+    return is_new and is_certain and not owner.home and {*map(type, source.entries)} <= {str}
 
 
 def _update(m: Machine, owner: Dict, args: Args) -> None:
@@ -128,7 +141,7 @@ def _get(m: Machine, owner: Dict, args: Args) -> Value:
         found = subscripts.entry(m, owner, key)
         if found is ABSENT and (owner.open or (isinstance(key, Unknown) and owner.entries)):
             return Unknown(default=args.get(1), known=m.externals.derive(owner).derive(conditions.key_of(key)))
-        missing = ALWAYS if found is ABSENT else m.guards.negate(conditions.across(m, found, lambda _: ALWAYS))
+        missing = ALWAYS if found is ABSENT else m.guards.negate(conditions.presence(m, found))
         return m.narrow(m.join([(ALWAYS, found), (missing, args.get(1, "default"))], m.path))
 
     return m.fork(args.get(0), find)

@@ -107,9 +107,8 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
 def announce(m: Machine, cls: Class) -> None:
     """Run the `__init_subclass__` and the metaclass by which a class may enter a registry."""
     assert cls.node is not None and cls.scope is not None
-    if "<announced>" in cls.scope.started:
+    if not cls.scope.start("<announced>"):
         return
-    cls.scope.started.add("<announced>")
     hook = attributes.inherited(m, cls.mro[1:], "__init_subclass__")
     if isinstance(function := hook.function if isinstance(hook, Descriptor) else hook, Function):
         given = {it.name: expressions.evaluate(m, it.value) for it in cls.node.keywords if it.name}

@@ -78,9 +78,8 @@ def from_stars(m: Machine, scope: Scope, name: str) -> Value:
     stars = () if scope.is_model else m.project.bindings(scope.path, bindings.STAR)
     if not stars or name.startswith("_") or name in _BUILTIN_NAMES:
         return ABSENT
-    if (bindings.STAR, name) in scope.started:  # a cycle, or a search that has already failed
+    if not scope.start((bindings.STAR, name)):  # a cycle, or a search that has already failed
         return ABSENT
-    scope.started.add((bindings.STAR, name))
     for star in reversed(stars):
         if not isinstance(star, ir.ImportFrom):
             continue

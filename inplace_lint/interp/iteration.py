@@ -174,20 +174,24 @@ def _merge_options(m: Machine, choice: Choice[Value], result: Seq, unknown_count
             result.items.append(guarded(m, conditions.across(m, value, lambda _: ALWAYS), value, m.path))
 
 
+def _each_unpacked(m: Machine, value: Choice[Value], count: int, star: int | None) -> list[Value]:
+    rows: list[tuple[Guard, list[Value]]] = []
+    # Where an option may be a tuple, some test that was not understood keeps a lone tensor away.
+    expects_tuple = any(isinstance(option, Seq) or _is_opaque(m, option) for _, option in value.options)
+
+    def unpack(option: Value) -> None:
+        if _fits(option, count, star) and not (expects_tuple and m.host.owns(option)):
+            rows.append((m.path, unpacked(m, option, count, star)))
+
+    m.fork(value, unpack)
+    parts = [m.join([(guard, row[place]) for guard, row in rows], m.path) for place in range(count)]
+    return [Unknown() if part is ABSENT else part for part in parts]
+
+
 def unpacked(m: Machine, value: Value, count: int, star: int | None) -> list[Value]:
     """The values for `count` targets, of which the one at `star` takes the rest."""
     if isinstance(value, Choice):
-        rows: list[tuple[Guard, list[Value]]] = []
-        # Where an option may be a tuple, some test that was not understood keeps a lone tensor away.
-        expects_tuple = any(isinstance(option, Seq) or _is_opaque(m, option) for _, option in value.options)
-
-        def unpack(option: Value) -> None:
-            if _fits(option, count, star) and not (expects_tuple and m.host.owns(option)):
-                rows.append((m.path, unpacked(m, option, count, star)))
-
-        m.fork(value, unpack)
-        parts = [m.join([(guard, row[place]) for guard, row in rows], m.path) for place in range(count)]
-        return [Unknown() if part is ABSENT else part for part in parts]
+        return _each_unpacked(m, value, count, star)
     if (
         isinstance(value, Seq)
         and star is None

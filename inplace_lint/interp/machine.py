@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import msgspec
 
@@ -36,6 +37,7 @@ from inplace_lint.tape.record import Record
 MAX_PLAIN_OPTIONS = 8
 MAX_NUMBERS = 4
 MAX_CHOICE_NODES = 32
+_GUARD = itemgetter(0)
 
 
 def _is_count(value: Value) -> bool:
@@ -61,6 +63,7 @@ class Frame(Record):
     args: Args | None = None
     outer: Frame | None = None  # the caller's
     began: int = 0  # on the tape's clock
+    start: Position | None = None  # of a call
     first_effort: int | None = None  # see `leaving`
     returns: list[tuple[Guard, Value]] = msgspec.field(default_factory=list)
     raised: Guard = NEVER
@@ -249,16 +252,21 @@ class Machine:
         """A value without the options that the current path rules out."""
         if type(value) is not Choice:
             return value
-        meet = self.guards.meet
-        path = self.path
-        options = [option for option in value.options if meet(option[0], path)]
+        if value.narrowed is None or value.narrowed[0] != self.path:
+            value.narrowed = self.path, self._possible(value.options)
+        options = value.narrowed[1]
         if len(options) < len(value.options):
-            self.decided.extend(guard for guard, _ in value.options)
+            self.decided += map(_GUARD, value.options)
         if not options:
             return ABSENT
-        if len(options) == 1 and self.guards.implies(path, options[0][0]):
+        if len(options) == 1 and self.guards.implies(self.path, options[0][0]):
             return options[0][1]
-        return value if len(options) == len(value.options) else Choice(options)
+        return value if len(options) == len(value.options) else Choice(options, (self.path, options))
+
+    def _possible(self, options: list[tuple[Guard, Value]]) -> list[tuple[Guard, Value]]:
+        meet = self.guards.meet
+        path = self.path
+        return [option for option in options if meet(option[0], path)]
 
     def join(self, results: list[tuple[Guard, Value]], within: Guard, *, keeps_guards: bool = False) -> Value:
         """One value from several with exclusive guards, for use on the paths `within`."""

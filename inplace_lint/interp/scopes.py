@@ -37,7 +37,7 @@ def lookup(m: Machine, name: str) -> Value:
 
 def member(m: Machine, scope: Scope, name: str) -> Value:
     """A name of one scope, or ABSENT."""
-    if scope.pending is not None and name not in scope.started:
+    if scope.pending is not None and (scope.started is None or name not in scope.started):
         _run_pending(m, scope, name)
     value = scope.variables.get(name, ABSENT)
     if type(value) is Deferred:
@@ -45,8 +45,9 @@ def member(m: Machine, scope: Scope, name: str) -> Value:
         value = scope.variables[name] = value.resolve()
     if type(value) is Choice:
         value = m.narrow(value)
-        if Deferred in [type(option) for _, option in alternatives(value)]:
-            return m.fork(value, lambda option: option.resolve() if isinstance(option, Deferred) else option)
+        for _, option in alternatives(value):
+            if type(option) is Deferred:
+                return m.fork(value, lambda option: option.resolve() if isinstance(option, Deferred) else option)
     return value
 
 
@@ -97,12 +98,11 @@ def at_import_time(m: Machine, scope: Scope, node: ir.Node, action: Callable[[],
 
 def _run_pending(m: Machine, scope: Scope, name: str) -> None:
     assert scope.pending is not None
-    scope.started.add(name)
+    scope.start(name)
     for statement in scope.pending.get(name, ()):
         run_once(m, scope, statement)
 
 
 def run_once(m: Machine, scope: Scope, statement: ir.Stmt) -> None:
-    if statement not in scope.started:
-        scope.started.add(statement)
+    if scope.start(statement):
         at_import_time(m, scope, statement, lambda: statements.run_block(m, (statement,)))

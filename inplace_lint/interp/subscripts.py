@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -217,10 +218,14 @@ def is_plain_data(m: Machine, value: Value, depth: int = 0) -> bool:
     """Whether a value is only numbers, text and unknowns, perhaps in containers."""
     if isinstance(value, (Seq, Dict)):
         parts = value.items if isinstance(value, Seq) else value.entries.values()
-        return depth < MAX_DATA_DEPTH and all(is_plain_data(m, bare(part), depth + 1) for part in parts)
+        return depth < MAX_DATA_DEPTH and _are_plain_data(m, parts, depth + 1)
     if isinstance(value, Choice):
-        return all(is_plain_data(m, option, depth) for _, option in value.options)
+        return _are_plain_data(m, [option for _, option in value.options], depth)
     return value is ABSENT or m.is_plain(value)
+
+
+def _are_plain_data(m: Machine, parts: Iterable[Value], depth: int) -> bool:
+    return all(is_plain_data(m, bare(part), depth) for part in parts if type(part) not in LITERALS)
 
 
 def _missing_entry(m: Machine, owner: Dict, index: Value) -> Value:

@@ -134,14 +134,15 @@ class Scope(Record):
     is_model: bool = False  # one of our models of third-party code
     is_captured: bool = False  # by a function that was defined in it
     born: int = msgspec.field(default_factory=now)
-    _started: set[object] | None = None
+    started: set[object] | None = None  # the pending names and statements that have begun to run
 
-    @property
-    def started(self) -> set[object]:
-        """The pending names and statements that have begun to run."""
-        if self._started is None:
-            self._started = set()
-        return self._started
+    def start(self, pending: object) -> bool:
+        """False if it has begun before."""
+        if self.started is None:
+            self.started = set()
+        is_new = pending not in self.started
+        self.started.add(pending)
+        return is_new
 
 
 @dataclass(slots=True, eq=False, repr=False)

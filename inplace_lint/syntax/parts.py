@@ -22,6 +22,7 @@ OUTLINE = "outline"
 
 _DIGEST_BYTES = 12
 _COMPOUND = (ir.Module, ir.ClassDef, ir.If, ir.For, ir.While, ir.With, ir.Try)
+_HOLDERS = frozenset((*_COMPOUND, ir.Function, tuple))
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -64,4 +65,5 @@ def _definitions(code: Any) -> Iterator[ir.ClassDef | ir.Function]:
     if isinstance(code, (ir.ClassDef, ir.Function)):
         yield code
     for inner in astuple(code) if isinstance(code, _COMPOUND) else code if type(code) is tuple else ():
-        yield from _definitions(inner)
+        if type(inner) in _HOLDERS:
+            yield from _definitions(inner)

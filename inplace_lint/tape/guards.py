@@ -85,15 +85,16 @@ class Guards:
         if known is None:
             level, a_low, a_high, _ = self._nodes[a]
             b_level, b_low, b_high, _ = self._nodes[b]
+            known = a
             if level > b_level:
                 b_low = b_high = b
             elif level < b_level:
-                level = b_level
-                a_low = a
-                a_high = a
+                level, a_low, a_high, b_low, b_high, known = b_level, b_low, b_high, a, a, b
             low = self.both(a_low, b_low) if a_low > ALWAYS and b_low > ALWAYS else a_low * b_low  # 0 and 1 multiply
             high = self.both(a_high, b_high) if a_high > ALWAYS and b_high > ALWAYS else a_high * b_high
-            known = conjunctions[key] = low if low == high else self._node(level, low, high)
+            if low != a_low or high != a_high:
+                known = low if low == high else self._node(level, low, high)
+            conjunctions[key] = known
             if not len(conjunctions) % _WORK_BETWEEN_PAUSES:
                 self._pause()
         return known

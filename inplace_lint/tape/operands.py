@@ -30,6 +30,7 @@ class Choice(Generic[V]):
     """One of several values. The guards exclude each other, and where none holds the value is unbound."""
 
     options: list[tuple[Guard, V]]
+    narrowed: tuple[Guard, list[tuple[Guard, V]]] | None = None  # the path on which it was last read, and its options
 
 
 @dataclass(slots=True, eq=False, repr=False)

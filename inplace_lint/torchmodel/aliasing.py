@@ -139,7 +139,7 @@ def layout_of_fresh(op: Op, form: Form) -> Layout:
     """The layout of an op's first output, if that has a storage of its own."""
     if op.name in _SEQUENCE_FIRST:
         return _BATCH_FIRST if op.args.get("batch_first") is True else "contiguous"
-    if op.args.get("memory_format") == External("torch.channels_last"):
+    if "memory_format" in op.args and op.args["memory_format"] == External("torch.channels_last"):
         return CHANNELS_LAST
     if form.strides == "permuted":
         return "permuted"

@@ -12,7 +12,7 @@ from inplace_lint.interp.values import Args, Class, Function, Instance, Seq, Unk
 from inplace_lint.tape.events import UNKNOWN_MODULE, Tensor
 from inplace_lint.tape.guards import ALWAYS
 from inplace_lint.torchmodel import duck_typing, reach, record
-from inplace_lint.torchmodel.state import TorchMachine
+from inplace_lint.torchmodel.state import TorchMachine, modes_at
 
 
 def code_around(m: TorchMachine, function: Function) -> Iterator[Definition]:
@@ -43,6 +43,8 @@ def has_an_optimizer(m: TorchMachine) -> bool:
 
 def stakes_of(m: TorchMachine, frame: Frame) -> Stakes:
     assert frame.function is not None and frame.args is not None
+    if m.tape.kind == "function" and frame.start and not modes_at(frame.start).grad:
+        return "data"  # like `generate`, it saves nothing that the function's own writes could break
     parts = reach.everything([frame.function, *frame.args.values])
     if any(map(_is_module_or_graph, parts)) or any(isinstance(it, Class) and it.managed for it in frame.args.values):
         return "model"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, partial
 
 from inplace_lint import conventions
@@ -216,19 +217,16 @@ def apply(
     proves: bool = True,
 ) -> Value:
     """`proves` says that the call would fail unless its first argument were a tensor."""
-
-    def with_argument(param: str, value: Value) -> Value:
-        return apply(m, row, {**args, param: value}, kind=kind, layer=layer, proves=proves)
-
     form = row.forms[0]
     if len(row.forms) > 1:
         if undecided := _undecided(m, row, args):
-            return m.fork(undecided[1], partial(with_argument, undecided[0]))
+            return _for_each(m, partial(apply, m, row, kind=kind, layer=layer, proves=proves), args, *undecided)
         form = table.select_form(row, partial(_describe, row, args))
     first = row.tensors[0] if row.tensors else ""
     subject = args.get(first)
     if isinstance(subject, Choice) and (form.result not in ("fresh", "python") or first in form.writes):
-        return m.fork(subject, lambda option: ABSENT if option is None else with_argument(first, option))
+        again = partial(apply, m, row, kind=kind, layer=layer, proves=proves)
+        return _for_each(m, again, args, first, subject, takes_none=False)
     inputs = _inputs(m, row, form, args, proves)
     if "out" in args and form.refuses_out and m.modes.grad:  # its need for a gradient counts as an argument's does
         inputs += (edge for edge in record.inputs_of(m, "out", args["out"], assume=True) if edge.flows)
@@ -262,6 +260,18 @@ def apply(
             if slot in saves:
                 record.record_save(m, op, slot, output, record.need_of(m, op, saves[slot]))
     return value
+
+
+def _for_each(
+    m: TorchMachine,
+    again: Callable[[dict[str, Value]], Value],
+    args: dict[str, Value],
+    param: str,
+    choice: Value,
+    *,
+    takes_none: bool = True,
+) -> Value:
+    return m.fork(choice, lambda it: again({**args, param: it}) if takes_none or it is not None else ABSENT)
 
 
 def _counted_from_the_end(dim: Value, inputs: list[Input]) -> Value:

@@ -119,6 +119,10 @@ def tensors_in(
         return [(ALWAYS, value)]
     if type(value) is Unknown:
         return [(ALWAYS, as_tensor(m, value))] if may_be_tensor(value) or (assume and not value.scalar) else []
+    return [] if type(value) in LITERALS else _tensors_within(m, value, assume, levels)
+
+
+def _tensors_within(m: TorchMachine, value: Value, assume: bool, levels: float) -> list[tuple[Guard, Tensor]]:
     found: list[tuple[Guard, Tensor]] = []
     pending: list[tuple[Value, Guard, int]] = [(value, ALWAYS, 0)]
     opened: set[tuple[int, Guard]] = set()  # a container may hold itself
@@ -127,7 +131,8 @@ def tensors_in(
         if type(value) is Tensor:
             found.append((guard, value))
         elif type(value) is Unknown:
-            found += [(guard, tensor) for _, tensor in tensors_in(m, value, assume=assume)]
+            for _, tensor in tensors_in(m, value, assume=assume):
+                found.append((guard, tensor))
         elif type(value) is Choice or type(value) is GuardedElement:
             for inner, option in reversed(value.options) if isinstance(value, Choice) else [(value.guard, value.value)]:
                 if type(option) not in LITERALS and m.guards.meet(both := m.guards.both(guard, inner), m.path):

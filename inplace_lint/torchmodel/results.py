@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from inplace_lint.interp import conditions
 from inplace_lint.interp.values import Seq, Unknown, Value
 from inplace_lint.ops import arithmetic
@@ -41,26 +44,28 @@ def build(m: TorchMachine, op: Op, form: Form, written: Tensor | None, *, proven
     if source is not None and form.result == "same":
         same = record.alias(source, op) if op.guess else source
         return [same], record.as_value(same)
+    if form.outputs != 1:
+        return _several(op, form, partial(_output, m, op, form, source, proven))
+    tensor = _output(m, op, form, source, proven, 0)
+    if not op.inputs or op.name.endswith("_like") or ".new_" in op.name:
+        _make_leaf(m, tensor, op)
+    return [tensor], record.as_value(tensor)
 
-    def output(number: int) -> Tensor:
-        base = (
-            op.inputs[number].tensor if source and op.name == "torch.meshgrid" and number < len(op.inputs) else source
-        )
-        if base is None:
-            tensor = record.new_tensor(m, op, number, tracked=number not in form.constant_outputs)
-            if not number:
-                is_einsum = op.name == "torch.einsum"
-                tensor.layout = products.layout_of_einsum(op) if is_einsum else aliasing.layout_of_fresh(op, form)
-        else:
-            tensor = _view_for(m, op, form, base, number)
-        tensor.proven = proven
-        return tensor
 
-    if form.outputs == 1:
-        tensor = output(0)
-        if not op.inputs or op.name.endswith("_like") or ".new_" in op.name:
-            _make_leaf(m, tensor, op)
-        return [tensor], record.as_value(tensor)
+def _output(m: TorchMachine, op: Op, form: Form, source: Tensor | None, proven: bool, number: int) -> Tensor:
+    base = op.inputs[number].tensor if source and op.name == "torch.meshgrid" and number < len(op.inputs) else source
+    if base is None:
+        tensor = record.new_tensor(m, op, number, tracked=number not in form.constant_outputs)
+        if not number:
+            is_einsum = op.name == "torch.einsum"
+            tensor.layout = products.layout_of_einsum(op) if is_einsum else aliasing.layout_of_fresh(op, form)
+    else:
+        tensor = _view_for(m, op, form, base, number)
+    tensor.proven = proven
+    return tensor
+
+
+def _several(op: Op, form: Form, output: Callable[[int], Tensor]) -> tuple[list[Tensor], Value]:
     count = form.outputs if form.outputs > 0 else _count(op)
     outputs = [output(number) for number in range(count or 0)]
     values = Seq("tuple", [record.as_value(tensor) for tensor in outputs], fields=form.output_names)

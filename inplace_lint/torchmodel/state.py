@@ -32,6 +32,9 @@ class Modes:
     copies_saves: bool = False
 
 
+_AT_IMPORT = Modes()
+
+
 @dataclass(slots=True, eq=False)
 class Role:
     """The part that an unknown or an instance plays for torch."""
@@ -60,6 +63,10 @@ def role(value: Unknown | Instance) -> Role:
     if found is None:
         found = value.role = Role()
     return found
+
+
+def modes_at(position: Position) -> Modes:
+    return cast("tuple[Modes, Value]", position.of_host)[0]
 
 
 def submodule(name: str = "", holder: Unknown | None = None) -> Unknown:
@@ -122,4 +129,4 @@ class TorchMachine(Machine):
 
     def reset_for_import(self) -> None:
         super().reset_for_import()
-        self.modes = Modes()
+        self.modes = _AT_IMPORT

@@ -170,7 +170,7 @@ def learn(
         and world() == before
         and not any(op.args.get("use_reentrant") is True and op.guard == m.path for op in ops)  # it may cut the graph
         and not (isinstance(result, Choice) and any(_is_constant(it) for _, it in result.options))
-        and not any(_sources_of_limited_ops(m, ops, lambda tensor: tensor.storage in inputs))
+        and not any(sources_of_limited_ops(m, ops, lambda tensor: tensor.storage in inputs))
         and not any(isinstance(it, (Function, Partial, Class)) or _is_object(it) for _, it in alternatives(result))
     )
     if not is_harmless:
@@ -271,14 +271,14 @@ def check_values(m: TorchMachine) -> None:
     omissions = m.memo.omissions
     if not (hiding := omissions.ops.keys() | omissions.repeats.keys()):
         return
-    needs = list(_sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in hiding))
+    needs = list(sources_of_limited_ops(m, m.tape.ops, lambda tensor: tensor.made_by in hiding))
     first_runs = {op.site.node: op for op in reversed(m.tape.ops)} if needs else {}
     firsts = (source for op, source in needs if first_runs[op.site.node] is op and _is_checked(m, op))
     omissions.check_sources([source for source in firsts if source.made_by in omissions.ops])
     m.tape.guesses.lack_values.update(op for op, _ in needs if first_runs[op.site.node] is not op)
 
 
-def _sources_of_limited_ops(
+def sources_of_limited_ops(
     m: TorchMachine, ops: list[Op], is_source: Callable[[Tensor], bool]
 ) -> Iterator[tuple[Op, Tensor]]:
     """The sources whose values reach an op with a limited domain, by arithmetic that the rules follow."""

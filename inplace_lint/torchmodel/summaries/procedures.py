@@ -244,6 +244,8 @@ def _with_overrides(
             return None  # `setattr` with a name that was not known
         for instance in instances:
             held = instance.attributes
+            if held.keys().isdisjoint(current.changed) and held.keys().isdisjoint(current.called):
+                continue
             assigned = (it for name in held.keys() & current.changed for _, it in alternatives(held[name]))
             known = (it for it in assigned if not isinstance(it, Unknown))
             if not all(_is_replaceable(m, it) for it in (*map(held.get, held.keys() & current.called), *known)):
@@ -268,11 +270,11 @@ def _is_replaceable(m: TorchMachine, value: Value) -> bool:
 
 
 def _methods_called(m: TorchMachine, summary: Inert, classes: list[Class]) -> Iterator[Value]:
+    called = summary.called - {"__init__"}  # only that of a base class, which the trial has run
     for cls in classes:
-        for name in sorted(summary.called & attributes.names_of(cls)):
-            if name == "__init__":  # only that of a base class, which the trial has run
-                continue
-            owner = next(ancestor for ancestor in cls.mro if attributes.defines(ancestor, name))
+        owners = {name: it for it in reversed(cls.mro) for name in called.intersection(attributes.own_names(it))}
+        for name in sorted(owners):
+            owner = owners[name]
             scope = owner.scope
             if scope and scope.parent and scope.pending and isinstance(node := scope.pending[name][-1], ir.Function):
                 yield Function(node, scope.parent, owner)

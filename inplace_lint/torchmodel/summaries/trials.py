@@ -69,21 +69,38 @@ def _summarise(m: TorchMachine, function: Function, key: FunctionKey) -> Inert |
     return None if is_recursive else summary
 
 
-def _trial_machine(caller: TorchMachine, library: Library, node: ir.Function, steps: int) -> TorchMachine:
+class _Review:
+    """Ends a trial soon after it has failed."""
+
+    def __init__(self, m: TorchMachine, use: Use) -> None:
+        self._m = m
+        self._use = use
+        self._watch = leaving.Watch(m, is_exact=False)
+        self._next_check = 0
+
+    def review(self) -> None:
+        self._watch.review()
+        if self._m.budget.spent > self._next_check:
+            self._next_check = self._m.budget.spent * 3 // 2
+            if _has_failed(self._m, self._use):
+                raise NotInert
+
+
+def _trial_machine(caller: TorchMachine, library: Library, node: ir.Function, use: Use) -> TorchMachine:
+    steps = library.limits.helper_trial_steps if use == "with tensors" else library.limits.trial_steps
     guards = Guards()
     tape = Tape("function", guards, Budget(guards, steps))
     memo = Memo(library, Reuse.PROCEDURES, is_trial=True)
     m = TorchMachine(caller.host, caller.project, tape, Scope("", kind="module"), node, memo)
-    m.budget.on_review = leaving.Watch(m, is_exact=False).review
+    m.budget.on_review = _Review(m, use).review
     m.budget.limit = m.budget.size  # a hurried trial would show nothing
     return m
 
 
 def _try(caller: TorchMachine, original: Function, use: Use) -> Inert | None:
     library = caller.memo.library.for_trial()
-    steps = library.limits.helper_trial_steps if use == "with tensors" else library.limits.trial_steps
     while True:
-        m = _trial_machine(caller, library, original.node, steps)
+        m = _trial_machine(caller, library, original.node, use)
         try:
             return _learn(m, original, use)
         except (OutOfBudget, NotInert):
@@ -132,7 +149,7 @@ def _learn(m: TorchMachine, original: Function, use: Use) -> Inert | None:
         result = calls.call(m, method, Args(positional[has_receiver:], keywords))
     stored = {name: value for name, value in receiver.attributes.items() if value is not before.get(name)}
     stored = {name if type(name) is str else f"<{id(name)}>": value for name, value in stored.items()}  # by `__dict__`
-    if m.modes != modes or not _is_harmless(m, stored) or (ran is None and any(map(_is_tracked, m.tape.writes))):
+    if m.modes != modes or _has_failed(m, use) or not _is_harmless(m, stored):
         return None
     memo.effects.called.update(name for name, value in given.items() if value in m.shared_state.values)
     for name in [name for name in stored if name.startswith("<")]:  # given to `setattr`, and not known
@@ -171,16 +188,26 @@ def _any_instance(m: TorchMachine, cls: Class) -> Instance:
     return instance
 
 
+def _has_failed(m: TorchMachine, use: Use) -> bool:
+    tape = m.tape
+    if tape.backwards or tape.gaps:
+        return True
+    if use == "with tensors":
+        return any(forwards.sources_of_limited_ops(m, tape.ops, _is_an_argument))
+    return any(map(_is_tracked, tape.writes))
+
+
+def _is_an_argument(tensor: Tensor) -> bool:
+    return tensor.made_by is None and bool(tensor.history.doubt)
+
+
 def _is_tracked(write: Write) -> bool:
     return bool(write.op.grad_mode) and write.tensor.counter is write.tensor.storage
 
 
 def _is_harmless(m: TorchMachine, stored: dict[str, Value]) -> bool:
-    tape = m.tape
     return not (
-        tape.backwards
-        or tape.gaps
-        or any(name == OBJECT for _, name in m.shared_state.stores)
+        any(name == OBJECT for _, name in m.shared_state.stores)
         or any(isinstance(value, Class) for value in m.shared_state.values)
         or any(vocabulary.computes(hook.node) for hook in m.memo.effects.hooks)
         or any(isinstance(value, Tensor) for value in reach.everything([*stored.values()]))
