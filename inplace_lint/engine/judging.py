@@ -66,8 +66,13 @@ def _may_rest_on_summaries(hazard: Hazard) -> bool:
 
 
 def _is_worth_an_exact_run(outcome: Outcome, hazard: Hazard) -> bool:
-    """A run that skipped only what it had seen can have missed a reset between two steps, and little else."""
+    """A run that skipped only what it had seen can have missed a reset between two steps, and little else.
+
+    A step before a backward is a matter of the loop's own order, unless the weights are frozen.
+    """
     may_have_missed_a_cause = not outcome.skipped_only_repeats or hazard.earlier_backward is not None
+    if hazard.save and hazard.write and hazard.write.kind == "step" and not outcome.is_short:
+        may_have_missed_a_cause = outcome.may_hide_freezing
     return (may_have_missed_a_cause and not outcome.is_long) or _rests_on_a_guessed_link(outcome, hazard)
 
 

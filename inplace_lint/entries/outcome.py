@@ -22,6 +22,8 @@ class Outcome(Struct):
     reached: set[ir.Node] = field(default_factory=set)  # statements, and the functions that were entered
     was_hurried: bool = False
     skipped_only_repeats: bool = False  # and calls that handle plain data
+    is_short: bool = False  # it followed every call again, so a second run costs little
+    may_hide_freezing: bool = False  # a summary stood for a procedure that sets `requires_grad`
     is_long: bool = False  # even a run without summaries would skip its repeats
     left_calls: int = 0
     is_exact: bool = False  # it left out only what it had run before

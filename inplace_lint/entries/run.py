@@ -117,6 +117,8 @@ def _describe(m: TorchMachine, outcome: Outcome) -> None:
     outcome.was_hurried = m.is_hurried
     spared = sum(summary.steps for summary in memo.applied.values())
     outcome.is_long = m.budget.spent + spared > m.limits.exact_thorough_steps
+    outcome.is_short = not m.skips_repeats
+    outcome.may_hide_freezing = memo.omissions.may_thaw is not None
     outcome.left_calls = len(m.left)
     outcome.is_exact = memo.reuse == Reuse.NONE or not (memo.was_used or m.left or m.has_skipped_repeats)
     outcome.skipped_only_repeats = not (memo.was_used or any(m.left.values()))

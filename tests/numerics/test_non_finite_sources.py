@@ -207,3 +207,57 @@ critic.weight.data.zero_()
     exec(source, scope)
     assert scope["critic"].weight.grad.isnan().all()
     assert codes(source, select=["IPL40"]) == ["IPL401"]
+
+
+def by_default(source):
+    return inplace_lint.check_source(source, verify=False, isolated=True).findings
+
+
+def test_the_two_logs_of_a_cross_entropy_are_one_finding_with_one_fix():
+    source = "import torch\ndef loss(x, y):\n    p = torch.sigmoid(x)\n"
+    (finding,) = by_default(source + "    return -y * torch.log(p) - (1 - y) * torch.log(1 - p)\n")
+    assert "17 or more" in finding.message
+    assert sum("logsigmoid" in edit.text for edit in finding.fix.edits) == 2
+
+
+@pytest.mark.parametrize(("other", "expected"), [("torch.log(-torch.expm1(x))", []), ("x", ["IPL404"])])
+def test_where_hides_nothing_at_an_input_for_which_both_branches_fail(other, expected):
+    source = f"import torch\ndef loss(x):\n    return torch.where(x < -0.7, torch.log1p(-torch.exp(x)), {other})\n"
+    assert [each.code for each in by_default(source) if "89" in each.message] == expected
+
+
+@pytest.mark.parametrize(("frame", "expected"), [("frame", []), ("self.layer(frame)", ["IPL401"])])
+def test_a_model_that_scales_its_input_needs_no_gradient_there(frame, expected):
+    source = f"""
+import torch
+def logged(method):
+    def wrapper(*args, **kwargs):
+        return method(*args, **kwargs)
+    return wrapper
+class Codec(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 4)
+    @logged
+    def forward(self, audio):
+        out = self.layer(audio)
+        frame = audio[0]
+        return out + self.layer(audio / (({frame}).pow(2).mean(-1).sqrt() + 1e-8))
+"""
+    assert [each.code for each in by_default(source)] == expected
+
+
+@pytest.mark.parametrize(("trained", "expected"), [("model", []), ("scaler", ["IPL401"])])
+def test_a_target_that_passes_through_unknown_code_is_not_trained(trained, expected):
+    source = f"""
+import torch
+from somewhere import loader, make_scaler
+model, scaler = torch.nn.Linear(4, 4), make_scaler()
+optimizer = torch.optim.SGD({trained}.parameters())
+for x, y in loader:
+    optimizer.zero_grad()
+    y = scaler(y)
+    ((model(x) - y).abs().sum(-1) / ((y ** 2).sum(-1).sqrt() + 1e-8)).mean().backward()
+    optimizer.step()
+"""
+    assert [each.code for each in by_default(source) if each.code.startswith("IPL4")] == expected

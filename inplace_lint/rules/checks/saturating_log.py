@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from inplace_lint.numerics.reaching import LABEL, SATURATING, Cause, Point, softplus_exponent
 from inplace_lint.numerics.sinks import Numerics, Sink
 from inplace_lint.numerics.terms import CONSTANTS, below
 from inplace_lint.ops.precision import LIMITS
 from inplace_lint.rules.non_finite import cures
 from inplace_lint.rules.non_finite.cases import Case, case_at
-from inplace_lint.rules.rule import Hazard, Rule
+from inplace_lint.rules.rule import Hazard, Label, Rule
 from inplace_lint.tape.events import Tape
 
 DOC = """\
@@ -18,7 +20,7 @@ DOC = """\
 
 The log of `softmax`, `sigmoid`, `1 - sigmoid` or `1 - tanh ** 2`, however far apart the two are, and
 `log(1 + exp(x))` of an `x` that has no upper bound. An `x` that is made of weights alone is reported only if IPL454 is
-selected too.
+selected too. The two logs of a binary cross-entropy are one finding.
 
 ## Why it matters
 
@@ -59,14 +61,31 @@ _HELP = {
 
 def check(tape: Tape) -> Iterator[Hazard]:
     numerics = Numerics.of(tape)
+    sides: dict[object, dict[bool, Hazard]] = {}
     for sink in numerics.sinks("log"):
-        if hazard := _of_saturation(numerics, sink) or _of_overflow(numerics, sink):
+        point = numerics.at_pole(sink)
+        hazard = _of_saturation(numerics, sink, point) if point else None
+        if hazard and point and point.causes[0].kind == "sigmoid":
+            pair = sides.setdefault((hazard.site.statement, hazard.needs), {})
+            if pair.setdefault(point.causes[0].value > 0, hazard).site.node is hazard.site.node:
+                continue
+        if hazard := hazard or _of_overflow(numerics, sink):
             yield hazard
+    for pair in sides.values():
+        yield _with_other_side(pair[True], pair[False]) if len(pair) == 2 else next(iter(pair.values()))
 
 
-def _of_saturation(numerics: Numerics, sink: Sink) -> Hazard | None:
-    point = numerics.at_pole(sink)
-    if point is None or not point.kinds <= SATURATING | {LABEL} or not (case := case_at(numerics, sink, point)):
+def _with_other_side(upper: Hazard, lower: Hazard) -> Hazard:
+    """The two logs of a cross-entropy have one cause. That of `1 - p` fails far sooner."""
+    upper.related.append(Label("via", "this log can be -inf too, where the sigmoid gives 0", lower.site))
+    upper.help = "use `logsigmoid(x)` and `logsigmoid(-x)` of the logits, or `binary_cross_entropy_with_logits`"
+    if upper.remedy and lower.remedy:
+        upper.remedy = replace(upper.remedy, changes=upper.remedy.changes + lower.remedy.changes)
+    return upper
+
+
+def _of_saturation(numerics: Numerics, sink: Sink, point: Point) -> Hazard | None:
+    if not point.kinds <= SATURATING | {LABEL} or not (case := case_at(numerics, sink, point)):
         return None
     cause = point.causes[0]
     form = (cause.kind, cause.value > 0)

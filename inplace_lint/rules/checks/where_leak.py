@@ -121,9 +121,21 @@ def _leak(numerics: Numerics, op: Op, selection: Term, branch: int, sink: Sink, 
         guard = numerics.tape.guards.both(found.guard, op.guard)
         piece = Slice(numerics, sink, Point(guard, (Cause("tested", subject, subject, value),)), selection)
         is_dropped = piece.values.value_of(condition) == branch - 1 and piece.is_finite_up_to(condition)
-        if is_dropped and piece.feeds(selection.operands[branch]):
+        if (
+            is_dropped
+            and not _fails_too(selection.operands[3 - branch], subject, value)
+            and piece.feeds(selection.operands[branch])
+        ):
             return gradient_case(numerics, piece, op)
     return None
+
+
+def _fails_too(chosen: Term, subject: Term, value: float) -> bool:
+    """`log(1 - exp(x))` has no value at 89 in either of its two forms, so no caller passes that."""
+    ranges = Ranges({subject: value})
+    sinks = (sink_of(term, term.op) for term in below(chosen, until=lambda term: term is subject) if term.op)
+    arguments = ((sink, ranges.value_of(sink.argument)) for sink in sinks if sink and sink.family in ("log", "root"))
+    return any(argument is not None and sink.is_outside_domain(argument) for sink, argument in arguments)
 
 
 def _is_threshold(subject: Term, condition: Term) -> bool:

@@ -179,7 +179,7 @@ def _never(tape: Tape, optimizer: Optimizer, runs: list[Action]) -> Hazard | Non
         loop = timelines.loop_between(first.site, step.site)
         both = tape.guards.both(first.guard, step.guard)
         repeated = loop or _whole_step(tape, first, step)
-        if repeated is None or not tape.can_hold(both) or _mentions_clearing(repeated, step.site):
+        if repeated is None or _mentions_clearing((repeated.node, step.site.node)) or not tape.can_hold(both):
             continue
         earlier = (it for it in timelines.real_backwards(tape) if it.time < step.time)
         backwards = [it for it in earlier if _feeds(tape, it, first if it.time < first.time else step)]
@@ -242,16 +242,18 @@ def _piled_up(step: Action, backward: Backward, piled: set[History], scope: str,
     return hazard
 
 
-def _mentions_clearing(loop: Site, step: Site) -> bool:
+@per_node
+def _mentions_clearing(place: tuple[ir.Node, ir.Node]) -> bool:
     """Whether a `zero_grad` stands under a condition, which may be one that the passes on the tape did not meet.
 
     An arm that has a step of its own, and stands against this one's, clears only for that.
     """
-    nodes = {node for _, inside in _branches_in(loop.node) for node in inside}
-    for branch, _ in _branches_in(loop.node):
+    loop, step = place
+    nodes = {node for _, inside in _branches_in(loop) for node in inside}
+    for branch, _ in _branches_in(loop):
         arms = [{node for statement in arm for node in walk(statement)} for arm in (branch.body, branch.orelse)]
         for own, other in (arms, arms[::-1]):
-            if step.node in own and _names(other, "step"):
+            if step in own and _names(other, "step"):
                 nodes -= other
     return _names(nodes, "zero_grad")
 

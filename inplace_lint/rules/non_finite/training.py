@@ -32,8 +32,9 @@ def of_value(tape: Tape, op: Op) -> Training:
 
 def of_assumed_gradient(tape: Tape, op: Op, guard: Guard) -> Training:
     """For a gradient that flows under `guard`, which supposes that some argument needs one."""
-    data = _arguments_without_gradient(tape, op)
-    if not tape.guards.assuming(guard, lambda variable: False if tape.doubts.get(variable) in data else None):
+    names = _arguments_without_gradient(tape, op)
+    data = {doubt for doubt, name in tape.doubts.items() if name in names} | _never_stepped(tape)
+    if not tape.guards.assuming(guard, lambda variable: False if variable in data else None):
         return "unlikely"
     return "possible" if tape.kind == "function" else "shown"
 
@@ -43,11 +44,22 @@ def is_trained_by_tensorflow(op: Op) -> bool:
     return any(function and not _TENSORFLOW_TRAINING.isdisjoint(function.calls) for function in functions)
 
 
+def _never_stepped(tape: Tape) -> set[Guard]:
+    """A program that shows what it trains may pass its targets through unknown code, such as a normaliser."""
+    steps = [it for it in tape.training.actions if it.kind == "step"]
+    if tape.kind != "script" or not steps or any(it.weights is None for it in steps):
+        return set()
+    return set(tape.doubts) - {weight.history.doubt for it in steps for _, weight in it.weights or ()}
+
+
 def _arguments_without_gradient(tape: Tape, op: Op) -> list[str]:
     """The input of a network before its first layer, or the targets of a loss, which follow the prediction."""
-    entered = next((site.function for site in wording.chain(op.site) if site.function), None)
-    names = [param.name for param in entered.params if param.name in tape.doubts.values()] if entered else []
-    layer = next((each for each in tape.ops if each.layer_site and kind_of(each) in ("layer", "product")), None)
+    functions = (site.function for site in wording.chain(op.site) if site.function)
+    given = ([it.name for it in function.params if it.name in tape.doubts.values()] for function in functions)
+    names = next(filter(None, given), [])  # a decorator's wrapper takes only `*args`
+    layer = next(
+        (each for each in reversed(tape.ops) if each.layer_site and kind_of(each) in ("layer", "product")), None
+    )
     if layer is None:
         return names[1:] if tape.kind in ("loss", "forward") else []
     return names if tape.kind in ("forward", "function") and layer.time > op.time else []
