@@ -47,6 +47,9 @@ class Limits(Struct, frozen=True, kw_only=True):
     steps_per_question: int = 40
     """What each open test adds to those two. A call that keeps guessing gives a result that tells little."""
 
+    worn_steps: int = 800
+    """What a call of a function in another file may take without a new statement, and still be followed again."""
+
     thorough_steps: int = 2_000
     """Until a run has taken these, it follows every call again, however often it has seen it."""
 

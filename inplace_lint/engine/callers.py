@@ -30,7 +30,7 @@ def overruled_by(
         return Spot(hazard.made_at.path, hazard.made_at.node.at), True
     if outcome.method is None:
         return None, False
-    last = _last_time(hazard, outcome)
+    last = hazard.last_time or outcome.entered_at + 1
     is_repeat = outcome.repeated_at is not None and last > outcome.repeated_at
     speculative = is_repeat or hazard.rests_on_arguments or rule.code in _NEEDS_ASSUMED_CALLER
     speculative |= any(note.kind == "flag" and note.is_weak for note in guesses)  # it may be only for inference
@@ -158,7 +158,7 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     if outcome.method and (use := _assumed_use(hazard, tape)):
         is_weak = tape.kind == "forward" and _trains_without_forward(outcome.entry.owner)
         yield DraftNote("trained", f"`{outcome.method[1].name}` {use}", entered, is_weak)
-    if outcome.method and outcome.repeated_at is not None and _last_time(hazard, outcome) > outcome.repeated_at:
+    if outcome.method and outcome.repeated_at is not None and (hazard.last_time or 0) > outcome.repeated_at:
         yield DraftNote("caller", f"`{outcome.method[1].name}` is called more than once", entered)
     for doubt, name in tape.doubts.items() if outcome.method else ():
         is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
@@ -259,11 +259,6 @@ def _about_failures(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
             yield DraftNote.at(site, "tests", message, is_weak=not module)
         elif module and site.function and hazard.site.node in walk(site.node):
             yield DraftNote.at(site, "tests", f"`{module}` can be imported", is_weak=True)
-
-
-def _last_time(hazard: Hazard, outcome: Outcome) -> int:
-    events = (hazard.write, hazard.backward, hazard.read, hazard.save, hazard.op)
-    return max((event.time for event in events if event is not None), default=outcome.entered_at + 1)
 
 
 def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:

@@ -12,6 +12,7 @@ from inplace_lint.tape import graph
 from inplace_lint.tape.events import Gap, Tape
 from inplace_lint.tape.guards import OutOfBudget
 from inplace_lint.torchmodel.summaries.library import Reuse
+from inplace_lint.torchmodel.summaries.omissions import WORN
 
 Found: TypeAlias = list[tuple[Rule, Hazard]]
 
@@ -24,7 +25,7 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
 
     The last run is the one that stands for the entry point.
     """
-    found = _hazards(first, rules)
+    first, found = _with_whole_helpers(runner, first, rules)
     if first.is_exact or not any(_may_rest_on_summaries(hazard) for _, hazard in found):
         yield _refined(runner, first, found, rules) if first.is_exact else (first, found)
         return
@@ -37,6 +38,19 @@ def judge(runner: Runner, first: Outcome, rules: list[Rule]) -> Iterator[tuple[O
     if exact is not None and of_absences:
         yield exact, _hazards(exact, of_absences)
     yield _refined(runner, first, found, rules)
+
+
+def _with_whole_helpers(runner: Runner, outcome: Outcome, rules: list[Rule]) -> tuple[Outcome, Found]:
+    """A hazard that shows only after a helper's calls were left is looked for again with them."""
+    found = _hazards(outcome, rules)
+    if (worn := outcome.worn_since) is None:
+        return outcome, found
+    early = [(rule, hazard) for rule, hazard in found if (hazard.last_time or worn) < worn]
+    told = {(rule.code, hazard.site.node) for rule, hazard in early}
+    if all((rule.code, hazard.site.node) in told for rule, hazard in found):
+        return outcome, early
+    whole = runner.run(outcome.entry, outcome.reuse, outcome.refused | {WORN}) or outcome
+    return whole, _hazards(whole, rules)
 
 
 def _refined(runner: Runner, outcome: Outcome, found: Found, rules: list[Rule]) -> tuple[Outcome, Found]:

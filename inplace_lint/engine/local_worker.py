@@ -17,7 +17,7 @@ from inplace_lint.engine.earlier_runs import EarlierRuns
 from inplace_lint.engine.imports import Resolver
 from inplace_lint.engine.packages import Packages
 from inplace_lint.engine.recording import RecordingProject
-from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Setup, Survey, WorkerError
+from inplace_lint.engine.tasks import Checked, Fetch, Lowered, Problem, Questions, Setup, Survey, WorkerError
 from inplace_lint.sources.source import SourceError
 from inplace_lint.syntax import node_caches
 from inplace_lint.syntax.reads import Reads
@@ -83,7 +83,8 @@ class LocalWorker:
             earlier = EarlierRuns(runs, project.answer)
             with Reads() as reads:
                 result = check_with_packages(path, project, self._codes, earlier, *efforts)
-            return Checked(result, project.summed_up(reads.questions()), earlier.to_store())
+            questions = Questions() if runs is None else project.summed_up(reads.questions())  # only a cache asks again
+            return Checked(result, questions, earlier.to_store())
 
         return _perform(work)
 

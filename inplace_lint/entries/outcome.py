@@ -25,6 +25,7 @@ class Outcome(Struct):
     is_short: bool = False  # it followed every call again, so a second run costs little
     may_hide_freezing: bool = False  # a summary stood for a procedure that sets `requires_grad`
     is_long: bool = False  # even a run without summaries would skip its repeats
+    worn_since: int | None = None  # when it first left a call of a costly helper
     left_calls: int = 0
     is_exact: bool = False  # it left out only what it had run before
     approximated: dict[object, object] = field(default_factory=dict)  # the summary behind each op or storage

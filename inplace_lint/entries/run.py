@@ -17,7 +17,7 @@ from inplace_lint.torchmodel.state import TorchMachine
 from inplace_lint.torchmodel.summaries import forwards
 from inplace_lint.torchmodel.summaries.library import Library, Reuse
 from inplace_lint.torchmodel.summaries.memo import Memo
-from inplace_lint.torchmodel.summaries.omissions import MERGED, SHARED, Depended
+from inplace_lint.torchmodel.summaries.omissions import SHARED, Depended
 
 
 class Runner:
@@ -40,7 +40,7 @@ class Runner:
                 return self._interpret(m, entry)
             except Depended as needed:
                 refused |= set(needed.summaries)
-                self._library.inlined.update(it for it in needed.summaries if it not in (MERGED, SHARED))
+                self._library.inlined.update(it for it in needed.summaries if not isinstance(it, str))
                 wasted += m.budget.spent
                 if wasted > m.budget.size:
                     reuse = min(reuse, Reuse.PROCEDURES)
@@ -116,7 +116,8 @@ def _describe(m: TorchMachine, outcome: Outcome) -> None:
     outcome.reached = m.reached.union(function for _, function in m.called)
     outcome.was_hurried = m.is_hurried
     spared = sum(summary.steps for summary in memo.applied.values())
-    outcome.is_long = m.budget.spent + spared > m.limits.exact_thorough_steps
+    outcome.worn_since = memo.omissions.worn_since
+    outcome.is_long = m.budget.spent + spared > m.limits.exact_thorough_steps or bool(outcome.worn_since)
     outcome.is_short = not m.skips_repeats
     outcome.may_hide_freezing = memo.omissions.may_thaw is not None
     outcome.left_calls = len(m.left)

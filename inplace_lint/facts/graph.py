@@ -130,14 +130,18 @@ class Graph:
         """Whether it may make a layer, a weight or an optimizer."""
         return facts_of(code.node).calls_a_value or self.names_a_layer(code)
 
+    def builds_a_module(self, code: Definition) -> bool:
+        near = self.around([code], None, hops=1)
+        return facts_of(code.node).calls_a_value or any(self.shows(it, _never, _is_module) for it in near)
+
     def names_a_layer(self, code: Definition) -> bool:
-        return self.shows(code, lambda _: False, _is_layer)
+        return self.shows(code, _never, _is_layer)
 
     def uses_tensors(self, code: Definition) -> bool:
         return self.shows(code, lambda facts: facts.uses_tensors, _is_torch)
 
     def uses_arrays(self, code: Definition) -> bool:
-        return self.shows(code, lambda _: False, _is_numpy)
+        return self.shows(code, _never, _is_numpy)
 
     def runs_ops(self, code: Definition) -> bool:
         """Whether its own code computes with tensors, as opposed to only naming layers."""
@@ -150,6 +154,10 @@ class Graph:
 
 def _attributes_of(code: Definition, passing: Sort) -> list[str]:
     return [name for name, passed in facts_of(code.node).attributes.items() if passed & passing or not passing]
+
+
+def _never(_: Facts) -> bool:
+    return False
 
 
 def _has_backward(facts: Facts) -> bool:
@@ -183,3 +191,7 @@ def _is_class(name: str) -> bool:
 def _is_layer(name: str) -> bool:
     is_of_torch = name.startswith(("torch.nn.", "torch.optim.", "lightning", "pytorch_lightning"))
     return _is_class(name) and (is_of_torch or bool(conventions.LAYER_CLASS.search(name)))
+
+
+def _is_module(name: str) -> bool:
+    return _is_layer(name) and not name.endswith((".Parameter", ".Buffer"))

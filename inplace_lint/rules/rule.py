@@ -58,6 +58,11 @@ class Hazard(Struct):
         return results_taken(tape.guards, first, op).isdisjoint(results_taken(tape.guards, second, op))
 
     @property
+    def last_time(self) -> int | None:
+        events = (self.write, self.backward, self.read, self.save, self.op)
+        return max((event.time for event in events if event is not None), default=None)
+
+    @property
     def is_silent(self) -> bool:
         """Whether it is a write to a saved tensor that gets past the version check."""
         save = self.save

@@ -79,8 +79,8 @@ class Remembered(Generic[K, V]):
                 answer = work(key)
             self._known[key] = answer, reads if reads._own or reads._inner else None
             return answer
-        if known[1] is not None:
-            known[1].repeat()
+        if known[1] is not None and (current := _current.get()) is not None:
+            current._inner.add(known[1])
         return known[0]
 
     def assume(self, key: K, answer: V) -> None:

@@ -60,6 +60,8 @@ class Guards:
         """Free the tables, which the collector would take for a few small objects. No guard may be used afterwards."""
         for table in (self._nodes, self._interned, self._conjunctions, self._meeting):
             table.clear()
+        for answers in (self._restrictions, self._supports, self._stand_ins):
+            answers.clear()
         self.on_pause = None
 
     def fresh(self, *, is_branch: bool = True) -> Guard:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
-
 from inplace_lint import conventions
+from inplace_lint.facts.names import Definition
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.interp import (
     builtin_iterables,
@@ -61,7 +60,6 @@ _LIBRARIES = (
     module_containers,
 )
 _MAX_BLEND_NODES = 8
-_BUILDING_NOTHING = frozenset(("__init__", "partial", "sqrt", *vars(builtins)))
 
 owns = record.is_tensor
 operate = operations.operate
@@ -178,8 +176,9 @@ def behaviour(m: TorchMachine, value: Value) -> object:
     So are functions and modules that do not write to their arguments, for as long as nothing writes to their results.
     """
     if isinstance(value, Seq):
-        return tuple(None if is_plain_data(m, item) else behaviour(m, item) for item in value.items)
-    if m.memo.allows(MERGED) and (code := _code_of(value)) and not any(map(_writes_to_arguments, code)):
+        parts = tuple(behaviour(m, item) for item in value.items if not is_plain_data(m, item))
+        return Class if parts == (Class,) else parts  # a merged layer may come with its options
+    if m.memo.allows(MERGED) and (code := _code_of(m, value)) and not any(map(_writes_to_arguments, code)):
         m.memo.omissions.merged.update(code)
         return type(value)
     if isinstance(value, Tensor) and not value.storage.saves:
@@ -194,13 +193,14 @@ def _writes_to_arguments(function: ir.Function) -> bool:
     return any(it.is_on_argument and it.kind != "domain" for it in facts_of(function).live)
 
 
-def _code_of(value: Value) -> list[ir.Function]:
-    """A function, or the methods of a module whose constructor builds nothing."""
-    if not (isinstance(value, Class) and value.node and value.managed):
+def _code_of(m: TorchMachine, value: Value) -> list[ir.Function]:
+    """A function, or the methods of a module that holds no other."""
+    if not (isinstance(value, Class) and value.node and value.scope and value.managed):
         return [value.node] if isinstance(value, Function) else []
     methods = methods_of(value.node)
-    builds = any(it.calls - _BUILDING_NOTHING for it in methods if it.name == "__init__")
-    return [] if builds or any(base.node for base in value.mro[1:]) else methods
+    constructors = (Definition(value.scope.path, it) for it in methods if it.name == "__init__")
+    is_derived = any(base.node for base in value.mro[1:])
+    return [] if is_derived or any(map(m.memo.library.graph.builds_a_module, constructors)) else methods
 
 
 def storages(m: TorchMachine, values: list[Value]) -> frozenset[Storage]:

@@ -19,7 +19,8 @@ def everything(values: list[Value]) -> list[Value]:
         for part in _parts(pending.pop()):
             if type(part) in _OBJECTS and part not in found:
                 found[part] = None
-                if type(part) is not Tensor:
+                is_bare = type(part) is Unknown and not (part.members or part.tensor or part.role)
+                if type(part) is not Tensor and not is_bare:
                     pending.append(part)
     return list(found)
 

@@ -57,6 +57,8 @@ _HELP = {
     ): "use `log_softmax` or `cross_entropy` of the logits, and `logsumexp` for a sum of probabilities",
     ("tanh", True): "write `log(1 - tanh(x) ** 2)` as `2 * (log(2) - x - softplus(-2 * x))`",
 }
+_HELP_FOR_BOTH = "use `logsigmoid(x)` and `logsigmoid(-x)` of the logits, or `binary_cross_entropy_with_logits`"
+_OR = "; or "
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
@@ -78,7 +80,8 @@ def check(tape: Tape) -> Iterator[Hazard]:
 def _with_other_side(upper: Hazard, lower: Hazard) -> Hazard:
     """The two logs of a cross-entropy have one cause. That of `1 - p` fails far sooner."""
     upper.related.append(Label("via", "this log can be -inf too, where the sigmoid gives 0", lower.site))
-    upper.help = "use `logsigmoid(x)` and `logsigmoid(-x)` of the logits, or `binary_cross_entropy_with_logits`"
+    clamps = dict.fromkeys(way for side in (upper, lower) for way in side.help.split(_OR)[1:])
+    upper.help = _OR.join((_HELP_FOR_BOTH, *clamps))
     if upper.remedy and lower.remedy:
         upper.remedy = replace(upper.remedy, changes=upper.remedy.changes + lower.remedy.changes)
     return upper
@@ -91,7 +94,7 @@ def _of_saturation(numerics: Numerics, sink: Sink, point: Point) -> Hazard | Non
     form = (cause.kind, cause.value > 0)
     remedy = cures.fused(sink, cause.term.op, *_STABLE[form]) if form in _STABLE and _is_plain(sink, cause) else None
     message = f"{case.outcome}: {cause.kind} saturates in {cause.term.precision} {case.where}"
-    advice = "; or ".join(filter(None, (_HELP.get(form), None if remedy else cures.in_domain(sink))))
+    advice = _OR.join(filter(None, (_HELP.get(form), None if remedy else cures.in_domain(sink))))
     return case.hazard(
         message, "the log of 0", advice, remedy or cures.kept_in_domain(sink), is_remote=_is_remote(case)
     )

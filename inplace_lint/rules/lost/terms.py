@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from inplace_lint.ops import arithmetic
 from inplace_lint.rules.lost import cuts, timelines
+from inplace_lint.rules.queries import upstream
 from inplace_lint.tape import graph
 from inplace_lint.tape.conflicts import shared
 from inplace_lint.tape.events import Backward, History, Input, Op, Tape, Tensor
@@ -95,7 +96,13 @@ def _has_no_use(leaf: Tensor, loss: Loss, are_all_optimizers_known: bool) -> boo
 
 
 def _find_live_ops(tape: Tape, loss: Loss) -> None:
-    ops = graph.reached(tape.guards, loss.backward)
+    """The exact routes through a whole model are dear, and its own run need not tell which of them can be taken."""
+    backward = loss.backward
+    if backward.assumed and not tape.training.is_loss:
+        sources = {edge.source for edge in upstream(backward.roots, lambda edge: edge.flows)}
+        ops = [op for op in reversed(tape.ops) if op in sources]
+    else:
+        ops = list(graph.reached(tape.guards, backward))
     if not loss.wasted and not any(map(cuts.is_flat, ops)):
         loss.live = set(ops)
         return

@@ -36,6 +36,7 @@ class Memo(Record):
     applied: dict[FunctionKey, Inert] = field(default_factory=dict)
     built: dict[object, dict[object, Instance]] = field(default_factory=dict)  # modules that a loop builds alike
     repeats: dict[ir.Node, dict[object, list[Seen]]] = field(default_factory=dict)
+    worn: set[ir.Function] = field(default_factory=set)  # costly helpers that are no longer entered
     skipped_decorators: bool = False
     omissions: Omissions = field(default_factory=Omissions)
 

@@ -12,10 +12,11 @@ from inplace_lint.torchmodel.summaries.records import FunctionKey
 
 MERGED = "the functions of a large table"
 SHARED = "modules that were built alike"
+WORN = "the later calls of a costly helper"
 
 
 class Depended(Exception):
-    """The run must start again without some summaries: those of procedures or classes, or MERGED, or SHARED."""
+    """The run must start again without some summaries: those of procedures or classes, or a sort named above."""
 
     def __init__(self, *summaries: object) -> None:
         self.summaries = summaries
@@ -30,6 +31,7 @@ class Omissions(Record):
     shared: set[object] = field(default_factory=set)  # modules that stand for several, their parts and their weights
     merged: set[ir.Function] = field(default_factory=set)  # those of a large table, of which one stands for all
     stateful: set[Instance] = field(default_factory=set)  # modules that keep state, and were summarised once
+    worn_since: int | None = None  # when the first such call was left
     may_thaw: FunctionKey | None = None  # a procedure that sets `requires_grad`
 
     def check_write(self, write: Write) -> None:

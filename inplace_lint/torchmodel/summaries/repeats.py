@@ -21,7 +21,7 @@ from inplace_lint.tape.operands import ABSENT
 from inplace_lint.tape.record import Record
 from inplace_lint.torchmodel import left_calls
 from inplace_lint.torchmodel.state import Modes, TorchMachine
-from inplace_lint.torchmodel.summaries import links
+from inplace_lint.torchmodel.summaries import links, wear
 from inplace_lint.torchmodel.summaries.likeness import Given
 from inplace_lint.torchmodel.summaries.outlines import Maker, NoOutline, Outliner, Repeat
 from inplace_lint.torchmodel.summaries.shapes import NoShape, of_guard
@@ -73,6 +73,8 @@ class Seen:
 def call(m: TorchMachine, function: Function, args: Args) -> Value:
     if m.skips_repeats and function.node in m.memo.repeats and (result := _repeated(m, function, args)) is not ABSENT:
         return result
+    if function.node in m.memo.worn:
+        return wear.skipped_call(m, function, args)
     tape = m.tape
     changes = m.changes
     start = _Start(
@@ -94,9 +96,13 @@ def call(m: TorchMachine, function: Function, args: Args) -> Value:
     )
     oldest = changes.oldest
     changes.oldest = NOTHING
+    reached = len(m.reached)
     try:
         result = calls.call_function(m, function, args)
-        is_worthwhile = m.budget.spent - start.steps >= WORTHWHILE_STEPS and function.node.name != "__init__"
+        steps = m.budget.spent - start.steps
+        is_worthwhile = steps >= WORTHWHILE_STEPS and function.node.name != "__init__"
+        if steps > m.limits.worn_steps and len(m.reached) == reached:
+            wear.note_idle_call(m, function, result)
         if is_worthwhile and function.node not in m.memo.refused and _has_changed_nothing(m, start):
             with suppress(NoShape, NoOutline):
                 _learn(m, function, Given(args), result, start)
