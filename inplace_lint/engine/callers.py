@@ -17,9 +17,10 @@ from inplace_lint.syntax.spot import Spot
 from inplace_lint.syntax.walk import last_name, methods_of, walk
 from inplace_lint.tape import devices, dtypes, graph
 from inplace_lint.tape.events import DATA, Op, Site, Tape
-from inplace_lint.tape.guards import OutOfBudget
+from inplace_lint.tape.guards import Guard, OutOfBudget
 
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
+_RAISING = ("IPL1", "IPL2")
 
 
 def overruled_by(
@@ -69,13 +70,13 @@ def settled_by(outcome: Outcome) -> Iterator[tuple[Spot, bool]]:
 
 def condition(tape: Tape, hazard: Hazard) -> str:
     """Words for the defaults that must change for a hazard to happen."""
-    changed = _changed_defaults(tape, hazard)
+    changed = _settings(tape, hazard)
     return f", when {' and '.join(changed[:3])}" if changed else ""
 
 
 def rank(tape: Tape, hazard: Hazard) -> tuple[bool, bool]:
     """Lower for a telling that assumes less: no change to the defaults, and a real backward."""
-    return bool(_changed_defaults(tape, hazard)), hazard.backward is not None and hazard.backward.assumed
+    return bool(_settings(tape, hazard)), hazard.backward is not None and hazard.backward.assumed
 
 
 def trained_under_autocast(tape: Tape) -> Iterator[Spot]:
@@ -164,15 +165,21 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
         is_needed = doubt not in tape.resolved and tape.guards.implies(hazard.guard, doubt)
         if is_needed and name.isidentifier():
             yield DraftNote("caller", f"`{name}` needs a gradient", entered)
-    for guard, text in tape.defaults.items():
-        if not tape.guards.meet(hazard.guard, guard):
-            is_weak = guard in tape.guesses.for_inference
-            yield DraftNote("flag", f"{text}, in training too" if is_weak else text, entered, is_weak)
+    for guard, text in _changed_defaults(tape, hazard):
+        is_weak = guard in tape.guesses.for_inference
+        yield DraftNote("flag", f"{text}, in training too" if is_weak else text, entered, is_weak)
     if outcome.entry.was_passed_over:
         yield DraftNote("caller", "a caller out of sight makes this line run", entered, is_weak=True)
     if not tape.guards.holds_behind_stand_ins(hazard.guard):
         yield DraftNote("tests", "the tests that lead here, too many to follow, can all hold", entered, is_weak=True)
     yield from _about_failures(hazard, tape)
+
+
+def needs_an_option_and_a_gradient(rule: Rule, hazard: Hazard, tape: Tape) -> bool:
+    """As `Conv(cached=True)` fails only for edge weights that train. A caller in sight would have to show both."""
+    if not rule.code.startswith(_RAISING) or not _changed_defaults(tape, hazard):
+        return False
+    return not tape.beyond_doubt(hazard.guard)
 
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome, project: Project) -> bool:
@@ -261,8 +268,12 @@ def _about_failures(hazard: Hazard, tape: Tape) -> Iterator[DraftNote]:
             yield DraftNote.at(site, "tests", f"`{module}` can be imported", is_weak=True)
 
 
-def _changed_defaults(tape: Tape, hazard: Hazard) -> list[str]:
-    changed = [text for guard, text in tape.defaults.items() if not tape.guards.meet(hazard.guard, guard)]
+def _changed_defaults(tape: Tape, hazard: Hazard) -> list[tuple[Guard, str]]:
+    return [(guard, text) for guard, text in tape.defaults.items() if tape.guards.excludes(hazard.guard, guard)]
+
+
+def _settings(tape: Tape, hazard: Hazard) -> list[str]:
+    changed = [text for _, text in _changed_defaults(tape, hazard)]
     if hazard.save and devices.needs_gpu(tape, hazard.save, hazard.guard):
         changed.insert(0, "it runs on a GPU")
     return list(dict.fromkeys(changed))

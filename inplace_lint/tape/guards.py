@@ -226,6 +226,15 @@ class Guards:
         path = self.path_where(guard, conditions)
         return None if path is None else bool(path)
 
+    def excludes(self, guard: Guard, other: Guard) -> bool:
+        """Whether two guards never hold together, as far as the budget lets one look behind their stand-ins."""
+        if not self.meet(guard, other):
+            return True
+        try:
+            return self.holds_behind_stand_ins(self.both(guard, other)) is False
+        except OutOfBudget:
+            return False
+
     def path_where(self, guard: Guard, conditions: list[Guard]) -> Guard | None:
         """Values for a guard's variables with which some conditions can hold too. None if that is too hard to tell.
 

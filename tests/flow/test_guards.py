@@ -49,3 +49,12 @@ def test_a_large_condition_still_excludes_a_gradient():
     stand_in = guards.simplified(condition, ALWAYS)
     assert len(guards.variables(stand_in)) == 2
     assert guards.both(stand_in, doubt) == NEVER
+
+
+def test_what_a_stand_in_hides_still_excludes():
+    guards = Guards()
+    cached, other = guards.fresh(), guards.fresh()
+    stand_in = guards.abridged(guards.all_of(cached, *(guards.fresh() for _ in range(20))), 12)
+    assert guards.meet(stand_in, guards.negate(cached))
+    assert guards.excludes(stand_in, guards.negate(cached))
+    assert not guards.excludes(stand_in, other)
