@@ -20,7 +20,6 @@ from inplace_lint.tape.events import DATA, Op, Site, Tape
 from inplace_lint.tape.guards import Guard, OutOfBudget
 
 _NEEDS_ASSUMED_CALLER = ("IPL106", "IPL151", "IPL502")
-_RAISING = ("IPL1", "IPL2")
 
 
 def overruled_by(
@@ -173,13 +172,6 @@ def notes(hazard: Hazard, outcome: Outcome) -> Iterator[DraftNote]:
     if not tape.guards.holds_behind_stand_ins(hazard.guard):
         yield DraftNote("tests", "the tests that lead here, too many to follow, can all hold", entered, is_weak=True)
     yield from _about_failures(hazard, tape)
-
-
-def needs_an_option_and_a_gradient(rule: Rule, hazard: Hazard, tape: Tape) -> bool:
-    """As `Conv(cached=True)` fails only for edge weights that train. A caller in sight would have to show both."""
-    if not rule.code.startswith(_RAISING) or not _changed_defaults(tape, hazard):
-        return False
-    return not tape.beyond_doubt(hazard.guard)
 
 
 def is_undone_by_a_reset(hazard: Hazard, outcome: Outcome, project: Project) -> bool:

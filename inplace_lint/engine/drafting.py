@@ -38,7 +38,6 @@ def drafts_of(outcome: Outcome, found: Found, project: Project, codes: frozenset
         guesses = len({note.kind if note.kind == "gap" else note for note in notes if note.is_weak})
         is_remote = guesses > MAX_WEAK_GUESSES or (speculative and outcome.entry.was_passed_over)
         is_remote |= callers.is_undone_by_a_reset(hazard, outcome, project)
-        is_remote |= callers.needs_an_option_and_a_gradient(rule, hazard, outcome.tape)
         is_remote |= caches.is_of_decoding(hazard, outcome.tape)
         if is_remote and REMOTE not in codes:
             continue

@@ -27,27 +27,3 @@ def test_torch_agrees_with_the_marks(name):
     else:
         with pytest.raises(RuntimeError, match=AUTOGRAD_ERROR):
             exec(NAMES["USES"][name], names)
-
-
-GATE = """
-import torch
-
-class Gate(torch.nn.Module):
-    def __init__(self, doubles={doubles}):
-        super().__init__()
-        self.doubles = doubles
-
-    def forward(self, x):
-        gate = torch.sigmoid(x)
-        if self.doubles:
-            gate.mul_(2)
-        return gate
-"""
-
-
-@pytest.mark.parametrize(("doubles", "by_default"), [(True, {"IPL106"}), (False, set())])
-def test_an_option_and_a_gradient_together_are_remote(tmp_path, doubles, by_default):
-    path = tmp_path / "gate.py"
-    path.write_text(GATE.format(doubles=doubles))
-    assert {code for *_, code in reported(path)} == by_default
-    assert {code for *_, code in reported(path, ["IPL1", "IPL151"])} == {"IPL106"}
