@@ -50,7 +50,8 @@ def argument(m: TorchMachine, param: ir.Param, entry: Entry) -> Value:
         return option(m, param, varies_flags and is_flag(param))
     has_callers = entry.was_passed_over or not entry.is_alone
     if default is not None and conventions.CACHE.search(param.name) and has_callers:
-        return _cache(m, annotation) if varies_flags else ABSENT
+        cache = _cache_class(m, annotation) if varies_flags else None
+        return ABSENT if cache is None else calls.instantiate(m, cache, Args([]))
     if conventions.SCALAR_TYPE.fullmatch(annotation):
         return Unknown(param.name, scalar=True)
     value = Unknown(param.name, maybe_needs_grad=not conventions.NEVER_DIFFERENTIABLE.search(param.name))
@@ -73,15 +74,15 @@ def assume_a_prediction(args: Args) -> None:
         value.maybe_needs_grad &= value.name != "y"  # beside `y_pred`, it is the label
 
 
-def _cache(m: TorchMachine, annotation: str) -> Value:
-    """An object of the class that an optional argument is annotated with, if this file defines it, or ABSENT."""
+def _cache_class(m: TorchMachine, annotation: str) -> Class | None:
+    """The class that an optional argument is annotated with, if this file defines it."""
     scope = m.frame.scope
     for name in re.findall(r"\w+", annotation):
         if scope.pending and isinstance(scope.pending.get(name, (None,))[-1], ir.ClassDef):
             cls = scopes.member(m, scope, name)
             if isinstance(cls, Class) and not cls.managed and not cls.opaque:
-                return calls.instantiate(m, cls, Args([]))
-    return ABSENT
+                return cls
+    return None
 
 
 def _field_defaults(m: TorchMachine, annotation: str) -> dict[str, Value] | None:
@@ -126,9 +127,9 @@ def forget_data(holder: Unknown, *, with_results: bool, depth: int = 0) -> None:
             forget_data(member, with_results=with_results, depth=depth + 1)
 
 
-def keeps_default_flag(param: ir.Param) -> bool:
+def keeps_default_flag(m: TorchMachine, param: ir.Param) -> bool:
     """Whether `argument` gives a parameter another value when defaults are unknown."""
     is_none = isinstance(param.default, ir.Const) and param.default.value is None
     if is_none and conventions.CACHE.search(param.name):
-        return param.annotation is not None and "Tensor" not in param.annotation
+        return _cache_class(m, param.annotation or "") is not None
     return is_flag(param) and not is_none and param.name != "inplace"

@@ -123,7 +123,7 @@ def _enter_method(m: TorchMachine, outcome: Outcome, cls: Class, name: str) -> b
     if found is None:
         return False
     path, method = found
-    outcome.has_flags = any(map(arguments.keeps_default_flag, method.params))
+    outcome.has_flags = any(arguments.keeps_default_flag(m, param) for param in method.params)
     if calls.is_static(method):
         receiver: Value = cls
     elif outcome.entry.builds_owner or (name == "__init__" and not outcome.entry.is_alone):
