@@ -15,6 +15,7 @@ from inplace_lint.sources.read import text_of
 
 _RUNS = re.compile(r"""__name__\s*==\s*["']__main__|^\w.*\.parse_(?:known_)?args\(""", re.MULTILINE)
 _IMPORTS_RELATIVELY = re.compile(r"^from\s+\.", re.MULTILINE)
+_IMPORTED_NAME = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 # The analysis has its own models of these. A file of the project never stands in for one.
 _MODELLED = {"torch", "numpy", "math", "typing", "functools", "copy", "collections", "os", *sys.builtin_module_names}
@@ -48,6 +49,7 @@ class Resolver:
         self.configurations = Configurations(files, root, self._replaced)
         self._answers: dict[tuple[str, str, int], list[str]] = {}
         self._search_paths: dict[str, list[str]] = {}
+        self._programs: dict[str, set[str]] = {}
 
     def resolve(self, importer: str, module: str, level: int) -> str | None:
         folder = os.path.dirname(importer)
@@ -59,9 +61,18 @@ class Resolver:
         if len(candidates) > 1 and candidates[0].startswith(folder + os.sep + module.partition(".")[0]):
             # Python puts a script's folder first on `sys.path`, but not the folder of a module that is imported.
             imported = self._is_package(folder) or os.path.basename(folder) == module.partition(".")[0]
-            if imported and folder != self._root and not _is_script(importer, self._replaced):
+            if imported and folder != self._root and not self._runs_from_its_folder(importer):
                 return candidates[1]
         return candidates[0] if candidates else None
+
+    def _runs_from_its_folder(self, path: str) -> bool:
+        """A script does, and so does `trainer.py` once a script beside it says `from trainer import Trainer`."""
+        folder = os.path.dirname(path)
+        if folder not in self._programs:
+            scripts = (it for it in self._files if os.path.dirname(it) == folder and _is_script(it, self._replaced))
+            names = (name for it in scripts for name in _IMPORTED_NAME.findall(text_of(it, self._replaced)))
+            self._programs[folder] = {os.path.join(folder, f"{name}.py") for name in names}
+        return path in self._programs[folder] or _is_script(path, self._replaced)
 
     def submodule(self, package: str, name: str) -> str | None:
         folder = os.path.dirname(package) if os.path.basename(package) == PACKAGE_FILE else package

@@ -54,6 +54,16 @@ def test_a_script_inside_a_package_sees_its_own_folder_first(tmp_path):
     assert Resolver(paths, str(tmp_path)).resolve(paths[0], "models", 0) == paths[1]
 
 
+@pytest.mark.parametrize(("imports", "expected"), [("from trainer import fit", 1), ("from exp.trainer import fit", 2)])
+def test_a_module_that_a_script_imports_by_its_bare_name_shares_its_folder(tmp_path, imports, expected):
+    (tmp_path / "exp").mkdir()
+    (tmp_path / "exp/trainer.py").write_text("import utils")
+    (tmp_path / "exp/main.py").write_text(f"{imports}\nif __name__ == '__main__': fit()")
+    names = "exp/trainer.py", "exp/utils.py", "utils.py", "exp/main.py", "exp/__init__.py"
+    paths = [str(tmp_path / name) for name in names]
+    assert Resolver(paths, str(tmp_path)).resolve(paths[0], "utils", 0) == paths[expected]
+
+
 def test_a_source_root_settles_a_tie(tmp_path):
     paths = [str(tmp_path / name) for name in ("train.py", "a/net.py", "b/net.py")]
     assert Resolver(paths, str(tmp_path), [str(tmp_path / "b")]).resolve(paths[0], "net", 0) == paths[2]
