@@ -23,6 +23,7 @@ from inplace_lint.tape.events import (
     Write,
 )
 from inplace_lint.tape.guards import ALWAYS, NEVER, Guard
+from inplace_lint.tape.operands import SliceValue, Symbol
 from inplace_lint.tape.record import Record
 
 T = TypeVar("T")
@@ -162,7 +163,7 @@ def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
     """With no version check only the values count: a write may miss the part that was saved, or be undone in time."""
     save = stale.save
     write = stale.write
-    if save.tensor.partial and write.kind == "item":
+    if save.tensor.partial and write.kind == "item" and not refills_a_buffer(save, write):
         parts = axes.parts_of(write.op.args.get("index"))
         view = save.tensor.made_by
         is_same_part = view is not None and axes.parts_of(view.args.get("index")) == parts
@@ -177,6 +178,24 @@ def _keeps_saved_values(tape: Tape, stale: Stale) -> bool:
         return False
     there, back = (it.op.args for it in writes)
     return all(there.get(param) == back.get(param) for param in ("other", "alpha"))
+
+
+def refills_a_buffer(save: Save, write: Write) -> bool:
+    """Whether one `buffer[:n]` gave both views. A write of one element may still go past the earlier view's end."""
+    first, second = _first_cut(save.tensor), _first_cut(write.tensor)
+    if first is None or second is None or first.site.node is not second.site.node:
+        return False
+    is_leading = all(type(it) is SliceValue and it.lower is None for it in axes.parts_of(first.args.get("index")))
+    index = axes.parts_of(write.op.args.get("index")) if write.kind == "item" else ()
+    return is_leading and all(isinstance(it, Symbol) and not it.scalar for it in index)
+
+
+def _first_cut(tensor: Tensor) -> Op | None:
+    cut = None
+    while tensor.base is not None:
+        cut = tensor.made_by if tensor.made_by and tensor.made_by.name == "Tensor.__getitem__" else cut
+        tensor = tensor.base
+    return cut
 
 
 def _is_snapshot(value: object, save: Save, first_write: Write) -> bool:

@@ -50,6 +50,7 @@ _MODEL_OF_PACKAGE = {
     "trl": "trl",
     "deepspeed": "deepspeed",
     "megatron.core": "megatron",
+    "taichi": "taichi",
     "torch_geometric": "geometric",
     "hydra.utils": "hydra",
     "einops.layers": "einops",

@@ -8,7 +8,7 @@ from inplace_lint.rules import advice, messages, wording
 from inplace_lint.rules.rule import Hazard, Rule
 from inplace_lint.rules.writes import faults_of, label_earlier_steps, stale_hazard
 from inplace_lint.tape import axes
-from inplace_lint.tape.conflicts import Stale
+from inplace_lint.tape.conflicts import Stale, refills_a_buffer
 from inplace_lint.tape.events import DATA, Tape, Tensor
 from inplace_lint.tape.operands import SliceValue
 
@@ -69,6 +69,7 @@ def _changes_what_is_used(stale: Stale) -> bool:
     save = stale.save
     write = stale.write
     may_be_disjoint = save.tensor.partial and write.tensor.partial and _path(save.tensor) != _path(write.tensor)
+    may_be_disjoint = may_be_disjoint and not refills_a_buffer(save, write)
     is_unused = save.slot == "bias" or (save.slot.startswith("running_") and save.op.args.get("training") is not False)
     return write.changes_values and not may_be_disjoint and not is_unused
 
