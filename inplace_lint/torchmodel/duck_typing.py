@@ -276,7 +276,9 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
     ]
     takes_data = bool(given) or _gets_unknown_data(callee, args)
     owner = callee.parent
-    is_method = callee.name.isidentifier() and _is_attribute(callee) and not _is_layer_of_its_owner(callee)
+    is_network = m.tape.kind == "training" and bool(conventions.NETWORK.search(callee.name))  # also in `agent.net(x)`
+    is_method = callee.name.isidentifier() and _is_attribute(callee)
+    is_method = is_method and not (is_network or _is_layer_of_its_owner(callee))
     is_embedding = bool(conventions.INPUT_EMBEDDINGS.match(callee.name))
     is_other = is_method and not is_embedding and (callee.name in _OF_PLAIN_DATA or not _belongs_to_module(owner))
     if is_method and callee.origin is not None and callee.name in _OF_DISTRIBUTIONS:
@@ -285,7 +287,6 @@ def call_as_module(m: TorchMachine, callee: Unknown, args: Args) -> Value:
         return opaque_call(m, args)
     is_applied = role(callee).is_module or any(edge.tensor.proven or edge.flows for edge in given)
     is_stored = role(callee).in_module and not is_method and is_applied
-    is_network = m.tape.kind == "training" and not is_method and bool(conventions.NETWORK.search(callee.name))
     prepares_data = bool(conventions.PREPARES_DATA.search(callee.name))
     own = weights_of(m, callee, is_network or (is_stored and not callee.name.startswith("_") and not prepares_data))
     edges = [edge for edge in given if edge.flows]

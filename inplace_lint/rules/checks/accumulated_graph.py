@@ -59,33 +59,34 @@ MAX_OPS_TO_EVIDENCE = 64
 
 
 def check(tape: Tape) -> Iterator[Hazard]:
-    if not timelines.is_in_full_view(tape) or not timelines.real_backwards(tape):
+    if not timelines.real_backwards(tape):
         return
+    is_in_full_view = timelines.is_in_full_view(tape)
     used = {op: backward for backward in tape.backwards for op in graph.reached(tape.guards, backward)}
     told: set[object] = set()
     for site, guard, edge in (*_totals(tape, used), *_histories(tape, used)):
         guard, is_certain = judged(tape, tape.guards.both(guard, edge.flows))
         target = telling.target_of(site.statement)
         evidence = _evidence(tape, edge, site, used)
-        if is_certain and target is not None and evidence is not None and not _is_within_a_step(tape, site, evidence):
-            # One `no_grad` mends all that a validation loop keeps.
-            cause = (
-                site.node if isinstance(evidence, Backward) else tuple(it.node for it in wording.chain(evidence.site))
-            )
-            if cause not in told:
-                told.add(cause)
-                hazard = _hazard(site, guard, wording.code(target), evidence)
-                hazard.needs_exact_run = not (isinstance(evidence, Backward) and _is_in_plain_sight(edge, used))
-                yield hazard
+        if not guard or target is None or evidence is None or _is_within_a_step(tape, site, evidence):
+            continue
+        # A loss that was backpropagated has a graph, and no backward out of sight can use that again.
+        is_plain = isinstance(evidence, Backward) and _is_in_plain_sight(edge, evidence, used)
+        # One `no_grad` mends all that a validation loop keeps.
+        cause = site.node if isinstance(evidence, Backward) else tuple(it.node for it in wording.chain(evidence.site))
+        if (is_plain or (is_certain and is_in_full_view)) and cause not in told:
+            told.add(cause)
+            hazard = _hazard(site, guard, wording.code(target), evidence)
+            hazard.needs_exact_run = not is_plain
+            yield hazard
 
 
-def _is_in_plain_sight(edge: Input, used: dict[Op, Backward]) -> bool:
+def _is_in_plain_sight(edge: Input | None, backward: Backward, used: dict[Op, Backward]) -> bool:
     """Whether only known ops lead to a backward's graph. A summary of `loss, accuracy = net(x)` links both."""
-    op = edge.source
-    while op is not None and op.form is not None:
-        if op in used:
-            return True
-        op = next((it.source for it in op.inputs if it.flows), None)
+    while edge is not None and (op := edge.source) is not None:
+        if op in used or op.form is None:
+            return op.form is not None or any(root.tensor is edge.tensor for root in backward.roots)
+        edge = next((it for it in op.inputs if it.flows), None)
     return False
 
 
