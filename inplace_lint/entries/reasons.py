@@ -14,7 +14,7 @@ from inplace_lint.entries.candidates import Entry
 from inplace_lint.facts import vocabulary
 from inplace_lint.facts.graph import CALLED, Graph
 from inplace_lint.facts.names import Definition, Lineage, Target
-from inplace_lint.facts.records import DATA, DERIVED, GIVEN, REPEATED, Suspect
+from inplace_lint.facts.records import DATA, DERIVED, GIVEN, HELD, REPEATED, Suspect
 from inplace_lint.facts.scan import facts_of
 from inplace_lint.limits import Limits
 from inplace_lint.syntax import ir
@@ -76,10 +76,12 @@ class Reasons:
         ):  # otherwise it has no weight to compute with, hide or write to
             made = (it for code in building if _is_in(cls, code) for it in self.suspects(code.node))
             own += (suspect for suspect in made if suspect.kind != "domain")
+        reached = self._graph.methods(lineage, CALLED, DATA | HELD)
         is_fed = (
             any(suspect.kind in SELF_CONTAINED for suspect in own)
             or self._calls_suspects(running, lineage)
             or self._builds_suspects(building)
+            or self._may_come_to_a_write([*self._handed_data(reached, lineage), *self._kept(building, lineage)])
         )
         return replace(entry, varies_flags=is_fed) if is_fed or own else None
 
@@ -95,8 +97,11 @@ class Reasons:
         if entry.kind == "training" or (any(map(self._graph.trains, nearby)) and self._drives_training(code, lineage)):
             if self._is_new_join(code, lineage, nearby):
                 return replace(entry, may_train=entry.kind == "function")
-        elif entry.kind == "loss" and (own or self._calls_suspects(self._with_methods(code, lineage), lineage)):
-            return entry
+        elif entry.kind == "loss":
+            running = self._with_methods(code, lineage)
+            handed = self._handed_data(running, lineage)
+            if own or self._calls_suspects(running, lineage) or self._may_come_to_a_write(handed):
+                return entry
         is_module = lineage is not None and any(map(self._graph.builds, lineage.classes + self._constructor(lineage)))
         is_module |= lineage is not None and any(name.endswith("Module") for name in lineage.outside)
         if any(suspect.kind in SELF_CONTAINED for suspect in own):
@@ -138,6 +143,28 @@ class Reasons:
 
     def _with_methods(self, code: Definition, lineage: Lineage | None) -> list[Definition]:
         return [code, *(self._graph.methods(lineage, facts_of(code.node).members) if lineage else ())]
+
+    def _kept(self, building: list[Definition], owner: Lineage) -> list[Definition]:
+        """The functions that constructors keep for `forward`. A base class in another file may name any table."""
+        own = self._factories(code for code in building if code.path == building[0].path)
+        return [it for code in dict.fromkeys((*building, *own)) for it in self._graph.held(code, owner)]
+
+    def _may_come_to_a_write(self, start: list[Definition], *, only_to_arguments: bool = False) -> bool:
+        """Also by way of a table, an object or a function as a value. Further off, nearly all code comes to one."""
+        return any(
+            suspect.is_on_argument or (not only_to_arguments and self._is_a_helper(code))
+            for code in self._graph.around(start, None, hops=1, passing=DATA | HELD)
+            for suspect in facts_of(code.node).suspects
+            if suspect.kind in _WRITING and not suspect.cleared
+        )
+
+    def _is_a_helper(self, code: Definition) -> bool:
+        """A plain function that computes with tensors. A method's other writes are mostly to its object's counters."""
+        params = code.node.params if isinstance(code.node, ir.Function) else ()
+        return all(param.name != "self" for param in params[:1]) and self._graph.runs_ops(code)
+
+    def _handed_data(self, running: list[Definition], owner: Lineage | None) -> list[Definition]:
+        return [it for code in running for it in self._graph.callees(code, owner, DATA | HELD)]
 
     def _calls_suspects(self, running: list[Definition], lineage: Lineage | None) -> bool:
         """A helper's suspects are errors only where its result is trained on, which its own run cannot show."""
@@ -205,6 +232,7 @@ class Reasons:
         return (
             (is_direct and any(it.kind == "write" for code in running for it in self.suspects(code.node)))
             or self._depends_on_arguments(self._graph.methods(lineage, CALLED, GIVEN | DERIVED), _WRITING)
+            or self._may_come_to_a_write(self._kept(building, lineage), only_to_arguments=True)
             or self._builds_suspects(building, is_outermost=False)
         )
 

@@ -8,11 +8,14 @@ from typing import NamedTuple
 from inplace_lint import conventions
 from inplace_lint.facts import vocabulary
 from inplace_lint.facts.names import Definition, Lineage, Names, Target
-from inplace_lint.facts.records import Facts, Sort
+from inplace_lint.facts.records import ANY_MEMBER, DATA, DECORATES, HELD, Facts, Sort
 from inplace_lint.facts.scan import facts_of
+from inplace_lint.facts.sorts import root_of
 from inplace_lint.syntax import bindings, ir
+from inplace_lint.syntax.listings import DECORATED
 from inplace_lint.syntax.project import Project
 from inplace_lint.syntax.reads import Remembered
+from inplace_lint.syntax.walk import methods_of
 
 CALLED = ("forward", "__call__", "backward")  # what runs when an object, or a custom Function, is applied
 
@@ -26,9 +29,11 @@ class Use(NamedTuple):
 
 class Graph:
     def __init__(self, project: Project) -> None:
+        self._project = project
         self.names = Names(project)
         self._uses: Remembered[Definition, list[Use]] = Remembered()
         self._callees: Remembered[tuple[Definition, Sort], list[Definition]] = Remembered()
+        self._objects: Remembered[tuple[Definition, bool], list[Lineage]] = Remembered()
         self._named: Remembered[tuple[Definition, Callable[[str], bool]], bool] = Remembered()
 
     def uses(self, code: Definition) -> list[Use]:
@@ -39,12 +44,23 @@ class Graph:
         resolve = self.names.resolve
         # Whatever led to one `table.append(...)` has led to the others, which would otherwise all name each other.
         own = set() if isinstance(code.node, (ir.Function, ir.ClassDef)) else set(bindings.names_touched(code.node))
-        return [
+        uses = [
             Use(target, passed)
             for name, passed in facts.names.items()
             if name.partition(".")[0] not in own
             for target in resolve(code.path, name, facts.imports)
         ]
+        return uses + [Use(it, HELD) for it in self._registered_in(code, own)] if own else uses
+
+    def _registered_in(self, table: Definition, names: set[str]) -> Iterator[Definition]:
+        """The functions of a table's file with a decorator that is the table's method, or that names the table."""
+        for function in self._project.bindings(table.path, DECORATED):
+            assert isinstance(function, ir.Function)
+            roots = {*map(root_of, function.decorators)}
+            makers = (it for root in roots for it in self._project.bindings(table.path, root))
+            named = {name.partition(".")[0] for it in makers if type(it) is ir.Function for name in facts_of(it).names}
+            if not names.isdisjoint(roots | named):
+                yield Definition(table.path, function)
 
     def methods(self, lineage: Lineage, first: Iterable[str], passing: Sort = 0) -> list[Definition]:
         """Some methods of a class, and those that they call on the same object: with `passing`, with such a value."""
@@ -54,8 +70,8 @@ class Graph:
         for name in wanted:
             for method in lineage.methods[name]:
                 found.append(method)
-                for member, passed in facts_of(method.node).members.items():
-                    if member in lineage.methods and member not in seen and (passed & passing or not passing):
+                for member in _members_taking(method, lineage, passing):
+                    if member in lineage.methods and member not in seen:
                         seen.add(member)
                         wanted.append(member)
         return found
@@ -66,27 +82,61 @@ class Graph:
         An attribute is matched with the methods of the classes that the code names, or that its constructor does.
         """
         yield from self._callees.get(self._find_callees, (code, passing))
-        if owner and (attributes := _attributes_of(code, passing)):
+        if owner and (attributes := _taking(facts_of(code.node).attributes, passing)):
             for constructor in owner.methods.get("__init__", ()):
-                for field in self.classes(constructor):
-                    yield from self.methods(self.names.lineage(field), attributes, passing)
+                for field in self._objects_of(constructor, passing):
+                    yield from self.methods(field, attributes, passing)
 
     def _find_callees(self, question: tuple[Definition, Sort]) -> list[Definition]:
         code, passing = question
         facts = facts_of(code.node)
-        attributes = _attributes_of(code, passing)
         found = []
         for target, passed in self.uses(code):
             if isinstance(target, str):
                 continue
-            # `attend = table.get(name, plain); attend(query)`. One from another file is nearly always a decorator.
-            by_value = facts.passed_to_values if target.path == code.path else 0
             if isinstance(target.node, ir.ClassDef):
-                entrances = ("forward", "__call__") if passing else ("__init__", "forward", "__call__")
-                found += self.methods(self.names.lineage(target), (*entrances, *attributes), passing)
-            elif not passing or not isinstance(target.node, ir.Function) or passing & (passed or by_value):
+                entrances = ["forward", "__call__"]
+                if not passing or (passing & HELD and passed & DATA):  # `Boxes(x).clip()` works on `x`
+                    entrances += ("__init__", *facts.attributes)
+                found += self.methods(self.names.lineage(target), entrances, passing)
+            elif not passing or not isinstance(target.node, ir.Function) or passed & passing:
                 found.append(target)
+            elif passed == DECORATES:
+                found += [target] if passing & HELD and self._may_matter_as_decorator(target, code) else ()
+            elif (
+                passing & facts.passed_to_values and not passed & DATA and (passing & HELD or target.path == code.path)
+            ):
+                found.append(target)  # `attend = table.get(name, plain); attend(query)`
+        if attributes := _taking(facts.attributes, passing):
+            found += (it for cls in self._objects_of(code, passing) for it in self.methods(cls, attributes, passing))
         return found
+
+    def _may_matter_as_decorator(self, decorator: Definition, code: Definition) -> bool:
+        """A run passes over one from another file that shows no sign of touching autograd."""
+        return decorator.path == code.path or any(map(self.switches_autograd, self.around([decorator], None, hops=1)))
+
+    def _objects_of(self, code: Definition, passing: Sort) -> list[Lineage]:
+        """The classes that some code names. With `HELD`, also those of `build()` and of `layer.part`."""
+        return self._objects.get(self._find_objects, (code, bool(passing & HELD)))
+
+    def _find_objects(self, question: tuple[Definition, bool]) -> list[Lineage]:
+        code, looks_inside = question
+        makers = [code]
+        for target, _ in self.uses(code) if looks_inside else ():
+            if isinstance(target, Definition):
+                is_class = isinstance(target.node, ir.ClassDef)
+                makers += self.names.lineage(target).methods.get("__init__", ()) if is_class else (target,)
+        return [*map(self.names.lineage, dict.fromkeys(cls for maker in makers for cls in self.classes(maker)))]
+
+    def held(self, code: Definition, owner: Lineage) -> list[Definition]:
+        """The functions that some code keeps for later, as `self.act = swish` and `lambda x: swish(x)` do."""
+        facts = facts_of(code.node)
+        named = (it for it, passed in self.uses(code) if passed & HELD and isinstance(it, Definition))
+        found = [it for it in named if isinstance(it.node, ir.Function)]
+        if attributes := _taking(facts.attributes, HELD):
+            found += (it for cls in self._objects_of(code, 0) for it in self.methods(cls, attributes, DATA))
+        is_constructor = code in owner.methods.get("__init__", ())
+        return [*found, *self.methods(owner, _members_taking(code, owner, HELD) if is_constructor else (), DATA)]
 
     def classes(self, code: Definition) -> Iterator[Definition]:
         targets = (use.target for use in self.uses(code))
@@ -152,8 +202,16 @@ class Graph:
         return self.trains(code) or self.shows(code, _switches, _is_switch)
 
 
-def _attributes_of(code: Definition, passing: Sort) -> list[str]:
-    return [name for name, passed in facts_of(code.node).attributes.items() if passed & passing or not passing]
+def _taking(uses: dict[str, Sort], passing: Sort) -> list[str]:
+    return [name for name, passed in uses.items() if passed & passing or not passing]
+
+
+def _members_taking(code: Definition, owner: Lineage, passing: Sort) -> list[str]:
+    """`getattr(self, name)` is taken to choose among the class's own methods."""
+    members = _taking(facts_of(code.node).members, passing)
+    if passing & HELD and ANY_MEMBER in members and isinstance(cls := owner.classes[0].node, ir.ClassDef):
+        members += (method.name for method in methods_of(cls) if method.name != "__init__")
+    return members
 
 
 def _never(_: Facts) -> bool:

@@ -18,8 +18,12 @@ DERIVED = 16  # has values that arithmetic made from an argument
 WEIGHT = 32  # computed from a parameter
 EPSILON = 64  # a small margin, or a sum with one
 REPEATED = 128  # of a call: in a loop, or made more than once
+HELD = 256  # of a name: taken as a value, or used in a closure, so that other code may call it with anything
+DECORATES = 512  # of a name
 TENSOR = FRESH | ANY
 DATA = BOX | TENSOR
+
+ANY_MEMBER = "*"  # what `getattr` reads, if its name is computed
 
 SuspectKind: TypeAlias = Literal[
     "write",  # x += y

@@ -10,7 +10,21 @@ from msgspec.structs import replace
 
 from inplace_lint import conventions
 from inplace_lint.facts import vocabulary
-from inplace_lint.facts.records import ANY, BOX, DATA, DERIVED, EPSILON, FRESH, GIVEN, TENSOR, WEIGHT, Facts, Sort
+from inplace_lint.facts.records import (
+    ANY,
+    BOX,
+    DATA,
+    DECORATES,
+    DERIVED,
+    EPSILON,
+    FRESH,
+    GIVEN,
+    HELD,
+    TENSOR,
+    WEIGHT,
+    Facts,
+    Sort,
+)
 from inplace_lint.facts.sorts import Reader, root_of
 from inplace_lint.syntax import ir
 from inplace_lint.syntax.node_caches import per_node
@@ -47,6 +61,7 @@ class _Scan(Reader):
         for decorator in function.decorators:
             self.read(decorator)
             self.grad_is_off |= last_name(decorator) in ("no_grad", "inference_mode")
+        self.names = dict.fromkeys(self.names, DECORATES)
         for param in function.params:
             if param.default is not None:
                 self.read(param.default)
@@ -73,7 +88,7 @@ class _Scan(Reader):
                 (self.attributes, inner.attributes),
                 (self.members, inner.members),
             ):
-                own.update({name: sort | own.get(name, 0) for name, sort in theirs.items()})
+                own.update({name: sort | HELD | own.get(name, 0) for name, sort in theirs.items()})
         return Facts(
             suspects=suspects,
             live=tuple(live),

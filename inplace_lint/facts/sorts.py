@@ -10,12 +10,14 @@ from inplace_lint import conventions
 from inplace_lint.facts import vocabulary
 from inplace_lint.facts.records import (
     ANY,
+    ANY_MEMBER,
     BOX,
     DATA,
     DERIVED,
     EPSILON,
     FRESH,
     GIVEN,
+    HELD,
     REPEATED,
     TENSOR,
     WEIGHT,
@@ -63,6 +65,7 @@ class Reader:
         self.loops = 0
         self.grad_is_off = False
         self.has_closures = False
+        self._lambdas = 0  # around the expression that is being read
         self.suspects: dict[tuple[SuspectKind, ir.Node], Suspect] = {}
         self.names: dict[str, Sort] = {}
         self.attributes: dict[str, Sort] = {}
@@ -160,7 +163,7 @@ class Reader:
     def _name(self, node: ir.Name) -> Sort:
         sort = self.variables.get(node.id)
         if sort is None:
-            self.names.setdefault(node.id, 0)
+            self.names[node.id] = self.names.get(node.id, 0) | HELD
             return ANY | (EPSILON if conventions.EPSILON.search(node.id) else 0)
         if sort & FRESH:
             sort = self.variables[node.id] = self.used(sort)
@@ -171,7 +174,7 @@ class Reader:
         if name in METADATA:
             self.peek(node.value)
             return 0
-        owner = self._owner(node, 0)
+        owner = self._owner(node, HELD)
         if name in ("data", "grad", "requires_grad"):
             self.uses_tensors |= name != "data"
             self.note("cut", node) if name == "data" else None
@@ -206,6 +209,7 @@ class Reader:
 
     def _note_use(self, uses: dict[str, Sort], name: str, passed: Sort) -> None:
         earlier = uses.get(name)
+        passed |= HELD if self._lambdas else 0
         uses[name] = passed | (REPEATED if self.loops else 0) if earlier is None else earlier | passed | REPEATED
 
     def _subscript(self, node: ir.Subscript) -> Sort:
@@ -261,7 +265,9 @@ class Reader:
         outer = self.variables
         self.variables = {**outer, **dict.fromkeys((param.name for param in node.params), ANY | GIVEN | DERIVED)}
         self.has_closures = True
+        self._lambdas += 1
         self._parts(node.body[0])
+        self._lambdas -= 1
         self.variables = outer
         return ANY
 
@@ -277,6 +283,9 @@ class Reader:
             for part in (callee.value,) if type(callee) is ir.Attribute else node.args[:1]:
                 self.peek(part)
             return 0
+        if name == "getattr" and len(node.args) > 1:
+            key = node.args[1].value if type(node.args[1]) is ir.Const else None
+            self._owner(ir.Attribute(node.at, node.args[0], key if isinstance(key, str) else ANY_MEMBER), HELD)
         sorts = [self.read(argument) for argument in node.args]
         passed = 0
         for sort in sorts:

@@ -10,6 +10,7 @@ from inplace_lint.syntax.node_caches import per_node
 from inplace_lint.syntax.walk import last_name, walk
 
 IMPORTS = "<imports>"
+DECORATED = "<decorated functions>"
 
 
 def registering(key: str) -> str:
@@ -36,6 +37,8 @@ def _listings_of(statement: ir.Stmt) -> Iterator[str]:
         yield IMPORTS
     elif isinstance(statement, ir.ClassDef):
         yield from map(deriving_from, map(last_name, statement.bases))
+    elif isinstance(statement, ir.Function) and statement.decorators:
+        yield DECORATED
     yield from map(registering, _keys_of(statement))
 
 
