@@ -23,7 +23,7 @@ DECORATES = 512  # of a name
 TENSOR = FRESH | ANY
 DATA = BOX | TENSOR
 
-ANY_MEMBER = "*"  # what `getattr` reads, if its name is computed
+ANY_MEMBER = "<any member>"  # what `getattr` reads, if its name is computed
 
 SuspectKind: TypeAlias = Literal[
     "write",  # x += y
