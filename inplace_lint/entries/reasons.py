@@ -25,7 +25,7 @@ from inplace_lint.torchmodel import externals
 SELF_CONTAINED = frozenset(("write", "flag", "domain", "overload", "inference", "backward"))
 _FED = frozenset(("write", "flag", "domain"))  # the layers before and after decide these
 _ON_VALUES = frozenset(("domain",))
-_WRITING = SELF_CONTAINED - _ON_VALUES
+_WRITING = SELF_CONTAINED - _ON_VALUES | {"unrecorded write"}
 _WEIGHTS = frozenset(("weight", "bias", "parameters"))
 _PHASES = frozenset(("fit", "validate", "test", "predict", "train", "evaluate"))  # of the libraries' trainers
 _EXTENDED = ("Module", "Sequential", "Model", "Callback")  # the libraries' base classes
@@ -77,11 +77,13 @@ class Reasons:
             made = (it for code in building if _is_in(cls, code) for it in self.suspects(code.node))
             own += (suspect for suspect in made if suspect.kind != "domain")
         reached = self._graph.methods(lineage, CALLED, DATA | HELD)
+        kept = self._kept(building, lineage)
         is_fed = (
             any(suspect.kind in SELF_CONTAINED for suspect in own)
             or self._calls_suspects(running, lineage)
             or self._builds_suspects(building)
-            or self._may_come_to_a_write([*self._handed_data(reached, lineage), *self._kept(building, lineage)])
+            or self._may_come_to_a_write([*self._handed_data(reached, lineage), *kept])
+            or self._depends_on_arguments(kept, _ON_VALUES)
         )
         return replace(entry, varies_flags=is_fed) if is_fed or own else None
 
@@ -150,10 +152,11 @@ class Reasons:
         return [it for code in dict.fromkeys((*building, *own)) for it in self._graph.held(code, owner)]
 
     def _may_come_to_a_write(self, start: list[Definition], *, only_to_arguments: bool = False) -> bool:
-        """Also by way of a table, an object or a function as a value. Further off, nearly all code comes to one."""
+        """Also by way of a table, an object or a function as a value. Further off, only an argument is followed."""
+        near = list(self._graph.around(start, None, hops=1, passing=DATA | HELD))
         return any(
-            suspect.is_on_argument or (not only_to_arguments and self._is_a_helper(code))
-            for code in self._graph.around(start, None, hops=1, passing=DATA | HELD)
+            suspect.is_on_argument or (not only_to_arguments and code in near and self._is_a_helper(code))
+            for code in self._graph.around(near, None, passing=GIVEN)
             for suspect in facts_of(code.node).suspects
             if suspect.kind in _WRITING and not suspect.cleared
         )

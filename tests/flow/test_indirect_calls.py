@@ -101,6 +101,14 @@ def test_the_write_is_an_error(tmp_path, part, call):
     assert [(it.code, it.level, it.location.line) for it in findings] == [("IPL101", "error", 5)]
 
 
+@pytest.mark.parametrize(("part", "call"), [("h.double", "self.part(y)"), ("h.Keeper()", "self.part(y)")])
+def test_a_write_that_torch_does_not_see_is_an_error_too(tmp_path, part, call):
+    (tmp_path / "helpers.py").write_text(HELPERS.replace("return x.mul_(2)", "x.data.mul_(2)\n    return x"))
+    (tmp_path / "model.py").write_text(IMPORTS + MODEL.format(number="", part=part, call=call))
+    findings = inplace_lint.check(tmp_path, isolated=True, verify=False, cache=False).findings
+    assert [(it.code, it.level, it.location.line) for it in findings] == [("IPL301", "error", 5)]
+
+
 def test_torch_raises_for_each_way(tmp_path):
     models = "".join(MODEL.format(number=number, part=part, call=call) for number, (part, call) in enumerate(WAYS))
     training = f"""
